@@ -1,0 +1,29 @@
+PYTHON ?= python3
+# Tests mostly wait for other processes, so three of them keep two cores busy.
+PYTEST_ARGS ?= --numprocesses 3 --dist worksteal
+
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: test lint format servers
+
+test: lint servers
+	$(BIN)/pytest $(PYTEST_ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+format: $(INSTALLED)
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+servers:
+	@$(PYTHON) scripts/install_missing.py rabbitmq-server redis-server
+
+$(INSTALLED): pyproject.toml
+	@$(PYTHON) scripts/install_missing.py python3-venv
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	touch $@

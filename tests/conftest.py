@@ -1,0 +1,109 @@
+"""Fixtures for testing a real worker against real, private servers.
+
+    def test_a_cancelled_job_is_stopped(scheduler, start_worker):
+        def app(worker):  # Runs in the worker's own interpreter.
+            @worker.job("ExportJob")
+            def export(ctx):
+                ctx.log("started")
+                signal.pause()
+
+        worker = start_worker(app, kill_grace=1)  # Any `WorkerOptions`.
+        occurrence = scheduler.dispatch("ExportJob", {"rows": 10})
+        occurrence.wait_for_log("started")
+
+        occurrence.cancel()
+
+        assert occurrence.wait_until_finished().status is Status.CANCELLED
+        worker.stop()  # Only now is it certain that nothing more will come.
+        assert occurrence.dead_letters == []
+
+`app` travels by cloudpickle, so it can use the test's variables, but changes to them stay there.
+After each test, every message that its workers sent is validated and their processes are killed.
+"""
+
+import contextlib
+
+import pytest
+
+from tests.support.processes import Sandbox
+from tests.support.proxy import Proxy
+from tests.support.rabbitmq_broker import RabbitMQBroker
+from tests.support.rabbitmq_server import RabbitMQServer
+from tests.support.redis_server import RedisServer
+from tests.support.scheduler import Scheduler
+from tests.support.waiting import Waiter
+from tests.support.workers import Workers
+
+
+def pytest_configure(config):
+    # Its replacement runs a thread of its own, and is missing from all but the latest pika.
+    config.addinivalue_line("filterwarnings", "ignore:BlockingConnection is deprecated")
+
+
+@pytest.fixture(scope="session")
+def sandbox():
+    with contextlib.closing(Sandbox()) as sandbox:
+        yield sandbox
+
+
+@pytest.fixture(scope="session")
+def rabbitmq_server(sandbox):
+    return RabbitMQServer(sandbox)
+
+
+@pytest.fixture(scope="session")
+def redis_server(sandbox):
+    return RedisServer(sandbox)
+
+
+@pytest.fixture
+def waiter():
+    """`waiter.until(check, what)` waits for what has no wait of its own, such as a file."""
+    return Waiter()
+
+
+@pytest.fixture
+def queue_type():
+    """Parametrize a test by this name to run it on quorum queues."""
+    return "classic"
+
+
+@pytest.fixture
+def broker(rabbitmq_server, queue_type, waiter):
+    rabbitmq_server.start()
+    return RabbitMQBroker(rabbitmq_server, queue_type, waiter)
+
+
+@pytest.fixture
+def scheduler(broker, redis_server, waiter):
+    redis_server.start()
+    with contextlib.closing(Scheduler(broker, redis_server, waiter)) as scheduler:
+        yield scheduler
+
+
+@pytest.fixture
+def workers(sandbox, scheduler, waiter):
+    with contextlib.closing(Workers(sandbox, scheduler, waiter)) as workers:
+        yield workers
+
+
+@pytest.fixture
+def start_worker(workers):
+    """`start_worker(app, wait=True, env=None, launcher=(), **options)`.
+
+    `wait=False` returns before the worker is ready. `launcher` is a command that runs Python.
+    """
+    return workers.start_app
+
+
+@pytest.fixture
+def start_script(workers):
+    """`start_script(path, *arguments, wait=True, env=None, launcher=())`."""
+    return workers.start_script
+
+
+@pytest.fixture
+def start_proxy():
+    """`start_proxy(port)` returns a `Proxy` in front of a server of the test's own."""
+    with contextlib.ExitStack() as proxies:
+        yield lambda port: proxies.enter_context(contextlib.closing(Proxy(port)))

@@ -1,0 +1,1 @@
+"""The test harness. `tests/conftest.py` shows how to use it."""

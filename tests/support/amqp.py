@@ -1,0 +1,62 @@
+"""Milvaion's names on RabbitMQ, and what it demands of a message's envelope."""
+
+import pika.spec
+
+from tests.support.messages import Kind
+
+JOBS_EXCHANGE = "jobs.topic"
+DEAD_LETTER_EXCHANGE = "dlx_scheduled_jobs"
+DEAD_LETTER_KEY = "failed_jobs"
+DEAD_LETTER_QUEUE = "failed_jobs_queue"
+JOB_QUEUE_PREFIX = "scheduled_jobs_queue."
+JOB_QUEUE_ARGUMENTS = {
+    "x-dead-letter-exchange": DEAD_LETTER_EXCHANGE,
+    "x-dead-letter-routing-key": DEAD_LETTER_KEY,
+}
+SCHEDULER_QUEUES = {
+    "job_status_updates_queue": Kind.STATUS,
+    "worker_logs_queue": Kind.LOG_BATCH,
+    "worker_heartbeat_queue": Kind.HEARTBEAT,
+    "worker_registration_queue": Kind.REGISTRATION,
+    DEAD_LETTER_QUEUE: Kind.DEAD_LETTER,
+}
+PERSISTENT = 2
+
+# .NET reads an id only from a long string, and a count only from a signed 32-bit integer.
+_HEADER_TYPES = {"OccurrenceId": "S", "CorrelationId": "S", "x-retry-count": "I", "MaxRetries": "I"}
+
+
+class _PropertiesWithBytes(pika.spec.BasicProperties):
+    """Keeps the encoded form, because decoding forgets the AMQP type of each header."""
+
+    def decode(self, encoded, offset=0):
+        self.encoded = bytes(encoded[offset:])
+        return super().decode(encoded, offset)
+
+
+pika.spec.props[pika.spec.BasicProperties.INDEX] = _PropertiesWithBytes
+
+
+def job_queue(routing_pattern):
+    return JOB_QUEUE_PREFIX + routing_pattern.replace("*", "wildcard").replace("#", "all")
+
+
+def check_envelope(kind, properties, encoded):
+    """`properties` is a dict of a message's AMQP properties, and `encoded` their bytes."""
+    if kind is Kind.UNREADABLE:
+        return
+    if (properties.get("delivery_mode") == PERSISTENT) == (kind is Kind.HEARTBEAT):
+        yield "Heartbeats must be transient, and everything else persistent."
+    if kind in (Kind.RETRY, Kind.DEAD_LETTER):
+        headers = properties.get("headers") or {}
+        for name, expected in _HEADER_TYPES.items():
+            if (found := _header_type(name, encoded)) != expected:
+                yield f"Header {name} must have the AMQP type {expected}, not {found}."
+        ids = (headers.get("OccurrenceId"), headers.get("CorrelationId"))
+        if ids != (properties.get("correlation_id"),) * 2:
+            yield "OccurrenceId, CorrelationId and correlation_id must be the same."
+
+
+def _header_type(name, encoded):
+    _, found, rest = encoded.partition(bytes([len(name)]) + name.encode())
+    return chr(rest[0]) if found else None

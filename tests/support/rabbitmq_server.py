@@ -1,0 +1,141 @@
+"""A private RabbitMQ node, with a TLS listener and a virtual host for each queue type.
+
+Set TEST_RABBITMQ_SERVER to the `rabbitmq-server` script of another installation to test with
+that one. For conda it is `$PREFIX/lib/rabbitmq/sbin/rabbitmq-server`.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+from urllib.parse import quote
+
+import pika
+import trustme
+
+from tests.support.network import HOST, free_port
+from tests.support.server import Server, missing
+
+WORKER_USER = "worker"
+SCHEDULER_USER = "scheduler"
+PASSWORD = "amqp-pass-4c9e"
+VHOSTS = {"classic": "/", "quorum": "quorum"}
+
+# What Debian puts on PATH is a wrapper that switches to the system's rabbitmq user.
+_DEBIAN_SCRIPT = Path("/usr/lib/rabbitmq/bin/rabbitmq-server")
+_LOOPBACK_ONLY = "-kernel inet_dist_use_interface {127,0,0,1}"
+_NO_BUSY_WAITING = "+S 1:1 +sbwt none +sbwtdcpu none +sbwtdio none"
+
+
+def _find_script():
+    if chosen := os.environ.get("TEST_RABBITMQ_SERVER"):
+        return Path(chosen).absolute()
+    if _DEBIAN_SCRIPT.exists():
+        return _DEBIAN_SCRIPT
+    return Path(shutil.which("rabbitmq-server") or missing("rabbitmq-server"))
+
+
+class RabbitMQServer(Server):
+    name = "RabbitMQ"
+    greeting = b"AMQP\0\0\x09\x01"
+
+    def __init__(self, sandbox, *, settings="", advanced_settings=()):
+        """`settings` adds lines to rabbitmq.conf, and `advanced_settings` Erlang terms."""
+        super().__init__(sandbox)
+        self.tls_port = free_port()
+        self.ca_file = self.directory / "ca.pem"
+        self._script = _find_script()
+        self._environment = self._make_environment()
+        self._write_certificates()
+        self._write_definitions()
+        self._write_settings(settings, advanced_settings)
+        # Left to itself, Erlang would start the machine's shared port mapper and never stop it.
+        epmd = shutil.which("epmd", path=self._environment["PATH"]) or missing("Erlang's epmd")
+        self._epmd = sandbox.spawn([epmd], cwd=self.directory, env=self._environment)
+
+    def spawn(self):
+        return self.sandbox.spawn([self._script], cwd=self.directory, env=self._environment)
+
+    def url(self, vhost="/", *, port=None, user=WORKER_USER, password=PASSWORD, scheme="amqp"):
+        return f"{scheme}://{user}:{password}@{HOST}:{port or self.port}/{quote(vhost, safe='')}"
+
+    def connect(self, vhost="/"):
+        # No heartbeats: pika sends them only while it is being called.
+        url = f"{self.url(vhost, user=SCHEDULER_USER)}?heartbeat=0"
+        return pika.BlockingConnection(pika.URLParameters(url))
+
+    def ctl(self, *arguments):
+        """Run rabbitmqctl, which takes about a second, and return its output."""
+        command = [self._script.with_name("rabbitmqctl"), "--silent", *arguments]
+        return subprocess.check_output(command, env=self._environment, text=True, timeout=120)
+
+    def _make_environment(self):
+        home = self.directory
+        path = os.environ["PATH"]
+        # A conda installation brings the Erlang that it needs.
+        conda_programs = self._script.parent.joinpath("../../../bin").resolve()
+        if (conda_programs / "erl").exists():
+            path = f"{conda_programs}{os.pathsep}{path}"
+        return {
+            "PATH": path,
+            "HOME": str(home),
+            "LANG": "C.UTF-8",
+            "ERL_EPMD_ADDRESS": HOST,
+            "ERL_EPMD_PORT": str(free_port()),
+            "RABBITMQ_NODENAME": f"test{self.port}@localhost",
+            "RABBITMQ_DIST_PORT": str(free_port()),
+            "RABBITMQ_CONF_ENV_FILE": str(home / "env.conf"),
+            "RABBITMQ_CONFIG_FILE": str(home / "rabbitmq.conf"),
+            "RABBITMQ_ADVANCED_CONFIG_FILE": str(home / "advanced.config"),
+            "RABBITMQ_ENABLED_PLUGINS_FILE": str(home / "plugins"),
+            "RABBITMQ_MNESIA_BASE": str(home / "data"),
+            "RABBITMQ_LOG_BASE": str(home / "log"),
+            "RABBITMQ_PID_FILE": str(home / "pid"),
+            "RABBITMQ_CTL_ERL_ARGS": f"{_NO_BUSY_WAITING} {_LOOPBACK_ONLY}",
+            "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": (
+                f"{_NO_BUSY_WAITING} -start_epmd false {_LOOPBACK_ONLY}"
+            ),
+        }
+
+    def _write_certificates(self):
+        authority = trustme.CA()
+        certificate = authority.issue_cert(HOST)
+        authority.cert_pem.write_to_path(self.ca_file)
+        certificate.cert_chain_pems[0].write_to_path(self.directory / "cert.pem")
+        certificate.private_key_pem.write_to_path(self.directory / "key.pem")
+
+    def _write_definitions(self):
+        users = (WORKER_USER, SCHEDULER_USER)
+        everything = {"configure": ".*", "read": ".*", "write": ".*"}
+        definitions = {
+            "users": [{"name": user, "password": PASSWORD, "tags": ""} for user in users],
+            "vhosts": [{"name": vhost} for vhost in VHOSTS.values()],
+            "permissions": [
+                {"user": user, "vhost": vhost, **everything}
+                for user in users
+                for vhost in VHOSTS.values()
+            ],
+        }
+        (self.directory / "definitions.json").write_text(json.dumps(definitions))
+
+    def _write_settings(self, settings, advanced_settings):
+        home = self.directory
+        lines = [
+            f"listeners.tcp.1 = {HOST}:{self.port}",
+            f"listeners.ssl.1 = {HOST}:{self.tls_port}",
+            f"ssl_options.cacertfile = {self.ca_file}",
+            f"ssl_options.certfile = {home / 'cert.pem'}",
+            f"ssl_options.keyfile = {home / 'key.pem'}",
+            "ssl_options.verify = verify_none",
+            "ssl_options.fail_if_no_peer_cert = false",
+            f"load_definitions = {home / 'definitions.json'}",
+            settings,
+        ]
+        # Tracing lets the harness see retries, which go from worker to worker.
+        traced = ", ".join(f'<<"{vhost}">>' for vhost in VHOSTS.values())
+        terms = ", ".join([f"{{trace_vhosts, [{traced}]}}", *advanced_settings])
+        (home / "rabbitmq.conf").write_text("\n".join(lines) + "\n")
+        (home / "advanced.config").write_text(f"[{{rabbit, [{terms}]}}].\n")
+        (home / "plugins").write_text("[].\n")
+        (home / "env.conf").touch()

@@ -1,0 +1,53 @@
+"""What the private servers have in common."""
+
+import signal
+
+import pytest
+
+from tests.support.network import answers, free_port
+from tests.support.waiting import Waiter
+
+_BOOT_DEADLINE = 180
+
+
+def missing(program):
+    pytest.fail(
+        f"These tests need {program}. `make test` installs it on Debian and Ubuntu.", pytrace=False
+    )
+
+
+class Server:
+    """Keeps its port and its files across `stop()` and `start()`."""
+
+    name: str
+    greeting: bytes
+    """Bytes that it answers once it is ready."""
+
+    def __init__(self, sandbox):
+        self.sandbox = sandbox
+        self.directory = sandbox.new_directory(self.name)
+        self.port = free_port()
+        self._process = None
+
+    def spawn(self):
+        raise NotImplementedError
+
+    def start(self):
+        """Does nothing if it is running."""
+        if self._process and self._process.exit_code is None:
+            return
+        process = self._process = self.spawn()
+        waiter = Waiter()
+        waiter.witnesses.append(process.last_lines)
+        waiter.until(
+            lambda: process.exit_code is not None or answers(self.port, self.greeting),
+            f"{self.name} to start",
+            _BOOT_DEADLINE,
+        )
+        if process.exit_code is not None:
+            waiter.fail(f"{self.name} exited with code {process.exit_code}.")
+
+    def stop(self):
+        self._process.send_signal(signal.SIGTERM)
+        Waiter().until(lambda: not self._process.family(), f"{self.name} to stop")
+        self._process.destroy()

@@ -1,0 +1,124 @@
+"""Real workers, each in a fresh interpreter, so that none inherits the threads of pytest."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+import cloudpickle
+
+from tests.support import rabbitmq_server, redis_server
+
+PROJECT = Path(__file__).parents[2]
+READY = "is ready"
+
+_NEVER_IN_OUTPUT = (
+    rabbitmq_server.PASSWORD,
+    redis_server.PASSWORD,
+    "exception was never retrieved",
+    "was never awaited",
+    "Task was destroyed but it is pending",
+)
+
+
+class RunningWorker:
+    def __init__(self, process, scheduler, waiter):
+        self.pid = process.pid
+        self.send_signal = process.send_signal
+        self.family = process.family
+        self._process = process
+        self._scheduler = scheduler
+        self._waiter = waiter
+
+    @property
+    def output(self):
+        """Standard output and standard error, together."""
+        return self._process.output
+
+    @property
+    def exit_code(self):
+        return self._process.exit_code
+
+    def wait_for_output(self, text, count=1):
+        __tracebackhide__ = True
+        what = f"{text!r} to appear {count} time(s) in the worker's output"
+        self._waiter.until(
+            lambda: self.output.count(text) >= count or self.exit_code is not None, what
+        )
+        if self.output.count(text) < count:
+            self._waiter.fail(f"The worker exited with {self.exit_code}. Expected {what}.")
+
+    def wait_until_ready(self):
+        __tracebackhide__ = True
+        self.wait_for_output(READY)
+
+    def wait_for_exit(self):
+        """Return the exit code, once the scheduler has all that the worker sent."""
+        __tracebackhide__ = True
+        self._waiter.until(lambda: self.exit_code is not None, "the worker to exit")
+        self._scheduler.catch_up()
+        return self.exit_code
+
+    def stop(self):
+        """Stop it in good order. Whatever it has not sent by then, it never will."""
+        self.send_signal(signal.SIGTERM)
+        if code := self.wait_for_exit():
+            self._waiter.fail(f"The worker exited with {code} on SIGTERM.")
+
+
+class Workers:
+    """Starts the workers of one test, and ends them after it."""
+
+    def __init__(self, sandbox, scheduler, waiter):
+        self._sandbox = sandbox
+        self._scheduler = scheduler
+        self._waiter = waiter
+        self._processes = []
+        waiter.witnesses.append(self._describe)
+
+    def start_app(self, app, *, wait=True, env=None, launcher=(), **options):
+        """Run a worker with these `WorkerOptions`, after `app(worker)` has added its jobs."""
+        options = {"max_parallel_jobs": 4, **self._scheduler.worker_options(), **options}
+        # The worker then need not import the test's module, nor pytest with it.
+        cloudpickle.register_pickle_by_value(sys.modules[app.__module__])
+        pickled = self._sandbox.new_directory("app") / "app.pickle"
+        pickled.write_bytes(cloudpickle.dumps((app, options)))
+        arguments = ["-P", Path(__file__).with_name("run_app.py"), pickled]
+        return self._start(arguments, env or {}, launcher, wait)
+
+    def start_script(self, *arguments, wait=True, env=None, launcher=()):
+        """Run `python ARGUMENTS`, with variables that point at the test's servers."""
+        variables = self._scheduler.worker_variables() | (env or {})
+        return self._start(arguments, variables, launcher, wait)
+
+    def close(self):
+        for process in self._processes:
+            process.destroy()
+        # Pytest shows this if the test has failed.
+        print(self._describe())
+        for process in self._processes:
+            for text in _NEVER_IN_OUTPUT:
+                if text in process.output:
+                    self._waiter.fail(f"A worker's output contains {text!r}.")
+
+    def _start(self, arguments, variables, launcher, wait):
+        inherited = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(("MILVAION_", "KAFKA_", "PYTHONUNBUFFERED"))
+        }
+        process = self._sandbox.spawn(
+            [*launcher, sys.executable, *arguments],
+            cwd=self._sandbox.new_directory("worker"),
+            env={**inherited, "PYTHONPATH": str(PROJECT), **variables},
+        )
+        self._processes.append(process)
+        worker = RunningWorker(process, self._scheduler, self._waiter)
+        if wait:
+            worker.wait_until_ready()
+        return worker
+
+    def _describe(self):
+        return "\n\n".join(
+            f"Worker {process.pid} wrote:\n{process.last_lines()}" for process in self._processes
+        )
