@@ -1,0 +1,65 @@
+"""What a job raises to steer its outcome, and what the SDK raises at its users."""
+
+import math
+from datetime import UTC, datetime, timedelta
+from typing import Literal
+
+AbortReason = Literal["timeout", "cancelled", "shutdown"]
+
+
+class ConfigurationError(ValueError):
+    """An option, a job's definition or the broker's set-up must change before the worker runs."""
+
+
+class JobAborted(BaseException):
+    """Raised inside a job that has to stop, so that its `finally` blocks run.
+
+    It is no `Exception`, so `except Exception` does not swallow it.
+    """
+
+    def __init__(self, reason: AbortReason) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+
+class PermanentJobError(Exception):
+    """Fail the job and dead-letter it now, because no retry could succeed."""
+
+
+class RetryAfter(Exception):
+    """Fail a workflow step and ask Milvaion to dispatch it again at `when`.
+
+    Milvaion reruns only workflow steps. A standalone job raises `Defer` instead.
+    """
+
+    def __init__(self, when: datetime | timedelta | float, message: str = "") -> None:
+        self.retry_at = _moment(when)
+        self.message = message
+        super().__init__(self.retry_at, message)
+
+    def __str__(self) -> str:
+        return str(self.message)
+
+
+class Defer(Exception):
+    """Run the job again after a delay or at an aware datetime, without spending a retry."""
+
+    def __init__(self, when: datetime | timedelta | float) -> None:
+        self.run_at = _moment(when)
+        super().__init__(self.run_at)
+
+
+def _moment(when: datetime | timedelta | float) -> datetime:
+    match when:
+        case datetime() if when.utcoffset() is None:
+            raise ValueError(
+                "The datetime has no time zone. Pass an aware one, such as "
+                "datetime.now(UTC) + timedelta(hours=1), or a timedelta."
+            )
+        case datetime():
+            return when.astimezone(UTC)
+        case timedelta():
+            return datetime.now(UTC) + when
+        case int() | float() if math.isfinite(when):
+            return datetime.now(UTC) + timedelta(seconds=when)
+    raise TypeError("Pass an aware datetime, a timedelta or a finite number of seconds.")

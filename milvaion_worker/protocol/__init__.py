@@ -1,0 +1,1 @@
+"""The scheduler's wire format and the retry policy. Nothing here does I/O."""

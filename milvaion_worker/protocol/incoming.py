@@ -1,0 +1,177 @@
+"""Read what the scheduler, and other SDKs' retries, send to a worker."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, NoReturn
+
+from milvaion_worker.protocol.limits import INT32_MAX
+from milvaion_worker.protocol.text import clean, parse_time
+
+RETRY_COUNT_HEADER = "x-retry-count"
+NOT_BEFORE_HEADER = "x-not-before"
+
+_GUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_EMPTY_GUID = "00000000-0000-0000-0000-000000000000"
+_LAST_UNIX_MS = 253_402_300_799_000
+
+
+class UnreadableMessage(Exception):
+    """The message is no job. The text says why, and quotes nothing from it."""
+
+
+class ScheduledJob(Mapping[str, Any]):
+    """The job's definition in the scheduler: a mapping of all its fields, in any case."""
+
+    def __init__(self, body: bytes | str) -> None:
+        try:
+            fields = json.loads(body.decode("utf-8-sig") if isinstance(body, bytes) else body)
+        except (ValueError, RecursionError):
+            raise UnreadableMessage("its body cannot be read as UTF-8 JSON") from None
+        if not isinstance(fields, dict):
+            raise UnreadableMessage("its body is not a JSON object")
+        self._fields = fields
+        # A .NET worker rewrites the names in PascalCase when it retries.
+        self._folded = {name.lower(): value for name, value in fields.items()}
+
+        job_id, name = _guid(self.get("id")), self.get("jobNameInWorker")
+        if job_id is None:
+            raise UnreadableMessage("it has no job id")
+        if not isinstance(name, str) or not name.strip():
+            raise UnreadableMessage("it has no jobNameInWorker")
+        self.id: str = job_id
+        self.name: str = clean(name)
+
+    @property
+    def display_name(self) -> str:
+        name = self.get("displayName")
+        return clean(name) if isinstance(name, str) and name.strip() else self.name
+
+    @property
+    def raw_data(self) -> str | None:
+        data = self.get("jobData")
+        if data is None or isinstance(data, str):
+            return data if data and data.strip() else None
+        return json.dumps(data)
+
+    @property
+    def execute_at(self) -> datetime | None:
+        return parse_time(self.get("executeAt"))
+
+    @property
+    def execution_timeout(self) -> int | None:
+        """Seconds, as set in the dashboard. 0 means no timeout, and `None` not set."""
+        seconds = _integer(self.get("executionTimeoutSeconds"))
+        return None if seconds is None else _within_int32(seconds)
+
+    @property
+    def zombie_timeout(self) -> int | None:
+        """Seconds of silence after which the scheduler gives a run up."""
+        return 60 * _within_int32(_integer(self.get("zombieTimeoutMinutes")) or 0) or None
+
+    def __getitem__(self, name: str) -> Any:
+        return self._folded[name.lower()]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._fields)
+
+    def __len__(self) -> int:
+        return len(self._fields)
+
+    def __repr__(self) -> str:
+        return f"<ScheduledJob {self.name} {self.id}>"
+
+
+@dataclass(frozen=True, slots=True)
+class JobMessage:
+    """One delivery of one occurrence."""
+
+    occurrence_id: str
+    retry_count: int
+    not_before: float | None
+    """Unix time before which it must not run."""
+    job: ScheduledJob
+
+
+@dataclass(frozen=True, slots=True)
+class Cancellation:
+    occurrence_id: str
+    reason: str | None
+
+
+def read_job(
+    body: bytes, headers: Mapping[str, object], correlation_id: object = None
+) -> JobMessage:
+    job = ScheduledJob(body)
+    occurrence_id = read_occurrence_id(headers, correlation_id)
+    if occurrence_id is None:
+        raise UnreadableMessage("it has no occurrence id")
+    not_before_ms = _integer(headers.get(NOT_BEFORE_HEADER)) or 0
+    return JobMessage(
+        occurrence_id=occurrence_id,
+        retry_count=_within_int32(_integer(headers.get(RETRY_COUNT_HEADER)) or 0),
+        not_before=not_before_ms / 1000 if 0 < not_before_ms < _LAST_UNIX_MS else None,
+        job=job,
+    )
+
+
+def read_occurrence_id(headers: Mapping[str, object], correlation_id: object = None) -> str | None:
+    return (
+        _guid(headers.get("OccurrenceId"))
+        or _guid(headers.get("CorrelationId"))
+        or _guid(correlation_id)
+    )
+
+
+def read_cancellation(body: bytes) -> Cancellation | None:
+    try:
+        fields = {name.lower(): value for name, value in json.loads(body).items()}
+    except (ValueError, RecursionError, AttributeError):
+        return None
+    # When one step of a workflow is cancelled, CorrelationId can be the id of the whole run.
+    occurrence_id = _guid(fields.get("occurrenceid")) or _guid(fields.get("correlationid"))
+    reason = fields.get("reason")
+    if occurrence_id is None:
+        return None
+    return Cancellation(occurrence_id, clean(reason) if isinstance(reason, str) else None)
+
+
+def read_data(raw_data: str | None) -> Any:
+    """Decode `jobData`. The `ValueError` quotes nothing, since data can hold secrets."""
+    try:
+        return None if raw_data is None else json.loads(raw_data, parse_constant=_refuse_constant)
+    except json.JSONDecodeError as error:
+        problem = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
+    except RecursionError:
+        problem = "it is nested too deeply"
+    except ValueError as error:
+        problem = str(error)
+    raise ValueError(f"The job data is not valid JSON: {problem}.")
+
+
+def header_text(value: object) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes | bytearray) else str(value)
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError("JSON has no NaN or Infinity")
+
+
+def _guid(value: object) -> str | None:
+    text = header_text(value).strip().lower() if isinstance(value, str | bytes | bytearray) else ""
+    return text if _GUID.fullmatch(text) and text != _EMPTY_GUID else None
+
+
+def _integer(value: object) -> int | None:
+    if isinstance(value, bool) or not isinstance(value, int | float | str | bytes | bytearray):
+        return None
+    try:
+        return int(value)
+    except (ValueError, OverflowError):
+        return None
+
+
+def _within_int32(number: int) -> int:
+    return min(max(number, 0), INT32_MAX)

@@ -1,0 +1,15 @@
+"""Bounds on what a job can send, chosen so that every message fits Kafka's default 1 MB record."""
+
+RESULT_BYTES = 900_000
+"""A result as it travels: UTF-8, with JSON's escapes."""
+
+ERROR_CHARACTERS = 16_000
+LOG_MESSAGE_CHARACTERS = 32_000
+LOG_DATA_BYTES = 64_000
+LOG_DATA_DEPTH = 32
+"""The scheduler drops a whole batch that nests deeper than 64 levels."""
+
+LOG_ENTRIES_PER_ATTEMPT = 10_000
+LOG_BYTES_PER_ATTEMPT = 10_000_000
+
+INT32_MAX = 2**31 - 1

@@ -1,0 +1,87 @@
+"""The ways in which one attempt at a job can end."""
+
+from datetime import datetime
+from enum import IntEnum
+from typing import ClassVar, Literal
+
+from msgspec import Struct
+
+OutcomeName = Literal[
+    "completed", "failed", "retry_after", "deferred", "timed_out", "cancelled", "interrupted"
+]
+
+
+class Status(IntEnum):
+    """An occurrence's status in Milvaion. A worker sends only `RUNNING` to `TIMED_OUT`."""
+
+    QUEUED = 0
+    RUNNING = 1
+    COMPLETED = 2
+    FAILED = 3
+    CANCELLED = 4
+    TIMED_OUT = 5
+    UNKNOWN = 6
+    SKIPPED = 7
+
+
+class Completed(Struct, frozen=True, tag=True):
+    name: ClassVar[OutcomeName] = "completed"
+    result: str | None
+
+
+class Raised(Struct, frozen=True):
+    """An exception that a job's own code raised."""
+
+    type_name: str
+    message: str
+    location: str
+    traceback: str
+    cause: str | None
+
+
+class Failed(Struct, frozen=True, tag=True):
+    name: ClassVar[OutcomeName] = "failed"
+    error: str
+    permanent: bool = False
+    raised: Raised | None = None
+
+    @property
+    def summary(self) -> str:
+        """One line for the console. An exception's message is left out: it may quote job data."""
+        if self.raised:
+            return f"{self.raised.type_name} at {self.raised.location}"
+        return self.error.partition("\n")[0]
+
+
+class RetryRequested(Struct, frozen=True, tag=True):
+    name: ClassVar[OutcomeName] = "retry_after"
+    at: datetime
+    error: str
+
+
+class Deferred(Struct, frozen=True, tag=True):
+    name: ClassVar[OutcomeName] = "deferred"
+    delay: float
+
+
+class TimedOut(Struct, frozen=True, tag=True):
+    name: ClassVar[OutcomeName] = "timed_out"
+    error: str
+
+
+class Cancelled(Struct, frozen=True, tag=True):
+    name: ClassVar[OutcomeName] = "cancelled"
+
+
+class Interrupted(Struct, frozen=True, tag=True):
+    """The job was stopped before it ended, through no fault of its own."""
+
+    name: ClassVar[OutcomeName] = "interrupted"
+    detail: str = ""
+    """What it took to stop the job, if asking was not enough."""
+
+
+HandlerOutcome = Completed | Failed | RetryRequested | Deferred | Interrupted
+"""What running a handler yields. Only the worker knows why it interrupted one."""
+
+Outcome = HandlerOutcome | TimedOut | Cancelled
