@@ -1,0 +1,97 @@
+"""Dataclass fields that know their kind and their environment variable."""
+
+import dataclasses
+import difflib
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any, ClassVar
+
+from milvaion_worker.errors import ConfigurationError
+from milvaion_worker.options.kinds import Kind
+
+
+def option(kind: Kind, *variables: str, **default: Any) -> Any:
+    """Declare an option. It names its variables only if they do not follow from its own name."""
+    return dataclasses.field(metadata={"kind": kind, "variables": variables}, **default)
+
+
+@dataclasses.dataclass(frozen=True)
+class OptionInfo:
+    name: str
+    kind: Kind
+    variables: tuple[str, ...]
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Options:
+    """Checks every field on construction, and keeps secrets out of `repr`."""
+
+    _variable_prefix: ClassVar[str] = "MILVAION_"
+
+    def __post_init__(self) -> None:
+        for info in self.describe():
+            value = checked(info.name, getattr(self, info.name), info.kind)
+            object.__setattr__(self, info.name, value)
+
+    def __repr__(self) -> str:
+        def show(info: OptionInfo) -> str:
+            value = getattr(self, info.name)
+            return f"{info.name}={info.kind.mask(value) if info.kind.mask and value else value!r}"
+
+        return f"{type(self).__name__}({', '.join(map(show, self.describe()))})"
+
+    @classmethod
+    def describe(cls) -> Iterator[OptionInfo]:
+        for field in dataclasses.fields(cls):
+            kind = field.metadata["kind"]
+            derived = f"{cls._variable_prefix}{field.name.upper()}{kind.variable_suffix}"
+            variables = (field.metadata["variables"] or (derived,)) if kind.parse else ()
+            yield OptionInfo(field.name, kind, variables)
+
+    @classmethod
+    def refuse_unknown(cls, names: Iterable[str]) -> None:
+        known = [info.name for info in cls.describe()]
+        for name in names:
+            if name not in known:
+                hint = did_you_mean(name, known) or f" The options are: {', '.join(known)}."
+                raise ConfigurationError(f"There is no option {name!r}.{hint}")
+
+    @classmethod
+    def _with_variables(cls, overrides: Mapping[str, Any]) -> dict[str, Any]:
+        cls.refuse_unknown(overrides)
+        values = dict(overrides)
+        for info in cls.describe():
+            variable = next(filter(variable_text, info.variables), None)
+            if variable and info.name not in values:
+                values[info.name] = read_variable(variable, info.kind)
+        return values
+
+
+def checked(name: str, value: Any, kind: Kind, *, from_text: bool = False) -> Any:
+    try:
+        return kind.check(kind.parse(value) if from_text and kind.parse else value)
+    except (ValueError, TypeError):
+        pass
+    # Raised out here, because the error above may quote a password and must not be chained.
+    problem = "is not valid" if kind.mask else f"cannot be {value!r}"
+    raise ConfigurationError(f"{name} {problem}. It must be {kind.expected}.")
+
+
+def variable_text(name: str) -> str:
+    """A variable's value, less the spaces, line end and quotes that env files leave on it."""
+    text = os.environ.get(name, "").strip()
+    if len(text) >= 2 and text[0] == text[-1] and text[0] in "'\"":
+        return text[1:-1].strip()
+    return text
+
+
+def read_variable(name: str, kind: Kind, default: Any = None) -> Any:
+    text = variable_text(name)
+    return checked(name, text, kind, from_text=True) if text else default
+
+
+def did_you_mean(word: str, known: Collection[str], cutoff: float = 0.6) -> str:
+    """A sentence to append to an error, or nothing."""
+    spellings = {name.lower(): name for name in known}
+    nearest = difflib.get_close_matches(word.lower(), spellings, n=1, cutoff=cutoff)
+    return f" Did you mean {spellings[nearest[0]]!r}?" if nearest else ""

@@ -1,0 +1,51 @@
+"""The options of one job."""
+
+# ruff: noqa: RUF009 - option() returns a dataclass field, not a shared default.
+
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+from milvaion_worker.options import kinds
+from milvaion_worker.options.fields import Options, option
+from milvaion_worker.options.kinds import Backoff, Duration
+
+Schema = dict[str, Any] | str
+
+_SCHEMA = kinds.instance_of((dict, str), "a JSON Schema, as a dict or as JSON text").or_none()
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class JobOptions(Options):
+    """An option left at `None` takes the worker's value, or its own default."""
+
+    execution_timeout: Duration | None = option(kinds.duration().or_none(), default=None)
+    max_retries: float | None = option(kinds.RETRIES.or_none(), default=None)
+    base_retry_delay: Duration | None = option(kinds.duration().or_none(), default=None)
+    backoff: Backoff | None = option(kinds.BACKOFF.or_none(), default=None)
+    retry_jitter: float | None = option(kinds.RATIO.or_none(), default=None)
+    max_retry_delay: Duration | None = option(kinds.duration().or_none(), default=None)
+    retry_on_timeout: bool | None = option(kinds.FLAG.or_none(), default=None)
+    data_schema: Schema | None = option(_SCHEMA, default=None)
+    result_schema: Schema | None = option(_SCHEMA, default=None)
+    routing_pattern: str | None = option(kinds.TEXT.or_none(), default=None)
+    consumer_id: str | None = option(kinds.TEXT.or_none(), default=None)
+    max_parallel_jobs: int | None = option(kinds.whole_number(1).or_none(), default=None)
+    jobs_per_process: int | None = option(kinds.whole_number(0).or_none(), default=None)
+
+
+class JobKeywords(TypedDict, total=False):
+    """`JobOptions` as the keywords of `@worker.job`, for type checkers and editors."""
+
+    execution_timeout: Duration | None
+    max_retries: float | None
+    base_retry_delay: Duration | None
+    backoff: Backoff | None
+    retry_jitter: float | None
+    max_retry_delay: Duration | None
+    retry_on_timeout: bool | None
+    data_schema: Schema | None
+    result_schema: Schema | None
+    routing_pattern: str | None
+    consumer_id: str | None
+    max_parallel_jobs: int | None
+    jobs_per_process: int | None

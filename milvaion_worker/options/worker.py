@@ -1,0 +1,95 @@
+"""The options of a worker."""
+
+# ruff: noqa: RUF009 - option() returns a dataclass field, not a shared default.
+
+import logging
+import os
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from milvaion_worker.errors import ConfigurationError
+from milvaion_worker.options import kinds
+from milvaion_worker.options.cpus import usable_cpus
+from milvaion_worker.options.fields import Options, option
+from milvaion_worker.options.kinds import Backoff, Duration
+from milvaion_worker.protocol.names import DEFAULT_REDIS_KEY_PREFIX
+
+WORKER_ID = kinds.matching(
+    r"[A-Za-z0-9._-]{1,100}", "up to 100 letters, digits, dots, underscores and hyphens"
+)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class WorkerOptions(Options):
+    """How a worker connects and runs its jobs. Durations are seconds or a `timedelta`."""
+
+    worker_id: str = option(WORKER_ID)
+    """Names the application in Milvaion. All its replicas share it."""
+    version: str = option(kinds.TEXT, default="1.0.0")
+
+    rabbitmq_url: str = option(
+        kinds.url("amqp", "amqps", example="amqp://user:password@host:5672/vhost"),
+        default="amqp://guest:guest@localhost:5672/",
+    )
+    queue_type: Literal["classic", "quorum"] = option(
+        kinds.choice("classic", "quorum", why=", as in MilvaionConfig:RabbitMQ:QueueType"),
+        "MILVAION_RABBITMQ_QUEUE_TYPE",
+        default="classic",
+    )
+    redis_url: str | None = option(
+        kinds.url("redis", "rediss", "unix", example="redis://:password@host:6379").or_none(),
+        default="redis://localhost:6379",
+    )
+    """`None` turns Redis off, and with it cancellation."""
+    redis_key_prefix: str = option(
+        kinds.matching(r"[^\x00-\x1f]*", "text, as in MilvaionConfig:Redis:KeyPrefix"),
+        default=DEFAULT_REDIS_KEY_PREFIX,
+    )
+
+    execution_timeout: Duration = option(kinds.duration(), default=3600)
+    """0 means no timeout."""
+    heartbeat_interval: Duration = option(
+        kinds.duration(positive=True, at_most=60, why=" (Milvaion forgets a silent instance)"),
+        default=30,
+    )
+    job_heartbeat_interval: Duration = option(kinds.duration(positive=True), default=60)
+    startup_timeout: Duration = option(kinds.duration(positive=True), default=30)
+    shutdown_timeout: Duration = option(kinds.duration(), default=30)
+    kill_grace: Duration = option(kinds.duration(), default=2)
+    """How long a job that was told to stop may clean up before it is killed."""
+
+    max_parallel_jobs: int = option(
+        kinds.whole_number(1, 10_000), default_factory=lambda: 2 * usable_cpus()
+    )
+    isolation: Literal["fork", "thread"] = option(
+        kinds.choice("fork", "thread"),
+        default_factory=lambda: "fork" if hasattr(os, "fork") else "thread",
+    )
+    jobs_per_process: int = option(kinds.whole_number(0), default=1)
+    """How many jobs of one name a process runs before it is replaced. 0 means no limit."""
+
+    default_max_retries: float = option(kinds.RETRIES, default=3)
+    default_backoff: Backoff | None = option(kinds.BACKOFF.or_none(), default=None)
+    default_retry_jitter: float = option(kinds.RATIO, default=0)
+
+    logger: logging.Logger = option(
+        kinds.instance_of((logging.Logger, logging.LoggerAdapter), "a logging.Logger"),
+        default_factory=lambda: logging.getLogger("milvaion_worker"),
+    )
+    job_log_level: str | int | None = option(kinds.LOG_LEVEL.or_none(), default="INFO")
+    """The lowest `logging` level that reaches the dashboard. `None` sends none."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.isolation == "fork" and not hasattr(os, "fork"):
+            raise ConfigurationError("This system cannot fork. Set isolation to 'thread'.")
+
+    @classmethod
+    def from_env(cls, **overrides: Any) -> Self:
+        """Read the `MILVAION_*` variables. An argument beats a variable."""
+        values = cls._with_variables(overrides)
+        if "worker_id" not in values:
+            raise ConfigurationError(
+                "The worker has no id. Set MILVAION_WORKER_ID, or pass worker_id to from_env()."
+            )
+        return cls(**values)
