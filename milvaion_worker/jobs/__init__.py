@@ -1,0 +1,1 @@
+"""A job's definition, and running its handler in the current process."""

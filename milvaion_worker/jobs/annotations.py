@@ -1,0 +1,46 @@
+"""Resolve annotations one by one, so that one that is never needed cannot fail a registration."""
+
+import functools
+import inspect
+import typing
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+from milvaion_worker.errors import ConfigurationError
+
+_PACKAGE = __name__.partition(".")[0]
+
+
+def function_behind(target: Callable[..., Any]) -> Any:
+    """The plain function that a partial, a decorator, a class or a callable object stands for."""
+    target = inspect.unwrap(target)
+    if isinstance(target, functools.partial):
+        return function_behind(target.func)
+    if inspect.isclass(target):
+        return target.__init__
+    return target if inspect.isroutine(target) else inspect.unwrap(type(target).__call__)
+
+
+def resolve(annotation: Any, owner: Callable[..., Any]) -> Any:
+    """Turn an annotation of `owner` into a type, also if it is a string."""
+    if annotation is inspect.Parameter.empty:
+        return Any
+    holder = SimpleNamespace(__annotations__={"value": annotation})
+    module_names = getattr(function_behind(owner), "__globals__", {})
+    try:
+        hints = typing.get_type_hints(holder, module_names, _registrar_names(), include_extras=True)
+    except (NameError, AttributeError, SyntaxError, TypeError) as error:
+        raise ConfigurationError(
+            f"The annotation {annotation!r} cannot be resolved ({error}). "
+            "Define or import it before the job is registered, outside `if TYPE_CHECKING`."
+        ) from None
+    return hints["value"]
+
+
+def _registrar_names() -> dict[str, Any]:
+    """The local names of the function that registers a job: a test often defines types there."""
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == _PACKAGE:
+        frame = frame.f_back
+    return dict(frame.f_locals) if frame and frame.f_locals is not frame.f_globals else {}

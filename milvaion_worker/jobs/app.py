@@ -1,0 +1,106 @@
+"""Everything that a `Worker` was told, resolved against its options and fixed for one run."""
+
+import functools
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from milvaion_worker.events import Event
+from milvaion_worker.jobs.context import JobContext
+from milvaion_worker.jobs.definition import JobDefinition
+from milvaion_worker.jobs.signature import Dependency, Overrides, needs_event_loop, overridden
+from milvaion_worker.options import JobOptions, WorkerOptions, kinds, seconds
+from milvaion_worker.protocol import names
+from milvaion_worker.protocol.limits import INT32_MAX
+from milvaion_worker.protocol.policy import RetryPolicy
+
+T = TypeVar("T")
+
+Hook = Callable[[JobContext], Any]
+Listener = tuple[type[Event], Callable[[Any], object]]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Job:
+    name: str
+    definition: JobDefinition
+    dependencies: Mapping[str, Dependency]
+    needs_event_loop: bool
+    policy: RetryPolicy
+    timeout: float
+    """0 means none."""
+    max_parallel: int
+    jobs_per_process: int
+    routing_pattern: str
+    consumer_id: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class App:
+    options: WorkerOptions
+    jobs: Mapping[str, Job]
+    """By lower-cased name."""
+    hooks: Sequence[Hook]
+    listeners: Sequence[Listener]
+
+    def find(self, name: str) -> Job | None:
+        return self.jobs.get(name.lower())
+
+    def __getitem__(self, name: str) -> Job:
+        return self.jobs[name.lower()]
+
+
+def resolve_job(definition: JobDefinition, worker: WorkerOptions, overrides: Overrides) -> Job:
+    own = definition.options
+    dependencies = overridden(definition.shape.dependencies, overrides)
+    return Job(
+        name=definition.name,
+        definition=definition,
+        dependencies=dependencies,
+        needs_event_loop=needs_event_loop(definition.handler, dependencies),
+        policy=_retry_policy(definition.name, own, worker),
+        timeout=seconds(_first(own.execution_timeout, worker.execution_timeout)),
+        max_parallel=min(own.max_parallel_jobs or INT32_MAX, worker.max_parallel_jobs),
+        jobs_per_process=_first(own.jobs_per_process, worker.jobs_per_process),
+        routing_pattern=definition.routing_pattern(worker.worker_id),
+        consumer_id=own.consumer_id or names.consumer_id(definition.name),
+    )
+
+
+def _retry_policy(name: str, own: JobOptions, worker: WorkerOptions) -> RetryPolicy:
+    standard = RetryPolicy()
+    backoff = own.backoff
+    if backoff is None and own.base_retry_delay is None:
+        backoff = worker.default_backoff
+    base_delay = seconds(_first(own.base_retry_delay, standard.base_delay))
+    return RetryPolicy(
+        max_retries=int(min(_first(own.max_retries, worker.default_max_retries), INT32_MAX)),
+        base_delay=base_delay,
+        backoff=None
+        if backoff is None
+        else functools.partial(_delay_from, backoff, name, base_delay, worker.logger),
+        jitter=_first(own.retry_jitter, worker.default_retry_jitter),
+        max_delay=seconds(_first(own.max_retry_delay, standard.max_delay)),
+        retry_on_timeout=bool(own.retry_on_timeout),
+    )
+
+
+def _delay_from(
+    backoff: kinds.Backoff, name: str, fallback: float, logger: logging.Logger, retry_number: int
+) -> float:
+    """A backoff function runs in the worker, which a mistake in it must not take down."""
+    try:
+        delay = seconds(backoff(retry_number) if callable(backoff) else backoff)
+        if not delay >= 0:
+            raise ValueError(f"it returned {delay!r}")
+    except OverflowError:
+        return float("inf")
+    except Exception as error:
+        logger.warning("The backoff of %s failed (%r), so it waits %g s", name, error, fallback)
+        return fallback
+    return delay
+
+
+def _first(own: T | None, default: T) -> T:
+    return default if own is None else own

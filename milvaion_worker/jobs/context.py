@@ -1,0 +1,79 @@
+"""What a handler is told about its job, and how it writes to the dashboard."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from milvaion_worker.errors import AbortReason
+from milvaion_worker.jobs.job_log import JobLog
+from milvaion_worker.jobs.stopping import StopRequest
+from milvaion_worker.protocol.incoming import ScheduledJob
+from milvaion_worker.protocol.logs import Level
+
+
+class JobContext:
+    """The first argument of every handler. The worker creates it."""
+
+    def __init__(
+        self,
+        *,
+        job: ScheduledJob,
+        occurrence_id: str,
+        retry_count: int,
+        data: Any,
+        raw_data: str | None,
+        headers: Mapping[str, str],
+        log: JobLog,
+        stop: StopRequest,
+    ) -> None:
+        self.job = job
+        """The job's definition in the scheduler, unknown fields included."""
+        self.occurrence_id = occurrence_id
+        """Names this run in the dashboard. Retries keep it."""
+        self.retry_count = retry_count
+        """0 on the first attempt."""
+        self.data = data
+        """The decoded JSON, or `None`."""
+        self.raw_data = raw_data
+        """The JSON text, or `None`."""
+        self.headers = headers
+        """The message's headers, as text."""
+        self._log = log
+        self._stop = stop
+
+    @property
+    def abort_reason(self) -> AbortReason | None:
+        """`"timeout"`, `"cancelled"` or `"shutdown"`, once the job has been told to stop."""
+        return self._stop.reason
+
+    @property
+    def is_aborted(self) -> bool:
+        return self._stop.reason is not None
+
+    def raise_if_aborted(self) -> None:
+        """Raise `JobAborted` if the job has been told to stop. Jobs in threads need to call it."""
+        self._stop.raise_if_made()
+
+    def debug(self, message: object, error: BaseException | None = None, data: Any = None) -> None:
+        self._write("Debug", message, error, data)
+
+    def info(self, message: object, error: BaseException | None = None, data: Any = None) -> None:
+        """Write a line to the dashboard and to the worker's logger."""
+        self._write("Information", message, error, data)
+
+    def warning(
+        self, message: object, error: BaseException | None = None, data: Any = None
+    ) -> None:
+        self._write("Warning", message, error, data)
+
+    def error(self, message: object, error: BaseException | None = None, data: Any = None) -> None:
+        self._write("Error", message, error, data)
+
+    log = info
+    warn = warning
+
+    def _write(self, level: Level, message: object, error: BaseException | None, data: Any) -> None:
+        self._log.write(level, message, error, data)
+        self._stop.checkpoint()
+
+    def __repr__(self) -> str:
+        return f"<JobContext {self.job.name} {self.occurrence_id} retry_count={self.retry_count}>"

@@ -1,0 +1,103 @@
+"""Turn a job's own values and exceptions into text that the scheduler accepts."""
+
+import os
+import traceback
+from collections.abc import Callable, Mapping
+from enum import Enum
+from typing import Any
+
+import msgspec
+
+from milvaion_worker.protocol import limits
+from milvaion_worker.protocol.outcomes import Raised
+from milvaion_worker.protocol.text import clean, clean_value, shorten
+
+_PACKAGE_DIRECTORY = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_MESSAGE_CHARACTERS = 2000
+
+
+class UnsendableResult(Exception):
+    """The handler's work is done, so this must never lead to a retry."""
+
+
+def encode_result(value: Any) -> str | None:
+    if value is None:
+        return None
+    try:
+        is_text = isinstance(value, str) and not isinstance(value, Enum)
+        result = clean(str.__str__(value)) if is_text else to_json(value)
+    except Exception as error:
+        raise UnsendableResult(
+            f"The job finished, but its result cannot be encoded as JSON: {text_of(error)}"
+        ) from None
+    size = len(msgspec.json.encode(result)) - len('""')
+    if size > limits.RESULT_BYTES:
+        raise UnsendableResult(
+            f"The job finished, but its result is too large: {size:,} bytes, where the limit is "
+            f"{limits.RESULT_BYTES:,}. Store it elsewhere and return a reference."
+        )
+    return result
+
+
+def to_json(value: Any) -> str:
+    """NaN and infinity become `null`."""
+    return msgspec.json.encode(clean_value(_to_builtins(value, _refuse))).decode()
+
+
+def encode_log_data(data: Any) -> dict[str, Any]:
+    """Always an object, as the scheduler requires. A log line is never a reason to fail."""
+    try:
+        plain = clean_value(_to_builtins(data, text_of), limits.LOG_DATA_DEPTH)
+        encoded = msgspec.json.encode(plain if isinstance(plain, dict) else {"value": plain})
+        if len(encoded) > limits.LOG_DATA_BYTES:
+            return {"omitted": f"{len(encoded):,} bytes; the limit is {limits.LOG_DATA_BYTES:,}"}
+        return msgspec.json.decode(encoded, type=dict[str, Any])
+    except Exception as error:
+        return {"omitted": f"not encodable as JSON ({type(error).__name__})"}
+
+
+def text_of(value: object) -> str:
+    try:
+        return clean(str.__str__(str(value)))
+    except Exception:
+        return f"<unprintable {type(value).__name__}>"
+
+
+def describe_exception(error: BaseException) -> Raised:
+    report = traceback.TracebackException.from_exception(error)
+    # The SDK's frames say nothing about the job.
+    own = [frame for frame in report.stack if not frame.filename.startswith(_PACKAGE_DIRECTORY)]
+    report.stack = traceback.StackSummary.from_list(own)
+    cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    return Raised(
+        type_name=type(error).__name__,
+        message=_message_of(error),
+        location=clean(f"{os.path.basename(own[-1].filename)}:{own[-1].lineno}") if own else "?",
+        traceback=shorten(clean("".join(report.format())).rstrip(), limits.ERROR_CHARACTERS),
+        cause=None if cause is None else f"{type(cause).__name__}: {_message_of(cause)}",
+    )
+
+
+def _message_of(error: BaseException) -> str:
+    return shorten(text_of(error), _MESSAGE_CHARACTERS)
+
+
+def _to_builtins(value: Any, fallback: Callable[[Any], Any]) -> Any:
+    def convert(item: Any) -> Any:
+        if hasattr(item, "model_dump"):
+            return item.model_dump(mode="json", by_alias=True)
+        if hasattr(item, "tolist"):  # NumPy's arrays and numbers.
+            return item.tolist()
+        if isinstance(item, os.PathLike):
+            return os.fspath(item)
+        if isinstance(item, Mapping):
+            return dict(item)
+        if isinstance(item, str):
+            return str.__str__(item)
+        return fallback(item)
+
+    return msgspec.to_builtins(value, str_keys=True, enc_hook=convert)
+
+
+def _refuse(value: object) -> Any:
+    raise TypeError(f"JSON has no form for {type(value).__name__}")

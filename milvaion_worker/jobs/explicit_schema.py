@@ -1,0 +1,60 @@
+"""A JSON Schema that the user wrote. This module is imported only for jobs that have one."""
+
+import json
+from typing import Any
+
+import jsonschema
+import referencing
+import referencing.exceptions
+import referencing.jsonschema
+
+from milvaion_worker.errors import ConfigurationError
+from milvaion_worker.jobs.schemas import Schema
+
+
+class ExplicitSchema:
+    def __init__(self, option: str, source: Schema | str) -> None:
+        try:
+            text = source if isinstance(source, str) else json.dumps(source, allow_nan=False)
+            self.schema: Schema = json.loads(text.removeprefix("\ufeff"))
+        except (ValueError, TypeError, RecursionError) as error:
+            raise ConfigurationError(f"{option} is not valid JSON: {error}.") from None
+        if not isinstance(self.schema, dict):
+            raise ConfigurationError(f"{option} must be a JSON object.")
+
+        draft = jsonschema.validators.validator_for(self.schema, jsonschema.Draft202012Validator)
+        # Given no registry, jsonschema fetches http:// and file:// references.
+        nothing_remote: referencing.Registry[Any] = referencing.Registry()
+        try:
+            draft.check_schema(self.schema)
+            resource = referencing.Resource.from_contents(
+                self.schema, default_specification=referencing.jsonschema.DRAFT202012
+            )
+            _look_up_references(resource, nothing_remote.resolver_with_root(resource))
+        except jsonschema.SchemaError as error:
+            raise ConfigurationError(
+                f"{option} is not a valid JSON Schema at {error.json_path}: {error.message}."
+            ) from None
+        except referencing.exceptions.Unresolvable as error:
+            raise ConfigurationError(
+                f"{option} refers to {error.ref!r}, which is not in it. "
+                "References are never fetched, so put the definition under $defs."
+            ) from None
+        self._validator = draft(self.schema, registry=nothing_remote)
+
+    def problem_with(self, data: Any) -> str | None:
+        """Name the field that does not fit. jsonschema's own messages quote the value."""
+        error = jsonschema.exceptions.best_match(self._validator.iter_errors(data))
+        if error is None:
+            return None
+        if error.validator == "required":
+            return f"{error.message} - at `{error.json_path}`"
+        rule = json.dumps({error.validator: error.validator_value})[:200]
+        return f"Expected {rule} - at `{error.json_path}`"
+
+
+def _look_up_references(resource: referencing.Resource[Any], resolver: Any) -> None:
+    if isinstance(resource.contents, dict) and "$ref" in resource.contents:
+        resolver.lookup(resource.contents["$ref"])
+    for part in resource.subresources():
+        _look_up_references(part, resolver.in_subresource(part))

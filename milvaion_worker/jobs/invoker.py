@@ -1,0 +1,149 @@
+"""Run one attempt in the current thread: hooks, data, dependencies, handler, result."""
+
+import inspect
+import time
+from collections.abc import Awaitable, Coroutine
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import msgspec
+
+from milvaion_worker.errors import Defer, PermanentJobError, RetryAfter
+from milvaion_worker.jobs import logging_bridge
+from milvaion_worker.jobs.app import App, Job
+from milvaion_worker.jobs.context import JobContext
+from milvaion_worker.jobs.data import UnfitData
+from milvaion_worker.jobs.encoding import UnsendableResult, describe_exception, encode_result
+from milvaion_worker.jobs.job_log import JobLog
+from milvaion_worker.jobs.scopes import Scope, enter
+from milvaion_worker.jobs.stopping import StopRequest
+from milvaion_worker.protocol.incoming import ScheduledJob, read_data
+from milvaion_worker.protocol.outcomes import (
+    Completed,
+    Deferred,
+    Failed,
+    HandlerOutcome,
+    Interrupted,
+    RetryRequested,
+)
+from milvaion_worker.protocol.text import clean, shorten
+
+if TYPE_CHECKING:
+    from milvaion_worker.jobs.event_loop import EventLoop
+
+T = TypeVar("T")
+
+
+class Order(msgspec.Struct, frozen=True, tag=True):
+    """What the worker asks to have run."""
+
+    job_name: str
+    occurrence_id: str
+    retry_count: int
+    body: str
+    headers: dict[str, str]
+
+
+class Invoker:
+    """Holds what a reused process keeps from one job to the next."""
+
+    def __init__(self, app: App, *, alone_in_process: bool) -> None:
+        self._app = app
+        self._alone_in_process = alone_in_process
+        self._process_scope = Scope()
+        self._loop: EventLoop | None = None
+
+    def run(self, order: Order, log: JobLog, stop: StopRequest) -> HandlerOutcome:
+        scheduled = ScheduledJob(order.body)
+        try:
+            data = read_data(scheduled.raw_data)
+        except ValueError as error:
+            return Failed(str(error), permanent=True)
+        ctx = JobContext(
+            job=scheduled,
+            occurrence_id=order.occurrence_id,
+            retry_count=order.retry_count,
+            data=data,
+            raw_data=scheduled.raw_data,
+            headers=order.headers,
+            log=log,
+            stop=stop,
+        )
+        with logging_bridge.routed_to(log, whole_process=self._alone_in_process):
+            try:
+                try:
+                    stop.interruptible = True
+                    stop.interrupt()
+                    return Completed(self._call_within_hooks(self._app[order.job_name], ctx, stop))
+                finally:
+                    stop.interruptible = False
+            except BaseException as error:
+                return Interrupted() if stop.reason else _outcome_of(error)
+            finally:
+                log.close()
+
+    def close(self) -> None:
+        closing = self._process_scope.exits.aclose()
+        try:
+            self._complete(closing, StopRequest(cooperative=False), on_loop=bool(self._loop))
+        except Exception:
+            self._app.options.logger.exception("A dependency with scope='process' failed to close")
+        if self._loop:
+            self._loop.close()
+
+    def _call_within_hooks(self, job: Job, ctx: JobContext, stop: StopRequest) -> str | None:
+        with ExitStack() as exits:
+            for hook in self._app.hooks:
+                enter(exits, hook(ctx))
+            return self._complete(self._call(job, ctx, stop), stop, on_loop=job.needs_event_loop)
+
+    async def _call(self, job: Job, ctx: JobContext, stop: StopRequest) -> str | None:
+        arguments = job.definition.arguments_for(ctx.data)
+        scope = Scope(ctx, self._process_scope)
+        async with scope.exits:
+            result = job.definition.handler(
+                ctx, *arguments, **await scope.provide(job.dependencies)
+            )
+            if inspect.isawaitable(result):
+                result = await result if job.needs_event_loop else self._on_loop(result, stop)
+            # Both inside the scope, so that a transaction commits only if Completed follows.
+            stop.raise_if_made()
+            return encode_result(result)
+
+    def _complete(self, work: Coroutine[Any, Any, T], stop: StopRequest, *, on_loop: bool) -> T:
+        if on_loop:
+            return self._on_loop(work, stop)
+        # With nothing async in it the coroutine never suspends. So a plain handler runs outside
+        # any event loop, and may start its own.
+        try:
+            work.send(None)
+        except StopIteration as done:
+            result: T = done.value
+            return result
+        raise RuntimeError("A dependency returned a coroutine. Declare it with `async def`.")
+
+    def _on_loop(self, work: Awaitable[T], stop: StopRequest) -> T:
+        if self._loop is None:
+            from milvaion_worker.jobs.event_loop import EventLoop
+
+            self._loop = EventLoop()
+        return self._loop.run(work, stop)
+
+
+def _outcome_of(error: BaseException) -> HandlerOutcome:
+    if isinstance(error, Defer):
+        return Deferred(max(0.0, error.run_at.timestamp() - time.time()))
+    if isinstance(error, UnfitData):
+        return Failed(shorten(clean(f"The job data does not fit: {error}"), 2000), permanent=True)
+    if isinstance(error, UnsendableResult):
+        return Failed(shorten(str(error), 2000), permanent=True)
+    raised = describe_exception(error)
+    if isinstance(error, RetryAfter):
+        return RetryRequested(error.retry_at, raised.message or "RetryAfter")
+    if isinstance(error, SystemExit):
+        code = raised.message if error.code is not None else 0
+        message = f"The job called sys.exit() with code {code} instead of returning"
+        raised = msgspec.structs.replace(raised, message=message)
+    # An alert shows only the start, so the type and the message come before the traceback.
+    headline = f"{raised.type_name}: {raised.message}".removesuffix(": ")
+    return Failed(f"{headline}\n{raised.traceback}", isinstance(error, PermanentJobError), raised)

@@ -1,0 +1,183 @@
+"""Work out what a handler, and each of its dependencies, wants to be called with."""
+
+import inspect
+import typing
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from inspect import Parameter
+from typing import Annotated, Any, Literal
+
+from milvaion_worker.errors import ConfigurationError
+from milvaion_worker.jobs.annotations import function_behind, resolve
+from milvaion_worker.jobs.context import JobContext
+
+Factory = Callable[..., Any]
+Overrides = Mapping[Factory, Factory]
+
+_SHAPES = "(ctx) or (ctx, data), followed by any Annotated[T, Depends(factory)] parameters"
+_VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+
+
+@dataclass(frozen=True)
+class Depends:
+    """Marks a parameter that `factory` supplies: `db: Annotated[Db, Depends(open_db)]`.
+
+    The factory is a function or a generator, sync or async, and runs in the job's process. It
+    may take `ctx` and dependencies of its own. With `scope="process"` its value stays open for
+    the next job of a reused process.
+    """
+
+    factory: Factory
+    _: KW_ONLY
+    scope: Literal["job", "process"] = "job"
+
+    def __post_init__(self) -> None:
+        if not callable(self.factory):
+            raise ConfigurationError("Depends takes the factory itself: Depends(f), not f().")
+        if self.scope not in ("job", "process"):
+            raise ConfigurationError(f"scope cannot be {self.scope!r}. Use 'job' or 'process'.")
+
+
+@dataclass(frozen=True, eq=False)
+class Dependency:
+    marker: Depends
+    context_parameter: str | None
+    dependencies: Mapping[str, "Dependency"]
+
+
+@dataclass(frozen=True)
+class HandlerShape:
+    data_parameter: Parameter | None
+    data_type: Any
+    result_type: Any
+    dependencies: Mapping[str, Dependency]
+
+
+def read_handler(handler: Callable[..., Any]) -> HandlerShape:
+    if not callable(handler):
+        raise ConfigurationError(f"The handler must be a function that takes {_SHAPES}.")
+    if is_generator(handler):
+        raise ConfigurationError("The handler is a generator. Replace its `yield` with `return`.")
+    signature = inspect.signature(handler)
+    context = next(iter(signature.parameters.values()), None)
+    if not context or context.kind in (Parameter.KEYWORD_ONLY, Parameter.VAR_KEYWORD):
+        raise ConfigurationError(f"The handler takes no context. It must take {_SHAPES}.")
+    if not _may_be_context(_lenient(context.annotation, handler)):
+        raise ConfigurationError(
+            f"The handler's first parameter, {context.name!r}, must be the JobContext. "
+            f"It must take {_SHAPES}."
+        )
+
+    _, *others = signature.parameters.values()
+    plain = [parameter for parameter in others if parameter.kind not in _VARIADIC]
+    dependencies = _dependencies_among(plain, handler, ())
+    data = plain[0] if plain and plain[0].kind is not Parameter.KEYWORD_ONLY else None
+    if data and data.name in dependencies:
+        data = None
+    for parameter in plain:
+        if parameter is not data and parameter.name not in dependencies and _is_required(parameter):
+            raise ConfigurationError(
+                f"Nothing supplies the handler's parameter {parameter.name!r}. It must take "
+                f"{_SHAPES}; put the job's inputs into one dataclass."
+            )
+    data_type = resolve(data.annotation, handler) if data else Any
+    result_type = _lenient(signature.return_annotation, handler)
+    return HandlerShape(data, data_type, result_type, dependencies)
+
+
+def overridden(
+    dependencies: Mapping[str, Dependency], overrides: Overrides
+) -> dict[str, Dependency]:
+    def replace(dependency: Dependency) -> Dependency:
+        marker = dependency.marker
+        if marker.factory in overrides:
+            return _read_dependency(Depends(overrides[marker.factory], scope=marker.scope), ())
+        inner = overridden(dependency.dependencies, overrides)
+        return Dependency(marker, dependency.context_parameter, inner)
+
+    return {name: replace(dependency) for name, dependency in dependencies.items()}
+
+
+def needs_event_loop(target: Factory, dependencies: Mapping[str, Dependency]) -> bool:
+    return any(
+        inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
+        for function in (target, function_behind(target))
+    ) or any(needs_event_loop(d.marker.factory, d.dependencies) for d in dependencies.values())
+
+
+def is_generator(target: Factory) -> bool:
+    function = function_behind(target)
+    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+
+
+def name_of(target: object) -> str:
+    return getattr(target, "__name__", type(target).__name__)
+
+
+def _dependencies_among(
+    parameters: list[Parameter], owner: Factory, path: tuple[Depends, ...]
+) -> dict[str, Dependency]:
+    found = {}
+    for parameter in parameters:
+        if isinstance(parameter.default, Depends):
+            raise ConfigurationError(
+                f"Write `{parameter.name}: Annotated[T, Depends(...)]`, not `= Depends(...)`."
+            )
+        # An annotation that cannot be resolved matters only if it hides a dependency.
+        read = resolve if "Depends" in str(parameter.annotation) else _lenient
+        annotation = read(parameter.annotation, owner)
+        extras = annotation.__metadata__ if typing.get_origin(annotation) is Annotated else ()
+        if marker := next((extra for extra in extras if isinstance(extra, Depends)), None):
+            if parameter.kind is Parameter.POSITIONAL_ONLY:
+                raise ConfigurationError(f"Move {parameter.name!r} behind the `/`.")
+            found[parameter.name] = _read_dependency(marker, path)
+    return found
+
+
+def _read_dependency(marker: Depends, path: tuple[Depends, ...]) -> Dependency:
+    factory, name = marker.factory, name_of(marker.factory)
+    if marker in path:
+        raise ConfigurationError(f"The dependency {name} depends on itself.")
+    try:
+        parameters = list(inspect.signature(factory).parameters.values())
+    except ValueError:  # A built-in such as `dict` has no signature.
+        parameters = []
+    dependencies = _dependencies_among(parameters, factory, (*path, marker))
+    context = None
+    for parameter in parameters:
+        if parameter.name in dependencies or not _is_required(parameter):
+            continue
+        is_context = (
+            parameter.name == "ctx" or _lenient(parameter.annotation, factory) is JobContext
+        )
+        if context or not is_context:
+            raise ConfigurationError(
+                f"Nothing supplies the parameter {parameter.name!r} of the dependency {name}. "
+                "A factory may take `ctx` and other dependencies; give the rest defaults."
+            )
+        context = parameter.name
+    uses_job = context or any(inner.marker.scope == "job" for inner in dependencies.values())
+    if marker.scope == "process" and uses_job:
+        raise ConfigurationError(
+            f"The dependency {name} has scope='process' and so outlives a job. "
+            "It cannot take `ctx` or a dependency with scope='job'."
+        )
+    return Dependency(marker, context, dependencies)
+
+
+def _lenient(annotation: Any, owner: Factory) -> Any:
+    try:
+        return resolve(annotation, owner)
+    except ConfigurationError:
+        return Any
+
+
+def _may_be_context(annotation: Any) -> bool:
+    cls = typing.get_origin(annotation) or annotation
+    if cls in (Any, Annotated) or not isinstance(cls, type) or typing.Protocol in cls.__bases__:
+        return True
+    return cls in JobContext.__mro__
+
+
+def _is_required(parameter: Parameter) -> bool:
+    return parameter.default is Parameter.empty and parameter.kind not in _VARIADIC

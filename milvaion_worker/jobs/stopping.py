@@ -1,0 +1,36 @@
+"""A request to stop, as the job sees it."""
+
+import sys
+from collections.abc import Callable
+
+from milvaion_worker.errors import AbortReason, JobAborted
+
+
+class StopRequest:
+    def __init__(self, *, cooperative: bool) -> None:
+        self.reason: AbortReason | None = None
+        self.cancel_task: Callable[[], object] | None = None
+        """Set while the job runs on an event loop."""
+        self.interruptible = False
+        """Whether the job's own code is running, and has not yet been told."""
+        self._cooperative = cooperative
+
+    def make(self, reason: AbortReason) -> None:
+        self.reason = reason
+        if cancel_task := self.cancel_task:
+            cancel_task()
+
+    def raise_if_made(self) -> None:
+        if self.reason:
+            raise JobAborted(self.reason)
+
+    def interrupt(self) -> None:
+        """Raise in the job at most once, so that its clean-up runs undisturbed."""
+        if self.reason and self.interruptible:
+            self.interruptible = False
+            raise JobAborted(self.reason)
+
+    def checkpoint(self) -> None:
+        """Stop a job that no signal can reach, unless it is already unwinding."""
+        if self._cooperative and sys.exception() is None:
+            self.raise_if_made()
