@@ -1,0 +1,100 @@
+"""What the worker, the template and a job say to each other: JSON, one frame per line.
+
+Never pickle, because the worker must survive whatever a job writes.
+"""
+
+import socket
+from typing import Generic, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from milvaion_worker.errors import AbortReason
+from milvaion_worker.jobs.invoker import Order
+from milvaion_worker.jobs.job_log import Dropped
+from milvaion_worker.protocol.logs import LogEntry
+from milvaion_worker.protocol.outcomes import HandlerOutcome
+
+T = TypeVar("T")
+
+READ_SIZE = 64 * 1024
+LONGEST_FRAME_FROM_JOB = 2_000_000
+
+
+class Fork(Struct, frozen=True, tag=True):
+    pass
+
+
+class Signal(Struct, frozen=True, tag=True):
+    """Tell a job to stop, or kill it with all that it started."""
+
+    pid: int
+    kill: bool
+
+
+class Forked(Struct, frozen=True, tag=True):
+    """Comes with two descriptors: the job's socket, and the pipe for its stack."""
+
+    pid: int
+
+
+class ForkFailed(Struct, frozen=True, tag=True):
+    error: str
+
+
+class Exited(Struct, frozen=True, tag=True):
+    """The job and its process group are gone."""
+
+    pid: int
+    code: int
+    """Negative for a signal."""
+
+
+class Run(Struct, frozen=True, tag=True):
+    order: Order
+    is_last: bool
+
+
+class Abort(Struct, frozen=True, tag=True):
+    """Sent ahead of the signal, which cannot carry a reason."""
+
+    reason: AbortReason
+
+
+ToTemplate = Fork | Signal
+FromTemplate = Forked | ForkFailed | Exited
+ToJob = Run | Abort
+FromJob = LogEntry | Dropped | HandlerOutcome
+
+TO_TEMPLATE: msgspec.json.Decoder[ToTemplate] = msgspec.json.Decoder(ToTemplate)
+FROM_TEMPLATE: msgspec.json.Decoder[FromTemplate] = msgspec.json.Decoder(FromTemplate)
+TO_JOB: msgspec.json.Decoder[ToJob] = msgspec.json.Decoder(ToJob)
+FROM_JOB: msgspec.json.Decoder[FromJob] = msgspec.json.Decoder(FromJob)
+
+
+def encode(frame: Struct) -> bytes:
+    return msgspec.json.encode(frame) + b"\n"
+
+
+class FrameReader(Generic[T]):
+    def __init__(self, decoder: msgspec.json.Decoder[T]) -> None:
+        self._decoder = decoder
+        self.partial = bytearray()
+
+    def feed(self, data: bytes) -> list[T]:
+        whole, newline, rest = data.rpartition(b"\n")
+        if not newline:
+            self.partial += data
+            return []
+        lines, self.partial = self.partial + whole, bytearray(rest)
+        return self._decoder.decode_lines(lines)
+
+
+def hang_up(connection: socket.socket) -> None:
+    """Close so that the peer sees it even if some forked process still holds this end."""
+    try:
+        connection.shutdown(socket.SHUT_RDWR)
+    except OSError:
+        return
+    finally:
+        connection.close()

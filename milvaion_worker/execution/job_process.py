@@ -1,0 +1,129 @@
+"""The life of a job's process, from just after the fork to its exit."""
+
+import faulthandler
+import os
+import signal
+import socket
+import sys
+import threading
+from collections import deque
+from contextlib import suppress
+
+from milvaion_worker.execution import frames, system
+from milvaion_worker.execution.frames import Abort, FromJob, Run, ToJob
+from milvaion_worker.jobs.app import App
+from milvaion_worker.jobs.invoker import Invoker
+from milvaion_worker.jobs.job_log import JobLog
+from milvaion_worker.jobs.stopping import StopRequest
+
+ABORT_SIGNAL = signal.SIGUSR2
+
+_EVENT_LOOP_PATIENCE = 0.05
+
+
+class JobProcess:
+    """Built once in the template, so that each fork inherits it ready for use."""
+
+    _connection: socket.socket
+
+    def __init__(self, app: App) -> None:
+        self._invoker = Invoker(app, alone_in_process=True)
+        self._reader = frames.FrameReader(frames.TO_JOB)
+        self._received: deque[ToJob] = deque()
+        self._pid: int | None = None
+        self._stop: StopRequest | None = None
+        self._log: JobLog | None = None
+        self._main_thread = threading.get_ident()
+        self._main_thread_is_sending = False
+        self._interrupt_is_due = False
+
+        # A supervisor that signals every process must drain the worker, not fail its jobs.
+        # A handler rather than SIG_IGN, which programs that the job starts would inherit.
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        signal.signal(signal.SIGINT, lambda *_: None)
+        signal.signal(ABORT_SIGNAL, lambda *_: self._on_abort_signal())
+        os.register_at_fork(after_in_child=self._release_own_child)
+
+    def serve(self, connection: socket.socket, stack_pipe: int) -> None:
+        self._pid, self._connection = os.getpid(), connection
+        # Written from C, so it works while the job holds the GIL.
+        faulthandler.enable(stack_pipe, all_threads=False)
+        faulthandler.register(ABORT_SIGNAL, stack_pipe, all_threads=False, chain=True)
+        if numpy_random := sys.modules.get("numpy.random"):
+            numpy_random.seed()  # The `random` module reseeds itself.
+
+        while isinstance(frame := self._receive(), Run):
+            self._run(frame)
+            if frame.is_last:
+                break
+        self._invoker.close()
+        system.flush_output()
+
+    def _run(self, frame: Run) -> None:
+        self._log, self._stop = JobLog(self._send), StopRequest(cooperative=False)
+        self._read_abort()  # Its signal may have come while the order was being read.
+        outcome = self._invoker.run(frame.order, self._log, self._stop)
+        self._stop = None
+        system.flush_output()
+        if self._pid is None:  # The job forked, and its child has returned from the handler too.
+            os._exit(0)
+        self._send(outcome)
+
+    def _receive(self, flags: int = 0) -> ToJob | None:
+        while not self._received:
+            try:
+                data = self._connection.recv(frames.READ_SIZE, flags)
+            except OSError:
+                return None
+            if not data:
+                return None
+            self._received += self._reader.feed(data)
+        return self._received.popleft()
+
+    def _send(self, frame: FromJob) -> None:
+        """`JobLog` lets one thread at a time in here."""
+        # An abort raised in mid-frame would garble the stream, so it waits for the frame's end.
+        in_main_thread = threading.get_ident() == self._main_thread
+        self._main_thread_is_sending = in_main_thread
+        try:
+            with suppress(OSError):  # The worker is gone, and the template is about to kill us.
+                self._connection.sendall(frames.encode(frame))
+        finally:
+            self._main_thread_is_sending = False
+        if in_main_thread and self._interrupt_is_due:
+            self._interrupt()
+
+    def _read_abort(self) -> bool:
+        if self._stop and isinstance(frame := self._receive(socket.MSG_DONTWAIT), Abort):
+            self._stop.make(frame.reason)
+            return True
+        return False
+
+    def _on_abort_signal(self) -> None:
+        if not (self._stop and self._read_abort()):
+            return
+        if self._stop.cancel_task:
+            # Cancelling the task is cleaner, but a blocked event loop never gets to it.
+            signal.signal(signal.SIGALRM, lambda *_: self._interrupt())
+            signal.setitimer(signal.ITIMER_REAL, _EVENT_LOOP_PATIENCE)
+        else:
+            self._interrupt()
+
+    def _interrupt(self) -> None:
+        self._interrupt_is_due = self._main_thread_is_sending
+        if self._stop and not self._interrupt_is_due:
+            self._stop.interrupt()
+
+    def _release_own_child(self) -> None:
+        """Make what a job forks an ordinary process: `multiprocessing` stops it with SIGTERM."""
+        if self._pid is None:
+            return
+        self._pid = self._stop = None
+        if self._log:
+            self._log.abandon_after_fork()
+        self._connection.close()
+        faulthandler.disable()
+        faulthandler.unregister(ABORT_SIGNAL)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(ABORT_SIGNAL, signal.SIG_DFL)

@@ -1,0 +1,109 @@
+"""The worker's end of a socket to the template or to a job."""
+
+import asyncio
+import socket
+from collections import deque
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+import msgspec
+
+from milvaion_worker.execution import frames
+
+T = TypeVar("T")
+
+# More than a socket's buffer holds, and an end to it if a stray process keeps writing.
+_MOST_READS_TO_DRAIN = 64
+
+
+class Link(Generic[T]):
+    """Lighter than an asyncio stream, which matters once per job, and it can take descriptors."""
+
+    def __init__(
+        self,
+        connection: socket.socket,
+        decoder: msgspec.json.Decoder[T],
+        on_frame: Callable[[T], None],
+        on_end: Callable[[bool], None],
+        *,
+        takes_descriptors: bool = False,
+    ) -> None:
+        """`on_end` is told whether the peer sent something that is no frame."""
+        self.descriptors: deque[int] = deque()
+        self._connection = connection
+        self._reader = frames.FrameReader(decoder)
+        self._on_frame = on_frame
+        self._on_end = on_end
+        self._takes_descriptors = takes_descriptors
+        self._unsent = bytearray()
+        self._is_open = True
+        self._loop = asyncio.get_running_loop()
+        connection.setblocking(False)
+        self._loop.add_reader(connection.fileno(), self._read)
+
+    @property
+    def is_behind(self) -> bool:
+        return bool(self._unsent)
+
+    def send(self, frame: msgspec.Struct) -> None:
+        if not self._is_open:
+            return
+        was_behind = self.is_behind
+        self._unsent += frames.encode(frame)
+        if not was_behind and not self._write():
+            self._loop.add_writer(self._connection.fileno(), self._catch_up)
+
+    def drain(self) -> None:
+        """Take in what the peer wrote before it exited."""
+        for _ in range(_MOST_READS_TO_DRAIN):
+            if not (self._is_open and self._read()):
+                return
+
+    def close(self) -> None:
+        if self._is_open:
+            self._is_open = False
+            self._loop.remove_reader(self._connection.fileno())
+            if self._unsent:
+                self._loop.remove_writer(self._connection.fileno())
+            frames.hang_up(self._connection)
+
+    def _write(self) -> bool:
+        try:
+            del self._unsent[: self._connection.send(self._unsent)]
+        except BlockingIOError:
+            pass
+        except OSError:  # The peer is gone, which reading will show.
+            self._unsent.clear()
+        return not self._unsent
+
+    def _catch_up(self) -> None:
+        if self._write():
+            self._loop.remove_writer(self._connection.fileno())
+
+    def _read(self) -> bool:
+        try:
+            data = self._receive()
+            received = self._reader.feed(data)
+        except BlockingIOError:
+            return False
+        except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
+            return self._end(garbled=not isinstance(error, OSError))
+        if not data or len(self._reader.partial) > frames.LONGEST_FRAME_FROM_JOB:
+            return self._end(garbled=bool(data))
+        for frame in received:
+            self._on_frame(frame)
+        return True
+
+    def _receive(self) -> bytes:
+        if not self._takes_descriptors:
+            return self._connection.recv(frames.READ_SIZE)
+        data, descriptors, flags, _ = socket.recv_fds(self._connection, frames.READ_SIZE, 16)
+        self.descriptors += descriptors
+        if flags & socket.MSG_CTRUNC:
+            raise OSError("too many open files")
+        return data
+
+    def _end(self, *, garbled: bool) -> bool:
+        self.close()
+        self._on_end(garbled)
+        return False

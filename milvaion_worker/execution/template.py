@@ -1,0 +1,237 @@
+"""The template process: it holds the user's warmed state, forks jobs, and reaps them.
+
+The worker cannot fork jobs itself. Its libraries run threads, and a job that inherited its broker
+socket would keep a dead worker's messages locked.
+"""
+
+import gc
+import io
+import os
+import selectors
+import signal
+import socket
+import sys
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NoReturn
+
+from milvaion_worker.execution import frames, system
+from milvaion_worker.execution.frames import Exited, Fork, Forked, ForkFailed, FromTemplate, Signal
+from milvaion_worker.execution.job_process import ABORT_SIGNAL, JobProcess
+from milvaion_worker.jobs import logging_bridge
+from milvaion_worker.jobs.app import App
+
+UNKILLABLE_AFTER = 5.0
+"""A process in uninterruptible I/O outlasts SIGKILL, and must not hold up the report."""
+
+_POLL_INTERVAL = 0.005
+
+
+@dataclass(frozen=True)
+class Template:
+    """The worker's handle on its template."""
+
+    pid: int
+    connection: socket.socket
+
+    @classmethod
+    def start(cls, app: App) -> "Template":
+        """Call this before the process has any thread, event loop or connection of ours."""
+        if any(job.needs_event_loop for job in app.jobs.values()):
+            import milvaion_worker.jobs.event_loop  # noqa: F401 - once here, not in every job
+        ours, theirs = _socket_pair()
+        worker_pid = os.getpid()
+        system.flush_output()
+
+        def serve() -> None:
+            ours.close()
+            with logging_bridge.installed(app.options.job_log_level):
+                _Server(app, theirs, worker_pid).serve()
+
+        pid = _fork(serve)
+        theirs.close()
+        return cls(pid, ours)
+
+    def close(self) -> None:
+        """The template kills whatever is left, and exits."""
+        frames.hang_up(self.connection)
+        deadline = time.monotonic() + UNKILLABLE_AFTER + 1
+        with suppress(ChildProcessError):
+            while os.waitpid(self.pid, os.WNOHANG) == (0, 0):
+                if time.monotonic() > deadline:
+                    os.kill(self.pid, signal.SIGKILL)
+                    return
+                time.sleep(_POLL_INTERVAL)
+
+
+@dataclass
+class _Dying:
+    groups: set[int]
+    code: int
+    deadline: float
+
+
+class _Server:
+    def __init__(self, app: App, worker: socket.socket, worker_pid: int) -> None:
+        self._worker = worker
+        self._worker_pid = worker_pid
+        self._reader = frames.FrameReader(frames.TO_TEMPLATE)
+        self._groups_of_job: dict[int, set[int]] = {}
+        self._dying: dict[int, _Dying] = {}
+
+        _leave_terminal()
+        self._job_process = JobProcess(app)
+        self._wakeups, self._waker = os.pipe()
+        os.set_blocking(self._waker, False)
+        signal.set_wakeup_fd(self._waker, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        # Only a wake-up: a fatal signal would leave the jobs' subprocesses running.
+        system.signal_on_parent_death(signal.SIGCHLD)
+        system.adopt_orphans()
+        # A collection in a job would touch, and so copy, every page of the warmed state.
+        gc.freeze()
+
+    def serve(self) -> None:
+        # Unlike epoll, poll() has no descriptor for jobs to inherit.
+        selector = selectors.PollSelector()
+        selector.register(self._worker, selectors.EVENT_READ)
+        selector.register(self._wakeups, selectors.EVENT_READ)
+        try:
+            while os.getppid() == self._worker_pid:
+                for key, _ in selector.select(_POLL_INTERVAL if self._dying else None):
+                    if key.fd == self._wakeups:
+                        os.read(self._wakeups, frames.READ_SIZE)
+                    else:
+                        self._obey_worker()
+                self._reap()
+                self._report_the_dead()
+        except ConnectionError:
+            return
+        finally:
+            self._kill_everything()
+
+    def _obey_worker(self) -> None:
+        data = self._worker.recv(frames.READ_SIZE)
+        if not data:
+            raise ConnectionError
+        for frame in self._reader.feed(data):
+            match frame:
+                case Fork():
+                    self._fork_job()
+                case Signal(pid, kill) if pid in self._groups_of_job:
+                    self._signal(pid, signal.SIGKILL if kill else ABORT_SIGNAL)
+
+    def _fork_job(self) -> None:
+        descriptors: list[int] = []
+        try:
+            descriptors += (end.detach() for end in _socket_pair())
+            descriptors += os.pipe()
+            template_pid = os.getpid()
+            pid = _fork(lambda: self._become_job(template_pid, *descriptors))
+        except OSError as error:
+            self._tell_worker(ForkFailed(str(error)))
+        else:
+            self._groups_of_job[pid] = {pid}
+            self._tell_worker(Forked(pid), descriptors[::2])
+        finally:
+            for descriptor in descriptors:
+                os.close(descriptor)
+
+    def _become_job(
+        self, template_pid: int, workers_end: int, own_end: int, stack_reader: int, stack_pipe: int
+    ) -> None:
+        os.setsid()
+        system.signal_on_parent_death(signal.SIGKILL)
+        if os.getppid() != template_pid:
+            return
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        for fd in (self._worker.detach(), self._wakeups, self._waker, workers_end, stack_reader):
+            os.close(fd)
+        os.set_blocking(stack_pipe, False)
+        connection = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, own_end)
+        connection.setblocking(True)
+        self._job_process.serve(connection, stack_pipe)
+
+    def _signal(self, pid: int, signal_number: int) -> None:
+        # A subprocess may have left the job's group. Only while the job lives can it be traced.
+        for descendant in system.descendants(pid):
+            with suppress(OSError):
+                self._groups_of_job[pid].add(os.getpgid(descendant))
+        os.kill(pid, signal_number)
+
+    def _reap(self) -> bool:
+        """Say whether any child is left."""
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                return False
+            if not pid:
+                return True
+            if groups := self._groups_of_job.pop(pid, None):
+                deadline = time.monotonic() + UNKILLABLE_AFTER
+                self._dying[pid] = _Dying(groups, os.waitstatus_to_exitcode(status), deadline)
+
+    def _report_the_dead(self) -> None:
+        for pid, dying in list(self._dying.items()):
+            dying.groups = set(filter(system.kill_group, dying.groups))
+            if not dying.groups or time.monotonic() > dying.deadline:
+                del self._dying[pid]
+                self._tell_worker(Exited(pid, dying.code))
+
+    def _kill_everything(self) -> None:
+        deadline = time.monotonic() + UNKILLABLE_AFTER
+        for group in (*self._groups_of_job, *self._dying):
+            system.kill_group(group)
+        while self._reap() and time.monotonic() < deadline:
+            for pid in (*self._groups_of_job, *system.descendants(os.getpid())):
+                with suppress(OSError):
+                    os.kill(pid, signal.SIGKILL)
+            time.sleep(_POLL_INTERVAL)
+
+    def _tell_worker(self, frame: FromTemplate, descriptors: Sequence[int] = ()) -> None:
+        if descriptors:
+            socket.send_fds(self._worker, [frames.encode(frame)], descriptors)
+        else:
+            self._worker.sendall(frames.encode(frame))
+
+
+def _socket_pair() -> tuple[socket.socket, socket.socket]:
+    first, second = socket.socketpair()
+    if socket.getdefaulttimeout() is not None:  # The app's setting must not time us out.
+        first.setblocking(True)
+        second.setblocking(True)
+    return first, second
+
+
+def _leave_terminal() -> None:
+    """Keep the terminal's Ctrl+C and its input away from jobs."""
+    os.setsid()
+    nothing = os.open(os.devnull, os.O_RDONLY)
+    os.dup2(nothing, 0)
+    if nothing:
+        os.close(nothing)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A job that is killed would take its buffered lines with it.
+        sys.stdout.reconfigure(line_buffering=True)
+
+
+def _fork(main: Callable[[], None]) -> int:
+    return os.fork() or _run_and_exit(main)
+
+
+def _run_and_exit(main: Callable[[], None]) -> NoReturn:
+    code = 1
+    try:
+        main()
+        code = 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        # A normal exit would run the app's atexit hooks and finalizers, and those can close
+        # connections that other processes still use.
+        os._exit(code)
