@@ -3,11 +3,14 @@
 import dataclasses
 import difflib
 import os
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, ClassVar
 
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.options.kinds import Kind
+
+_COMMENT = re.compile(r"\s#")
 
 
 def option(kind: Kind, *variables: str, **default: Any) -> Any:
@@ -80,13 +83,23 @@ def checked(name: str, value: Any, kind: Kind, *, from_text: bool = False) -> An
 def variable_text(name: str) -> str:
     """A variable's value, less the spaces, line end and quotes that env files leave on it."""
     text = os.environ.get(name, "").strip()
-    if len(text) >= 2 and text[0] == text[-1] and text[0] in "'\"":
-        return text[1:-1].strip()
-    return text
+    return text[1:-1].strip() if _is_quoted(text) else text
+
+
+def _is_quoted(text: str) -> bool:
+    return len(text) >= 2 and text[0] == text[-1] and text[0] in "'\""
 
 
 def read_variable(name: str, kind: Kind, default: Any = None) -> Any:
     text = variable_text(name)
+    # Docker and systemd pass these on as part of the value, and free text such as a key prefix
+    # would take them silently. Neither error quotes the value: the rest of it may be a secret.
+    if "\r" in text or "\n" in text:
+        raise ConfigurationError(f"{name} holds a line break. Put its value on one line.")
+    if _COMMENT.search(os.environ.get(name, "")) and not _is_quoted(os.environ[name].strip()):
+        raise ConfigurationError(
+            f"{name} ends in a # comment. Move the comment to a line of its own."
+        )
     return checked(name, text, kind, from_text=True) if text else default
 
 

@@ -104,7 +104,7 @@ def instance_of(cls: type | tuple[type, ...], expected: str) -> Kind:
 
 def url(*schemes: str, example: str) -> Kind:
     def check(value: Any) -> str:
-        require(isinstance(value, str))
+        require(isinstance(value, str) and value.isprintable() and value == value.strip())
         parts = urlsplit(value)
         require(parts.scheme in schemes and parts.port != 0)
         require(parts.path if parts.scheme == "unix" else parts.hostname)

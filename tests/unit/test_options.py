@@ -1,0 +1,195 @@
+import math
+import os
+import traceback
+from datetime import timedelta
+
+import pytest
+
+from milvaion_worker.errors import ConfigurationError
+from milvaion_worker.options import WorkerOptions
+from milvaion_worker.options.cpus import usable_cpus
+
+PASSWORD = "s3cr3t"
+
+GOOD_VARIABLES = [
+    ("WORKER_ID", "Mail.worker_2", "worker_id", "Mail.worker_2"),
+    ("RABBITMQ_URL", "amqps://u:p%2F@mq:5671/v", "rabbitmq_url", "amqps://u:p%2F@mq:5671/v"),
+    ("RABBITMQ_QUEUE_TYPE", "Quorum", "queue_type", "quorum"),
+    ("REDIS_URL", "rediss://:p@cache/2", "redis_url", "rediss://:p@cache/2"),
+    ("REDIS_URL", "False", "redis_url", None),
+    ("REDIS_KEY_PREFIX", "Acme:Jobs:", "redis_key_prefix", "Acme:Jobs:"),
+    ("EXECUTION_TIMEOUT_SECONDS", "0", "execution_timeout", 0),
+    ("KILL_GRACE_SECONDS", "0.5", "kill_grace", 0.5),
+    ("MAX_PARALLEL_JOBS", "7", "max_parallel_jobs", 7),
+    ("ISOLATION", "THREAD", "isolation", "thread"),
+    ("DEFAULT_MAX_RETRIES", "inf", "default_max_retries", math.inf),
+    ("DEFAULT_BACKOFF_SECONDS", "12", "default_backoff", 12),
+    ("JOB_LOG_LEVEL", "warning", "job_log_level", "WARNING"),
+    ("JOB_LOG_LEVEL", "None", "job_log_level", None),
+]
+
+
+@pytest.mark.parametrize(("variable", "text", "option", "value"), GOOD_VARIABLES)
+def test_a_variable_is_read_however_an_env_file_leaves_it(
+    set_variables, variable, text, option, value
+):
+    for form in ["{}", '"{}"', "'{}'", "{}\r", "{}\n", "  {}\t ", ' "{}" \r', '" {} "']:
+        set_variables(**{variable: form.format(text)})
+
+        assert getattr(WorkerOptions.from_env(), option) == value, form
+
+
+@pytest.mark.parametrize("blank", ["", " ", "\r", '""', "''\r"])
+def test_an_empty_variable_counts_as_unset(set_variables, blank):
+    set_variables(**{row[0]: blank for row in GOOD_VARIABLES if row[0] != "WORKER_ID"})
+
+    assert WorkerOptions.from_env() == WorkerOptions(worker_id="mail-worker")
+
+
+@pytest.mark.parametrize(
+    ("variable", "text", "fix"),
+    [
+        ("WORKER_ID", "mail:worker", "letters, digits"),
+        ("WORKER_ID", "w" * 101, "up to 100"),
+        ("RABBITMQ_URL", "localhost:5672", "amqp://user:password@host"),
+        ("RABBITMQ_URL", "amqp://one,two/", "one host"),
+        ("RABBITMQ_QUEUE_TYPE", "stream", "MilvaionConfig:RabbitMQ:QueueType"),
+        ("REDIS_URL", "true", "redis://"),
+        ("REDIS_KEY_PREFIX", "Acme:  # production", "line of its own"),
+        ("REDIS_KEY_PREFIX", '"Acme:" # production', "line of its own"),
+        ("EXECUTION_TIMEOUT_SECONDS", "30s", "number of seconds"),
+        ("EXECUTION_TIMEOUT_SECONDS", "-1", "from 0"),
+        ("EXECUTION_TIMEOUT_SECONDS", "nan", "number of seconds"),
+        ("KILL_GRACE_SECONDS", "1,5", "number of seconds"),
+        ("HEARTBEAT_INTERVAL_SECONDS", "61", "up to 60"),
+        ("HEARTBEAT_INTERVAL_SECONDS", "0", "above 0"),
+        ("MAX_PARALLEL_JOBS", "0", "whole number from 1"),
+        ("MAX_PARALLEL_JOBS", "2.5", "whole number"),
+        ("ISOLATION", "process", "'fork' or 'thread'"),
+        ("DEFAULT_RETRY_JITTER", "20", "from 0 to 1"),
+        ("JOB_LOG_LEVEL", "loud", "debug, info"),
+    ],
+)
+def test_a_bad_value_names_the_variable_and_the_fix(set_variables, variable, text, fix):
+    set_variables(**{variable: text})
+
+    with pytest.raises(ConfigurationError, match=f"^MILVAION_{variable} ") as caught:
+        WorkerOptions.from_env()
+
+    assert fix in str(caught.value)
+
+
+def test_quotes_keep_a_hash_in_the_value(set_variables):
+    set_variables(VERSION='"build #12"')
+
+    assert WorkerOptions.from_env().version == "build #12"
+
+
+def test_a_missing_worker_id_names_both_ways_to_give_one(set_variables):
+    set_variables(WORKER_ID="")
+
+    with pytest.raises(ConfigurationError, match="Set MILVAION_WORKER_ID, or pass worker_id"):
+        WorkerOptions.from_env()
+
+
+def test_an_argument_beats_a_variable_even_a_bad_one(set_variables):
+    set_variables(MAX_PARALLEL_JOBS="many", REDIS_URL="redis://cache")
+
+    options = WorkerOptions.from_env(max_parallel_jobs=3, redis_url=None)
+
+    assert (options.max_parallel_jobs, options.redis_url) == (3, None)
+
+
+def test_a_misspelt_argument_gets_the_nearest_name(set_variables):
+    with pytest.raises(ConfigurationError, match="Did you mean 'max_parallel_jobs'"):
+        WorkerOptions.from_env(max_paralel_jobs=3)
+
+
+def test_a_duration_can_be_a_timedelta():
+    assert WorkerOptions(worker_id="w", kill_grace=timedelta(minutes=1.5)).kill_grace == 90
+
+
+@pytest.mark.parametrize(
+    ("option", "value"),
+    [
+        ("max_parallel_jobs", True),
+        ("max_parallel_jobs", "4"),
+        ("execution_timeout", "30"),
+        ("execution_timeout", None),
+        ("kill_grace", timedelta(seconds=-1)),
+        ("rabbitmq_url", "amqp://host/\n"),
+        ("logger", "app"),
+    ],
+)
+def test_a_bad_argument_is_refused_on_construction(option, value):
+    with pytest.raises(ConfigurationError, match=f"^{option} .* It must be"):
+        WorkerOptions(worker_id="w", **{option: value})
+
+
+def test_repr_shows_the_hosts_but_no_password():
+    options = WorkerOptions(
+        worker_id="w",
+        rabbitmq_url=f"amqp://user:{PASSWORD}@{PASSWORD}@mq:5672/jobs",
+        redis_url=f"redis://cache:6379?password={PASSWORD}",
+    )
+
+    assert PASSWORD not in f"{options!r} {options}"
+    assert "amqp://mq:5672/jobs" in repr(options)
+    assert "redis://cache:6379" in repr(options)
+
+
+@pytest.mark.parametrize(
+    ("variable", "text"),
+    [
+        ("RABBITMQ_URL", f"amqp://user:{PASSWORD}/x@mq/"),
+        ("RABBITMQ_URL", f"amqp://user:12/{PASSWORD}@mq/"),
+        ("RABBITMQ_URL", f"amqp://user:12?{PASSWORD}@mq/"),
+        ("RABBITMQ_URL", f"amqp://user:12#{PASSWORD}@mq/"),
+        ("RABBITMQ_URL", f"amqp://user:{PASSWORD}"),
+        ("RABBITMQ_URL", f"amqp://user:[{PASSWORD}]@mq/"),
+        ("RABBITMQ_URL", f"http://user:{PASSWORD}@mq/"),
+        ("REDIS_URL", f"cache:6379,password={PASSWORD}"),
+        ("WORKER_ID", f"mail\rMILVAION_REDIS_URL=redis://:{PASSWORD}@cache"),
+    ],
+)
+def test_a_refused_value_keeps_its_password_out_of_the_traceback(set_variables, variable, text):
+    set_variables(**{variable: text})
+
+    with pytest.raises(ConfigurationError, match=variable) as caught:
+        WorkerOptions.from_env()
+
+    assert PASSWORD not in "".join(traceback.format_exception(caught.value))
+    assert caught.value.__context__ is None
+
+
+@pytest.mark.parametrize(
+    ("files", "cpus"),
+    [
+        ({}, 8),
+        ({"cpu.max": "max 100000\n"}, 8),
+        ({"cpu.max": "250000 100000\n"}, 3),
+        ({"cpu.max": "10000 100000\n"}, 1),
+        ({"cpu.max": "6400000 100000\n"}, 8),
+        ({"cpu/cpu.cfs_quota_us": "200000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 2),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 8),
+    ],
+)
+def test_a_containers_quota_limits_the_usable_cpus(tmp_path, monkeypatch, files, cpus):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)), raising=False)
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+
+    assert usable_cpus(tmp_path) == cpus
+
+
+def test_a_worker_runs_two_jobs_per_usable_cpu_by_default():
+    assert WorkerOptions(worker_id="w").max_parallel_jobs == 2 * usable_cpus()
+
+
+def test_without_fork_threads_are_the_default_and_fork_is_refused(monkeypatch):
+    monkeypatch.delattr(os, "fork")
+
+    assert WorkerOptions(worker_id="w").isolation == "thread"
+    with pytest.raises(ConfigurationError, match="Set isolation to 'thread'"):
+        WorkerOptions(worker_id="w", isolation="fork")
