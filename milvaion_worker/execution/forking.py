@@ -4,6 +4,7 @@ import asyncio
 import os
 import resource
 import signal
+import threading
 from collections import deque
 from contextlib import suppress
 
@@ -45,8 +46,10 @@ class ForkExecutor:
         _allow_descriptors(8 * self._slots + 256)
 
     async def serve(self) -> None:
-        if os.getpid() == 1:
+        # Off the main thread we are a guest, and the host's children are not ours to reap.
+        if system.inherits_orphans() and threading.current_thread() is threading.main_thread():
             self._loop.add_signal_handler(signal.SIGCHLD, _reap_orphans)
+            _reap_orphans()
         self._fork_ahead()
         await asyncio.shield(self._template_died)
         raise RuntimeError(

@@ -42,7 +42,12 @@ class JobProcess:
         signal.signal(signal.SIGTERM, lambda *_: None)
         signal.signal(signal.SIGINT, lambda *_: None)
         signal.signal(ABORT_SIGNAL, lambda *_: self._on_abort_signal())
-        os.register_at_fork(after_in_child=self._release_own_child)
+        self._mask_of_thread: dict[int, set[int | signal.Signals]] = {}
+        os.register_at_fork(
+            before=self._hold_sigterm,
+            after_in_parent=self._restore_signal_mask,
+            after_in_child=self._release_own_child,
+        )
 
     def serve(self, connection: socket.socket, stack_pipe: int) -> None:
         self._pid, self._connection = os.getpid(), connection
@@ -62,9 +67,11 @@ class JobProcess:
     def _run(self, frame: Run) -> None:
         self._log, self._stop = JobLog(self._send), StopRequest(cooperative=False)
         self._read_abort()  # Its signal may have come while the order was being read.
-        outcome = self._invoker.run(frame.order, self._log, self._stop)
-        self._stop = None
-        system.flush_output()
+        try:
+            outcome = self._invoker.run(frame.order, self._log, self._stop)
+        finally:
+            self._stop = None
+            system.flush_output()
         if self._pid is None:  # The job forked, and its child has returned from the handler too.
             os._exit(0)
         self._send(outcome)
@@ -114,6 +121,16 @@ class JobProcess:
         if self._stop and not self._interrupt_is_due:
             self._stop.interrupt()
 
+    def _hold_sigterm(self) -> None:
+        """A child that is terminated at once would otherwise still ignore it, as the job does."""
+        if self._pid is not None:
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+            self._mask_of_thread[threading.get_ident()] = mask
+
+    def _restore_signal_mask(self) -> None:
+        if (mask := self._mask_of_thread.pop(threading.get_ident(), None)) is not None:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
     def _release_own_child(self) -> None:
         """Make what a job forks an ordinary process: `multiprocessing` stops it with SIGTERM."""
         if self._pid is None:
@@ -127,3 +144,4 @@ class JobProcess:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.signal(signal.SIGINT, signal.default_int_handler)
         signal.signal(ABORT_SIGNAL, signal.SIG_DFL)
+        self._restore_signal_mask()

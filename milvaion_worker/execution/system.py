@@ -7,6 +7,7 @@ from contextlib import suppress
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
+_PR_GET_CHILD_SUBREAPER = 37
 
 _libc = ctypes.CDLL(None)
 _prctl = getattr(_libc, "prctl", None)
@@ -23,6 +24,13 @@ def adopt_orphans() -> None:
         _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
+def inherits_orphans() -> bool:
+    is_subreaper = ctypes.c_int()
+    if _prctl:
+        _prctl(_PR_GET_CHILD_SUBREAPER, ctypes.byref(is_subreaper), 0, 0, 0)
+    return os.getpid() == 1 or bool(is_subreaper.value)
+
+
 def flush_output() -> None:
     """Empty Python's and C's buffers: a fork would copy them, and `os._exit` would lose them."""
     for stream in (sys.stdout, sys.stderr):
@@ -31,13 +39,20 @@ def flush_output() -> None:
     _fflush(None)
 
 
-def descendants(pid: int) -> list[int]:
+def children(pid: int) -> list[int]:
     found: list[int] = []
     with suppress(OSError):
         for thread in os.listdir(f"/proc/{pid}/task"):
-            with suppress(OSError), open(f"/proc/{pid}/task/{thread}/children") as children:
-                found += map(int, children.read().split())
-    return found + [deeper for child in found for deeper in descendants(child)]
+            with suppress(OSError), open(f"/proc/{pid}/task/{thread}/children") as listing:
+                found += map(int, listing.read().split())
+    return found
+
+
+def descendants(pid: int) -> list[int]:
+    found = children(pid)
+    for child in found:  # Grows as it goes.
+        found += children(child)
+    return found
 
 
 def kill_group(group: int) -> bool:

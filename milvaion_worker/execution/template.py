@@ -178,10 +178,20 @@ class _Server:
 
     def _report_the_dead(self) -> None:
         for pid, dying in list(self._dying.items()):
-            dying.groups = set(filter(system.kill_group, dying.groups))
+            groups = dying.groups | self._groups_of_orphans(session=pid)
+            dying.groups = set(filter(system.kill_group, groups))
             if not dying.groups or time.monotonic() > dying.deadline:
                 del self._dying[pid]
                 self._tell_worker(Exited(pid, dying.code))
+
+    def _groups_of_orphans(self, session: int) -> set[int]:
+        """Programs such as `timeout` leave the job's group, but stay in its session."""
+        groups = set()
+        for pid in set(system.children(os.getpid())).difference(self._groups_of_job):
+            with suppress(OSError):
+                if os.getsid(pid) == session:
+                    groups.add(os.getpgid(pid))
+        return groups
 
     def _kill_everything(self) -> None:
         deadline = time.monotonic() + UNKILLABLE_AFTER
@@ -229,6 +239,8 @@ def _run_and_exit(main: Callable[[], None]) -> NoReturn:
     try:
         main()
         code = 0
+    except SystemExit as request:  # From a process that a job forked by hand.
+        code = request.code if isinstance(request.code, int) else int(request.code is not None)
     except BaseException:
         traceback.print_exc()
     finally:

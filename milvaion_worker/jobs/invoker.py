@@ -1,6 +1,7 @@
 """Run one attempt in the current thread: hooks, data, dependencies, handler, result."""
 
 import inspect
+import os
 import time
 from collections.abc import Awaitable, Coroutine
 from contextlib import ExitStack
@@ -69,6 +70,7 @@ class Invoker:
             log=log,
             stop=stop,
         )
+        pid = os.getpid()
         with logging_bridge.routed_to(log, whole_process=self._alone_in_process):
             try:
                 try:
@@ -78,6 +80,8 @@ class Invoker:
                 finally:
                     stop.interruptible = False
             except BaseException as error:
+                if os.getpid() != pid:  # The job forked, and this decides its child's exit code.
+                    raise
                 return Interrupted() if stop.reason else _outcome_of(error)
             finally:
                 log.close()
