@@ -1,0 +1,1 @@
+"""Brokers, behind one interface. A transport moves messages and decides nothing about jobs."""

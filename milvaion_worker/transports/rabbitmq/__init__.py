@@ -1,0 +1,5 @@
+"""The RabbitMQ transport."""
+
+from milvaion_worker.transports.rabbitmq.transport import RabbitMQTransport
+
+__all__ = ["RabbitMQTransport"]

@@ -1,0 +1,121 @@
+"""One connection with one channel. When either ends, both do."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager, suppress
+from typing import Any, cast
+
+import aiormq
+from aiormq.abc import AbstractChannel
+from aiormq.connection import TCPTransportFactory, TLSTransportFactory, TransportFactory, parse_bool
+from yarl import URL
+
+from milvaion_worker.errors import ConfigurationError
+
+ANSWER_TIMEOUT = 10.0
+_GOODBYE_TIMEOUT = 0.5
+_HEARTBEAT_SECONDS = 10
+"""A link that swallows traffic is given up after three of these. The URL can set another."""
+
+# At the debug level it logs every frame, and so job data. We report its failures ourselves.
+logging.getLogger("aiormq").setLevel(logging.CRITICAL)
+
+
+@asynccontextmanager
+async def open_channel(address: str, *, confirms: bool) -> AsyncIterator[aiormq.Channel]:
+    url = URL(address)
+    url = url.update_query(
+        heartbeat=url.query.get("heartbeat", _HEARTBEAT_SECONDS),
+        # aiormq would take "false" to mean that it need not verify.
+        no_verify_ssl=int(parse_bool(url.query.get("no_verify_ssl"))),
+    )
+    sockets = _AbortableSockets()
+    connection = aiormq.Connection(url, transport_factory=sockets)
+    try:
+        async with asyncio.timeout(ANSWER_TIMEOUT):
+            await _log_in(connection)
+            channel = await connection.channel(publisher_confirms=confirms)
+        yield cast(aiormq.Channel, channel)
+    except asyncio.CancelledError:
+        # aiormq fails the calls on a connection that it gave up on by cancelling them.
+        if _is_being_cancelled():
+            raise
+        raise ConnectionError("the connection fell silent or was closed") from None
+    finally:
+        # A blocked or silent broker never answers, and what is still buffered must not arrive
+        # after what the next connection sends.
+        aborting = asyncio.get_running_loop().call_later(_GOODBYE_TIMEOUT, sockets.abort)
+        try:
+            with suppress(Exception):
+                await connection.close(ConnectionError("the connection was closed"))
+        finally:
+            aborting.cancel()
+            sockets.abort()
+
+
+async def went_through(call: Awaitable[object]) -> bool:
+    """Await a call on a channel that may close, which its session then deals with."""
+    try:
+        await call
+    except (aiormq.AMQPError, aiormq.ChannelInvalidStateError, OSError):
+        return False
+    except asyncio.CancelledError:
+        if _is_being_cancelled():
+            raise
+        return False
+    return True
+
+
+async def wait_while_open(
+    channel: AbstractChannel, event: asyncio.Event, timeout: float | None = None
+) -> None:
+    """Wait for the event and clear it. Raises once the channel has closed."""
+    closing = channel.closing
+    waiting = asyncio.create_task(event.wait())
+    try:
+        await asyncio.wait((closing, waiting), timeout=timeout, return_when="FIRST_COMPLETED")
+        if closing.done():
+            closing.result()
+            raise ConnectionError("the channel was closed")
+        event.clear()
+    finally:
+        waiting.cancel()
+        closing.cancel()
+
+
+def _is_being_cancelled() -> bool:
+    task = asyncio.current_task()
+    return bool(task and task.cancelling())
+
+
+async def _log_in(connection: aiormq.Connection) -> None:
+    try:
+        await connection.connect()
+    except (aiormq.ProbableAuthenticationError, aiormq.AuthenticationError):
+        raise ConfigurationError(
+            "RabbitMQ refused the login. Correct the user and password in rabbitmq_url "
+            "(MILVAION_RABBITMQ_URL). The user guest can log in only from localhost."
+        ) from None
+    except aiormq.InvalidFrameError as error:
+        if "Connection.OpenOk" not in str(error):
+            raise ConnectionError("it does not speak AMQP; check the scheme and the port") from None
+        raise ConfigurationError(
+            f"RabbitMQ refused the vhost {connection.vhost!r}: it does not exist, or this user has "
+            "no permissions on it. Correct the path of rabbitmq_url (MILVAION_RABBITMQ_URL)."
+        ) from None
+
+
+class _AbortableSockets(TransportFactory):
+    _writer: asyncio.StreamWriter | None = None
+
+    async def create(
+        self, url: URL, **options: Any
+    ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        factory = TLSTransportFactory() if url.scheme == "amqps" else TCPTransportFactory()
+        reader, self._writer = await factory.create(url, **options)
+        return reader, self._writer
+
+    def abort(self) -> None:
+        if self._writer:
+            self._writer.transport.abort()

@@ -1,0 +1,121 @@
+"""Takes job messages from all the worker's queues, over one channel."""
+
+import asyncio
+import functools
+import time
+from collections.abc import Callable
+
+from aiormq.abc import AbstractChannel, DeliveredMessage
+
+from milvaion_worker.protocol.incoming import UnreadableMessage
+from milvaion_worker.transports.interface import MOST_HELD, Console, Delivery, Stage
+from milvaion_worker.transports.rabbitmq.connection import open_channel, wait_while_open
+from milvaion_worker.transports.rabbitmq.delivery import RabbitMQDelivery
+from milvaion_worker.transports.rabbitmq.feed import TICK, Feed
+from milvaion_worker.transports.rabbitmq.publisher import Publisher
+from milvaion_worker.transports.rabbitmq.topology import Topology
+
+_OFFERS_PER_TICK = 10
+
+
+class Consumer:
+    def __init__(
+        self, url: str, topology: Topology, publisher: Publisher, console: Console
+    ) -> None:
+        self._url = url
+        self._topology = topology
+        self._publisher = publisher
+        self._console = console
+        self._receive: Callable[[Delivery], None] | None = None
+        self._is_wanted = False
+        self._channel: AbstractChannel | None = None
+        self._feeds: list[Feed] = []
+        self._resting: set[Feed] = set()
+        """They handed jobs back, and take none until a slot is free, or those would return."""
+        self._needs_attention = asyncio.Event()
+        self._is_paused = asyncio.Event()
+        self._is_paused.set()
+        self._is_ticking = False
+        self._was_cancelled_by_broker = False
+
+    def start(self, receive: Callable[[Delivery], None]) -> None:
+        self._receive = receive
+        self._is_wanted = True
+        self._needs_attention.set()
+
+    async def stop(self) -> None:
+        self._is_wanted = False
+        self._needs_attention.set()
+        await self._is_paused.wait()
+
+    async def flush(self) -> None:
+        """An ack has no reply, so only the reply to a later call shows that it has arrived."""
+        if self._channel:
+            await self._channel.basic_qos(prefetch_count=1)
+
+    async def session(self, on_connected: Callable[[], None]) -> None:
+        async with open_channel(self._url, confirms=False) as channel:
+            await self._topology.declare(channel)
+            channel.on_consumer_cancel_callbacks.add(self._on_cancelled_by_broker)
+            self._channel, self._was_cancelled_by_broker = channel, False
+            self._feeds = [Feed(channel, q, self._on_message) for q in self._topology.job_queues]
+            try:
+                on_connected()
+                while not self._was_cancelled_by_broker:
+                    await self._regulate()
+                    self._is_ticking = any(feed.held for feed in self._feeds)
+                    timeout = TICK if self._is_ticking else None
+                    await wait_while_open(channel, self._needs_attention, timeout)
+                raise ConnectionError("it cancelled a consumer, as it does when a queue is deleted")
+            finally:
+                self._lose_everything()
+
+    async def _regulate(self) -> None:
+        if not self._is_wanted:
+            for feed in self._feeds:
+                await feed.pause()
+            self._is_paused.set()
+            return
+        self._is_paused.clear()
+        held = sum(d.stage is not Stage.RUNNING for feed in self._feeds for d in feed.held)
+        for feed in self._feeds:
+            await feed.regulate(room=0 if feed in self._resting else MOST_HELD - held)
+        a_tick_ago = time.monotonic() - TICK
+        stalled = [f for f in self._feeds if f.is_stalled and f.offered_at < a_tick_ago]
+        for feed in sorted(stalled, key=lambda feed: feed.offered_at)[:_OFFERS_PER_TICK]:
+            if await feed.offer_waiting_jobs():
+                self._resting.add(feed)
+
+    async def _on_message(self, feed: Feed, raw: DeliveredMessage) -> None:
+        on_change = functools.partial(self._on_change, feed)
+        try:
+            delivery = RabbitMQDelivery(raw, feed.queue.name, self._publisher, on_change)
+        except UnreadableMessage as why:
+            self._console.warning("Dead-lettering a message in %s: %s", feed.queue.name, why)
+            await raw.channel.basic_reject(raw.delivery_tag or 0, requeue=False, wait=False)
+            return
+        if self._receive and raw.channel is self._channel:
+            feed.track(delivery)
+            self._receive(delivery)
+            if not self._is_ticking:
+                self._is_ticking = True
+                self._needs_attention.set()
+
+    def _on_change(self, feed: Feed, delivery: RabbitMQDelivery) -> None:
+        feed.track(delivery)
+        if self._resting and delivery.stage is Stage.REPORTING and not delivery.is_settled:
+            self._resting.clear()
+            self._needs_attention.set()
+        if delivery.stage is Stage.PARKED or feed.could_resume:
+            self._needs_attention.set()
+
+    def _on_cancelled_by_broker(self, _frame: object) -> None:
+        self._was_cancelled_by_broker = True
+        self._needs_attention.set()
+
+    def _lose_everything(self) -> None:
+        feeds, self._feeds, self._channel = self._feeds, [], None
+        self._is_paused.set()
+        for feed in feeds:
+            for delivery in feed.held:
+                delivery.lose()

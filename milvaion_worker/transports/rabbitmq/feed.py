@@ -1,0 +1,122 @@
+"""How many messages to take from one queue.
+
+A fixed prefetch count either starves short jobs or hoards long ones, and waiting retries fill it.
+So a feed cancels its consumer while jobs wait for a slot, and consumes anew, which opens a fresh
+window, when the old one is too small or clogged.
+"""
+
+import math
+import time
+from collections.abc import Awaitable, Callable
+
+from aiormq.abc import AbstractChannel, DeliveredMessage
+
+from milvaion_worker.transports.interface import Stage
+from milvaion_worker.transports.rabbitmq.connection import ANSWER_TIMEOUT
+from milvaion_worker.transports.rabbitmq.delivery import RabbitMQDelivery
+from milvaion_worker.transports.rabbitmq.topology import JobQueue
+
+TICK = 0.25
+_PATIENCE = 0.5
+"""A job that waits longer for a slot may be better off on another instance."""
+_MOST_AHEAD = 128
+_LONGEST_HOLD = 600.0
+"""Well within RabbitMQ's consumer_timeout, which closes the channel after 30 minutes."""
+
+
+class Feed:
+    def __init__(
+        self,
+        channel: AbstractChannel,
+        queue: JobQueue,
+        on_message: Callable[["Feed", DeliveredMessage], Awaitable[None]],
+    ) -> None:
+        self.queue = queue
+        self.held: dict[RabbitMQDelivery, None] = {}
+        """The unsettled deliveries, oldest first."""
+        self.offered_at = 0.0
+        self._waiting_since: dict[RabbitMQDelivery, float] = {}
+        self._channel = channel
+        self._on_message = on_message
+        self._tag: str | None = None
+        self._window = 0
+        self._settled_lately = 0
+        self._settled_per_tick = 0
+        self._counting_since = time.monotonic()
+
+    @property
+    def is_stalled(self) -> bool:
+        longest_since = next(iter(self._waiting_since.values()), math.inf)
+        return longest_since < time.monotonic() - _PATIENCE
+
+    @property
+    def could_resume(self) -> bool:
+        return self._tag is None and not self._waiting_since
+
+    def track(self, delivery: RabbitMQDelivery) -> None:
+        self._waiting_since.pop(delivery, None)
+        if delivery.is_settled:
+            self.held.pop(delivery, None)
+            self._settled_lately += 1
+            return
+        self.held[delivery] = None
+        if delivery.stage is Stage.WAITING:
+            self._waiting_since[delivery] = time.monotonic()
+
+    async def regulate(self, room: int) -> None:
+        """`room` is how many more deliveries the instance may hold."""
+        self._recall_the_oldest()
+        ahead = self._count_pace()
+        wanted = min(self.queue.max_parallel + 1 + ahead, room)
+        if wanted <= 0 or self.is_stalled:
+            await self.pause()
+        elif not self._waiting_since and self._needs_new_window(wanted):
+            await self.pause()
+            await self._channel.basic_qos(prefetch_count=wanted, timeout=ANSWER_TIMEOUT)
+            consuming = await self._channel.basic_consume(
+                self.queue.name, self._deliver, timeout=ANSWER_TIMEOUT
+            )
+            self._tag, self._window = consuming.consumer_tag, wanted
+
+    async def pause(self) -> None:
+        if self._tag:
+            await self._channel.basic_cancel(self._tag, timeout=ANSWER_TIMEOUT)
+            self._tag = None
+
+    async def offer_waiting_jobs(self) -> bool:
+        """Hand them back if another instance is ready for work and the queue has none for it."""
+        self.offered_at = time.monotonic()
+        await self.pause()
+        queue = await self._channel.queue_declare(
+            self.queue.name, passive=True, timeout=ANSWER_TIMEOUT
+        )
+        if queue.message_count or not queue.consumer_count:
+            return False
+        for delivery in self._waiting_since:
+            delivery.recall()
+        return bool(self._waiting_since)
+
+    async def _deliver(self, raw: DeliveredMessage) -> None:
+        await self._on_message(self, raw)
+
+    def _needs_new_window(self, wanted: int) -> bool:
+        if self._tag is None or wanted >= 2 * self._window:
+            return True
+        in_window = [delivery for delivery in self.held if delivery.consumer_tag == self._tag]
+        is_full = len(in_window) >= self._window
+        return is_full and any(delivery.stage is Stage.PARKED for delivery in in_window)
+
+    def _count_pace(self) -> int:
+        elapsed = time.monotonic() - self._counting_since
+        if elapsed >= TICK:
+            self._settled_per_tick = int(self._settled_lately * TICK / elapsed)
+            self._settled_lately = 0
+            self._counting_since += elapsed
+        return min(self._settled_per_tick, _MOST_AHEAD)
+
+    def _recall_the_oldest(self) -> None:
+        too_old = time.monotonic() - _LONGEST_HOLD
+        for delivery in self.held:
+            if delivery.received_at > too_old:
+                return
+            delivery.recall()

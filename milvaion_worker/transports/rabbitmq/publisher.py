@@ -1,0 +1,82 @@
+"""Publishes on one channel, so in order, and until the broker has confirmed."""
+
+import asyncio
+from collections.abc import Callable
+
+from aiormq import Channel
+
+from milvaion_worker.protocol.outgoing import Outgoing, Stream
+from milvaion_worker.transports.rabbitmq.connection import (
+    open_channel,
+    wait_while_open,
+    went_through,
+)
+from milvaion_worker.transports.rabbitmq.properties import PERSISTENT, TRANSIENT, Properties
+from milvaion_worker.transports.rabbitmq.topology import ROUTES, Topology
+
+_PAUSE_AFTER_FAILURE = 0.25
+
+
+class Publisher:
+    def __init__(self, url: str, topology: Topology) -> None:
+        self._url = url
+        self._topology = topology
+        self._channel: Channel | None = None
+        self._is_open = asyncio.Event()
+        self._has_failed = asyncio.Event()
+        self._sending: set[asyncio.Task[bool]] = set()
+
+    async def session(self, on_connected: Callable[[], None]) -> None:
+        async with open_channel(self._url, confirms=True) as channel:
+            await self._topology.declare(channel)
+            self._channel = channel
+            self._is_open.set()
+            try:
+                on_connected()
+                while True:
+                    await wait_while_open(channel, self._has_failed)
+                    # With the channel still open, the likely cause is a deleted queue.
+                    await self._topology.declare(channel)
+            finally:
+                self._channel = None
+                self._is_open.clear()
+
+    def send(self, message: Outgoing) -> asyncio.Future[bool]:
+        properties = Properties(
+            content_type="application/json",
+            delivery_mode=TRANSIENT if message.stream is Stream.HEARTBEAT else PERSISTENT,
+        )
+        if message.headers:
+            properties.headers = dict(message.headers)
+            properties.correlation_id = message.key
+        publish = self.try_once if message.perishable else self._publish
+        task = asyncio.create_task(publish(*ROUTES[message.stream], message.body, properties))
+        self._sending.add(task)
+        task.add_done_callback(self._sending.discard)
+        return task
+
+    async def try_once(self, exchange: str, key: str, body: bytes, properties: Properties) -> bool:
+        """Without a confirm, the message may or may not have arrived."""
+        if self._channel is None:
+            return False
+        publishing = self._channel.basic_publish(
+            body,
+            exchange=exchange,
+            routing_key=key,
+            properties=properties,
+            mandatory=True,
+            wait=False,
+        )
+        if await went_through(publishing):
+            return True
+        self._has_failed.set()
+        return False
+
+    async def wait_to_try_again(self) -> None:
+        await asyncio.sleep(_PAUSE_AFTER_FAILURE)
+        await self._is_open.wait()
+
+    async def _publish(self, exchange: str, key: str, body: bytes, properties: Properties) -> bool:
+        while not await self.try_once(exchange, key, body, properties):
+            await self.wait_to_try_again()
+        return True

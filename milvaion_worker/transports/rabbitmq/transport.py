@@ -1,0 +1,45 @@
+"""Joins the two connections to RabbitMQ.
+
+They are separate because RabbitMQ stops reading from a connection that publishes during a memory
+alarm, and acks must still get through.
+"""
+
+import asyncio
+from collections.abc import Callable
+
+from milvaion_worker.jobs.app import App
+from milvaion_worker.options.kinds import without_login
+from milvaion_worker.protocol.outgoing import Outgoing
+from milvaion_worker.transports.interface import Console, Delivery
+from milvaion_worker.transports.rabbitmq.consumer import Consumer
+from milvaion_worker.transports.rabbitmq.publisher import Publisher
+from milvaion_worker.transports.rabbitmq.topology import Topology
+from milvaion_worker.transports.reachability import Reachability
+
+
+class RabbitMQTransport:
+    max_message_bytes = 16 * 2**20
+    # Other SDKs may share the queue, and they would run a retry the moment it is published.
+    holds_retries = True
+
+    def __init__(self, app: App, console: Console) -> None:
+        url = app.options.rabbitmq_url
+        topology = Topology(app)
+        self.reachability = Reachability("RabbitMQ", without_login(url))
+        self._publisher = Publisher(url, topology)
+        self._consumer = Consumer(url, topology, self._publisher, console)
+
+    async def serve(self) -> None:
+        await self.reachability.maintain(self._publisher.session, self._consumer.session)
+
+    def start_receiving(self, receive: Callable[[Delivery], None]) -> None:
+        self._consumer.start(receive)
+
+    async def stop_receiving(self) -> None:
+        await self._consumer.stop()
+
+    def send(self, message: Outgoing) -> asyncio.Future[bool]:
+        return self._publisher.send(message)
+
+    async def close(self) -> None:
+        await self._consumer.flush()
