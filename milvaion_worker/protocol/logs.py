@@ -6,7 +6,14 @@ from typing import Any, Literal
 from msgspec import Struct, field
 
 from milvaion_worker.protocol.limits import INT32_MAX
-from milvaion_worker.protocol.outcomes import Deferred, Failed, Interrupted, Outcome, TimedOut
+from milvaion_worker.protocol.outcomes import (
+    Cancelled,
+    Deferred,
+    Failed,
+    Interrupted,
+    Outcome,
+    TimedOut,
+)
 from milvaion_worker.protocol.policy import DeadLetter, Decision, Finish, Requeue, RunAgain
 from milvaion_worker.protocol.text import format_time
 
@@ -51,7 +58,7 @@ def _what_went_wrong(outcome: Outcome) -> LogEntry | None:
             return LogEntry("Error", message, "UserDefined", data, raised.type_name)
         case Failed(error) | TimedOut(error):
             return LogEntry("Error", f"Job execution failed: {error}", "UserDefined")
-        case Interrupted(detail) if detail:
+        case Interrupted(detail) | Cancelled(detail) if detail:
             return LogEntry("Warning", detail, "Worker")
     return None
 

@@ -71,6 +71,7 @@ class TimedOut(Struct, frozen=True, tag=True):
 
 class Cancelled(Struct, frozen=True, tag=True):
     name: ClassVar[OutcomeName] = "cancelled"
+    detail: str = ""
 
 
 class Interrupted(Struct, frozen=True, tag=True):
@@ -85,3 +86,12 @@ HandlerOutcome = Completed | Failed | RetryRequested | Deferred | Interrupted
 """What running a handler yields. Only the worker knows why it interrupted one."""
 
 Outcome = HandlerOutcome | TimedOut | Cancelled
+
+
+def timed_out(timeout: float, duration: float, detail: str) -> TimedOut:
+    figures = f"{timeout:.10g} seconds ({duration * 1000:.0f}ms elapsed)"
+    return TimedOut(f"Job execution exceeded maximum timeout of {figures}\n{detail}".rstrip())
+
+
+def unknown_job(name: str) -> Failed:
+    return Failed(f"No IJob implementation registered for type: {name[:200]}", permanent=True)

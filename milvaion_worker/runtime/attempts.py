@@ -1,0 +1,53 @@
+"""All the attempts that an instance has in hand."""
+
+import asyncio
+from collections.abc import Callable
+
+from milvaion_worker.protocol.incoming import Cancellation
+from milvaion_worker.runtime.attempt import Attempt, Workshop
+from milvaion_worker.runtime.recent import Recent
+from milvaion_worker.transports.interface import Delivery
+
+
+class Attempts:
+    def __init__(self, shop: Workshop, on_task_done: Callable[[asyncio.Task[None]], None]) -> None:
+        self.tasks: dict[asyncio.Task[None], Attempt] = {}
+        self._shop = shop
+        self._on_task_done = on_task_done
+        self._cancelled = Recent()
+        """A cancel can overtake its job's message."""
+        self._is_recalling = False
+
+    def receive(self, delivery: Delivery) -> None:
+        attempt = Attempt(delivery, self._shop)
+        if delivery.message.occurrence_id in self._cancelled:
+            attempt.cancel()
+        if self._is_recalling:
+            delivery.recall()
+        task = asyncio.create_task(attempt.carry_out())
+        self.tasks[task] = attempt
+        task.add_done_callback(self._forget)
+
+    def cancel(self, cancellation: Cancellation) -> None:
+        self._cancelled.add(cancellation.occurrence_id)
+        for attempt in self.tasks.values():
+            if attempt.delivery.message.occurrence_id == cancellation.occurrence_id:
+                attempt.cancel()
+
+    def recall_all(self) -> None:
+        """Give back whatever is not running, from now on."""
+        self._is_recalling = True
+        for attempt in self.tasks.values():
+            attempt.delivery.recall()
+
+    def interrupt_all(self) -> None:
+        for attempt in self.tasks.values():
+            attempt.abort("shutdown")
+
+    async def wait_until_none(self) -> None:
+        while self.tasks:
+            await asyncio.wait(self.tasks)
+
+    def _forget(self, task: asyncio.Task[None]) -> None:
+        del self.tasks[task]
+        self._on_task_done(task)

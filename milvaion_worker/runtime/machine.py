@@ -1,0 +1,61 @@
+"""What the dashboard shows of this machine and of the worker's processes."""
+
+import ipaddress
+import platform
+import socket
+import time
+from contextlib import suppress
+
+import psutil
+
+from milvaion_worker.options.cpus import usable_cpus
+from milvaion_worker.protocol.registration import Host
+
+
+def describe_host() -> Host:
+    return Host(
+        name=socket.gethostname(),
+        ip_address=_own_address(),
+        cpus=usable_cpus(),
+        os_version=f"{platform.system()} {platform.release()}",
+        python_version=platform.python_version(),
+    )
+
+
+class TreeUsage:
+    """The memory and CPU of the worker with all that it started."""
+
+    def __init__(self) -> None:
+        self.memory_bytes = 0
+        self.cpu_percent = 0.0
+        self._root = psutil.Process()
+        self._cpu_seconds = 0.0
+        self._sampled_at: float | None = None
+
+    def sample(self) -> None:
+        """Slow enough to belong off the event loop."""
+        memory, cpu_seconds = 0, 0.0
+        for process in (self._root, *self._root.children(recursive=True)):
+            with suppress(psutil.Error, OSError):
+                # With its ended children, or short jobs would never be seen.
+                cpu_seconds += sum(process.cpu_times()[:4])
+                # Summed RSS would count the warmed state once for each job.
+                memory += (
+                    process.memory_full_info().pss if psutil.LINUX else process.memory_info().rss
+                )
+        now = time.monotonic()
+        if self._sampled_at is not None and now > self._sampled_at:
+            used = max(0.0, cpu_seconds - self._cpu_seconds)
+            self.cpu_percent = 100 * used / (now - self._sampled_at)
+        self.memory_bytes, self._cpu_seconds, self._sampled_at = memory, cpu_seconds, now
+
+
+def _own_address() -> str:
+    addresses = [
+        ipaddress.ip_address(address.address)
+        for interface in psutil.net_if_addrs().values()
+        for address in interface
+        if address.family in (socket.AF_INET, socket.AF_INET6)
+    ]
+    best = min(addresses, key=lambda a: (a.is_loopback, a.is_link_local, a.version), default=None)
+    return str(best or "127.0.0.1")

@@ -1,0 +1,129 @@
+"""Tells the dashboard's log, the console and the app's listeners what an attempt does."""
+
+import asyncio
+import logging
+from datetime import UTC, datetime
+from typing import Any
+
+from milvaion_worker import events
+from milvaion_worker.jobs.job_log import Dropped
+from milvaion_worker.protocol import logs
+from milvaion_worker.protocol.incoming import JobMessage
+from milvaion_worker.protocol.logs import USER_CATEGORY, LogEntry
+from milvaion_worker.protocol.outcomes import Failed, Outcome, Status, TimedOut
+from milvaion_worker.protocol.policy import Decision, Finish, Requeue, RunAgain
+from milvaion_worker.protocol.text import shorten
+from milvaion_worker.runtime.log_shipper import LogShipper
+from milvaion_worker.runtime.observers import Listeners
+from milvaion_worker.transports.interface import Console
+
+_LEVELS = {
+    "Debug": logging.DEBUG,
+    "Information": logging.INFO,
+    "Warning": logging.WARNING,
+    "Error": logging.ERROR,
+}
+_CONSOLE_CHARACTERS = 2000
+_NAME_CHARACTERS = 200
+
+
+class Narrator:
+    def __init__(
+        self,
+        job_name: str,
+        message: JobMessage,
+        shipper: LogShipper,
+        console: Console,
+        listeners: Listeners,
+    ) -> None:
+        self._occurrence_id = message.occurrence_id
+        self._label = f"{job_name[:_NAME_CHARACTERS]} {message.occurrence_id}"
+        self._about = {
+            "job_name": job_name[:_NAME_CHARACTERS],
+            "occurrence_id": message.occurrence_id,
+            "retry_count": message.retry_count,
+        }
+        self._shipper = shipper
+        self._console = console
+        self._listeners = listeners
+        self._has_logged = False
+        self._dropped_by_job = 0
+        self._dropped_here = 0
+
+    def started(self, *, is_redelivered: bool) -> None:
+        retry_count = self._about["retry_count"]
+        self._print(logging.INFO, f"started, retry {retry_count}" if retry_count else "started")
+        self._emit(events.JobStarted)
+        if is_redelivered:
+            self._ship(logs.redelivery_note())
+
+    def hear(self, said: LogEntry | Dropped) -> None:
+        """Take a line from the job."""
+        if isinstance(said, Dropped):
+            self._dropped_by_job = said.count
+        elif self._shipper.is_full:
+            self._dropped_here += 1
+        else:
+            self._ship(said)
+            if said.category == USER_CATEGORY:  # What came through `logging` was printed there.
+                self._print(_LEVELS[said.level], shorten(said.message, _CONSOLE_CHARACTERS))
+
+    def finished(self, outcome: Outcome, decision: Decision, duration: float) -> None:
+        if dropped := self._dropped_by_job + self._dropped_here:
+            self._dropped_by_job = self._dropped_here = 0
+            self._ship(logs.dropped_note(dropped))
+        for note in logs.outcome_notes(outcome, decision):
+            self._ship(note)
+        retry_in = decision.delay if isinstance(decision, RunAgain) else None
+        level = logging.INFO
+        if isinstance(outcome, Failed | TimedOut):
+            level = logging.ERROR if isinstance(decision, Finish) else logging.WARNING
+            raised = outcome.raised if isinstance(outcome, Failed) else None
+            self._emit(
+                events.JobFailed,
+                error=outcome.error,
+                error_type=raised and raised.type_name,
+                will_retry=not isinstance(decision, Finish),
+            )
+        self._print(level, _summary(outcome, decision, duration))
+        status = decision.status if isinstance(decision, Finish) else Status.RUNNING
+        self._emit(
+            events.JobFinished,
+            outcome=outcome.name,
+            duration=duration,
+            status=status,
+            retry_in=retry_in,
+        )
+
+    def flush(self) -> asyncio.Future[bool] | None:
+        return self._shipper.flush() if self._has_logged else None
+
+    def _ship(self, entry: LogEntry) -> None:
+        self._has_logged = True
+        self._shipper.add(self._occurrence_id, entry)
+        self._emit(
+            events.JobLogged,
+            timestamp=datetime.fromtimestamp(entry.timestamp, UTC),
+            level=entry.level,
+            message=entry.message,
+            category=entry.category,
+            data=entry.data,
+        )
+
+    def _print(self, level: int, text: str) -> None:
+        self._console.log(level, "%s: %s", self._label, text, extra=self._about)
+
+    def _emit(self, kind: type[events.JobEvent], **fields: Any) -> None:
+        self._listeners.emit(kind, **self._about, **fields)
+
+
+def _summary(outcome: Outcome, decision: Decision, duration: float) -> str:
+    text = f"{outcome.name.replace('_', ' ')} after {duration:.3f} s"
+    if isinstance(outcome, Failed):
+        text += f" ({shorten(outcome.summary, _CONSOLE_CHARACTERS)})"
+    match decision:
+        case RunAgain(delay):
+            return f"{text}, runs again in {delay:.1f} s"
+        case Requeue():
+            return f"{text}, goes back to the queue"
+    return f"{text}, dead-lettered" if decision.dead_letter else text

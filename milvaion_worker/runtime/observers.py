@@ -1,0 +1,89 @@
+"""The app's logger and listeners, each in a thread, so that neither can hold up the worker."""
+
+import asyncio
+import functools
+import inspect
+import logging
+import queue
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from milvaion_worker.events import Event
+from milvaion_worker.jobs.app import Listener
+from milvaion_worker.jobs.signature import name_of
+from milvaion_worker.transports.interface import Console
+
+_LONGEST_BACKLOG = 20_000
+_TIME_TO_FINISH = 2.0
+
+
+class BackgroundConsole(Console):
+    def __init__(self, logger: logging.Logger) -> None:
+        super().__init__(logger)
+        self._backlog = _Backlog("console", self._tell_of_dropped)
+        self.close = self._backlog.close
+
+    def log(self, level: int, msg: object, *args: object, **options: Any) -> None:
+        if self.isEnabledFor(level):
+            self._backlog.add(functools.partial(self.logger.log, level, msg, *args, **options))
+
+    def _tell_of_dropped(self, count: int) -> None:
+        self.logger.warning("The console fell behind, so %d lines were dropped", count)
+
+
+class Listeners:
+    def __init__(self, listeners: Sequence[Listener], console: Console) -> None:
+        self._listeners = listeners
+        self._console = console
+        self._backlog = _Backlog("listeners", self._tell_of_dropped)
+        self.close = self._backlog.close
+
+    def emit(self, kind: type[Event], **fields: Any) -> None:
+        """Most events have no listener, and are never built."""
+        if wanted := [function for heard, function in self._listeners if issubclass(kind, heard)]:
+            self._backlog.add(functools.partial(self._call, wanted, kind(**fields)))
+
+    def _call(self, functions: list[Callable[[Any], object]], event: Event) -> None:
+        for function in functions:
+            try:
+                if inspect.iscoroutine(result := function(event)):
+                    asyncio.run(result)
+            except BaseException as error:
+                self._console.error("The listener %s failed", name_of(function), exc_info=error)
+
+    def _tell_of_dropped(self, count: int) -> None:
+        self._console.warning("A listener is too slow, so %d events were dropped", count)
+
+
+class _Backlog:
+    """Makes calls in order, in a thread that starts with the first."""
+
+    def __init__(self, name: str, on_dropped: Callable[[int], None]) -> None:
+        self._calls: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._work, name=f"milvaion-{name}", daemon=True)
+        self._unstarted = threading.Lock()
+        self._on_dropped = on_dropped
+        self._dropped = 0
+
+    def add(self, call: Callable[[], object]) -> None:
+        if self._unstarted.acquire(blocking=False):
+            self._thread.start()
+        if self._calls.qsize() < _LONGEST_BACKLOG:
+            self._calls.put(call)
+        else:
+            self._dropped += 1
+
+    def close(self) -> None:
+        self._calls.put(None)
+        if self._thread.is_alive():
+            self._thread.join(_TIME_TO_FINISH)
+
+    def _work(self) -> None:
+        while call := self._calls.get():
+            with suppress(Exception):  # A broken log handler leaves nowhere to report to.
+                call()
+                if self._dropped and self._calls.qsize() <= 1:
+                    count, self._dropped = self._dropped, 0
+                    self._on_dropped(count)

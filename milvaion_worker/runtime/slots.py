@@ -1,0 +1,67 @@
+"""Decides which waiting job runs next."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable
+
+from milvaion_worker.jobs.app import Job
+
+Grant = asyncio.Future[None]
+
+
+class Slots:
+    """Job names take turns, and the jobs of one name go in order."""
+
+    def __init__(self, capacity: int, on_change: Callable[[int], None]) -> None:
+        self.running = 0
+        self.none_running = asyncio.Event()
+        self.none_running.set()
+        self._capacity = capacity
+        self._on_change = on_change
+        self._running_of: Counter[Job] = Counter()
+        self._lines: dict[Job, dict[Grant, None]] = {}
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self.running or self._lines)
+
+    def request(self, job: Job) -> Grant:
+        """The future is done once the slot is the caller's. Either way, `leave` must follow."""
+        grant: Grant = asyncio.get_running_loop().create_future()
+        self._lines.setdefault(job, {})[grant] = None
+        self._hand_out()
+        return grant
+
+    def leave(self, job: Job, grant: Grant) -> None:
+        if grant.done():
+            self._count(job, -1)
+            self._hand_out()
+            return
+        del self._lines[job][grant]
+        if not self._lines[job]:
+            del self._lines[job]
+
+    def close(self) -> None:
+        self._capacity = 0
+
+    def _hand_out(self) -> None:
+        while self.running < self._capacity and (job := self._next_in_turn()):
+            line = self._lines.pop(job)
+            grant = next(iter(line))
+            del line[grant]
+            if line:
+                self._lines[job] = line
+            self._count(job, +1)
+            grant.set_result(None)
+
+    def _next_in_turn(self) -> Job | None:
+        return next((job for job in self._lines if self._running_of[job] < job.max_parallel), None)
+
+    def _count(self, job: Job, change: int) -> None:
+        self.running += change
+        self._running_of[job] += change
+        if self.running:
+            self.none_running.clear()
+        else:
+            self.none_running.set()
+        self._on_change(self.running)

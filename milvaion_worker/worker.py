@@ -1,0 +1,124 @@
+"""The object that an app builds: it collects jobs and hooks, then runs them."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar, Unpack
+
+from milvaion_worker.errors import ConfigurationError
+from milvaion_worker.events import Event
+from milvaion_worker.jobs.annotations import function_behind
+from milvaion_worker.jobs.app import App, Hook, Listener, resolve_job
+from milvaion_worker.jobs.definition import JobDefinition
+from milvaion_worker.jobs.signature import Overrides, name_of
+from milvaion_worker.options import JobOptions, WorkerOptions
+from milvaion_worker.options.job import JobKeywords
+
+Handler = TypeVar("Handler", bound=Callable[..., Any])
+
+
+class Worker:
+    """Runs named jobs for Milvaion. Creating one connects to nothing and starts nothing."""
+
+    def __init__(self, options: WorkerOptions) -> None:
+        if not isinstance(options, WorkerOptions):
+            raise ConfigurationError(
+                'Worker takes its options: Worker(WorkerOptions.from_env(worker_id="my-worker")).'
+            )
+        self.options = options
+        self._definitions: dict[str, JobDefinition] = {}
+        self._hooks: list[Hook] = []
+        self._listeners: list[Listener] = []
+        self._pending_warm_ups: list[Callable[[], object]] = []
+
+    def job(self, name: str, **options: Unpack[JobKeywords]) -> Callable[[Handler], Handler]:
+        """Register the decorated function as the job `name`, and return it unchanged."""
+        if not isinstance(name, str):
+            raise ConfigurationError('A job needs its name: write @worker.job("SendEmailJob").')
+
+        def register(handler: Handler) -> Handler:
+            self.add_job(name, handler, **options)
+            return handler
+
+        return register
+
+    def add_job(
+        self, name: str, handler: Callable[..., Any], **options: Unpack[JobKeywords]
+    ) -> None:
+        """Register `handler`, which takes `(ctx)` or `(ctx, data)`, as the job `name`."""
+        if not isinstance(name, str):
+            raise ConfigurationError('The name comes first: add_job("SendEmailJob", handler).')
+        try:
+            if existing := self._definitions.get(name.lower()):
+                raise ConfigurationError(
+                    f"{existing.name!r} is already registered at {existing.location}, "
+                    "and job names ignore case. Rename one of the two."
+                )
+            JobOptions.refuse_unknown(options)
+            definition = JobDefinition(name, handler, JobOptions(**options))
+            resolve_job(definition, self.options, {})
+        except ConfigurationError as error:
+            raise ConfigurationError(f"Cannot register {name!r}: {error}") from None
+        self._definitions[name.lower()] = definition
+
+    def warm_up(self, function: Handler) -> Handler:
+        """Call the decorated function once before anything forks. Jobs inherit what it loads."""
+        if inspect.iscoroutinefunction(function):
+            raise ConfigurationError(
+                f"The warm-up {name_of(function)} is async, and an event loop does not survive "
+                "a fork. Make it a plain function, or use Depends(..., scope='process')."
+            )
+        self._pending_warm_ups.append(function)
+        return function
+
+    def around_job(self, hook: Handler) -> Handler:
+        """Run the decorated generator around each handler, in the job's process."""
+        if not inspect.isgeneratorfunction(function_behind(hook)):
+            raise ConfigurationError(
+                f"The hook {name_of(hook)} must be a plain `def` that takes ctx and yields once. "
+                "For async set-up, use Depends."
+            )
+        self._hooks.append(hook)
+        return hook
+
+    def on(self, event: type[Event]) -> Callable[[Handler], Handler]:
+        """Call the decorated function with each such event, in a thread of the worker."""
+        if not (isinstance(event, type) and issubclass(event, Event)):
+            raise ConfigurationError(
+                "Name a class from milvaion_worker.events: write @worker.on(JobFailed)."
+            )
+
+        def register(listener: Handler) -> Handler:
+            self._listeners.append((event, listener))
+            return listener
+
+        return register
+
+    def run(self) -> None:
+        """Take jobs until SIGTERM or SIGINT. Raises if the worker cannot start or go on."""
+        from milvaion_worker.runtime.launch import launch
+
+        launch(lambda: warmed_app(self))
+
+
+def app_of(worker: Worker, overrides: Overrides | None = None, **changes: Any) -> App:
+    """Fix what the worker was told for one run, with some of its options changed."""
+    options = dataclasses.replace(worker.options, **changes)
+    jobs = {
+        key: resolve_job(definition, options, overrides or {})
+        for key, definition in worker._definitions.items()
+    }
+    return App(
+        options=options, jobs=jobs, hooks=tuple(worker._hooks), listeners=tuple(worker._listeners)
+    )
+
+
+def warmed_app(worker: Worker, overrides: Overrides | None = None, **changes: Any) -> App:
+    while worker._pending_warm_ups:
+        worker._pending_warm_ups[0]()
+        del worker._pending_warm_ups[0]  # Only now, so that one that failed is tried again.
+    if not worker._definitions:
+        raise ConfigurationError(
+            "The worker has no jobs. Register one with @worker.job, or import the module that does."
+        )
+    return app_of(worker, overrides, **changes)
