@@ -25,6 +25,7 @@ import contextlib
 
 import pytest
 
+from tests.support.jobs import Gate
 from tests.support.processes import Sandbox
 from tests.support.proxy import Proxy
 from tests.support.rabbitmq_broker import RabbitMQBroker
@@ -60,6 +61,14 @@ def redis_server(sandbox):
 def waiter():
     """`waiter.until(check, what)` waits for what has no wait of its own, such as a file."""
     return Waiter()
+
+
+@pytest.fixture
+def gate(tmp_path):
+    """A job blocks in `gate.wait()` until the test calls `gate.open()`."""
+    gate = Gate(tmp_path / "gate")
+    yield gate
+    gate.open()
 
 
 @pytest.fixture

@@ -49,11 +49,14 @@ def check_envelope(kind, properties, encoded):
         yield "Heartbeats must be transient, and everything else persistent."
     if kind in (Kind.RETRY, Kind.DEAD_LETTER):
         headers = properties.get("headers") or {}
+        # A job that is handed back keeps the headers that it came with, and gains none of a retry.
+        is_copy = kind is Kind.RETRY and "x-redelivered" in headers
         for name, expected in _HEADER_TYPES.items():
-            if (found := _header_type(name, encoded)) != expected:
+            found = _header_type(name, encoded)
+            if found != expected and (found or not is_copy):
                 yield f"Header {name} must have the AMQP type {expected}, not {found}."
-        ids = (headers.get("OccurrenceId"), headers.get("CorrelationId"))
-        if ids != (properties.get("correlation_id"),) * 2:
+        ids = {headers[name] for name in ("OccurrenceId", "CorrelationId") if name in headers}
+        if ids - {properties.get("correlation_id")}:
             yield "OccurrenceId, CorrelationId and correlation_id must be the same."
 
 

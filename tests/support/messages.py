@@ -5,6 +5,7 @@ import functools
 import json
 import time
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 
 PROTOCOL_FILES = Path(__file__).parents[1] / "protocol_files"
@@ -52,6 +53,10 @@ class Message:
 
     def get(self, name):
         return self.json.get(name)
+
+    def time(self, name):
+        """A field that holds a time, in Unix seconds."""
+        return datetime.fromisoformat(self[name]).timestamp()
 
     def __repr__(self):
         return f"<{self.kind} {self.body[:600].decode(errors='replace')} {self.headers or ''}>"

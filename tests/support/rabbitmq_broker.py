@@ -6,7 +6,7 @@ import time
 import uuid
 
 import pika
-from pika.exceptions import AMQPError
+from pika.exceptions import AMQPError, ChannelClosedByBroker
 
 from tests.support import amqp
 from tests.support.messages import Kind, Message
@@ -91,6 +91,15 @@ class RabbitMQBroker:
     def count_queued(self, routing_pattern):
         queue = amqp.job_queue(routing_pattern)
         return self.channel.queue_declare(queue, passive=True).method.message_count
+
+    def count_consumers(self, routing_pattern):
+        """0 also while the queue does not exist."""
+        try:
+            queue = self.channel.queue_declare(amqp.job_queue(routing_pattern), passive=True)
+        except ChannelClosedByBroker:
+            self._channel.connection.close()
+            return 0
+        return queue.method.consumer_count
 
     def close(self, routing_patterns):
         self._closing.set()

@@ -82,6 +82,10 @@ class Scheduler:
         """Once the workers have stopped, these are the jobs that they did not acknowledge."""
         return self.broker.count_queued(self._find_route(name)[1])
 
+    def wait_until_queued(self, name, count):
+        """A broker takes a moment to notice that a worker has gone."""
+        self.wait_until(lambda: self.count_queued(name) == count, f"{count} of {name} to be queued")
+
     def received(self, kind):
         return [message for message in self._messages if message.kind is kind]
 

@@ -1,0 +1,51 @@
+"""Parts for the jobs of tests. Workers import this, so it stays clear of pytest and pika."""
+
+import fcntl
+import signal
+
+
+class Gate:
+    """Holds jobs in `wait()`, in whichever process they run, until the test calls `open()`."""
+
+    def __init__(self, path):
+        self._path = path
+        self._lock = path.open("w")
+        fcntl.flock(self._lock, fcntl.LOCK_EX)
+
+    def __getstate__(self):
+        return {"_path": self._path}
+
+    def wait(self):
+        with self._path.open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH)
+
+    def open(self):
+        self._lock.close()
+
+
+def succeed(ctx):
+    ctx.log("ran")
+    return "done"
+
+
+def fail(ctx):
+    ctx.log("ran")
+    raise ValueError("no such mailbox")
+
+
+def hang(ctx):
+    try:
+        ctx.log("started")
+        while True:
+            signal.pause()
+    finally:
+        ctx.log(f"stopped by {ctx.abort_reason}")
+
+
+def wait_at(gate):
+    def handler(ctx):
+        ctx.log("started")
+        gate.wait()
+        return "done"
+
+    return handler
