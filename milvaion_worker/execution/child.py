@@ -45,8 +45,9 @@ class Child:
         self._killed_because: str | None = None
 
     @property
-    def is_reusable(self) -> bool:
-        return not (self._is_stopping or self._killed_because or self.exited.done())
+    def can_take_job(self) -> bool:
+        # A death closes the link at once, while the template's report of it takes longer.
+        return self._link.is_open and not (self._is_stopping or self._killed_because)
 
     async def run(
         self,

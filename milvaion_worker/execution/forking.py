@@ -65,7 +65,7 @@ class ForkExecutor:
             return child
         is_last = child.jobs_run + 1 == job.jobs_per_process
         outcome = await child.run(order, sink, stop, is_last=is_last, grace=self._grace)
-        if child.is_reusable and not is_last:
+        if child.can_take_job and not is_last:
             self._keep_idle(child, job)
         else:
             child.retire(self._grace)
@@ -80,10 +80,11 @@ class ForkExecutor:
         self._forget_children()
 
     def _take_idle(self, job: Job) -> Child | None:
-        child = next((child for child in reversed(self._idle) if self._idle[child] is job), None)
-        if child:
-            del self._idle[child]
-        return child
+        for child in reversed(self._idle):
+            if self._idle[child] is job and child.can_take_job:
+                del self._idle[child]
+                return child
+        return None
 
     def _keep_idle(self, child: Child, job: Job) -> None:
         self._idle[child] = job
@@ -96,6 +97,8 @@ class ForkExecutor:
         if self._template_died.done():
             return Interrupted()
         taken: asyncio.Future[Child | Failed | Interrupted] = self._loop.create_future()
+        while self._spares and not self._spares[0].can_take_job:
+            self._spares.popleft()
         if self._spares:
             taken.set_result(self._spares.popleft())
         else:

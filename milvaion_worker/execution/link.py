@@ -36,7 +36,7 @@ class Link(Generic[T]):
         self._on_end = on_end
         self._takes_descriptors = takes_descriptors
         self._unsent = bytearray()
-        self._is_open = True
+        self.is_open = True
         self._loop = asyncio.get_running_loop()
         connection.setblocking(False)
         self._loop.add_reader(connection.fileno(), self._read)
@@ -46,7 +46,7 @@ class Link(Generic[T]):
         return bool(self._unsent)
 
     def send(self, frame: msgspec.Struct) -> None:
-        if not self._is_open:
+        if not self.is_open:
             return
         was_behind = self.is_behind
         self._unsent += frames.encode(frame)
@@ -56,12 +56,12 @@ class Link(Generic[T]):
     def drain(self) -> None:
         """Take in what the peer wrote before it exited."""
         for _ in range(_MOST_READS_TO_DRAIN):
-            if not (self._is_open and self._read()):
+            if not (self.is_open and self._read()):
                 return
 
     def close(self) -> None:
-        if self._is_open:
-            self._is_open = False
+        if self.is_open:
+            self.is_open = False
             self._loop.remove_reader(self._connection.fileno())
             if self._unsent:
                 self._loop.remove_writer(self._connection.fileno())
