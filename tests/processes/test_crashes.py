@@ -1,0 +1,89 @@
+"""A job that dies without a result is a failed attempt that says how it died."""
+
+import ctypes
+import os
+import signal
+import sys
+import time
+
+import psutil
+import pytest
+
+from tests.processes.stubborn import announce, processes_of, remaining, start_subprocesses
+from tests.support.messages import Status
+
+
+def read_address_zero():
+    ctypes.string_at(0)
+
+
+def exit_while_a_child_holds_the_socket():
+    # A fork from C skips Python's hooks, so the child keeps the job's end of the socket open.
+    libc = ctypes.PyDLL(None)
+    if libc.fork() == 0:
+        libc.sleep(600)
+    os._exit(7)
+
+
+@pytest.mark.parametrize(
+    ("die", "expected"),
+    [
+        (read_address_zero, ["killed by SIGSEGV", "in read_address_zero", "in fragile"]),
+        (lambda: os._exit(0), ["exited with code 0", "without returning a result"]),
+        (lambda: sys.exit(), ["sys.exit() with code 0"]),
+        (lambda: sys.exit(3), ["sys.exit() with code 3"]),
+        (exit_while_a_child_holds_the_socket, ["exited with code 7"]),
+    ],
+    ids=["segfault", "os._exit(0)", "sys.exit()", "sys.exit(3)", "socket held by a child"],
+)
+def test_a_crash_is_retried_then_failed_with_its_cause(scheduler, start_worker, die, expected):
+    def app(worker):
+        @worker.job("FragileJob", max_retries=1, base_retry_delay=0)
+        def fragile(ctx):
+            ctx.log(f"last words {ctx.retry_count}")
+            die()
+
+    start_worker(app)
+
+    occurrence = scheduler.dispatch("FragileJob").wait_until_finished()
+
+    assert occurrence.status is Status.FAILED
+    assert [text for text in expected if text not in occurrence.error] == []
+    assert {"last words 0", "last words 1"} <= set(occurrence.log_messages)
+    assert expected[0] in occurrence.wait_for_dead_letter()["exception"]
+
+
+def test_an_outside_sigkill_fails_that_job_alone_and_ends_its_subprocesses(scheduler, start_worker):
+    def app(worker):
+        @worker.job("HungryJob", max_retries=0)
+        def hungry(ctx):
+            announce(ctx, start_subprocesses())
+            time.sleep(600)
+
+    worker = start_worker(app, shutdown_timeout=0)
+    victim, neighbour = scheduler.dispatch("HungryJob"), scheduler.dispatch("HungryJob")
+    doomed, spared = processes_of(victim), processes_of(neighbour)
+
+    doomed[0].kill()
+
+    assert victim.wait_until_finished().status is Status.FAILED
+    assert "killed by SIGKILL" in victim.error
+    assert "running out of memory" in victim.error
+    # With its parent dead, nothing ties a process in a session of its own to the job.
+    assert remaining(doomed[:-1]) == []
+    assert remaining(spared) == spared
+    worker.stop()
+    assert worker.family() == []
+
+
+def test_a_killed_spare_process_costs_no_job_an_attempt(scheduler, start_worker, waiter):
+    worker = start_worker(lambda worker: worker.add_job("QuickJob", lambda ctx: "done"))
+    [template] = psutil.Process(worker.pid).children()
+    spares = waiter.until(template.children, "a spare process")
+
+    for spare in spares:
+        spare.send_signal(signal.SIGKILL)
+    waiter.until(lambda: not remaining(spares), "the spares to be reaped")
+
+    occurrence = scheduler.dispatch("QuickJob").wait_until_finished()
+    assert (occurrence.result, occurrence.retries) == ("done", [])

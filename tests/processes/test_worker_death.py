@@ -1,0 +1,88 @@
+"""Whichever of the worker's processes is signalled, no job is lost and no process is left."""
+
+import contextlib
+import signal
+import time
+
+import psutil
+
+from tests.processes.stubborn import (
+    announce,
+    block_signals,
+    hold_the_gil_for_ever,
+    processes_of,
+    start_subprocesses,
+)
+from tests.support.messages import Status
+
+
+def stuck_app(worker):
+    @worker.job("ExportJob")
+    def export(ctx):
+        block_signals()
+        announce(ctx, start_subprocesses())
+        hold_the_gil_for_ever()
+
+
+def healthy_app(worker):
+    worker.add_job("ExportJob", lambda ctx: f"done at retry {ctx.retry_count}")
+
+
+def test_kill_9_of_the_worker_leaves_no_process_and_the_job_is_redelivered(
+    scheduler, start_worker, waiter
+):
+    worker = start_worker(stuck_app)
+    occurrence = scheduler.dispatch("ExportJob")
+    assert set(processes_of(occurrence)) <= set(worker.family())
+
+    worker.send_signal(signal.SIGKILL)
+
+    waiter.until(lambda: not worker.family(), "all of the worker's processes to end")
+    start_worker(healthy_app)
+    assert occurrence.wait_until_finished().result == "done at retry 0"
+    assert "Redelivery" in [log["category"] for log in occurrence.logs]
+
+
+def test_when_the_template_dies_the_worker_requeues_its_jobs_and_exits_1(
+    scheduler, start_worker, waiter
+):
+    def app(worker):
+        @worker.job("ExportJob")
+        def export(ctx):
+            announce(ctx, [psutil.Popen(["sleep", "600"]).pid])
+            time.sleep(600)
+
+    worker = start_worker(app)
+    occurrence = scheduler.dispatch("ExportJob")
+
+    processes_of(occurrence)[0].parent().kill()
+
+    assert worker.wait_for_exit() == 1
+    assert "The process that forks jobs has died" in worker.output
+    waiter.until(lambda: not worker.family(), "all of the worker's processes to end")
+    start_worker(healthy_app)
+    assert occurrence.wait_until_finished().result == "done at retry 0"
+
+
+def test_a_sigterm_to_every_process_lets_the_running_job_finish(scheduler, start_worker, tmp_path):
+    go_on = tmp_path / "go-on"
+
+    def app(worker):
+        @worker.job("ExportJob")
+        def export(ctx):
+            announce(ctx)
+            while not go_on.exists():
+                time.sleep(0.01)
+
+    worker = start_worker(app)
+    occurrence = scheduler.dispatch("ExportJob")
+    processes_of(occurrence)
+
+    for process in worker.family():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.terminate()
+    go_on.touch()
+
+    assert worker.wait_for_exit() == 0
+    assert occurrence.status is Status.COMPLETED
+    assert worker.family() == []
