@@ -24,8 +24,7 @@ def encode_result(value: Any) -> str | None:
     if value is None:
         return None
     try:
-        is_text = isinstance(value, str) and not isinstance(value, Enum)
-        result = clean(str.__str__(value)) if is_text else to_json(value)
+        result = clean(str.__str__(value)) if is_text(value) else to_json(value)
     except Exception as error:
         raise UnsendableResult(
             f"The job finished, but its result cannot be encoded as JSON: {text_of(error)}"
@@ -37,6 +36,10 @@ def encode_result(value: Any) -> str | None:
             f"{limits.RESULT_BYTES:,}. Store it elsewhere and return a reference."
         )
     return result
+
+
+def is_text(value: Any) -> bool:
+    return isinstance(value, str) and not isinstance(value, Enum)
 
 
 def to_json(value: Any) -> str:

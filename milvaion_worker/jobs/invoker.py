@@ -14,7 +14,12 @@ from milvaion_worker.jobs import logging_bridge
 from milvaion_worker.jobs.app import App, Job
 from milvaion_worker.jobs.context import JobContext
 from milvaion_worker.jobs.data import UnfitData
-from milvaion_worker.jobs.encoding import UnsendableResult, describe_exception, encode_result
+from milvaion_worker.jobs.encoding import (
+    UnsendableResult,
+    describe_exception,
+    encode_result,
+    is_text,
+)
 from milvaion_worker.jobs.job_log import JobLog
 from milvaion_worker.jobs.scopes import Scope, enter
 from milvaion_worker.jobs.stopping import StopRequest
@@ -76,7 +81,7 @@ class Invoker:
                 try:
                     stop.interruptible = True
                     stop.interrupt()
-                    return Completed(self._call_within_hooks(self._app[order.job_name], ctx, stop))
+                    return self._call_within_hooks(self._app[order.job_name], ctx, stop)
                 finally:
                     stop.interruptible = False
             except BaseException as error:
@@ -95,13 +100,13 @@ class Invoker:
         if self._loop:
             self._loop.close()
 
-    def _call_within_hooks(self, job: Job, ctx: JobContext, stop: StopRequest) -> str | None:
+    def _call_within_hooks(self, job: Job, ctx: JobContext, stop: StopRequest) -> Completed:
         with ExitStack() as exits:
             for hook in self._app.hooks:
                 enter(exits, hook(ctx))
             return self._complete(self._call(job, ctx, stop), stop, on_loop=job.needs_event_loop)
 
-    async def _call(self, job: Job, ctx: JobContext, stop: StopRequest) -> str | None:
+    async def _call(self, job: Job, ctx: JobContext, stop: StopRequest) -> Completed:
         arguments = job.definition.arguments_for(ctx.data)
         scope = Scope(ctx, self._process_scope)
         async with scope.exits:
@@ -112,7 +117,7 @@ class Invoker:
                 result = await result if job.needs_event_loop else self._on_loop(result, stop)
             # Both inside the scope, so that a transaction commits only if Completed follows.
             stop.raise_if_made()
-            return encode_result(result)
+            return Completed(encode_result(result), is_json=not is_text(result))
 
     def _complete(self, work: Coroutine[Any, Any, T], stop: StopRequest, *, on_loop: bool) -> T:
         if on_loop:

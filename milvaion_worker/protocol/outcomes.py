@@ -27,6 +27,7 @@ class Status(IntEnum):
 class Completed(Struct, frozen=True, tag=True):
     name: ClassVar[OutcomeName] = "completed"
     result: str | None
+    is_json: bool = False
 
 
 class Raised(Struct, frozen=True):

@@ -158,7 +158,7 @@ class Attempt:
         shop, message = self._shop, self._message
         self._pulse.stop()
         self.delivery.enter(Stage.REPORTING)
-        logs_sent = self._narrator.flush()
+        logs_sent = shop.shipper.flush() if self._narrator.has_logged else None
         started_at = self._started_at or time.time()
         await shop.transport.send(
             outgoing.final_status(shop.instance, message, finish, started_at, self._duration)
@@ -172,7 +172,7 @@ class Attempt:
 
     async def _run_again(self, again: RunAgain) -> None:
         due_at = time.time() + again.delay
-        self._narrator.flush()
+        self._shop.shipper.flush()
         if self._shop.transport.holds_retries:
             await self._wait_until(due_at)
         if self._is_cancelled:

@@ -15,13 +15,14 @@ from milvaion_worker.runtime.stderr_log import configure_unless_done
 
 if TYPE_CHECKING:
     from milvaion_worker.execution.template import Template
+    from milvaion_worker.runtime.assembly import MakeTransport
 
 
 class _StoppedWhileWarming(BaseException):
     pass
 
 
-def launch(warm_app: Callable[[], App]) -> None:
+def launch(warm_app: Callable[[], App], make_transport: "MakeTransport | None" = None) -> None:
     def interrupt(_name: str) -> None:
         raise _StoppedWhileWarming
 
@@ -37,7 +38,7 @@ def launch(warm_app: Callable[[], App]) -> None:
         # A collection would touch, and so copy, every page that is shared with the template.
         gc.freeze()
         with forked_template(app) as template:
-            _supervise(app, template, early_signals)
+            _supervise(app, template, make_transport, early_signals)
 
 
 @contextmanager
@@ -54,15 +55,20 @@ def forked_template(app: App) -> Iterator["Template | None"]:
         template.close()
 
 
-def _supervise(app: App, template: "Template | None", early_signals: list[str]) -> None:
+def _supervise(
+    app: App,
+    template: "Template | None",
+    make_transport: "MakeTransport | None",
+    early_signals: list[str],
+) -> None:
     import asyncio
 
-    from milvaion_worker.runtime.assembly import assemble
+    from milvaion_worker.runtime.assembly import assemble, configured_transport
 
     async def main() -> None:
         loop = asyncio.get_running_loop()
         with (
-            assemble(app, template) as supervisor,
+            assemble(app, template, make_transport or configured_transport) as supervisor,
             _stop_signals(lambda name: loop.call_soon_threadsafe(supervisor.on_signal, name)),
         ):
             for name in early_signals:

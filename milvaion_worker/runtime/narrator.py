@@ -1,9 +1,8 @@
 """Tells the dashboard's log, the console and the app's listeners what an attempt does."""
 
-import asyncio
 import logging
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Protocol
 
 from milvaion_worker import events
 from milvaion_worker.jobs.job_log import Dropped
@@ -13,7 +12,6 @@ from milvaion_worker.protocol.logs import USER_CATEGORY, LogEntry
 from milvaion_worker.protocol.outcomes import Failed, Outcome, Status, TimedOut
 from milvaion_worker.protocol.policy import Decision, Finish, Requeue, RunAgain
 from milvaion_worker.protocol.text import shorten
-from milvaion_worker.runtime.log_shipper import LogShipper
 from milvaion_worker.runtime.observers import Listeners
 from milvaion_worker.transports.interface import Console
 
@@ -27,12 +25,19 @@ _CONSOLE_CHARACTERS = 2000
 _NAME_CHARACTERS = 200
 
 
+class LogDestination(Protocol):
+    @property
+    def is_full(self) -> bool: ...
+
+    def add(self, occurrence_id: str, entry: LogEntry) -> None: ...
+
+
 class Narrator:
     def __init__(
         self,
         job_name: str,
         message: JobMessage,
-        shipper: LogShipper,
+        shipper: LogDestination,
         console: Console,
         listeners: Listeners,
     ) -> None:
@@ -46,7 +51,7 @@ class Narrator:
         self._shipper = shipper
         self._console = console
         self._listeners = listeners
-        self._has_logged = False
+        self.has_logged = False
         self._dropped_by_job = 0
         self._dropped_here = 0
 
@@ -95,11 +100,8 @@ class Narrator:
             retry_in=retry_in,
         )
 
-    def flush(self) -> asyncio.Future[bool] | None:
-        return self._shipper.flush() if self._has_logged else None
-
     def _ship(self, entry: LogEntry) -> None:
-        self._has_logged = True
+        self.has_logged = True
         self._shipper.add(self._occurrence_id, entry)
         self._emit(
             events.JobLogged,

@@ -6,12 +6,12 @@ import inspect
 import logging
 import queue
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from milvaion_worker.events import Event
-from milvaion_worker.jobs.app import Listener
+from milvaion_worker.jobs.app import App, Listener
 from milvaion_worker.jobs.signature import name_of
 from milvaion_worker.transports.interface import Console
 
@@ -19,7 +19,16 @@ _LONGEST_BACKLOG = 20_000
 _TIME_TO_FINISH = 2.0
 
 
-class BackgroundConsole(Console):
+@contextmanager
+def observers_of(app: App) -> Iterator[tuple[Console, "Listeners"]]:
+    with (
+        closing(_BackgroundConsole(app.options.logger)) as console,
+        closing(Listeners(app.listeners, console)) as listeners,
+    ):
+        yield console, listeners
+
+
+class _BackgroundConsole(Console):
     def __init__(self, logger: logging.Logger) -> None:
         super().__init__(logger)
         self._backlog = _Backlog("console", self._tell_of_dropped)

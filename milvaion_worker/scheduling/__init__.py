@@ -1,0 +1,1 @@
+"""The scheduler's side: dispatching jobs and following their runs."""

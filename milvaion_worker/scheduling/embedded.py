@@ -1,0 +1,132 @@
+"""A whole worker in a background thread, fed from memory."""
+
+import asyncio
+import json
+import threading
+import uuid
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING, Any
+
+from milvaion_worker.errors import ConfigurationError
+from milvaion_worker.jobs.app import App, Job
+from milvaion_worker.jobs.encoding import to_json
+from milvaion_worker.options.fields import did_you_mean
+from milvaion_worker.protocol.incoming import Cancellation
+from milvaion_worker.protocol.outcomes import Status
+from milvaion_worker.runtime.assembly import assemble
+from milvaion_worker.runtime.launch import forked_template
+from milvaion_worker.runtime.supervisor import Supervisor
+from milvaion_worker.scheduling.ledger import Ledger, Occurrence
+from milvaion_worker.transports.interface import Console
+from milvaion_worker.transports.memory import MemoryTransport, Queued
+
+if TYPE_CHECKING:
+    from milvaion_worker.execution.template import Template
+
+OFFLINE: dict[str, Any] = {"redis_url": None}
+"""The options that keep an embedded worker from reaching outside its process."""
+
+
+def find_job(app: App, name: str) -> Job:
+    if job := app.find(name):
+        return job
+    known = [job.name for job in app.jobs.values()]
+    hint = did_you_mean(name, known) or f" It has: {', '.join(known)}."
+    raise ConfigurationError(f"The worker has no job {name!r}.{hint}")
+
+
+def job_body(job: Job, data: Any) -> str:
+    """The message that Milvaion would send."""
+    fields = {
+        "id": str(uuid.uuid5(uuid.NAMESPACE_OID, job.name)),
+        "displayName": job.name,
+        "jobNameInWorker": job.name,
+        "jobData": None if data is None else to_json(data),
+    }
+    return json.dumps(fields)
+
+
+class EmbeddedScheduler:
+    """Creating it forks the template, in the calling thread and before it starts any other."""
+
+    _loop: asyncio.AbstractEventLoop
+    _supervisor: Supervisor
+    _transport: MemoryTransport
+
+    def __init__(self, app: App, *, skip_waits: bool) -> None:
+        self.app = app
+        self.ledger = Ledger()
+        self.stopped: Future[None] = Future()
+        """Holds the error, if the worker could not go on."""
+        self._skip_waits = skip_waits
+        self._delayed: dict[str, asyncio.TimerHandle] = {}
+        self._is_assembled = threading.Event()
+        self._exits = ExitStack()
+        template = self._exits.enter_context(forked_template(app))
+        threading.Thread(target=self._run, args=(template,), name="milvaion", daemon=True).start()
+        self._is_assembled.wait()
+
+    def dispatch(self, name: str, data: Any, delay: float) -> Occurrence:
+        if self.stopped.done():
+            raise RuntimeError("The scheduler has stopped.") from self.stopped.exception()
+        occurrence = Occurrence()
+        body = job_body(find_job(self.app, name), data)
+        queued = Queued(body.encode(), {"OccurrenceId": occurrence.id})
+        self.ledger.occurrences[occurrence.id] = occurrence
+        self._on_loop(self._enqueue, occurrence.id, queued, 0 if self._skip_waits else delay)
+        return occurrence
+
+    def cancel(self, occurrence: Occurrence) -> None:
+        self._on_loop(self._cancel, occurrence)
+
+    def stop(self, reason: str, *, hurry: bool) -> None:
+        self._on_loop(lambda: self._supervisor.stop(reason, hurry=hurry))
+
+    def close(self) -> None:
+        """Interrupt what is running. Raises what stopped the worker, if that was an error."""
+        with self._exits:
+            self.stop("the scheduler was closed", hurry=True)
+            self.stopped.result()
+
+    def _run(self, template: "Template | None") -> None:
+        try:
+            asyncio.run(self._supervise(template))
+        except BaseException as error:
+            self.stopped.set_exception(error)
+        else:
+            self.stopped.set_result(None)
+        self._is_assembled.set()
+        for occurrence in list(self.ledger.occurrences.values()):
+            occurrence.ended.set()
+
+    async def _supervise(self, template: "Template | None") -> None:
+        def make_transport(_app: App, console: Console) -> MemoryTransport:
+            self._transport = MemoryTransport(self.ledger, console, skip_waits=self._skip_waits)
+            return self._transport
+
+        self._loop = asyncio.get_running_loop()
+        with assemble(self.app, template, make_transport) as self._supervisor:
+            self._is_assembled.set()
+            await self._supervisor.run()
+
+    def _on_loop(self, function: Callable[..., object], *arguments: object) -> None:
+        with suppress(RuntimeError):  # The worker has stopped.
+            self._loop.call_soon_threadsafe(function, *arguments)
+
+    def _enqueue(self, occurrence_id: str, queued: Queued, delay: float) -> None:
+        if delay > 0:
+            timer = self._loop.call_later(delay, self._enqueue, occurrence_id, queued, 0)
+            self._delayed[occurrence_id] = timer
+        else:
+            self._delayed.pop(occurrence_id, None)
+            self._transport.enqueue(queued)
+
+    def _cancel(self, occurrence: Occurrence) -> None:
+        if timer := self._delayed.pop(occurrence.id, None):
+            timer.cancel()
+            occurrence.status = Status.CANCELLED
+            occurrence.ended.set()
+        else:
+            self._supervisor.attempts.cancel(Cancellation(occurrence.id, None))

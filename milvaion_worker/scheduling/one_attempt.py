@@ -1,0 +1,176 @@
+"""Runs a single attempt at a job, with nothing around it."""
+
+import asyncio
+import contextvars
+import time
+import uuid
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from milvaion_worker.errors import AbortReason
+from milvaion_worker.jobs import logging_bridge
+from milvaion_worker.jobs.app import App, Job
+from milvaion_worker.jobs.invoker import Invoker, Order
+from milvaion_worker.jobs.job_log import Dropped, JobLog, LogSink
+from milvaion_worker.jobs.signature import Overrides
+from milvaion_worker.jobs.stopping import StopRequest
+from milvaion_worker.options import kinds
+from milvaion_worker.options.fields import checked
+from milvaion_worker.protocol import outcomes
+from milvaion_worker.protocol.incoming import JobMessage, ScheduledJob
+from milvaion_worker.protocol.logs import LogEntry
+from milvaion_worker.protocol.outcomes import Completed, Failed, Outcome, Status, TimedOut
+from milvaion_worker.protocol.policy import Decision, Finish, RunAgain, decide
+from milvaion_worker.runtime.assembly import make_executor
+from milvaion_worker.runtime.launch import forked_template
+from milvaion_worker.runtime.narrator import Narrator
+from milvaion_worker.runtime.observers import observers_of
+from milvaion_worker.scheduling.embedded import find_job, job_body
+from milvaion_worker.scheduling.records import LogLine, decode
+from milvaion_worker.worker import Worker, warmed_app
+
+if TYPE_CHECKING:
+    from milvaion_worker.execution.template import Template
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttemptResult:
+    status: Status
+    """`FAILED` or `TIMED_OUT` also if a retry would follow, and `RUNNING` after `Defer`."""
+    result: Any
+    """What the job returned, after its way through JSON."""
+    error: str | None
+    logs: list[LogLine]
+    retry_in: float | None
+    """Seconds until the worker would run it again."""
+    retry_after: datetime | None
+    """From `RetryAfter`: when Milvaion would run a workflow step again."""
+    dead_lettered: bool
+
+
+def run_job(
+    worker: Worker,
+    name: str,
+    data: Any = None,
+    *,
+    retry_count: int = 0,
+    overrides: Overrides | None = None,
+    isolated: bool = False,
+) -> AttemptResult:
+    """Run one attempt through the worker's own decoding, hooks and retry policy.
+
+    It runs in the calling process with no timeout, so mocks and breakpoints work. With
+    `isolated=True` it runs as in production. `overrides` maps a factory to its replacement.
+    """
+    app = warmed_app(worker, overrides)
+    job = find_job(app, name)
+    retry_count = checked("retry_count", retry_count, kinds.whole_number(0))
+    order = Order(job.name, str(uuid.uuid4()), retry_count, job_body(job, data), {})
+    said: list[LogEntry | Dropped] = []
+    began = time.monotonic()
+    if isolated:
+        with forked_template(app) as template:
+            work = _run_isolated(app, template, job, order, said.append)
+            outcome = _off_any_loop(lambda: asyncio.run(work))
+    else:
+        outcome = _off_any_loop(lambda: _run_here(app, order, said.append))
+    duration = time.monotonic() - began
+    decision = decide(outcome, retry_count, job.policy)
+
+    logs = _LogCollector()
+    message = JobMessage(order.occurrence_id, retry_count, None, ScheduledJob(order.body))
+    with observers_of(app) as (console, listeners):
+        narrator = Narrator(job.name, message, logs, console, listeners)
+        narrator.started(is_redelivered=False)
+        for entry in said:
+            narrator.hear(entry)
+        narrator.finished(outcome, decision, duration)
+    return _describe(outcome, decision, logs.lines)
+
+
+def _run_here(app: App, order: Order, sink: LogSink) -> Outcome:
+    with (
+        logging_bridge.installed(app.options.job_log_level),
+        closing(Invoker(app, alone_in_process=True)) as invoker,
+    ):
+        outcome = invoker.run(order, JobLog(sink), StopRequest(cooperative=True))
+    if (
+        isinstance(outcome, Failed)
+        and outcome.raised
+        and outcome.raised.type_name == "KeyboardInterrupt"
+    ):
+        raise KeyboardInterrupt
+    return outcome
+
+
+async def _run_isolated(
+    app: App, template: "Template | None", job: Job, order: Order, sink: LogSink
+) -> Outcome:
+    loop = asyncio.get_running_loop()
+    executor = make_executor(app, template)
+    serving = asyncio.create_task(executor.serve())
+    stop: asyncio.Future[AbortReason] = loop.create_future()
+    began = loop.time()
+    if job.timeout:
+        loop.call_later(job.timeout, stop.set_result, "timeout")
+    outcome = await executor.run(job, order, sink, stop)
+    duration = loop.time() - began
+    serving.cancel()
+    await executor.close()
+    if isinstance(outcome, outcomes.Interrupted) and stop.done():
+        return outcomes.timed_out(job.timeout, duration, outcome.detail)
+    return outcome
+
+
+def _off_any_loop(work: Callable[[], T]) -> T:
+    """A job brings its own event loop, which cannot run inside that of an async test."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass  # Called below, or this error would be the context of the job's own.
+    else:
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(contextvars.copy_context().run, work).result()
+    return work()
+
+
+def _describe(outcome: Outcome, decision: Decision, logs: list[LogLine]) -> AttemptResult:
+    finish = decision if isinstance(decision, Finish) else Finish(Status.RUNNING)
+    status, error, result = finish.status, finish.exception, None
+    if isinstance(outcome, Completed):
+        result = decode(outcome.result) if outcome.is_json else outcome.result
+    elif isinstance(outcome, Failed | TimedOut):
+        status = Status.FAILED if isinstance(outcome, Failed) else Status.TIMED_OUT
+        error = error or outcome.error
+    return AttemptResult(
+        status=status,
+        result=result,
+        error=error,
+        logs=logs,
+        retry_in=decision.delay if isinstance(decision, RunAgain) else None,
+        retry_after=finish.retry_after,
+        dead_lettered=finish.dead_letter is not None,
+    )
+
+
+class _LogCollector:
+    is_full = False
+
+    def __init__(self) -> None:
+        self.lines: list[LogLine] = []
+
+    def add(self, occurrence_id: str, entry: LogEntry) -> None:
+        line = LogLine(
+            timestamp=datetime.fromtimestamp(entry.timestamp, UTC),
+            level=entry.level,
+            message=entry.message,
+            category=entry.category,
+            data=entry.data,
+        )
+        self.lines.append(line)

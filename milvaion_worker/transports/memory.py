@@ -1,0 +1,112 @@
+"""A broker inside the worker's process, for development and tests. It keeps nothing."""
+
+import asyncio
+import itertools
+from collections import deque
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, Protocol
+
+from milvaion_worker.protocol.incoming import (
+    NOT_BEFORE_HEADER,
+    JobMessage,
+    UnreadableMessage,
+    read_job,
+)
+from milvaion_worker.protocol.outgoing import Headers, Outgoing, Stream
+from milvaion_worker.transports.interface import MOST_HELD, Console, Delivery
+from milvaion_worker.transports.reachability import Reachability
+
+
+class Queued(NamedTuple):
+    body: bytes
+    headers: Mapping[str, object]
+    is_redelivered: bool = False
+
+
+class SchedulerSide(Protocol):
+    """Called on the worker's event loop."""
+
+    def on_message(self, message: Outgoing) -> None: ...
+
+    def on_ack(self, message: JobMessage) -> None: ...
+
+
+class MemoryTransport:
+    max_message_bytes = 16 * 2**20
+
+    def __init__(self, scheduler: SchedulerSide, console: Console, *, skip_waits: bool) -> None:
+        self.reachability = Reachability("the embedded scheduler", "memory")
+        self.holds_retries = not skip_waits
+        self.queue: deque[Queued] = deque()
+        self._scheduler = scheduler
+        self._console = console
+        self._receive: Callable[[Delivery], None] | None = None
+        self._held = 0
+        self._keys = itertools.count()
+
+    def enqueue(self, queued: Queued) -> None:
+        self.queue.append(queued)
+        self._deliver()
+
+    async def serve(self) -> None:
+        self.reachability.report(self, None)
+
+    def start_receiving(self, receive: Callable[[Delivery], None]) -> None:
+        self._receive = receive
+        self._deliver()
+
+    async def stop_receiving(self) -> None:
+        self._receive = None
+
+    def send(self, message: Outgoing) -> asyncio.Future[bool]:
+        self._scheduler.on_message(message)
+        confirmed: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        confirmed.set_result(True)
+        return confirmed
+
+    async def close(self) -> None:
+        """There is no connection."""
+
+    def settle(self, message: JobMessage, returned: Queued | None) -> None:
+        self._held -= 1
+        if returned:
+            self.queue.appendleft(returned)
+        else:
+            self._scheduler.on_ack(message)
+        self._deliver()
+
+    def _deliver(self) -> None:
+        while self._receive and self.queue and self._held < MOST_HELD:
+            queued = self.queue.popleft()
+            try:
+                delivery = _MemoryDelivery(self, queued, key=str(next(self._keys)))
+            except UnreadableMessage as why:
+                self._console.warning("Dead-lettering a message: %s", why)
+                self._scheduler.on_message(Outgoing(Stream.DEAD_LETTER, "", queued.body))
+            else:
+                self._held += 1
+                self._receive(delivery)
+
+
+class _MemoryDelivery(Delivery):
+    def __init__(self, transport: MemoryTransport, queued: Queued, key: str) -> None:
+        super().__init__(read_job(queued.body, queued.headers), queued.body, queued.headers)
+        self.key = key
+        self.is_redelivered = queued.is_redelivered
+        self._transport = transport
+        self._queued = queued
+
+    async def ack(self) -> None:
+        self._transport.settle(self.message, None)
+
+    async def requeue(self) -> None:
+        self._transport.settle(self.message, self._queued._replace(is_redelivered=True))
+
+    async def hand_back(self) -> None:
+        self._transport.settle(self.message, self._queued)
+
+    async def send_again(self, headers: Headers) -> None:
+        renewed = {**self._queued.headers, **headers}
+        if NOT_BEFORE_HEADER not in headers or not self._transport.holds_retries:
+            renewed.pop(NOT_BEFORE_HEADER, None)
+        self._transport.enqueue(Queued(self.body, renewed))
