@@ -1,7 +1,5 @@
 """The options of one job."""
 
-# ruff: noqa: RUF009 - option() returns a dataclass field, not a shared default.
-
 from dataclasses import dataclass
 from typing import Any, TypedDict
 

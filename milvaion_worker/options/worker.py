@@ -1,7 +1,5 @@
 """The options of a worker."""
 
-# ruff: noqa: RUF009 - option() returns a dataclass field, not a shared default.
-
 import logging
 import os
 from dataclasses import dataclass
