@@ -4,11 +4,15 @@ PYTEST_ARGS ?= --numprocesses 3 --dist worksteal
 
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+DEMO := .cache/demo
 
-.PHONY: test lint format servers
+.PHONY: demo test lint format servers
 
 test: lint servers
 	$(BIN)/pytest $(PYTEST_ARGS)
+
+demo: $(DEMO)/.installed
+	@PYTHONPATH=. $(DEMO)/bin/python examples/demo.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -27,3 +31,11 @@ $(INSTALLED): pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	touch $@
+
+# Apart from .venv, so that a first look waits for no build and no development tool.
+$(DEMO)/.installed: examples/requirements.txt
+	@$(PYTHON) scripts/install_missing.py python3-venv
+	@echo "Installing the demo's packages into $(DEMO)"
+	@$(PYTHON) -m venv $(DEMO)
+	@$(DEMO)/bin/pip install --quiet --disable-pip-version-check --no-compile --requirement $<
+	@touch $@

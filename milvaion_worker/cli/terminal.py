@@ -1,0 +1,37 @@
+"""All output passes through here, so that a job's text stays text."""
+
+import os
+import sys
+from typing import TextIO
+
+import click
+
+from milvaion_worker.runtime.stderr_log import printable
+
+
+def paint(text: str, colour: str | None = None, *, bold: bool = False) -> str:
+    """One line of text, escaped and then styled."""
+    line = printable(text)
+    return click.style(line, fg=colour, bold=bold or None) if colour or bold else line
+
+
+def echo(painted: str = "", *, err: bool = False) -> None:
+    """Write a line that `paint` made. Click drops the colours unless it goes to a terminal."""
+    encoding = (sys.stderr if err else sys.stdout).encoding
+    encodable = painted.encode(encoding, "backslashreplace").decode(encoding)
+    click.echo(encodable, err=err, color=False if os.environ.get("NO_COLOR") else None)
+
+
+def lines_of(text: str) -> list[str]:
+    return text.replace("\r\n", "\n").split("\n")
+
+
+def reserve_stdout() -> TextIO:
+    """Return the only way left to standard output. All else that is written goes to stderr.
+
+    It moves the descriptor, so it holds for forked jobs, native code and subprocesses too.
+    """
+    sys.stdout.flush()
+    reserved = os.fdopen(os.dup(1), "w", encoding="utf-8")
+    os.dup2(2, 1)
+    return reserved
