@@ -26,6 +26,7 @@ import contextlib
 import pytest
 
 from tests.support.jobs import Gate
+from tests.support.memory_broker import MemoryBroker
 from tests.support.processes import Sandbox
 from tests.support.proxy import Proxy
 from tests.support.rabbitmq_broker import RabbitMQBroker
@@ -78,9 +79,18 @@ def queue_type():
 
 
 @pytest.fixture
-def broker(rabbitmq_server, queue_type, waiter):
-    rabbitmq_server.start()
-    return RabbitMQBroker(rabbitmq_server, queue_type, waiter)
+def transport():
+    """Parametrize a test by this name to run it on other transports."""
+    return "rabbitmq"
+
+
+@pytest.fixture
+def broker(request, transport, queue_type, sandbox, waiter):
+    if transport == "memory":
+        return MemoryBroker(sandbox, waiter)
+    server = request.getfixturevalue("rabbitmq_server")
+    server.start()
+    return RabbitMQBroker(server, queue_type, waiter)
 
 
 @pytest.fixture

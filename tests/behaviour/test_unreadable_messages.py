@@ -14,6 +14,7 @@ UNREADABLE = [
     b"[]",
     b'{"jobData": "s3cret-value',
     b"[" * 100_000 + b"]" * 100_000,
+    json.dumps(JOB | {"tags": json.loads("[" * 70 + "]" * 70)}).encode(),
     json.dumps(JOB | {"id": "not a guid"}).encode(),
     json.dumps(JOB | {"jobNameInWorker": None}).encode(),
 ]

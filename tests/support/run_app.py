@@ -8,6 +8,12 @@ from milvaion_worker import Worker, WorkerOptions
 
 if __name__ == "__main__":
     app, options = pickle.loads(Path(sys.argv[1]).read_bytes())
+    bridge = options.pop("memory_bridge", None)
     worker = Worker(WorkerOptions(**options))
     app(worker)
-    worker.run()
+    if bridge:
+        from tests.support.memory_bridge import run_in_memory
+
+        run_in_memory(worker, bridge)
+    else:
+        worker.run()

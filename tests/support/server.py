@@ -1,5 +1,6 @@
 """What the private servers have in common."""
 
+import abc
 import signal
 
 import pytest
@@ -16,7 +17,7 @@ def missing(program):
     )
 
 
-class Server:
+class Server(abc.ABC):
     """Keeps its port and its files across `stop()` and `start()`."""
 
     name: str
@@ -29,8 +30,9 @@ class Server:
         self.port = free_port()
         self._process = None
 
+    @abc.abstractmethod
     def spawn(self):
-        raise NotImplementedError
+        """Start its process."""
 
     def start(self):
         """Does nothing if it is running."""

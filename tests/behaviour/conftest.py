@@ -1,0 +1,8 @@
+"""Every test here runs on each transport."""
+
+import pytest
+
+
+@pytest.fixture(params=["rabbitmq", "memory"])
+def transport(request):
+    return request.param
