@@ -71,6 +71,9 @@ class ForkExecutor:
             child.retire(self._grace)
         return outcome
 
+    def still_running(self, order: Order) -> None:
+        """A process can always be killed."""
+
     async def close(self) -> None:
         for child in self._children.values():
             child.retire(self._grace)

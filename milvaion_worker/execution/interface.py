@@ -19,5 +19,8 @@ class Executor(Protocol):
     ) -> HandlerOutcome:
         """Run one attempt. Once `stop` is done, end it soon and return `Interrupted`."""
 
+    def still_running(self, order: Order) -> asyncio.Future[HandlerOutcome] | None:
+        """After `run`: the end of a handler that could not be stopped."""
+
     async def close(self) -> None:
         """Let idle processes close their dependencies."""

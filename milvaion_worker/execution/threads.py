@@ -21,7 +21,7 @@ class ThreadExecutor:
         self._app = app
         self._grace = seconds(app.options.kill_grace)
         self._loop = asyncio.get_running_loop()
-        self._stuck: set[asyncio.Future[HandlerOutcome]] = set()
+        self._stuck: dict[asyncio.Future[HandlerOutcome], Order] = {}
         self._all_stuck = asyncio.Event()
 
     async def serve(self) -> None:
@@ -61,14 +61,19 @@ class ThreadExecutor:
             return Interrupted()
         log.close()
         await asyncio.sleep(0)  # Its last lines are queued on the loop.
-        self._stuck.add(ended)
-        ended.add_done_callback(self._stuck.discard)
-        if len(self._stuck) >= self._app.options.max_parallel_jobs:
+        self._stuck[ended] = order
+        ended.add_done_callback(self._stuck.pop)
+        of_this_job = sum(stuck.job_name == job.name for stuck in self._stuck.values())
+        all_slots = self._app.options.max_parallel_jobs
+        if len(self._stuck) >= all_slots or of_this_job >= job.max_parallel:
             self._all_stuck.set()
         return Interrupted(
             f"The job did not stop within {self._grace:g} s. A thread cannot be killed, "
             "so it may still be running."
         )
+
+    def still_running(self, order: Order) -> asyncio.Future[HandlerOutcome] | None:
+        return next((ended for ended, stuck in self._stuck.items() if stuck is order), None)
 
     async def close(self) -> None:
         """Nothing outlives its job here."""

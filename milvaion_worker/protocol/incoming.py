@@ -15,6 +15,8 @@ NOT_BEFORE_HEADER = "x-not-before"
 
 _GUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _EMPTY_GUID = "00000000-0000-0000-0000-000000000000"
+_MOST_LEVELS = 64
+"""As in the scheduler. Near Python's own limit, the worker could read what a job cannot."""
 _LAST_UNIX_MS = 253_402_300_799_000
 
 
@@ -32,6 +34,8 @@ class ScheduledJob(Mapping[str, Any]):
             raise UnreadableMessage("its body cannot be read as UTF-8 JSON") from None
         if not isinstance(fields, dict):
             raise UnreadableMessage("its body is not a JSON object")
+        if _nests_deeper(fields, _MOST_LEVELS):
+            raise UnreadableMessage(f"its body nests more than {_MOST_LEVELS} levels")
         self._fields = fields
         # A .NET worker rewrites the names in PascalCase when it retries.
         self._folded = {name.lower(): value for name, value in fields.items()}
@@ -153,6 +157,12 @@ def read_data(raw_data: str | None) -> Any:
 
 def header_text(value: object) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes | bytearray) else str(value)
+
+
+def _nests_deeper(container: dict[str, Any] | list[Any], levels: int) -> bool:
+    items = container.values() if isinstance(container, dict) else container
+    inner = [item for item in items if isinstance(item, dict | list)]
+    return not levels or any(_nests_deeper(item, levels - 1) for item in inner)
 
 
 def _refuse_constant(name: str) -> NoReturn:

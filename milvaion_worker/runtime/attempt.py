@@ -16,7 +16,7 @@ from milvaion_worker.protocol import outcomes, outgoing
 from milvaion_worker.protocol.outcomes import Cancelled, Interrupted, Outcome, Status
 from milvaion_worker.protocol.outgoing import Instance
 from milvaion_worker.protocol.policy import Finish, Requeue, RetryPolicy, RunAgain, decide
-from milvaion_worker.runtime.claims import Claims
+from milvaion_worker.runtime.claims import Claims, Verdict
 from milvaion_worker.runtime.log_shipper import LogShipper
 from milvaion_worker.runtime.narrator import Narrator
 from milvaion_worker.runtime.observers import Listeners
@@ -57,6 +57,7 @@ class Attempt:
         self._pulse = Pulse(shop.instance, shop.transport, message, interval)
         self._loop = asyncio.get_running_loop()
         self._stop: asyncio.Future[AbortReason] = self._loop.create_future()
+        self._withdrawn: asyncio.Future[None] = self._loop.create_future()
         self._is_cancelled = False
         self._started_at: float | None = None
         self._duration = 0.0
@@ -64,7 +65,12 @@ class Attempt:
     def cancel(self) -> None:
         self._is_cancelled = True
         self.abort("cancelled")
-        self.delivery.recall()
+        self.withdraw()
+
+    def withdraw(self) -> None:
+        """End any wait. A running job runs on."""
+        if not self._withdrawn.done():
+            self._withdrawn.set_result(None)
 
     def abort(self, reason: AbortReason) -> None:
         if not self._stop.done():
@@ -72,9 +78,10 @@ class Attempt:
 
     async def carry_out(self) -> None:
         try:
-            if not await self._shop.claims.acquire(self.delivery, self.delivery.recalled):
+            verdict = await self._shop.claims.acquire(self.delivery)
+            if verdict is Verdict.DONE:
                 await self.delivery.ack()
-            elif outcome := await self._run_when_possible():
+            elif verdict is Verdict.OURS and (outcome := await self._run_when_possible()):
                 await self._conclude(outcome)
             else:
                 self._pulse.stop()
@@ -88,18 +95,18 @@ class Attempt:
         job, delivery, slots = self._job, self.delivery, self._shop.slots
         if job is None:
             return outcomes.unknown_job(self._message.job.name)
-        if not delivery.recalled.done() and (due_at := self._message.not_before or 0) > time.time():
+        if self._may_wait and (due_at := self._message.not_before or 0) > time.time():
             self._pulse.start()
             await self._wait_until(due_at)
-        if not delivery.recalled.done():
+        if self._may_wait:
             delivery.enter(Stage.WAITING)
             grant = slots.request(job)
             try:
                 if not grant.done():
                     if self._message.retry_count or self._message.not_before:
                         self._pulse.start()  # The scheduler has it as Running already.
-                    await asyncio.wait((grant, delivery.recalled), return_when="FIRST_COMPLETED")
-                if not delivery.recalled.done():
+                    await self._wait(grant)
+                if self._may_wait:
                     return await self._run(job)
             finally:
                 slots.leave(job, grant)
@@ -119,6 +126,8 @@ class Attempt:
         )
         timer = timeout_seconds and self._loop.call_later(timeout_seconds, self.abort, "timeout")
         outcome = await self._shop.executor.run(job, order, self._narrator.hear, self._stop)
+        if stuck := self._shop.executor.still_running(order):
+            self._shop.slots.block(job, until=stuck)
         if timer:
             timer.cancel()
         self._duration = self._loop.time() - began
@@ -148,7 +157,7 @@ class Attempt:
             case Requeue():
                 self._pulse.stop()
                 # That comes once the broker has stopped sending, or this would come right back.
-                await asyncio.wait((self.delivery.recalled,))
+                await self._wait()
                 shop.claims.release(self.delivery, done=False)
                 await self.delivery.requeue()
             case _:
@@ -192,8 +201,14 @@ class Attempt:
         self._shop.claims.release(self.delivery, done=True, may_recur_at=may_recur_at)
 
     async def _wait_until(self, unix_time: float) -> None:
-        """Without a slot. A recall ends the wait, and so does a cancel."""
-        recalled = self.delivery.recalled
-        while not recalled.done() and (left := unix_time - time.time()) > 0:
+        while self._may_wait and (left := unix_time - time.time()) > 0:
             self.delivery.enter(Stage.PARKED)
-            await asyncio.wait((recalled,), timeout=left)
+            await self._wait(timeout=left)
+
+    async def _wait(self, *awaited: asyncio.Future[None], timeout: float | None = None) -> None:
+        ends = (*awaited, self._withdrawn, self.delivery.recalled)
+        await asyncio.wait(ends, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+
+    @property
+    def _may_wait(self) -> bool:
+        return not (self._withdrawn.done() or self.delivery.recalled.done())

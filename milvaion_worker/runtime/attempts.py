@@ -16,14 +16,14 @@ class Attempts:
         self._on_task_done = on_task_done
         self._cancelled = Recent()
         """A cancel can overtake its job's message."""
-        self._is_recalling = False
+        self._is_withdrawing = False
 
     def receive(self, delivery: Delivery) -> None:
         attempt = Attempt(delivery, self._shop)
         if delivery.message.occurrence_id in self._cancelled:
             attempt.cancel()
-        if self._is_recalling:
-            delivery.recall()
+        if self._is_withdrawing:
+            attempt.withdraw()
         task = asyncio.create_task(attempt.carry_out())
         self.tasks[task] = attempt
         task.add_done_callback(self._forget)
@@ -34,11 +34,11 @@ class Attempts:
             if attempt.delivery.message.occurrence_id == cancellation.occurrence_id:
                 attempt.cancel()
 
-    def recall_all(self) -> None:
+    def withdraw_all(self) -> None:
         """Give back whatever is not running, from now on."""
-        self._is_recalling = True
+        self._is_withdrawing = True
         for attempt in self.tasks.values():
-            attempt.delivery.recall()
+            attempt.withdraw()
 
     def interrupt_all(self) -> None:
         for attempt in self.tasks.values():

@@ -8,9 +8,18 @@ import asyncio
 import math
 import time
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
 from milvaion_worker.runtime.recent import Recent
 from milvaion_worker.transports.interface import Delivery, Stage
+
+
+class Verdict(Enum):
+    OURS = auto()
+    DONE = auto()
+    """Another delivery of the message was carried out."""
+    TAKEN = auto()
+    """Another delivery of it is still under way, and this one can wait no longer."""
 
 
 @dataclass(eq=False)
@@ -25,23 +34,23 @@ class Claims:
         self._claims: dict[str, _Claim] = {}
         self._done = Recent()
 
-    async def acquire(self, delivery: Delivery, give_up: asyncio.Future[None]) -> bool:
-        """Wait for any other run of this message. Returns False if that one finished the job."""
+    async def acquire(self, delivery: Delivery) -> Verdict:
+        """Wait for any other run of this message. A cancel or a drain ends that run too."""
         while claim := self._claims.get(delivery.key):
-            # A workflow sends its next message only once this one's final status is out.
-            is_same_message = claim.delivery.stage is not Stage.REPORTING
             if not (delivery.may_have_twin or claim.delivery.may_have_twin):
                 break
+            # A workflow sends its next message only once this one's final status is out.
+            is_same_message = claim.delivery.stage is not Stage.REPORTING
             delivery.enter(Stage.PARKED)
-            await asyncio.wait((claim.ended, give_up), return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait((claim.ended, delivery.recalled), return_when="FIRST_COMPLETED")
             if not claim.ended.done():
-                return True
+                return Verdict.TAKEN
             if is_same_message and claim.ended.result():
-                return False
+                return Verdict.DONE
         if delivery.may_have_twin and delivery.key in self._done:
-            return False
+            return Verdict.DONE
         self._claims.setdefault(delivery.key, _Claim(delivery))
-        return True
+        return Verdict.OURS
 
     def release(self, delivery: Delivery, *, done: bool, may_recur_at: float = math.inf) -> None:
         """`may_recur_at` is the earliest Unix time at which a workflow could repeat this step."""

@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Callable
+from typing import Any
 
 from milvaion_worker.jobs.app import Job
 
@@ -18,7 +19,8 @@ class Slots:
         self.none_running.set()
         self._capacity = capacity
         self._on_change = on_change
-        self._running_of: Counter[Job] = Counter()
+        self._blocked = 0
+        self._taken_by: Counter[Job] = Counter()
         self._lines: dict[Job, dict[Grant, None]] = {}
 
     @property
@@ -41,11 +43,22 @@ class Slots:
         if not self._lines[job]:
             del self._lines[job]
 
+    def block(self, job: Job, until: asyncio.Future[Any]) -> None:
+        """Keep a slot for a handler that runs on although its attempt is over."""
+
+        def count(change: int) -> None:
+            self._blocked += change
+            self._taken_by[job] += change
+            self._hand_out()
+
+        count(+1)
+        until.add_done_callback(lambda _: count(-1))
+
     def close(self) -> None:
         self._capacity = 0
 
     def _hand_out(self) -> None:
-        while self.running < self._capacity and (job := self._next_in_turn()):
+        while self.running + self._blocked < self._capacity and (job := self._next_in_turn()):
             line = self._lines.pop(job)
             grant = next(iter(line))
             del line[grant]
@@ -55,11 +68,11 @@ class Slots:
             grant.set_result(None)
 
     def _next_in_turn(self) -> Job | None:
-        return next((job for job in self._lines if self._running_of[job] < job.max_parallel), None)
+        return next((job for job in self._lines if self._taken_by[job] < job.max_parallel), None)
 
     def _count(self, job: Job, change: int) -> None:
         self.running += change
-        self._running_of[job] += change
+        self._taken_by[job] += change
         if self.running:
             self.none_running.clear()
         else:

@@ -56,6 +56,7 @@ class Supervisor:
         self.attempts = Attempts(self._shop, self._on_task_done)
         self.has_started = asyncio.Event()
         self._services: list[asyncio.Task[None]] = []
+        self._reachabilities: list[Reachability] = []
         self._stopping = asyncio.Event()
         self._hurrying = asyncio.Event()
         self._stop_reason = ""
@@ -86,7 +87,8 @@ class Supervisor:
 
     async def _connect(self) -> None:
         broker = self._transport.reachability
-        broker.watchers += [self._on_reachability, lambda _: self._presence.register_again()]
+        broker.watchers.append(lambda _: self._presence.register_again())
+        self._watch(broker)
         self._serve(self._transport.serve())
         redis = self._listen_for_cancellations()
         timeout = seconds(self._options.startup_timeout)
@@ -96,7 +98,7 @@ class Supervisor:
                 if redis:  # Jobs run without it, but none should miss a cancel needlessly.
                     await redis.was_tried.wait()
         if not broker.came_up.is_set():
-            failed = [service for service in (broker, redis) if service and not service.is_up]
+            failed = [service for service in self._reachabilities if not service.is_up]
             causes = "; ".join(f"{s.service} at {s.address}: {s.problem}" for s in failed)
             raise ConnectionError(f"Could not connect within {timeout:g} s. {causes}.")
 
@@ -106,13 +108,15 @@ class Supervisor:
         from milvaion_worker.runtime.cancellation import CancellationListener
 
         listener = CancellationListener(url, self._options.redis_key_prefix, self.attempts.cancel)
-        listener.reachability.watchers.append(self._on_reachability)
+        self._watch(listener.reachability)
         self._serve(listener.serve())
         return listener.reachability
 
     async def _work(self) -> None:
         heartbeats = self._serve(self._presence.serve())
         self._transport.start_receiving(self.attempts.receive)
+        for reachability in self._reachabilities:
+            reachability.refusal_is_fatal = False
         self._announce_start()
         await self._stopping.wait()
         await self._drain()
@@ -142,7 +146,7 @@ class Supervisor:
         )
         self._listeners.emit(events.WorkerStopping, reason=self._stop_reason)
         await _within(_TIME_TO_STOP_RECEIVING, self._transport.stop_receiving())
-        self.attempts.recall_all()
+        self.attempts.withdraw_all()
         await _until(self._hurrying, self.attempts.wait_until_none())
         hurry.cancel()
         self.attempts.interrupt_all()
@@ -178,6 +182,10 @@ class Supervisor:
         if not task.cancelled() and (error := task.exception()):
             self._failure = self._failure or error
             self.stop("an error that it cannot recover from", hurry=True)
+
+    def _watch(self, reachability: Reachability) -> None:
+        self._reachabilities.append(reachability)
+        reachability.watchers.append(self._on_reachability)
 
     def _on_reachability(self, state: Reachability) -> None:
         where = f"{state.service} at {state.address}"

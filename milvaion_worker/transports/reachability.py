@@ -24,6 +24,8 @@ class Reachability:
         self.was_tried = asyncio.Event()
         self.came_up = asyncio.Event()
         """Both are set for good, and only after the watchers were called."""
+        self.refusal_is_fatal = True
+        """Only at the start. Later, jobs are running and the server may be in mid-change."""
         self.watchers: list[Callable[[Reachability], None]] = []
         """Called when it comes up, goes down, or fails its first try."""
         self._problems: dict[object, str | None] = {}
@@ -69,8 +71,7 @@ class Reachability:
                 await session(lambda: self.report(session, None))
                 problem = "the connection was closed"
             except Exception as error:
-                # Later on jobs are running, and someone may be halfway through a change.
-                if isinstance(error, ConfigurationError) and not self.came_up.is_set():
+                if isinstance(error, ConfigurationError) and self.refusal_is_fatal:
                     raise
                 problem = _describe(error)
             self.report(session, problem)

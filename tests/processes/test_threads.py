@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import threading
 import time
 from pathlib import Path
 
@@ -96,6 +97,27 @@ def test_a_worker_whose_slots_are_all_stuck_reports_the_jobs_and_exits_1(schedul
     assert worker.wait_for_exit() == 1
     assert "stuck in threads" in worker.output
     assert first.status is second.status is Status.TIMED_OUT
+
+
+def test_a_stuck_thread_keeps_its_slot(scheduler, start_worker, gate):
+    def app(worker):
+        worker.add_job("DeafJob", lambda ctx: gate.wait(), execution_timeout=0.1)
+        worker.add_job("BusyJob", lambda ctx: threading.Event().wait(600))
+        worker.add_job("NextJob", lambda ctx: "done")
+
+    start_worker(
+        app, isolation="thread", kill_grace=0.1, max_parallel_jobs=2, job_heartbeat_interval=0.1
+    )
+    scheduler.dispatch("DeafJob").wait_until_finished()
+    busy = scheduler.dispatch("BusyJob")
+    busy.wait_until_running()
+
+    waiting = scheduler.dispatch("NextJob")
+    busy.wait_for_job_heartbeats(3)
+    assert waiting.statuses == []
+    gate.open()
+
+    assert waiting.wait_until_finished().result == "done"
 
 
 def test_the_package_imports_and_runs_without_fork_and_posix_modules(scheduler, start_script):

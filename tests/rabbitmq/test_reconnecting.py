@@ -1,5 +1,6 @@
 """A worker outlives the loss of RabbitMQ or Redis."""
 
+import signal
 import time
 
 from tests.support import amqp
@@ -204,3 +205,36 @@ def test_a_worker_starts_without_redis_and_picks_it_up_later(
     worker.wait_for_output(f"127.0.0.1:{proxy.port}")
     proxy.restore()
     assert cancel_a_job(scheduler).status is Status.CANCELLED
+
+
+def test_a_link_that_is_cut_as_the_worker_leaves_is_no_error(
+    scheduler, broker, start_worker, start_proxy
+):
+    proxy = start_proxy(broker.server.port)
+    worker = start_worker(mail_app, rabbitmq_url=broker.url(port=proxy.port))
+    scheduler.dispatch("MailJob").wait_until_finished()
+
+    proxy.swallow()
+    worker.send_signal(signal.SIGTERM)
+    scheduler.wait_until(
+        lambda: worker.exit_code is not None or b"\0<\0\n" in proxy.swallowed, "basic.qos"
+    )
+    proxy.cut()
+
+    assert worker.wait_for_exit() == 0
+    assert "Traceback" not in worker.output
+
+
+def test_a_login_that_redis_refuses_after_the_start_stops_no_job(
+    scheduler, redis_server, start_worker, start_proxy, waiter
+):
+    proxy = start_proxy(redis_server.port)
+    proxy.go_down()
+    worker = start_worker(mail_app, redis_url=f"redis://:wrong@127.0.0.1:{proxy.port}")
+
+    proxy.restore()
+    wait_for_another_connection(waiter, proxy)
+    wait_for_another_connection(waiter, proxy)
+
+    assert scheduler.dispatch("MailJob").wait_until_finished().status is Status.COMPLETED
+    worker.stop()

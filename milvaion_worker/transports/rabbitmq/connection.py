@@ -101,8 +101,9 @@ async def _log_in(connection: aiormq.Connection) -> None:
         if "Connection.OpenOk" not in str(error):
             raise ConnectionError("it does not speak AMQP; check the scheme and the port") from None
         raise ConfigurationError(
-            f"RabbitMQ refused the vhost {connection.vhost!r}: it does not exist, or this user has "
-            "no permissions on it. Correct the path of rabbitmq_url (MILVAION_RABBITMQ_URL)."
+            f"RabbitMQ refused the vhost {connection.vhost!r}: it does not exist, this user has "
+            "no permissions on it, or it is down or at its connection limit. Check the path of "
+            "rabbitmq_url (MILVAION_RABBITMQ_URL)."
         ) from None
 
 

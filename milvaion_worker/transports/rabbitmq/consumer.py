@@ -9,13 +9,19 @@ from aiormq.abc import AbstractChannel, DeliveredMessage
 
 from milvaion_worker.protocol.incoming import UnreadableMessage
 from milvaion_worker.transports.interface import MOST_HELD, Console, Delivery, Stage
-from milvaion_worker.transports.rabbitmq.connection import open_channel, wait_while_open
+from milvaion_worker.transports.rabbitmq.connection import (
+    open_channel,
+    wait_while_open,
+    went_through,
+)
 from milvaion_worker.transports.rabbitmq.delivery import RabbitMQDelivery
 from milvaion_worker.transports.rabbitmq.feed import TICK, Feed
 from milvaion_worker.transports.rabbitmq.publisher import Publisher
 from milvaion_worker.transports.rabbitmq.topology import Topology
 
 _OFFERS_PER_TICK = 10
+_LONGEST_REST = 5.0
+"""The slot may have come free just as the jobs were handed back."""
 
 
 class Consumer:
@@ -30,7 +36,7 @@ class Consumer:
         self._is_wanted = False
         self._channel: AbstractChannel | None = None
         self._feeds: list[Feed] = []
-        self._resting: set[Feed] = set()
+        self._resting: dict[Feed, float] = {}
         """They handed jobs back, and take none until a slot is free, or those would return."""
         self._needs_attention = asyncio.Event()
         self._is_paused = asyncio.Event()
@@ -51,7 +57,7 @@ class Consumer:
     async def flush(self) -> None:
         """An ack has no reply, so only the reply to a later call shows that it has arrived."""
         if self._channel:
-            await self._channel.basic_qos(prefetch_count=1)
+            await went_through(self._channel.basic_qos(prefetch_count=1))
 
     async def session(self, on_connected: Callable[[], None]) -> None:
         async with open_channel(self._url, confirms=False) as channel:
@@ -63,7 +69,7 @@ class Consumer:
                 on_connected()
                 while not self._was_cancelled_by_broker:
                     await self._regulate()
-                    self._is_ticking = any(feed.held for feed in self._feeds)
+                    self._is_ticking = bool(self._resting) or any(f.held for f in self._feeds)
                     timeout = TICK if self._is_ticking else None
                     await wait_while_open(channel, self._needs_attention, timeout)
                 raise ConnectionError("it cancelled a consumer, as it does when a queue is deleted")
@@ -77,14 +83,15 @@ class Consumer:
             self._is_paused.set()
             return
         self._is_paused.clear()
+        now = time.monotonic()
+        self._resting = {feed: until for feed, until in self._resting.items() if until > now}
         held = sum(d.stage is not Stage.RUNNING for feed in self._feeds for d in feed.held)
         for feed in self._feeds:
             await feed.regulate(room=0 if feed in self._resting else MOST_HELD - held)
-        a_tick_ago = time.monotonic() - TICK
-        stalled = [f for f in self._feeds if f.is_stalled and f.offered_at < a_tick_ago]
+        stalled = [f for f in self._feeds if f.is_stalled and f.offered_at < now - TICK]
         for feed in sorted(stalled, key=lambda feed: feed.offered_at)[:_OFFERS_PER_TICK]:
             if await feed.offer_waiting_jobs():
-                self._resting.add(feed)
+                self._resting[feed] = now + _LONGEST_REST
 
     async def _on_message(self, feed: Feed, raw: DeliveredMessage) -> None:
         on_change = functools.partial(self._on_change, feed)
