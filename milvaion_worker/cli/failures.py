@@ -1,5 +1,6 @@
 """How a command ends when it cannot do its work."""
 
+import importlib
 import os
 import traceback
 from collections.abc import Iterator
@@ -14,7 +15,11 @@ from milvaion_worker.errors import ConfigurationError
 FAILED = 1
 WRONG_CALL = 2
 
-_OUR_FILES = (os.path.dirname(milvaion_worker.__file__) + os.sep, "<frozen importlib")
+_OUR_FILES = (
+    os.path.dirname(milvaion_worker.__file__) + os.sep,
+    os.path.dirname(importlib.__file__) + os.sep,
+    "<frozen importlib",
+)
 
 
 class Failure(click.ClickException):

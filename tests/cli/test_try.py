@@ -1,0 +1,111 @@
+import json
+
+import pytest
+
+from milvaion_worker.cli.job_data import LARGEST_FILE_BYTES
+
+
+def test_it_shows_logs_retries_and_the_result_and_skips_the_waits(cli):
+    cli.write(
+        """
+        import logging
+
+        @worker.job("FlakyJob", backoff=3000)
+        def flaky(ctx, data):
+            logging.getLogger("shop").warning("attempt %d", ctx.retry_count, extra={"n": 1})
+            if not ctx.retry_count:
+                raise OSError("busy")
+            return data
+        """
+    )
+
+    done = cli("try", "app.py", "flakyjob", "--data-file", "-", input='\ufeff{"a": 1}\r\n')
+
+    assert (done.returncode, done.stderr) == (0, "")
+    events = [line.split()[1:] for line in done.stdout.splitlines() if line[:7].strip()]
+    assert [" ".join(words) for words in events if words[0] != "Completed"] == [
+        "Running",
+        'warning attempt 0 {"n": 1}',
+        "error OSError: busy",
+        "Retrying in 3000 s (wait skipped)",
+        "Running retry 1",
+        'warning attempt 1 {"n": 1}',
+        'result {"a": 1}',
+    ]
+
+
+@pytest.mark.parametrize("flags", [[], ["--in-process"]])
+def test_nothing_that_the_app_prints_corrupts_the_json(cli, flags):
+    cli.write(
+        """
+        import atexit, os
+        print("noise on import")
+        atexit.register(print, "noise on exit")
+
+        @worker.job("NoisyJob")
+        def noisy(ctx):
+            print("noise from print")
+            os.system("echo noise from a child")
+            ctx.log("hello")
+            raise PermanentJobError("No.")
+        """
+    )
+
+    done = cli("try", "app.py", "NoisyJob", "--json", *flags)
+
+    report = json.loads(done.stdout)
+    assert (done.returncode, report["status"], report["attempts"]) == (1, "Failed", 1)
+    assert report["error"].startswith("PermanentJobError: No.")
+    assert report["logs"][0]["message"] == "hello"
+    assert done.stderr.count("\nnoise") + done.stderr.startswith("noise") == 4
+
+
+@pytest.mark.parametrize(
+    ("retries", "error", "status"),
+    [
+        ("float('inf')", "OSError()", "Cancelled"),
+        (0, "Defer(60)", "Cancelled"),
+        (25, "OSError()", "Failed"),
+    ],
+)
+def test_only_a_job_that_would_never_end_is_cut_short(cli, retries, error, status):
+    cli.write(f"@worker.job('LoopJob', max_retries={retries})\ndef loop(ctx): raise {error}")
+
+    done = cli("try", "app.py", "LoopJob", "--json")
+
+    assert (done.returncode, json.loads(done.stdout)["status"]) == (1, status)
+    assert ("Use --wait" in done.stderr) == (status == "Cancelled")
+
+
+def test_a_misspelt_job_gets_the_nearest_name_before_any_warm_up(cli):
+    cli.write("worker.warm_up(lambda: 1 / 0)\nworker.add_job('PingJob', lambda ctx: None)")
+
+    done = cli("try", "app.py", "PnigJob")
+
+    assert done.returncode == 2
+    assert done.stderr == "Error: The worker has no job 'PnigJob'. Did you mean 'PingJob'?\n"
+
+
+def test_data_at_the_size_limit_reaches_the_job(cli):
+    cli.write("worker.add_job('SizeJob', lambda ctx: len(ctx.data))")
+    text = "é" * (LARGEST_FILE_BYTES // 2 - 1)
+
+    done = cli("try", "app.py", "SizeJob", "-", "--json", input=f'"{text}"')
+
+    assert json.loads(done.stdout)["result"] == len(text)
+
+
+def test_a_failing_listener_is_reported_and_any_text_survives_a_narrow_encoding(cli):
+    cli.write(
+        """
+        from milvaion_worker.events import JobStarted
+        worker.on(JobStarted)(lambda event: 1 / 0)
+        worker.add_job("CityJob", lambda ctx: "İzmir")
+        """
+    )
+
+    done = cli("try", "app.py", "CityJob", env={"PYTHONIOENCODING": "latin-1"})
+
+    assert done.returncode == 0
+    assert r"\u0130zmir" in done.stdout
+    assert "ZeroDivisionError" in done.stderr
