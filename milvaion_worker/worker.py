@@ -10,7 +10,7 @@ from milvaion_worker.events import Event
 from milvaion_worker.jobs.annotations import function_behind
 from milvaion_worker.jobs.app import App, Hook, Listener, resolve_job
 from milvaion_worker.jobs.definition import JobDefinition
-from milvaion_worker.jobs.signature import Overrides, name_of
+from milvaion_worker.jobs.signature import Overrides, check_parameters, name_of
 from milvaion_worker.options import JobOptions, WorkerOptions
 from milvaion_worker.options.job import JobKeywords
 
@@ -68,6 +68,7 @@ class Worker:
                 f"The warm-up {name_of(function)} is async, and an event loop does not survive "
                 "a fork. Make it a plain function, or use Depends(..., scope='process')."
             )
+        check_parameters("warm-up", function)
         self._pending_warm_ups.append(function)
         return function
 
@@ -78,6 +79,7 @@ class Worker:
                 f"The hook {name_of(hook)} must be a plain `def` that takes ctx and yields once. "
                 "For async set-up, use Depends."
             )
+        check_parameters("hook", hook, "ctx")
         self._hooks.append(hook)
         return hook
 
@@ -89,6 +91,7 @@ class Worker:
             )
 
         def register(listener: Handler) -> Handler:
+            check_parameters("listener", listener, "event")
             self._listeners.append((event, listener))
             return listener
 

@@ -11,6 +11,8 @@ import referencing.jsonschema
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.jobs.schemas import Schema
 
+_NAMES_ONLY_FIELDS = ("required", "dependentRequired", "additionalProperties")
+
 
 class ExplicitSchema:
     def __init__(self, option: str, source: Schema | str) -> None:
@@ -47,14 +49,15 @@ class ExplicitSchema:
         error = jsonschema.exceptions.best_match(self._validator.iter_errors(data))
         if error is None:
             return None
-        if error.validator == "required":
+        if error.validator in _NAMES_ONLY_FIELDS:
             return f"{error.message} - at `{error.json_path}`"
         rule = json.dumps({error.validator: error.validator_value})[:200]
         return f"Expected {rule} - at `{error.json_path}`"
 
 
 def _look_up_references(resource: referencing.Resource[Any], resolver: Any) -> None:
-    if isinstance(resource.contents, dict) and "$ref" in resource.contents:
-        resolver.lookup(resource.contents["$ref"])
+    if isinstance(resource.contents, dict):
+        for keyword in resource.contents.keys() & {"$ref", "$dynamicRef"}:
+            resolver.lookup(resource.contents[keyword])
     for part in resource.subresources():
         _look_up_references(part, resolver.in_subresource(part))

@@ -75,8 +75,8 @@ class Invoker:
             log=log,
             stop=stop,
         )
-        pid = os.getpid()
-        with logging_bridge.routed_to(log, whole_process=self._alone_in_process):
+        pid, level = os.getpid(), self._app.options.job_log_level
+        with logging_bridge.routed_to(log, level, whole_process=self._alone_in_process):
             try:
                 try:
                     stop.interruptible = True

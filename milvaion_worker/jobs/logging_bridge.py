@@ -1,68 +1,97 @@
 """Copy what a job writes with the standard `logging` module into its occurrence's log."""
 
 import logging
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from typing import NamedTuple
 
 from milvaion_worker.jobs.job_log import JobLog
 from milvaion_worker.protocol.logs import Level
 
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime", "taskName"}
 
-_log_of_context: ContextVar[JobLog | None] = ContextVar("milvaion_job_log", default=None)
-_logs_of_process: list[JobLog] = []
+
+class _Route(NamedTuple):
+    log: JobLog
+    lowest_level: float
+
+
+_route_of_context: ContextVar[_Route | None] = ContextVar("milvaion_job_log", default=None)
+_routes_of_process: list[_Route] = []
 
 
 @contextmanager
-def routed_to(log: JobLog, *, whole_process: bool) -> Iterator[None]:
+def routed_to(log: JobLog, level: str | int | None, *, whole_process: bool) -> Iterator[None]:
     """Send this context's records to `log`; with `whole_process`, those of other threads too."""
-    token = _log_of_context.set(log)
+    route = _Route(log, _number_of(level))
+    token = _route_of_context.set(route)
     if whole_process:
-        _logs_of_process.append(log)
+        _routes_of_process.append(route)
     try:
         yield
     finally:
         if whole_process:
-            _logs_of_process.remove(log)
-        _log_of_context.reset(token)
+            _routes_of_process.remove(route)
+        _route_of_context.reset(token)
 
 
 @contextmanager
 def installed(level: str | int | None) -> Iterator[None]:
     """Listen to all loggers, and leave what the user's own handlers receive as it was."""
-    if level is None:
+    _bridge.wanted_levels.append(_number_of(level))
+    try:
+        _bridge.reattach()
         yield
-        return
-    root, bridge = logging.getLogger(), _Bridge(level)
-    loggers = [
-        root,
-        *(x for x in root.manager.loggerDict.values() if isinstance(x, logging.Logger)),
-    ]
-    with ExitStack() as undo:
-        if bridge.level < root.level:
-            unasked = _Unasked(root.level)
-            for handler in {handler for logger in loggers for handler in logger.handlers}:
-                handler.addFilter(unasked)
-                undo.callback(handler.removeFilter, unasked)
-            undo.callback(root.setLevel, root.level)
-            root.setLevel(bridge.level)
-        for logger in loggers:
-            # Two schedulers in one test process must not copy each line twice.
-            bridged = any(isinstance(handler, _Bridge) for handler in logger.handlers)
-            if not bridged and (logger is root or not logger.propagate):
-                logger.addHandler(bridge)
-                undo.callback(logger.removeHandler, bridge)
-        yield
+    finally:
+        _bridge.wanted_levels.remove(_number_of(level))
+        _bridge.reattach()
 
 
 class _Bridge(logging.Handler):
+    """One for the process, since a test may run several workers that end in any order."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.wanted_levels: list[float] = []
+        self._undo = ExitStack()
+
+    def reattach(self) -> None:
+        self.acquire()  # A handler's lock, unlike one of our own, is renewed by a fork.
+        try:
+            level = min(self.wanted_levels, default=math.inf)
+            if level == math.inf:
+                self._undo.close()
+            else:
+                self._attach(int(level))
+        finally:
+            self.release()
+
+    def _attach(self, level: int) -> None:
+        """Only ever adds, so that a job that is running misses no line."""
+        root = logging.getLogger()
+        named = [
+            x for x in root.manager.loggerDict.copy().values() if isinstance(x, logging.Logger)
+        ]
+        if level < root.level:
+            unasked = _Unasked(root.level)
+            for handler in {h for logger in (root, *named) for h in logger.handlers} - {self}:
+                handler.addFilter(unasked)
+                self._undo.callback(handler.removeFilter, unasked)
+            self._undo.callback(root.setLevel, root.level)
+            root.setLevel(level)
+        for logger in (root, *(logger for logger in named if not logger.propagate)):
+            if self not in logger.handlers:
+                logger.addHandler(self)
+                self._undo.callback(logger.removeHandler, self)
+
     def handle(self, record: logging.LogRecord) -> bool:
         # Not emit(), which runs under one lock that a job being aborted could leave held.
-        log = _log_of_context.get()
-        if log is None and len(_logs_of_process) == 1:
-            log = _logs_of_process[0]
-        if log is None:
+        route = _route_of_context.get()
+        if route is None and len(_routes_of_process) == 1:
+            route = _routes_of_process[0]
+        if route is None or record.levelno < route.lowest_level:
             return False
         try:
             message: object = record.getMessage()
@@ -72,8 +101,11 @@ class _Bridge(logging.Handler):
             name: value for name, value in vars(record).items() if name not in _STANDARD_FIELDS
         }
         error = record.exc_info[1] if record.exc_info else None
-        log.write(_level_of(record), message, error, extra or None, category=record.name)
+        route.log.write(_level_of(record), message, error, extra or None, category=record.name)
         return True
+
+
+_bridge = _Bridge()
 
 
 class _Unasked(logging.Filter):
@@ -88,6 +120,12 @@ class _Unasked(logging.Filter):
         while logger.parent and not logger.level:
             logger = logger.parent
         return logger.parent is not None or record.levelno >= self._root_level
+
+
+def _number_of(level: str | int | None) -> float:
+    if level is None:
+        return math.inf
+    return logging.getLevelNamesMapping()[level] if isinstance(level, str) else level
 
 
 def _level_of(record: logging.LogRecord) -> Level:

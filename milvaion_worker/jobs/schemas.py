@@ -4,6 +4,7 @@ from typing import Any
 from urllib.parse import unquote
 
 import msgspec
+import msgspec.inspect
 
 Schema = dict[str, Any]
 
@@ -17,7 +18,9 @@ def schema_of(annotation: Any) -> Schema | None:
     if annotation in (Any, None, type(None)):
         return None
     try:
-        return flatten(msgspec.json.schema(annotation, schema_hook=_pydantic_schema)) or None
+        schema = flatten(msgspec.json.schema(annotation, schema_hook=_pydantic_schema))
+        _mark_datetimes(schema, msgspec.inspect.type_info(annotation))
+        return schema or None
     except Exception:  # A schema only helps the dashboard; the job runs without one.
         return None
 
@@ -81,6 +84,22 @@ def _merge(base: Schema, own: Schema) -> Schema:
     if "required" in base and "required" in own:
         merged["required"] = list(dict.fromkeys(base["required"] + own["required"]))
     return merged
+
+
+def _mark_datetimes(schema: Schema, node: Any) -> None:
+    """msgspec marks only those that demand a zone, and the dashboard's example needs the format."""
+    match node:
+        case msgspec.inspect.DateTimeType(tz=None) if schema.get("type") == "string":
+            schema.setdefault("format", "date-time")
+        case msgspec.inspect.Metadata():
+            _mark_datetimes(schema, node.type)
+        case msgspec.inspect.UnionType():
+            for member in node.types:
+                _mark_datetimes(schema, member)
+        case object(fields=fields):
+            for field in fields:
+                if part := schema.get("properties", {}).get(field.encode_name):
+                    _mark_datetimes(part, field.type)
 
 
 def _pydantic_schema(cls: Any) -> Schema:

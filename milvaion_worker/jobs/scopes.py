@@ -41,7 +41,7 @@ class Scope:
     async def _open(self, factory: Factory, made: Any) -> Any:
         if inspect.isasyncgen(made):
             return await self._enter_async(asynccontextmanager(lambda: made)())
-        if is_generator(factory):
+        if inspect.isgenerator(made) or is_generator(factory):
             # Possibly under @contextmanager or @asynccontextmanager already.
             if isinstance(made, AbstractAsyncContextManager):
                 return await self._enter_async(made)

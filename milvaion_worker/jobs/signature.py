@@ -2,7 +2,7 @@
 
 import inspect
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from inspect import Parameter
 from typing import Annotated, Any, Literal
@@ -34,6 +34,11 @@ class Depends:
     def __post_init__(self) -> None:
         if not callable(self.factory):
             raise ConfigurationError("Depends takes the factory itself: Depends(f), not f().")
+        if not isinstance(self.factory, Hashable):
+            raise ConfigurationError(
+                f"The factory {name_of(self.factory)} cannot be hashed. "
+                "Make it a frozen dataclass, or pass one of its methods."
+            )
         if self.scope not in ("job", "process"):
             raise ConfigurationError(f"scope cannot be {self.scope!r}. Use 'job' or 'process'.")
 
@@ -89,10 +94,18 @@ def overridden(
     dependencies: Mapping[str, Dependency], overrides: Overrides
 ) -> dict[str, Dependency]:
     def replace(dependency: Dependency) -> Dependency:
-        marker = dependency.marker
-        if marker.factory in overrides:
-            return _read_dependency(Depends(overrides[marker.factory], scope=marker.scope), ())
-        inner = overridden(dependency.dependencies, overrides)
+        marker, remaining = dependency.marker, dict(overrides)
+        if marker.factory in remaining:
+            # Taken out, so that a replacement may depend on the factory that it replaces.
+            replacement = remaining.pop(marker.factory)
+            if not callable(replacement):
+                raise ConfigurationError(
+                    f"The override of {name_of(marker.factory)} must be a factory too. "
+                    "To supply a ready value, write `lambda: value`."
+                )
+            marker = Depends(replacement, scope=marker.scope)
+            dependency = _read_dependency(marker, ())
+        inner = overridden(dependency.dependencies, remaining)
         return Dependency(marker, dependency.context_parameter, inner)
 
     return {name: replace(dependency) for name, dependency in dependencies.items()}
@@ -103,6 +116,18 @@ def needs_event_loop(target: Factory, dependencies: Mapping[str, Dependency]) ->
         inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
         for function in (target, function_behind(target))
     ) or any(needs_event_loop(d.marker.factory, d.dependencies) for d in dependencies.values())
+
+
+def check_parameters(role: str, function: Callable[..., Any], *names: str) -> None:
+    """Refuse a function that cannot be called with one argument for each name."""
+    try:
+        inspect.signature(function).bind(*names)
+    except ValueError:  # A built-in such as `print` has no signature.
+        pass
+    except TypeError:
+        raise ConfigurationError(
+            f"The {role} {name_of(function)} must be a function that takes ({', '.join(names)})."
+        ) from None
 
 
 def is_generator(target: Factory) -> bool:

@@ -1,0 +1,151 @@
+from __future__ import annotations
+
+import asyncio
+import functools
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import pytest
+
+from milvaion_worker import ConfigurationError, Depends, JobContext
+from milvaion_worker.events import JobFailed
+from milvaion_worker.testing import run_job
+
+if TYPE_CHECKING:
+    from decimal import Decimal
+
+
+@dataclass
+class Email:
+    to: str
+
+
+def plain(ctx: JobContext, email: Email) -> Decimal:
+    return email.to
+
+
+async def coroutine(ctx: JobContext, email: Email):
+    await asyncio.sleep(0)
+    return email.to
+
+
+def with_own_loop(ctx, email: Email):
+    return asyncio.run(coroutine(ctx, email))
+
+
+@functools.wraps(coroutine)
+def decorated(*arguments):
+    return coroutine(*arguments)
+
+
+class Mailer:
+    async def __call__(self, ctx, email: Email):
+        return email.to
+
+    def send(self, ctx, email: Email):
+        return email.to
+
+
+@pytest.mark.parametrize(
+    "handler",
+    [
+        plain,
+        coroutine,
+        with_own_loop,
+        decorated,
+        Mailer(),
+        Mailer().send,
+        functools.partial(Mailer.send, Mailer()),
+    ],
+)
+def test_any_callable_is_a_handler(worker, handler):
+    worker.add_job("MailJob", handler)
+
+    assert run_job(worker, "MailJob", {"to": "a@example.com"}).result == "a@example.com"
+
+
+def test_postponed_annotations_may_name_local_types_and_factories(worker):
+    @dataclass
+    class Order:
+        count: int
+
+    def price():
+        return 3
+
+    @worker.job("OrderJob")
+    def total(ctx, order: Order, each: Annotated[int, Depends(price)]):
+        return order.count * each
+
+    assert run_job(worker, "OrderJob", {"count": 2}).result == 6
+
+
+def test_a_data_type_that_only_type_checkers_see_is_refused(worker):
+    def handler(ctx, amount: Decimal):
+        pass
+
+    with pytest.raises(ConfigurationError, match="outside `if TYPE_CHECKING`"):
+        worker.add_job("PayJob", handler)
+
+
+def test_hooks_listeners_and_warm_ups_of_the_wrong_shape_are_refused_at_once(worker):
+    def hook():
+        yield
+
+    with pytest.raises(ConfigurationError, match=r"hook hook must .* takes \(ctx\)"):
+        worker.around_job(hook)
+    with pytest.raises(ConfigurationError, match=r"takes \(event\)"):
+        worker.on(JobFailed)(lambda: None)
+    with pytest.raises(ConfigurationError, match=r"takes \(\)"):
+        worker.warm_up(lambda ctx: None)
+
+
+TYPED_APP = """
+from collections.abc import Iterator
+from typing import assert_type
+from milvaion_worker import JobContext, Worker, WorkerOptions
+from milvaion_worker.events import JobFailed
+
+worker = Worker(WorkerOptions(worker_id="typed"))
+
+@worker.job("CountJob", max_retries=1)
+def count(ctx: JobContext, text: str) -> int:
+    return len(text)
+
+@worker.job("FetchJob")
+async def fetch(ctx: JobContext) -> bytes:
+    return b""
+
+@worker.around_job
+def hook(ctx: JobContext) -> Iterator[None]:
+    yield
+
+@worker.on(JobFailed)
+def alert(event: JobFailed) -> bool:
+    return event.will_retry
+
+async def use(ctx: JobContext, event: JobFailed) -> None:
+    assert_type(count(ctx, text="a"), int)
+    assert_type(await fetch(ctx), bytes)
+    assert_type(hook(ctx), Iterator[None])
+    assert_type(alert(event), bool)
+    count(ctx, 1)  # wrong
+    worker.job("TypoJob", max_retry=1)  # wrong
+"""
+
+
+@pytest.mark.parametrize(
+    "checker", [["mypy", "--follow-imports=silent"], ["pyright", "--pythonpath", sys.executable]]
+)
+def test_type_checkers_keep_the_decorated_functions_type(checker, tmp_path):
+    app = tmp_path / "typed_app.py"
+    app.write_text(TYPED_APP)
+
+    command = [sys.executable, "-m", *checker, app]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+
+    errors = [line for line in done.stdout.splitlines() if " error: " in line]
+    wrong = [n for n, line in enumerate(TYPED_APP.splitlines(), 1) if line.endswith("# wrong")]
+    assert [int(line.split(":")[1]) for line in errors] == wrong, done.stdout + done.stderr
