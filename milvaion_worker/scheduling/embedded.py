@@ -65,16 +65,21 @@ class EmbeddedScheduler:
         self._is_assembled = threading.Event()
         self._exits = ExitStack()
         template = self._exits.enter_context(forked_template(app))
-        threading.Thread(target=self._run, args=(template,), name="milvaion", daemon=True).start()
+        self._thread = threading.Thread(
+            target=self._run, args=(template,), name="milvaion", daemon=True
+        )
+        self._thread.start()
         self._is_assembled.wait()
 
     def dispatch(self, name: str, data: Any, delay: float) -> Occurrence:
-        if self.stopped.done():
-            raise RuntimeError("The scheduler has stopped.") from self.stopped.exception()
         occurrence = Occurrence()
         body = job_body(find_job(self.app, name), data)
         queued = Queued(body.encode(), {"OccurrenceId": occurrence.id})
+        # Recorded before the check, so that a worker that stops just now still ends the wait.
         self.ledger.occurrences[occurrence.id] = occurrence
+        if self.stopped.done():
+            del self.ledger.occurrences[occurrence.id]
+            raise RuntimeError("The scheduler has stopped.") from self.stopped.exception()
         self._on_loop(self._enqueue, occurrence.id, queued, 0 if self._skip_waits else delay)
         return occurrence
 
@@ -88,6 +93,7 @@ class EmbeddedScheduler:
         """Interrupt what is running. Raises what stopped the worker, if that was an error."""
         with self._exits:
             self.stop("the scheduler was closed", hurry=True)
+            self._thread.join()
             self.stopped.result()
 
     def _run(self, template: "Template | None") -> None:

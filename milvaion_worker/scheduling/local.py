@@ -62,6 +62,8 @@ class LocalScheduler:
         self._embedded: EmbeddedScheduler | None = None
 
     def __enter__(self) -> Self:
+        if self._embedded and self._embedded.stopped.done():
+            raise RuntimeError("The scheduler has stopped. Create a new LocalScheduler.")
         self._started()
         return self
 

@@ -2,18 +2,20 @@
 
 import asyncio
 import contextvars
+import threading
 import time
 import uuid
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Coroutine, Iterator
+from concurrent.futures import Future
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from milvaion_worker.errors import AbortReason
+from milvaion_worker.errors import AbortReason, JobAborted
 from milvaion_worker.jobs import logging_bridge
 from milvaion_worker.jobs.app import App, Job
+from milvaion_worker.jobs.context import JobContext
 from milvaion_worker.jobs.invoker import Invoker, Order
 from milvaion_worker.jobs.job_log import Dropped, JobLog, LogSink
 from milvaion_worker.jobs.signature import Overrides
@@ -37,6 +39,8 @@ if TYPE_CHECKING:
     from milvaion_worker.execution.template import Template
 
 T = TypeVar("T")
+
+_JOBS_OWN_ERRORS = (Exception, SystemExit, asyncio.CancelledError, JobAborted)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +81,7 @@ def run_job(
     if isolated:
         with forked_template(app) as template:
             work = _run_isolated(app, template, job, order, said.append)
-            outcome = _off_any_loop(lambda: asyncio.run(work))
+            outcome = _off_any_loop(lambda: _run_on_new_loop(work))
     else:
         outcome = _off_any_loop(lambda: _run_here(app, order, said.append))
     duration = time.monotonic() - began
@@ -95,17 +99,24 @@ def run_job(
 
 
 def _run_here(app: App, order: Order, sink: LogSink) -> Outcome:
+    for_the_caller: list[BaseException] = []
+
+    def watch(_ctx: JobContext) -> Iterator[None]:
+        try:
+            yield
+        except _JOBS_OWN_ERRORS:
+            raise
+        except BaseException as error:  # Ctrl+C, pytest.fail() or the test's own timeout.
+            for_the_caller.append(error)
+            raise
+
     with (
         logging_bridge.installed(app.options.job_log_level),
-        closing(Invoker(app, alone_in_process=True)) as invoker,
+        closing(Invoker(replace(app, hooks=(watch, *app.hooks)), alone_in_process=True)) as invoker,
     ):
         outcome = invoker.run(order, JobLog(sink), StopRequest(cooperative=True))
-    if (
-        isinstance(outcome, Failed)
-        and outcome.raised
-        and outcome.raised.type_name == "KeyboardInterrupt"
-    ):
-        raise KeyboardInterrupt
+    if for_the_caller:
+        raise for_the_caller[0]
     return outcome
 
 
@@ -115,17 +126,27 @@ async def _run_isolated(
     loop = asyncio.get_running_loop()
     executor = make_executor(app, template)
     serving = asyncio.create_task(executor.serve())
+    await asyncio.sleep(0)  # The executor must be serving before the job logs its first line.
     stop: asyncio.Future[AbortReason] = loop.create_future()
     began = loop.time()
     if job.timeout:
         loop.call_later(job.timeout, stop.set_result, "timeout")
-    outcome = await executor.run(job, order, sink, stop)
-    duration = loop.time() - began
-    serving.cancel()
-    await executor.close()
+    try:
+        outcome = await executor.run(job, order, sink, stop)
+        duration = loop.time() - began
+    finally:
+        serving.cancel()
+        await asyncio.gather(serving, return_exceptions=True)  # The outcome says what went wrong.
+        await executor.close()
     if isinstance(outcome, outcomes.Interrupted) and stop.done():
         return outcomes.timed_out(job.timeout, duration, outcome.detail)
     return outcome
+
+
+def _run_on_new_loop(work: Coroutine[Any, Any, T]) -> T:
+    # Without a factory, the runner would unset the calling thread's current loop.
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+        return runner.run(work)
 
 
 def _off_any_loop(work: Callable[[], T]) -> T:
@@ -135,9 +156,24 @@ def _off_any_loop(work: Callable[[], T]) -> T:
     except RuntimeError:
         pass  # Called below, or this error would be the context of the job's own.
     else:
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(contextvars.copy_context().run, work).result()
+        return _in_thread(work)
     return work()
+
+
+def _in_thread(work: Callable[[], T]) -> T:
+    """In a daemon and not a pool, so that a job that hangs cannot outlast the test's timeout."""
+    ended: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            ended.set_result(work())
+        except BaseException as error:
+            ended.set_exception(error)
+
+    thread = threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True)
+    thread.start()
+    thread.join()
+    return ended.result()
 
 
 def _describe(outcome: Outcome, decision: Decision, logs: list[LogLine]) -> AttemptResult:
