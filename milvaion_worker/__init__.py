@@ -9,7 +9,7 @@ from milvaion_worker.errors import (
 )
 from milvaion_worker.jobs.context import JobContext
 from milvaion_worker.jobs.signature import Depends
-from milvaion_worker.options import WorkerOptions
+from milvaion_worker.options import KafkaOptions, WorkerOptions
 from milvaion_worker.protocol.outcomes import Status
 from milvaion_worker.version import __version__
 from milvaion_worker.worker import Worker
@@ -20,6 +20,7 @@ __all__ = [
     "Depends",
     "JobAborted",
     "JobContext",
+    "KafkaOptions",
     "PermanentJobError",
     "RetryAfter",
     "Status",

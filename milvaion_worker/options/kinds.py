@@ -5,7 +5,7 @@ import math
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any
 from urllib.parse import urlsplit, urlunsplit
@@ -37,14 +37,16 @@ class Kind:
     mask: Callable[[Any], str] | None = None
     """For a value that may hold a secret: what can be shown of it."""
 
+    def optional(self) -> "Kind":
+        check = self.check
+        return replace(self, check=lambda value: None if value is None else check(value))
+
     def or_none(self) -> "Kind":
-        check, parse = self.check, self.parse
-        return Kind(
-            self.expected,
-            lambda value: None if value is None else check(value),
-            parse and (lambda text: None if text.lower() in _NOTHING else parse(text)),
-            self.variable_suffix,
-            self.mask,
+        """Optional, and turned off by a variable that says `false`, `none` or the like."""
+        parse = self.parse
+        return replace(
+            self.optional(),
+            parse=parse and (lambda text: None if text.lower() in _NOTHING else parse(text)),
         )
 
 

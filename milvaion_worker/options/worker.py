@@ -8,7 +8,9 @@ from typing import Any, Literal, Self
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.options import kinds
 from milvaion_worker.options.cpus import usable_cpus
+from milvaion_worker.options.extras import require_extra
 from milvaion_worker.options.fields import Options, option
+from milvaion_worker.options.kafka import KafkaOptions
 from milvaion_worker.options.kinds import Backoff, Duration
 from milvaion_worker.protocol.names import DEFAULT_REDIS_KEY_PREFIX
 
@@ -25,6 +27,13 @@ class WorkerOptions(Options):
     """Names the application in Milvaion. All its replicas share it."""
     version: str = option(kinds.TEXT, default="1.0.0")
 
+    transport: Literal["rabbitmq", "kafka"] = option(
+        kinds.choice("rabbitmq", "kafka", why=", as in MilvaionConfig:Transport:Type"),
+        default="rabbitmq",
+    )
+    kafka: KafkaOptions = option(
+        kinds.instance_of(KafkaOptions, "a KafkaOptions"), default_factory=KafkaOptions
+    )
     rabbitmq_url: str = option(
         kinds.url("amqp", "amqps", example="amqp://user:password@host:5672/vhost"),
         default="amqp://guest:guest@localhost:5672/",
@@ -81,6 +90,8 @@ class WorkerOptions(Options):
         super().__post_init__()
         if self.isolation == "fork" and not hasattr(os, "fork"):
             raise ConfigurationError("This system cannot fork. Set isolation to 'thread'.")
+        if self.transport == "kafka":
+            require_extra("kafka", "confluent_kafka", "The Kafka transport")
 
     @classmethod
     def from_env(cls, **overrides: Any) -> Self:
@@ -90,4 +101,6 @@ class WorkerOptions(Options):
             raise ConfigurationError(
                 "The worker has no id. Set MILVAION_WORKER_ID, or pass worker_id to from_env()."
             )
+        if "kafka" not in values:
+            values["kafka"] = KafkaOptions.from_env()
         return cls(**values)

@@ -112,13 +112,17 @@ def read_job(
     occurrence_id = read_occurrence_id(headers, correlation_id)
     if occurrence_id is None:
         raise UnreadableMessage("it has no occurrence id")
-    not_before_ms = _integer(headers.get(NOT_BEFORE_HEADER)) or 0
     return JobMessage(
         occurrence_id=occurrence_id,
         retry_count=_within_int32(_integer(headers.get(RETRY_COUNT_HEADER)) or 0),
-        not_before=not_before_ms / 1000 if 0 < not_before_ms < _LAST_UNIX_MS else None,
+        not_before=read_not_before(headers),
         job=job,
     )
+
+
+def read_not_before(headers: Mapping[str, object]) -> float | None:
+    unix_ms = _integer(headers.get(NOT_BEFORE_HEADER)) or 0
+    return unix_ms / 1000 if 0 < unix_ms < _LAST_UNIX_MS else None
 
 
 def read_occurrence_id(headers: Mapping[str, object], correlation_id: object = None) -> str | None:

@@ -17,6 +17,10 @@ MakeTransport = Callable[[App, Console], Transport]
 
 
 def configured_transport(app: App, console: Console) -> Transport:
+    if app.options.transport == "kafka":
+        from milvaion_worker.transports.kafka import KafkaTransport
+
+        return KafkaTransport(app, console)
     from milvaion_worker.transports.rabbitmq import RabbitMQTransport
 
     return RabbitMQTransport(app, console)

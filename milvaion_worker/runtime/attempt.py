@@ -84,7 +84,7 @@ class Attempt:
             elif verdict is Verdict.OURS and (outcome := await self._run_when_possible()):
                 await self._conclude(outcome)
             else:
-                self._pulse.stop()
+                await self._pulse.fall_silent()
                 self._shop.claims.release(self.delivery, done=False)
                 await self.delivery.hand_back()
         finally:
@@ -98,6 +98,8 @@ class Attempt:
         if self._may_wait and (due_at := self._message.not_before or 0) > time.time():
             self._pulse.start()
             await self._wait_until(due_at)
+        if self._may_wait and (turn := delivery.turn()):
+            await self._wait(turn)
         if self._may_wait:
             delivery.enter(Stage.WAITING)
             grant = slots.request(job)
@@ -155,7 +157,7 @@ class Attempt:
             case RunAgain():
                 await self._run_again(decision)
             case Requeue():
-                self._pulse.stop()
+                await self._pulse.fall_silent()
                 # That comes once the broker has stopped sending, or this would come right back.
                 await self._wait()
                 shop.claims.release(self.delivery, done=False)
@@ -187,8 +189,9 @@ class Attempt:
         if self._is_cancelled:
             await self._conclude(Cancelled())
             return
-        self._pulse.stop()
-        not_before = due_at if due_at > time.time() else None
+        await self._pulse.fall_silent()
+        is_waited_out = self._shop.transport.holds_retries and time.time() >= due_at
+        not_before = None if is_waited_out else due_at
         await self.delivery.send_again(
             outgoing.retry_headers(
                 self._message.occurrence_id, again.retry_count, again.max_retries, not_before

@@ -39,6 +39,13 @@ class Pulse:
             self._sending.remove_done_callback(self._on_sent)
         self._timer = self._sending = None
 
+    async def fall_silent(self) -> None:
+        """Stop, and see the last beat arrive, before another instance can get to the job."""
+        sending = self._sending
+        self.stop()
+        if sending and not sending.done():
+            await asyncio.wait((sending,))
+
     def _beat(self) -> None:
         status = outgoing.running(self._instance, self._message, self._untold_start)
         self._sending = self._transport.send(status)

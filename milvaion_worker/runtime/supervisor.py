@@ -23,7 +23,7 @@ from milvaion_worker.transports.reachability import Reachability
 
 _TIME_TO_STOP_RECEIVING = 2.0
 _TIME_TO_FLUSH = 3.0
-_TIME_TO_CLOSE = 2.0
+_TIME_TO_CLOSE = 5.0
 
 
 class Supervisor:

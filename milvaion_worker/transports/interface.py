@@ -43,6 +43,8 @@ class Delivery(ABC):
     """It may have run before."""
     may_have_twin = False
     """The same message may be running, or may have finished, here or on another instance."""
+    changed_hands_at = 0.0
+    """The Unix time at which the broker took it from an instance that may be running it."""
 
     def __init__(self, message: JobMessage, body: bytes, headers: Mapping[str, object]) -> None:
         self.message = message
@@ -56,6 +58,10 @@ class Delivery(ABC):
 
     def enter(self, stage: Stage) -> None:
         self.stage = stage
+
+    def turn(self) -> asyncio.Future[None] | None:
+        """What to wait for before asking for a slot, if the broker has an order to keep."""
+        return None
 
     def recall(self) -> None:
         if not self.recalled.done():

@@ -19,6 +19,7 @@ from milvaion_worker.transports.rabbitmq.feed import TICK, Feed
 from milvaion_worker.transports.rabbitmq.publisher import Publisher
 from milvaion_worker.transports.rabbitmq.topology import Topology
 
+_TIME_TO_FLUSH = 1.0
 _OFFERS_PER_TICK = 10
 _LONGEST_REST = 5.0
 """The slot may have come free just as the jobs were handed back."""
@@ -57,7 +58,7 @@ class Consumer:
     async def flush(self) -> None:
         """An ack has no reply, so only the reply to a later call shows that it has arrived."""
         if self._channel:
-            await went_through(self._channel.basic_qos(prefetch_count=1))
+            await went_through(self._channel.basic_qos(prefetch_count=1, timeout=_TIME_TO_FLUSH))
 
     async def session(self, on_connected: Callable[[], None]) -> None:
         async with open_channel(self._url, confirms=False) as channel:

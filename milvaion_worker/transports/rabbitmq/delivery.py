@@ -52,6 +52,8 @@ class RabbitMQDelivery(Delivery):
             self.key_is_reused_until = int(sent_at) + _TIMESTAMP_PRECISION if sent_at else math.inf
         self.is_redelivered = bool(raw.redelivered or headers.get(_COPY_HEADER))
         self.may_have_twin = self.is_redelivered or _COPY_HEADER in headers
+        if raw.redelivered:
+            self.changed_hands_at = time.time()
 
     def enter(self, stage: Stage) -> None:
         if stage is not self.stage:

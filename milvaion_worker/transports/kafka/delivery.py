@@ -1,0 +1,86 @@
+"""A job record that this instance has fetched and not yet finished."""
+
+import asyncio
+from typing import Protocol
+
+from confluent_kafka import Message
+
+from milvaion_worker.protocol.incoming import NOT_BEFORE_HEADER, read_job
+from milvaion_worker.protocol.outgoing import Headers
+from milvaion_worker.transports.interface import Delivery, Stage
+from milvaion_worker.transports.kafka.partition import Partition
+from milvaion_worker.transports.kafka.producer import Producer, Record, RecordHeaders
+
+_REDELIVERED_HEADER = "x-redelivered"
+_CLOCK_SKEW = 5.0
+
+
+class Lanes(Protocol):
+    """Limits how many records of a partition are in flight."""
+
+    def ask_for_turn(self, delivery: "KafkaDelivery") -> asyncio.Future[None] | None: ...
+
+    def end_turn(self, delivery: "KafkaDelivery") -> None: ...
+
+    def forget(self, delivery: "KafkaDelivery") -> None: ...
+
+
+def headers_of(record: Message) -> RecordHeaders:
+    return list(record.headers() or ())  # type: ignore[arg-type]
+
+
+class KafkaDelivery(Delivery):
+    def __init__(
+        self, record: Message, partition: Partition, retries: str, producer: Producer, lanes: Lanes
+    ) -> None:
+        """Raises `UnreadableMessage`."""
+        body = record.value() or b""
+        headers = {name: value for name, value in headers_of(record) if value is not None}
+        super().__init__(read_job(body, headers), body, headers)
+        self.partition = partition
+        self._record = record
+        self._offset = record.offset() or 0
+        self._retries = retries
+        self._producer = producer
+        self._lanes = lanes
+        # With the occurrence, since a topic that is made anew counts from 0 again.
+        place = f"{partition.topic}:{partition.number}:{self._offset}"
+        self.key = f"{self.message.occurrence_id}:{place}"
+        self.is_redelivered = _REDELIVERED_HEADER in headers
+        # The partition's last owner may have started whatever was in it then.
+        self.may_have_twin = record.timestamp()[1] / 1000 < partition.assigned_at + _CLOCK_SKEW
+        self.changed_hands_at = partition.assigned_at
+
+    def turn(self) -> asyncio.Future[None] | None:
+        return self._lanes.ask_for_turn(self)
+
+    def enter(self, stage: Stage) -> None:
+        super().enter(stage)
+        if stage is Stage.REPORTING:
+            self._lanes.end_turn(self)
+
+    async def ack(self) -> None:
+        self.is_lost = not self.partition.finish(self._offset)
+        self._lanes.forget(self)
+
+    async def requeue(self) -> None:
+        if self.partition.is_revoked:
+            await self.hand_back()
+        else:
+            await self._write_to(self.partition.topic, {_REDELIVERED_HEADER: "true"})
+            await self.ack()
+
+    async def hand_back(self) -> None:
+        # No commit passes it, so the partition's next owner reads it again.
+        self._lanes.forget(self)
+
+    async def send_again(self, headers: Headers) -> None:
+        await self._write_to(
+            self._retries, {NOT_BEFORE_HEADER: None, _REDELIVERED_HEADER: None, **headers}
+        )
+
+    async def _write_to(self, topic: str, changes: dict[str, str | int | None]) -> None:
+        """A change to `None` removes a header."""
+        kept = [header for header in headers_of(self._record) if header[0] not in changes]
+        changed = [(name, str(value)) for name, value in changes.items() if value is not None]
+        await self._producer.send(Record(topic, self._record.key(), self.body, kept + changed))

@@ -1,0 +1,131 @@
+"""Passes buffered records to the supervisor, a few of each partition at a time."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from confluent_kafka import Message
+
+from milvaion_worker.options import WorkerOptions
+from milvaion_worker.protocol.incoming import UnreadableMessage, read_not_before, read_occurrence_id
+from milvaion_worker.protocol.outgoing import Stream
+from milvaion_worker.transports.interface import MOST_HELD, Console, Delivery
+from milvaion_worker.transports.kafka.delivery import KafkaDelivery, headers_of
+from milvaion_worker.transports.kafka.partition import Partition
+from milvaion_worker.transports.kafka.producer import Producer, Record
+from milvaion_worker.transports.kafka.topics import Topics
+
+
+@dataclass
+class _Lane:
+    held: set[KafkaDelivery] = field(default_factory=set)
+    in_flight: set[KafkaDelivery] = field(default_factory=set)
+    woken: dict[KafkaDelivery, asyncio.Future[None]] = field(default_factory=dict)
+    """Retries that have come due, and wait for a turn."""
+
+
+class Dispenser:
+    """A retry that is not yet due sleeps outside its lane, so that a due one can pass it."""
+
+    def __init__(
+        self, options: WorkerOptions, topics: Topics, producer: Producer, console: Console
+    ) -> None:
+        self.receive: Callable[[Delivery], None] | None = None
+        self._width = options.kafka.max_in_flight_per_partition or options.max_parallel_jobs
+        self._most_awake = MOST_HELD + options.max_parallel_jobs
+        self._topics = topics
+        self._producer = producer
+        self._console = console
+        self._loop = asyncio.get_running_loop()
+        self._lanes: dict[Partition, _Lane] = {}
+        self._sleeping: set[KafkaDelivery] = set()
+        self._held = 0
+        self._crowded_out: dict[Partition, None] = {}
+
+    def on_partition_news(self, partitions: Iterable[Partition]) -> None:
+        with suppress(RuntimeError):  # The worker has stopped.
+            self._loop.call_soon_threadsafe(self._look_at, partitions)
+
+    def ask_for_turn(self, delivery: KafkaDelivery) -> asyncio.Future[None] | None:
+        lane = self._lanes.get(delivery.partition)
+        if lane is None or delivery not in self._sleeping:
+            return None
+        turn = lane.woken[delivery] = self._loop.create_future()
+        self._dispense(delivery.partition)
+        return turn
+
+    def end_turn(self, delivery: KafkaDelivery) -> None:
+        self._sleeping.discard(delivery)
+        if lane := self._lanes.get(delivery.partition):
+            lane.in_flight.discard(delivery)
+            lane.woken.pop(delivery, None)
+            self._dispense(delivery.partition)
+
+    def forget(self, delivery: KafkaDelivery) -> None:
+        if lane := self._lanes.get(delivery.partition):
+            lane.held.discard(delivery)
+        self.end_turn(delivery)
+        self._make_room()
+
+    def _look_at(self, partitions: Iterable[Partition]) -> None:
+        for partition in partitions:
+            if not partition.is_revoked:
+                self._lanes.setdefault(partition, _Lane())
+                self._dispense(partition)
+            elif lane := self._lanes.pop(partition, None):
+                for delivery in lane.held:
+                    delivery.lose()
+
+    def _make_room(self) -> None:
+        self._held -= 1
+        crowded_out, self._crowded_out = self._crowded_out, {}
+        self._look_at(crowded_out)
+
+    def _dispense(self, partition: Partition) -> None:
+        lane = self._lanes[partition]
+        while lane.woken and len(lane.in_flight) < self._width:
+            woken = next(iter(lane.woken))
+            self._sleeping.discard(woken)
+            lane.in_flight.add(woken)
+            lane.woken.pop(woken).set_result(None)
+        while self.receive and (record := partition.peek()) is not None:
+            is_early = (read_not_before(dict(headers_of(record))) or 0) > time.time()
+            if not is_early and len(lane.in_flight) >= self._width:
+                return
+            if not self._has_room(is_early):
+                self._crowded_out[partition] = None
+                return
+            partition.pop()
+            self._held += 1
+            try:
+                delivery = KafkaDelivery(
+                    record, partition, self._topics.retries, self._producer, self
+                )
+            except UnreadableMessage as why:
+                self._dead_letter(record, partition, str(why))
+                continue
+            lane.held.add(delivery)
+            (self._sleeping if is_early else lane.in_flight).add(delivery)
+            self.receive(delivery)
+
+    def _has_room(self, is_early: bool) -> bool:
+        sleeping = len(self._sleeping)
+        return sleeping < MOST_HELD if is_early else self._held - sleeping < self._most_awake
+
+    def _dead_letter(self, record: Message, partition: Partition, why: str) -> None:
+        def finish(sent: asyncio.Future[bool]) -> None:
+            if not sent.cancelled():
+                partition.finish(record.offset() or 0)
+                self._make_room()
+
+        self._console.warning("Dead-lettering a record in %s: %s", partition.topic, why)
+        headers = headers_of(record)
+        letter = Record(
+            self._topics.of_stream[Stream.DEAD_LETTER],
+            read_occurrence_id(dict(headers)) or record.key(),
+            record.value(),
+            [*headers, ("x-original-topic", partition.topic), ("x-dlq-reason", why)],
+        )
+        self._producer.send(letter).add_done_callback(finish)

@@ -1,0 +1,70 @@
+"""One assignment of one partition: all that the consumer's thread and the event loop share."""
+
+import threading
+import time
+from collections import deque
+
+from confluent_kafka import Message
+
+from milvaion_worker.transports.kafka.progress import Commit, Progress
+
+# Deep enough that short jobs do not run dry while a resumed partition is fetched again.
+_BUFFER_RECORDS = 1000
+_BUFFER_BYTES = 4_000_000
+
+
+class Partition:
+    def __init__(self, topic: str, number: int, last_commit: Commit | None) -> None:
+        self.topic = topic
+        self.number = number
+        self.assigned_at = time.time()
+        self.is_revoked = False
+        self._lock = threading.Lock()
+        self._progress = Progress(last_commit)
+        self._records: deque[Message] = deque()
+        self._bytes = 0
+        self._changes = self._changes_offered = self._changes_committed = 0
+
+    @property
+    def next_offset(self) -> int:
+        return self._progress.next_offset
+
+    @property
+    def fullness(self) -> float:
+        """1 for a full buffer."""
+        return max(len(self._records) / _BUFFER_RECORDS, self._bytes / _BUFFER_BYTES)
+
+    def add(self, record: Message, offset: int) -> None:
+        with self._lock:
+            if self._progress.receive(offset):
+                self._records.append(record)
+                self._bytes += len(record)
+            else:
+                self._changes += 1
+
+    def peek(self) -> Message | None:
+        return self._records[0] if self._records and not self.is_revoked else None
+
+    def pop(self) -> None:
+        with self._lock:
+            self._bytes -= len(self._records.popleft())
+
+    def finish(self, offset: int) -> bool:
+        """Says whether a commit will still record it."""
+        with self._lock:
+            self._progress.finish(offset)
+            self._changes += 1
+            return not self.is_revoked
+
+    def revoke(self) -> None:
+        with self._lock:
+            self.is_revoked = True
+
+    def uncommitted(self) -> Commit | None:
+        with self._lock:
+            self._changes_offered = self._changes
+            return self._progress.commit() if self._changes > self._changes_committed else None
+
+    def mark_committed(self) -> None:
+        """The broker has what `uncommitted` returned last."""
+        self._changes_committed = self._changes_offered

@@ -1,0 +1,97 @@
+"""Produces records in order, and until the broker has acknowledged them."""
+
+import asyncio
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import confluent_kafka
+from confluent_kafka import KafkaError, KafkaException
+
+from milvaion_worker.options.kafka import KafkaOptions
+from milvaion_worker.transports.interface import Console
+from milvaion_worker.transports.kafka import settings
+
+_POLL_TIMEOUT = 0.5
+_FIRST_PAUSE = 0.25
+_LONGEST_PAUSE = 30.0
+
+RecordHeaders = Sequence[tuple[str, Any]]
+
+
+class Record(NamedTuple):
+    topic: str
+    key: str | bytes | None
+    value: bytes | None
+    headers: RecordHeaders = ()
+
+
+class Producer:
+    def __init__(
+        self, options: KafkaOptions, console: Console, on_error: Callable[[KafkaError], None]
+    ) -> None:
+        self._console = console
+        self._on_error = on_error
+        self._loop = asyncio.get_running_loop()
+        own = settings.PRODUCER | {"error_cb": on_error}
+        self._client = settings.make_client(confluent_kafka.Producer, options, own)
+        self._is_closed = False
+        threading.Thread(target=self._poll, name="milvaion-kafka-producer", daemon=True).start()
+
+    def list_topics(self, timeout: float) -> set[str]:
+        """Blocks."""
+        return set(self._client.list_topics(timeout=timeout).topics)
+
+    def send(self, record: Record, *, once: bool = False) -> asyncio.Future[bool]:
+        sent: asyncio.Future[bool] = self._loop.create_future()
+        self._produce(record, sent, None if once else _FIRST_PAUSE)
+        return sent
+
+    def close(self) -> None:
+        self._is_closed = True
+
+    def _produce(self, record: Record, sent: asyncio.Future[bool], pause: float | None) -> None:
+        if sent.done():  # Cancelled at shutdown.
+            return
+        conclude = functools.partial(self._conclude, record, sent, pause)
+
+        def on_delivery(error: KafkaError | None, _record: object) -> None:
+            with suppress(RuntimeError):  # The worker has stopped.
+                self._loop.call_soon_threadsafe(conclude, error)
+
+        try:
+            self._client.produce(
+                record.topic,
+                record.value,
+                record.key,
+                headers=list(record.headers),
+                on_delivery=on_delivery,
+            )
+        except BufferError:
+            conclude(KafkaError(KafkaError._QUEUE_FULL))
+        except KafkaException as refusal:
+            conclude(refusal.args[0])
+
+    def _conclude(
+        self,
+        record: Record,
+        sent: asyncio.Future[bool],
+        pause: float | None,
+        error: KafkaError | None,
+    ) -> None:
+        if error:
+            self._on_error(error)
+        if error and error.code() > 0:  # The broker's own refusal, which no outage explains.
+            self._console.error("Kafka refused a record for %s: %s", record.topic, error.str())
+        if error and pause:
+            longer = min(2 * pause, _LONGEST_PAUSE)
+            self._loop.call_later(pause, self._produce, record, sent, longer)
+        elif not sent.done():
+            sent.set_result(error is None)
+
+    def _poll(self) -> None:
+        while not self._is_closed:
+            with suppress(KafkaException):  # A fatal error, which the next record reports.
+                self._client.poll(_POLL_TIMEOUT)

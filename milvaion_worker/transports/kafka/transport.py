@@ -1,0 +1,112 @@
+"""Joins the producer and the group member, and watches over the cluster."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+from confluent_kafka import KafkaError, KafkaException
+
+from milvaion_worker.errors import ConfigurationError
+from milvaion_worker.jobs.app import App
+from milvaion_worker.protocol.outgoing import Outgoing
+from milvaion_worker.transports.interface import Console, Delivery
+from milvaion_worker.transports.kafka.dispenser import Dispenser
+from milvaion_worker.transports.kafka.member import Member
+from milvaion_worker.transports.kafka.producer import Producer, Record
+from milvaion_worker.transports.kafka.topics import Topics
+from milvaion_worker.transports.reachability import Reachability
+
+_ANSWER_TIMEOUT = 2.0
+_PAUSE_BETWEEN_CHECKS = 1.0
+
+
+class KafkaTransport:
+    max_message_bytes = 1_000_000
+    holds_retries = False
+
+    def __init__(self, app: App, console: Console) -> None:
+        options = app.options
+        self.reachability = Reachability("Kafka", ",".join(options.kafka.brokers))
+        self._loop = asyncio.get_running_loop()
+        self._last_error: KafkaError | None = None
+        self._is_in_doubt = asyncio.Event()
+        self._broke_down: asyncio.Future[None] = self._loop.create_future()
+        self._topics = Topics(options)
+        self._producer = Producer(options.kafka, console, self._on_error)
+        self._dispenser = Dispenser(options, self._topics, self._producer, console)
+        self._member = Member(options.kafka, self._topics, self._dispenser, self._on_error)
+        self._has_left = asyncio.wrap_future(self._member.ended)
+        self._has_joined = False
+
+    async def serve(self) -> None:
+        watching = asyncio.create_task(self.reachability.maintain(self._session))
+        try:
+            ends = (watching, self._broke_down, self._has_left)
+            done, _ = await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+            done.pop().result()
+        finally:
+            watching.cancel()
+
+    def start_receiving(self, receive: Callable[[Delivery], None]) -> None:
+        self._dispenser.receive = receive
+        self._has_joined = True
+        self._member.join()
+
+    async def stop_receiving(self) -> None:
+        self._dispenser.receive = None
+
+    def send(self, message: Outgoing) -> asyncio.Future[bool]:
+        if message.perishable and not self.reachability.is_up:
+            unsent: asyncio.Future[bool] = self._loop.create_future()
+            unsent.set_result(False)
+            return unsent
+        headers = [(name, str(value)) for name, value in (message.headers or {}).items()]
+        record = Record(self._topics.of_stream[message.stream], message.key, message.body, headers)
+        return self._producer.send(record, once=message.perishable)
+
+    async def close(self) -> None:
+        self._producer.close()
+        self._member.leave()
+        if self._has_joined:
+            await asyncio.wait((self._has_left,))
+
+    async def _session(self, on_connected: Callable[[], None]) -> None:
+        """librdkafka reconnects by itself and says little, so any error leads to a check."""
+        while True:
+            self._is_in_doubt.clear()
+            try:
+                existing = await asyncio.to_thread(self._producer.list_topics, _ANSWER_TIMEOUT)
+            except KafkaException as failure:
+                raise _explain(self._last_error or failure.args[0]) from None
+            await asyncio.to_thread(self._topics.ensure, existing)
+            self._last_error = None
+            on_connected()
+            await asyncio.sleep(_PAUSE_BETWEEN_CHECKS)
+            await self._is_in_doubt.wait()
+
+    def _on_error(self, error: KafkaError) -> None:
+        """Called in any thread."""
+        with suppress(RuntimeError):  # The worker has stopped.
+            self._loop.call_soon_threadsafe(self._note, error)
+
+    def _note(self, error: KafkaError) -> None:
+        self._is_in_doubt.set()
+        if error.code() != KafkaError._ALL_BROKERS_DOWN:  # The error before it says why.
+            self._last_error = error
+        is_fatal = error.fatal() or error.code() == KafkaError._FATAL
+        if is_fatal and not self._broke_down.done():
+            self._broke_down.set_exception(RuntimeError(f"The Kafka client failed: {error.str()}"))
+
+
+def _explain(error: KafkaError) -> Exception:
+    if error.code() == KafkaError._AUTHENTICATION:
+        return ConfigurationError(
+            f"Kafka refused the login ({error.str()}). Correct sasl_mechanism, sasl_username and "
+            "sasl_password (MILVAION_KAFKA_SASL_*)."
+        )
+    if "certificate" in error.str():
+        return ConfigurationError(
+            f"The TLS handshake with Kafka failed ({error.str()}). Correct tls_ca_file, "
+            "tls_cert_file and tls_key_file (MILVAION_KAFKA_TLS_*)."
+        )
+    return ConnectionError(error.str())
