@@ -4,11 +4,12 @@ PYTEST_ARGS ?= --numprocesses 3 --dist worksteal
 
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+KAFKA := .cache/kafka
 DEMO := .cache/demo
 
 .PHONY: demo test lint format servers
 
-test: lint servers
+test: lint servers $(KAFKA)/.fetched
 	$(BIN)/pytest $(PYTEST_ARGS)
 
 demo: $(DEMO)/.installed
@@ -25,6 +26,15 @@ format: $(INSTALLED)
 
 servers:
 	@$(PYTHON) scripts/install_missing.py rabbitmq-server redis-server
+
+$(KAFKA)/.fetched: scripts/kafka-pom.xml
+	@echo "Fetching Apache Kafka into $(KAFKA)"
+	@rm -rf $(KAFKA)
+	@$(PYTHON) scripts/install_missing.py default-jre-headless maven \
+	&& mvn --quiet --batch-mode --file $< -DoutputDirectory="$(abspath $(KAFKA))" \
+		org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies \
+	&& touch $@ \
+	|| echo "Could not fetch Apache Kafka. Its tests will use librdkafka's mock cluster."
 
 $(INSTALLED): pyproject.toml
 	@$(PYTHON) scripts/install_missing.py python3-venv

@@ -11,6 +11,8 @@ import sys
 from pathlib import Path
 
 IS_PRESENT = {
+    "default-jre-headless": lambda: shutil.which("java"),
+    "maven": lambda: shutil.which("mvn"),
     "python3-venv": lambda: importlib.util.find_spec("ensurepip"),
     "rabbitmq-server": lambda: (
         os.environ.get("TEST_RABBITMQ_SERVER")

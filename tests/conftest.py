@@ -25,7 +25,10 @@ import contextlib
 
 import pytest
 
+from tests.support import kafka_server as apache_kafka
 from tests.support.jobs import Gate
+from tests.support.kafka_broker import KafkaBroker
+from tests.support.kafka_mock import MockCluster, MockReport
 from tests.support.memory_broker import MemoryBroker
 from tests.support.processes import Sandbox
 from tests.support.proxy import Proxy
@@ -40,6 +43,9 @@ from tests.support.workers import Workers
 def pytest_configure(config):
     # Its replacement runs a thread of its own, and is missing from all but the latest pika.
     config.addinivalue_line("filterwarnings", "ignore:BlockingConnection is deprecated")
+    config.addinivalue_line("markers", "real_kafka: needs more than librdkafka's mock cluster")
+    if not apache_kafka.is_fetched():
+        config.pluginmanager.register(MockReport())
 
 
 @pytest.fixture(scope="session")
@@ -51,6 +57,11 @@ def sandbox():
 @pytest.fixture(scope="session")
 def rabbitmq_server(sandbox):
     return RabbitMQServer(sandbox)
+
+
+@pytest.fixture(scope="session")
+def kafka_server(sandbox):
+    return apache_kafka.KafkaServer(sandbox) if apache_kafka.is_fetched() else MockCluster()
 
 
 @pytest.fixture(scope="session")
@@ -88,8 +99,10 @@ def transport():
 def broker(request, transport, queue_type, sandbox, waiter):
     if transport == "memory":
         return MemoryBroker(sandbox, waiter)
-    server = request.getfixturevalue("rabbitmq_server")
+    server = request.getfixturevalue(f"{transport}_server")
     server.start()
+    if transport == "kafka":
+        return KafkaBroker(server, waiter)
     return RabbitMQBroker(server, queue_type, waiter)
 
 
@@ -126,3 +139,11 @@ def start_proxy():
     """`start_proxy(port)` returns a `Proxy` in front of a server of the test's own."""
     with contextlib.ExitStack() as proxies:
         yield lambda port: proxies.enter_context(contextlib.closing(Proxy(port)))
+
+
+@pytest.fixture
+def kafka_proxy(kafka_server):
+    """A worker with `kafka=broker.options(port=kafka_proxy.port)` has all its links through it."""
+    proxy = Proxy(kafka_server.ports["PROXIED"], port=kafka_server.proxy_port)
+    with contextlib.closing(proxy):
+        yield proxy

@@ -18,7 +18,7 @@ class Dispatch:
 
 
 class Broker(Protocol):
-    def open(self, receive):
+    def open(self, receive, worker_id):
         """From now on, call `receive` with each `Message` that a worker sends, in any thread."""
 
     def worker_options(self):

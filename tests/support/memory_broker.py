@@ -22,7 +22,7 @@ class MemoryBroker:
         self._left = []
         self._echoes = set()
 
-    def open(self, receive):
+    def open(self, receive, worker_id):
         self._receive = receive
         self._acceptor.start()
 

@@ -10,8 +10,8 @@ from tests.support.network import HOST, free_port
 class Proxy:
     """Passes everything from its own `port` to a server's, until it is told otherwise."""
 
-    def __init__(self, target_port):
-        self.port = free_port()
+    def __init__(self, target_port, port=None):
+        self.port = port or free_port()
         self.connections_seen = 0
         self.swallowed = b""
         """What clients sent and the server never got."""

@@ -35,7 +35,7 @@ class RabbitMQBroker:
         self._closing = threading.Event()
         self._listener = threading.Thread(target=self._keep_listening, daemon=True)
 
-    def open(self, receive):
+    def open(self, receive, worker_id):
         self._receive = receive
         self.declare()
         for queue in _QUEUES:

@@ -27,7 +27,7 @@ class Scheduler:
         self._messages = []
         self.redis.flushall()
         waiter.witnesses.append(self._describe)
-        broker.open(self._receive)
+        broker.open(self._receive, self.worker_id)
 
     def worker_options(self):
         own = {"worker_id": self.worker_id, "redis_url": self.redis_server.url()}

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import cloudpickle
 
-from tests.support import rabbitmq_server, redis_server
+from tests.support import kafka_server, rabbitmq_server, redis_server
 
 PROJECT = Path(__file__).parents[2]
 READY = "is ready"
 
 _NEVER_IN_OUTPUT = (
+    kafka_server.PASSWORD,
     rabbitmq_server.PASSWORD,
     redis_server.PASSWORD,
     "exception was never retrieved",

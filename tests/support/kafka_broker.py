@@ -1,0 +1,244 @@
+"""The scheduler's side of Kafka. It spells out every name, and shares none with the package."""
+
+import json
+import secrets
+import threading
+
+from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, OffsetSpec
+
+from milvaion_worker import KafkaOptions
+from tests.support.messages import Kind, Message
+from tests.support.network import HOST
+from tests.support.waiting import DEADLINE
+
+PARTITIONS = 2
+"""Of each job topic. The other topics have one."""
+
+_STREAMS = {
+    "status": Kind.STATUS,
+    "logs": Kind.LOG_BATCH,
+    "heartbeats": Kind.HEARTBEAT,
+    "registrations": Kind.REGISTRATION,
+    "dlq": Kind.DEAD_LETTER,
+}
+_ATTEMPT_HEADERS = {"OccurrenceId", "CorrelationId", "x-retry-count", "MaxRetries"}
+_REQUIRED_HEADERS = {
+    Kind.DEAD_LETTER: _ATTEMPT_HEADERS,
+    Kind.RETRY: {*_ATTEMPT_HEADERS, "JobType", "WorkerId", "x-not-before"},
+    Kind.UNREADABLE: {"x-original-topic", "x-dlq-reason"},
+}
+_NUMBER_HEADERS = ("x-retry-count", "MaxRetries")
+
+
+class KafkaBroker:
+    """Implements `Broker` under a topic prefix of its own, and survives a restart of the server."""
+
+    def __init__(self, server, waiter):
+        self.server = server
+        self.prefix = f"Test-{secrets.token_hex(4)}."
+        self.records = []
+        """All that the scheduler has read, as confluent-kafka's messages."""
+        self.settings = {
+            "bootstrap.servers": f"{HOST}:{server.port}",
+            "reconnect.backoff.max.ms": 200,
+            "log_level": 0,
+        }
+        self.admin = AdminClient(self.settings)
+        own = {"linger.ms": 0, "partitioner": "murmur2_random", "message.max.bytes": 2_000_000}
+        self._producer = Producer(self.settings | own)
+        self._waiter = waiter
+        self._positions = {}
+        self._closing = threading.Event()
+        self._listener = threading.Thread(target=self._listen, daemon=True)
+
+    def open(self, receive, worker_id):
+        self._receive = receive
+        self.group = f"{self.prefix}milvaion.worker.{worker_id}"
+        self.jobs = f"{self.prefix}milvaion.jobs.{worker_id}"
+        self.retries = f"{self.jobs}.retry"
+        self._kinds = {f"{self.prefix}milvaion.{name}": kind for name, kind in _STREAMS.items()}
+        self._sizes = dict.fromkeys(self._kinds, 1)
+        self._sizes |= {self.jobs: PARTITIONS, self.retries: PARTITIONS}
+        self._kinds[self.retries] = Kind.RETRY
+        self.server.create_topics(self.admin, self._sizes)
+        self._find_ends(self._sizes)  # A client that asks before there are leaders backs off.
+        self._group_reader = Consumer(self.settings | {"group.id": self.group})
+        self._listener.start()
+
+    def options(self, *, port=None, client_config=None, **changes):
+        """For `start_worker(app, kafka=broker.options(...))`."""
+        own = {
+            "brokers": f"{HOST}:{port or self.server.port}",
+            "topic_prefix": self.prefix,
+            "num_partitions": PARTITIONS,
+            "client_config": (self.server.client_config or {}) | (client_config or {}),
+        }
+        return KafkaOptions(**own | changes)
+
+    def worker_options(self):
+        return {"transport": "kafka", "kafka": self.options()}
+
+    def worker_variables(self):
+        return {
+            "MILVAION_TRANSPORT": "kafka",
+            "MILVAION_KAFKA_BOOTSTRAP_SERVERS": f"{HOST}:{self.server.port}",
+            "MILVAION_KAFKA_TOPIC_PREFIX": self.prefix,
+        }
+
+    def send(self, dispatch):
+        headers = {
+            "JobType": dispatch.job_name,
+            "WorkerId": dispatch.worker_id,
+            "ExecuteAt": "2026-12-14T09:00:00.0000000Z",
+            "Priority": "0",
+        }
+        if dispatch.occurrence_id:
+            headers["OccurrenceId"] = headers["CorrelationId"] = dispatch.occurrence_id
+        if dispatch.retry_count:
+            headers["x-retry-count"] = str(dispatch.retry_count)
+        self.produce(self.jobs, dispatch.job_id, dispatch.body, headers)
+
+    def produce(self, topic, key, value, headers, **placement):
+        """Return once the broker has accepted it."""
+        errors = []
+        self._producer.produce(
+            topic, value, key, headers=headers, callback=lambda e, _: errors.append(e), **placement
+        )
+        self._producer.flush(DEADLINE)
+        assert errors == [None]
+
+    def catch_up(self):
+        ends = self._find_ends(self._kinds)
+        self._waiter.until(
+            lambda: all(self._positions.get(place, 0) >= end for place, end in ends.items()),
+            "the scheduler to reach the end of its topics",
+        )
+
+    def commits(self):
+        """The group's offset and metadata, by topic and partition."""
+        places = [TopicPartition(*place) for place in self._places((self.jobs, self.retries))]
+        found = self._ask(lambda: self._group_reader.committed(places, DEADLINE), "commits")
+        return {(c.topic, c.partition): (max(c.offset, 0), c.metadata or "") for c in found}
+
+    def lag(self):
+        """As Kafka's own tools count it."""
+        commits, ends = self.commits(), self._find_ends((self.jobs, self.retries))
+        return sum(end - commits[place][0] for place, end in ends.items())
+
+    def count_queued(self, routing_pattern=None):
+        commits, ends = self.commits(), self._find_ends((self.jobs, self.retries))
+        return sum(
+            ends[place] - offset - _count_finished(metadata)
+            for place, (offset, metadata) in commits.items()
+        )
+
+    def assignments(self):
+        """The set of topics and partitions of each member. Empty during a rebalance."""
+        group = self._ask(
+            lambda: self.admin.describe_consumer_groups([self.group])[self.group].result(),
+            "a group",
+        )
+        members = group.members if group.state.name == "STABLE" else []
+        return [{(p.topic, p.partition) for p in m.assignment.topic_partitions} for m in members]
+
+    def wait_until_shared_by(self, count):
+        """Until that many workers hold all the partitions between them."""
+
+        def is_shared():
+            sizes = [len(places) for places in self.assignments()]
+            is_even = len(sizes) == count and max(sizes) - min(sizes) <= 1
+            return is_even and sum(sizes) == 2 * PARTITIONS
+
+        self._waiter.until(is_shared, f"{count} worker(s) to share the partitions")
+
+    def close(self, routing_patterns):
+        self._closing.set()
+        self._listener.join()
+        self._group_reader.close()
+        self.server.delete_topics(self.admin, list(self._sizes))
+        # Pytest keeps this object for long, and the clients' threads would run on with it.
+        del self.admin, self._producer
+
+    def _places(self, topics):
+        return [(topic, number) for topic in topics for number in range(self._sizes[topic])]
+
+    def _find_ends(self, topics):
+        def ask():
+            wanted = {TopicPartition(*place): OffsetSpec.latest() for place in self._places(topics)}
+            answers = self.admin.list_offsets(wanted).items()
+            return {(p.topic, p.partition): answer.result().offset for p, answer in answers}
+
+        return self._ask(ask, "the ends of the topics")
+
+    def _ask(self, question, what):
+        """A node refuses for a moment after it has started, or has made a topic."""
+
+        def attempt():
+            try:
+                return question()
+            except KafkaException as refusal:
+                print(f"Asked Kafka for {what}: {refusal}")
+                return None
+
+        return self._waiter.until(attempt, f"Kafka to tell {what}")
+
+    def _listen(self):
+        own = {"group.id": "scheduler", "enable.auto.commit": False, "fetch.wait.max.ms": 50}
+        consumer = Consumer(self.settings | own | {"auto.offset.reset": "earliest"})
+        consumer.assign([TopicPartition(*place, 0) for place in self._places(self._kinds)])
+        while not self._closing.is_set():
+            record = consumer.poll(0.05)
+            if record is not None and not record.error():
+                self.records.append(record)
+                self._receive(_read(self._kinds[record.topic()], record))
+                self._positions[record.topic(), record.partition()] = record.offset() + 1
+                self._waiter.notify()
+        consumer.close()
+
+
+def _count_finished(metadata):
+    return sum(map(int, metadata.split(",")[1::2])) if metadata.startswith("mw1:") else 0
+
+
+def _read(kind, record):
+    pairs = record.headers() or []
+    headers = {name: value and value.decode(errors="replace") for name, value in pairs}
+    if kind is Kind.DEAD_LETTER and "x-dlq-reason" in headers:
+        kind = Kind.UNREADABLE
+    message = Message(kind, record.value() or b"", headers)
+    if kind is not Kind.UNREADABLE:
+        if len(headers) < len(pairs):
+            message.envelope_problems.append("It repeats a header.")
+        try:
+            message.envelope_problems += _check_envelope(message, record.key())
+            headers |= {name: int(headers[name]) for name in _NUMBER_HEADERS if name in headers}
+        except (ValueError, LookupError) as error:
+            message.envelope_problems.append(f"Its key or headers cannot be checked: {error!r}")
+    return message
+
+
+def _check_envelope(message, key):
+    headers, required = message.headers, _REQUIRED_HEADERS.get(message.kind, set())
+    if lacking := required - headers.keys():
+        yield f"It lacks the headers {sorted(lacking)}."
+    if headers and not required:
+        yield "It should have no headers."
+    if headers.get("OccurrenceId") != headers.get("CorrelationId"):
+        yield "CorrelationId differs from OccurrenceId."
+    if key != (expected := _key_of(message).encode()):
+        yield f"Its key is {key!r}, not {expected!r}."
+
+
+def _key_of(message):
+    match message.kind:
+        case Kind.STATUS:
+            return message["occurrenceId"]
+        case Kind.LOG_BATCH:
+            return message["logs"][0]["occurrenceId"]
+        case Kind.DEAD_LETTER:
+            return message.headers["OccurrenceId"]
+        case Kind.RETRY:
+            return json.loads(message.body)["id"]
+        case _:
+            return message["instanceId"]

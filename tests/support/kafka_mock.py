@@ -1,0 +1,81 @@
+"""librdkafka's mock cluster, for a machine that cannot fetch Apache Kafka."""
+
+import ctypes
+from pathlib import Path
+
+import confluent_kafka
+import psutil
+import pytest
+
+_PRODUCER = 0
+
+
+def _load_librdkafka():
+    """The binding has no call for the mock cluster, but the library that it has loaded does."""
+    mapped = (Path(each.path) for each in psutil.Process().memory_maps())
+    library = ctypes.CDLL(next(path for path in mapped if path.name.startswith("librdkafka")))
+    library.rd_kafka_new.restype = library.rd_kafka_mock_cluster_new.restype = ctypes.c_void_p
+    library.rd_kafka_mock_cluster_bootstraps.restype = ctypes.c_char_p
+    return library
+
+
+class MockCluster:
+    """Stands in for `KafkaServer`. It has no TLS, no SASL, no restart and no admin requests."""
+
+    def __init__(self):
+        # Each of its rebalances takes a second less than the session timeout.
+        self.client_config = {"session.timeout.ms": 3000, "heartbeat.interval.ms": 300}
+        self._library = library = _load_librdkafka()
+        client = library.rd_kafka_new(_PRODUCER, None, ctypes.create_string_buffer(512), 512)
+        cluster = library.rd_kafka_mock_cluster_new(ctypes.c_void_p(client), 1)
+        self._cluster = ctypes.c_void_p(cluster)
+        library.rd_kafka_mock_group_initial_rebalance_delay_ms(self._cluster, 0)
+        self.port = int(library.rd_kafka_mock_cluster_bootstraps(self._cluster).split(b":")[1])
+
+    def start(self):
+        """It runs for as long as pytest does."""
+
+    def create_topics(self, admin, partitions_by_name):
+        for name, count in partitions_by_name.items():
+            assert not self._library.rd_kafka_mock_topic_create(
+                self._cluster, name.encode(), count, 1
+            )
+
+    def delete_topics(self, admin, names):
+        """It cannot, and keeps little of each."""
+
+
+class MockReport:
+    """A pytest plugin that leaves out the tests that need Apache Kafka, and lists them."""
+
+    def __init__(self):
+        self._left_out = []
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, config, items):
+        left_out = [item for item in items if _needs_real_kafka(item)]
+        items[:] = [item for item in items if not _needs_real_kafka(item)]
+        config.hook.pytest_deselected(items=left_out)
+        self._left_out = [item.nodeid for item in left_out]
+        if hasattr(config, "workeroutput"):  # Under xdist, another process writes the summary.
+            config.workeroutput["left_out"] = self._left_out
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node):
+        self._left_out = getattr(node, "workeroutput", {}).get("left_out", self._left_out)
+
+    def pytest_terminal_summary(self, terminalreporter):
+        terminalreporter.section("Apache Kafka is missing", yellow=True)
+        terminalreporter.line(
+            f"Kafka's tests used the mock cluster of librdkafka {confluent_kafka.libversion()[0]}. "
+            f"`make test` tries to fetch the real one. Left out: {len(self._left_out)}"
+        )
+        for name in self._left_out:
+            terminalreporter.line(f"  {name}")
+
+
+def _needs_real_kafka(item):
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    is_on_kafka = parameters.get("transport", "kafka") == "kafka"
+    is_marked = item.get_closest_marker("real_kafka") or "kafka_proxy" in item.fixturenames
+    return is_on_kafka and is_marked
