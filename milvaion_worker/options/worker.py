@@ -75,6 +75,15 @@ class WorkerOptions(Options):
     jobs_per_process: int = option(kinds.whole_number(0), default=1)
     """How many jobs of one name a process runs before it is replaced. 0 means no limit."""
 
+    coordination: bool = option(kinds.FLAG, default=True)
+    """Whether instances agree through Redis on who runs a redelivered message."""
+    claim_timeout: Duration = option(kinds.duration(positive=True), default=15)
+    """How long a dead instance keeps its jobs from the others."""
+    max_crashes: int = option(kinds.whole_number(1), default=3)
+    """How often one message may take its worker down before it fails for good."""
+    fleet_capacity: int | None = option(kinds.whole_number(1).or_none(), default=None)
+    """How many jobs all instances can run together. `None` counts the live ones."""
+
     default_max_retries: float = option(kinds.RETRIES, default=3)
     default_backoff: Backoff | None = option(kinds.BACKOFF.or_none(), default=None)
     default_retry_jitter: float = option(kinds.RATIO, default=0)

@@ -94,5 +94,14 @@ def timed_out(timeout: float, duration: float, detail: str) -> TimedOut:
     return TimedOut(f"Job execution exceeded maximum timeout of {figures}\n{detail}".rstrip())
 
 
+def crashed_too_often(name: str, crashes: int) -> Failed:
+    return Failed(
+        f"{name} took its worker down: the worker died {crashes} times while running it, the last "
+        "time with no other job running, so it will not run again (max_crashes). The usual cause "
+        "is running out of memory.",
+        permanent=True,
+    )
+
+
 def unknown_job(name: str) -> Failed:
     return Failed(f"No IJob implementation registered for type: {name[:200]}", permanent=True)

@@ -4,8 +4,9 @@ import asyncio
 from collections.abc import Callable
 
 from milvaion_worker.protocol.incoming import Cancellation
-from milvaion_worker.runtime.attempt import Attempt, Workshop
+from milvaion_worker.runtime.attempt import Attempt
 from milvaion_worker.runtime.recent import Recent
+from milvaion_worker.runtime.workshop import Workshop
 from milvaion_worker.transports.interface import Delivery
 
 
@@ -23,7 +24,7 @@ class Attempts:
         if delivery.message.occurrence_id in self._cancelled:
             attempt.cancel()
         if self._is_withdrawing:
-            attempt.withdraw()
+            attempt.patience.end()
         task = asyncio.create_task(attempt.carry_out())
         self.tasks[task] = attempt
         task.add_done_callback(self._forget)
@@ -38,7 +39,7 @@ class Attempts:
         """Give back whatever is not running, from now on."""
         self._is_withdrawing = True
         for attempt in self.tasks.values():
-            attempt.withdraw()
+            attempt.patience.end()
 
     def interrupt_all(self) -> None:
         for attempt in self.tasks.values():

@@ -8,10 +8,8 @@ from redis.asyncio.client import PubSub
 from redis.exceptions import AuthenticationError, NoPermissionError
 
 from milvaion_worker.errors import ConfigurationError
-from milvaion_worker.options.kinds import without_login
 from milvaion_worker.protocol import names
 from milvaion_worker.protocol.incoming import Cancellation, read_cancellation
-from milvaion_worker.transports.reachability import Reachability
 
 _ANSWER_TIMEOUT = 3.0
 _PING_INTERVAL = 5.0
@@ -19,15 +17,11 @@ _PING_INTERVAL = 5.0
 
 class CancellationListener:
     def __init__(self, url: str, key_prefix: str, cancel: Callable[[Cancellation], None]) -> None:
-        self.reachability = Reachability("Redis", without_login(url))
         self._url = url
         self._channel = names.cancellation_channel(key_prefix)
         self._cancel = cancel
 
-    async def serve(self) -> None:
-        await self.reachability.maintain(self._session)
-
-    async def _session(self, on_connected: Callable[[], None]) -> None:
+    async def session(self, on_connected: Callable[[], None]) -> None:
         client = Redis.from_url(self._url, protocol=2, socket_timeout=None)
         async with client, client.pubsub() as subscription:
             async with asyncio.timeout(_ANSWER_TIMEOUT):

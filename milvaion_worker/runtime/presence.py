@@ -10,6 +10,7 @@ from milvaion_worker.options import seconds
 from milvaion_worker.protocol import outgoing
 from milvaion_worker.protocol.outgoing import Instance, Outgoing
 from milvaion_worker.protocol.registration import JobOffer, registration
+from milvaion_worker.runtime.coordination.fleet import Fleet
 from milvaion_worker.runtime.machine import TreeUsage, describe_host
 from milvaion_worker.transports.interface import Transport
 
@@ -21,10 +22,12 @@ _LONGEST_SAMPLE_INTERVAL = 5.0
 
 
 class Presence:
-    def __init__(self, app: App, instance: Instance, transport: Transport) -> None:
+    def __init__(self, app: App, instance: Instance, transport: Transport, fleet: Fleet) -> None:
         self._app = app
         self._instance = instance
         self._transport = transport
+        self._fleet = fleet
+        fleet.on_change = self.register_again
         self._interval = seconds(app.options.heartbeat_interval)
         self._host = describe_host()
         self._usage = TreeUsage()
@@ -96,7 +99,7 @@ class Presence:
                 name=job.name,
                 routing_pattern=job.routing_pattern,
                 consumer_id=job.consumer_id,
-                capacity=job.max_parallel,
+                capacity=self._fleet.capacity_for(job),
                 timeout=job.timeout,
                 data_schema=job.definition.data_schema,
                 result_schema=job.definition.result_schema,
@@ -107,7 +110,7 @@ class Presence:
             self._instance,
             self._host,
             offers,
-            capacity=options.max_parallel_jobs,
+            capacity=self._fleet.capacity(),
             version=options.version,
             heartbeat_interval=self._interval,
         )

@@ -22,26 +22,32 @@ class Slots:
         self._blocked = 0
         self._taken_by: Counter[Job] = Counter()
         self._lines: dict[Job, dict[Grant, None]] = {}
+        self._loners: dict[Grant, Job] = {}
+        """Jobs that must run alone. Nothing else starts until they have."""
 
     @property
     def is_idle(self) -> bool:
-        return not (self.running or self._lines)
+        return not (self.running or self._lines or self._loners)
 
-    def request(self, job: Job) -> Grant:
+    def request(self, job: Job, *, alone: bool = False) -> Grant:
         """The future is done once the slot is the caller's. Either way, `leave` must follow."""
         grant: Grant = asyncio.get_running_loop().create_future()
-        self._lines.setdefault(job, {})[grant] = None
+        if alone:
+            self._loners[grant] = job
+        else:
+            self._lines.setdefault(job, {})[grant] = None
         self._hand_out()
         return grant
 
     def leave(self, job: Job, grant: Grant) -> None:
+        is_loner = self._loners.pop(grant, None)
         if grant.done():
             self._count(job, -1)
-            self._hand_out()
-            return
-        del self._lines[job][grant]
-        if not self._lines[job]:
-            del self._lines[job]
+        elif not is_loner:
+            del self._lines[job][grant]
+            if not self._lines[job]:
+                del self._lines[job]
+        self._hand_out()
 
     def block(self, job: Job, until: asyncio.Future[Any]) -> None:
         """Keep a slot for a handler that runs on although its attempt is over."""
@@ -58,6 +64,12 @@ class Slots:
         self._capacity = 0
 
     def _hand_out(self) -> None:
+        if self._loners:
+            if self._capacity and not self.running:
+                grant, loner = next(iter(self._loners.items()))
+                self._count(loner, +1)
+                grant.set_result(None)
+            return
         while self.running + self._blocked < self._capacity and (job := self._next_in_turn()):
             line = self._lines.pop(job)
             grant = next(iter(line))

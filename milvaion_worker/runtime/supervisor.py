@@ -2,27 +2,34 @@
 
 import asyncio
 import secrets
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Coroutine
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from milvaion_worker import events
 from milvaion_worker.execution.interface import Executor
 from milvaion_worker.jobs.app import App
 from milvaion_worker.options import seconds
 from milvaion_worker.protocol.outgoing import Instance
-from milvaion_worker.runtime.attempt import Workshop
 from milvaion_worker.runtime.attempts import Attempts
-from milvaion_worker.runtime.claims import Claims
+from milvaion_worker.runtime.connection_news import WITHOUT_REDIS, announce
+from milvaion_worker.runtime.coordination.claims import Claims
+from milvaion_worker.runtime.coordination.fleet import Fleet
 from milvaion_worker.runtime.log_shipper import LogShipper
 from milvaion_worker.runtime.observers import Listeners
 from milvaion_worker.runtime.presence import Presence
 from milvaion_worker.runtime.slots import Slots
+from milvaion_worker.runtime.waiting import resolve, unless, within
+from milvaion_worker.runtime.workshop import Workshop
 from milvaion_worker.transports.interface import Console, Transport
 from milvaion_worker.transports.reachability import Reachability
 
+if TYPE_CHECKING:
+    from milvaion_worker.runtime.redis_service import RedisService
+
 _TIME_TO_STOP_RECEIVING = 2.0
 _TIME_TO_FLUSH = 3.0
+_TIME_TO_LEAVE_REDIS = 1.0
 _TIME_TO_CLOSE = 5.0
 
 
@@ -40,7 +47,8 @@ class Supervisor:
         self._transport = transport
         self._console = console
         self._listeners = listeners
-        self._presence = Presence(app, self._instance, transport)
+        self._fleet = Fleet(app, self._instance.instance_id)
+        self._presence = Presence(app, self._instance, transport, self._fleet)
         self._slots = Slots(options.max_parallel_jobs, self._presence.count_jobs)
         self._shop = Workshop(
             app=app,
@@ -48,7 +56,7 @@ class Supervisor:
             transport=transport,
             executor=executor,
             slots=self._slots,
-            claims=Claims(),
+            claims=Claims(options),
             shipper=LogShipper(self._instance, transport),
             console=console,
             listeners=listeners,
@@ -57,16 +65,17 @@ class Supervisor:
         self.has_started = asyncio.Event()
         self._services: list[asyncio.Task[None]] = []
         self._reachabilities: list[Reachability] = []
-        self._stopping = asyncio.Event()
-        self._hurrying = asyncio.Event()
+        self._redis: RedisService | None = None
+        self._stopping: asyncio.Future[None] = asyncio.Future()
+        self._hurrying: asyncio.Future[None] = asyncio.Future()
         self._stop_reason = ""
         self._failure: BaseException | None = None
 
     async def run(self) -> None:
         self._serve(self._shop.executor.serve())
         try:
-            await _until(self._stopping, self._connect())
-            if not self._stopping.is_set():
+            await unless(self._stopping, self._connect())
+            if not self._stopping.done():
                 await self._work()
         finally:
             await self._close()
@@ -77,9 +86,9 @@ class Supervisor:
         """Take no more jobs. With `hurry`, do not wait for those that are running."""
         self._stop_reason = self._stop_reason or reason
         self._slots.close()
-        self._stopping.set()
+        resolve(self._stopping)
         if hurry:
-            self._hurrying.set()
+            resolve(self._hurrying)
 
     def on_signal(self, name: str) -> None:
         self.stop(name, hurry=self._shop.is_signalled)
@@ -87,10 +96,10 @@ class Supervisor:
 
     async def _connect(self) -> None:
         broker = self._transport.reachability
-        broker.watchers.append(lambda _: self._presence.register_again())
+        broker.watchers.append(self._on_broker_change)
         self._watch(broker)
         self._serve(self._transport.serve())
-        redis = self._listen_for_cancellations()
+        redis = self._start_redis()
         timeout = seconds(self._options.startup_timeout)
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
@@ -102,15 +111,17 @@ class Supervisor:
             causes = "; ".join(f"{s.service} at {s.address}: {s.problem}" for s in failed)
             raise ConnectionError(f"Could not connect within {timeout:g} s. {causes}.")
 
-    def _listen_for_cancellations(self) -> Reachability | None:
+    def _start_redis(self) -> Reachability | None:
         if not (url := self._options.redis_url):
+            if self._options.coordination:
+                self._console.warning("Redis is off, so %s", WITHOUT_REDIS)
             return None
-        from milvaion_worker.runtime.cancellation import CancellationListener
+        from milvaion_worker.runtime.redis_service import RedisService
 
-        listener = CancellationListener(url, self._options.redis_key_prefix, self.attempts.cancel)
-        self._watch(listener.reachability)
-        self._serve(listener.serve())
-        return listener.reachability
+        self._redis = RedisService(url, self._shop, self.attempts, self._fleet)
+        self._watch(self._redis.reachability)
+        self._serve(self._redis.serve())
+        return self._redis.reachability
 
     async def _work(self) -> None:
         heartbeats = self._serve(self._presence.serve())
@@ -118,10 +129,10 @@ class Supervisor:
         for reachability in self._reachabilities:
             reachability.refusal_is_fatal = False
         self._announce_start()
-        await self._stopping.wait()
+        await asyncio.wait((self._stopping,))
         await self._drain()
         heartbeats.cancel()
-        await _within(_TIME_TO_FLUSH, self._flush())
+        await within(_TIME_TO_FLUSH, self._flush())
 
     def _announce_start(self) -> None:
         worker_id, instance_id = self._instance.worker_id, self._instance.instance_id
@@ -137,17 +148,18 @@ class Supervisor:
 
     async def _drain(self) -> None:
         timeout = seconds(self._options.shutdown_timeout)
-        hurry = asyncio.get_running_loop().call_later(timeout, self._hurrying.set)
+        hurry = asyncio.get_running_loop().call_later(timeout, resolve, self._hurrying)
         self._console.info(
             "Stopping (%s). %d running job(s) get up to %g s to finish",
             self._stop_reason,
             self._slots.running,
-            0 if self._hurrying.is_set() else timeout,
+            0 if self._hurrying.done() else timeout,
         )
         self._listeners.emit(events.WorkerStopping, reason=self._stop_reason)
-        await _within(_TIME_TO_STOP_RECEIVING, self._transport.stop_receiving())
+        await within(_TIME_TO_STOP_RECEIVING, self._transport.stop_receiving())
+        self._shop.claims.begin_drain()
         self.attempts.withdraw_all()
-        await _until(self._hurrying, self.attempts.wait_until_none())
+        await unless(self._hurrying, self.attempts.wait_until_none())
         hurry.cancel()
         self.attempts.interrupt_all()
         await self._slots.none_running.wait()  # The executor bounds this.
@@ -163,7 +175,9 @@ class Supervisor:
             self._console.warning("%d job(s) could not be reported and will run again", unsettled)
         for task in self.attempts.tasks:
             task.cancel()
-        await _within(_TIME_TO_CLOSE, self._transport.close())
+        if self._redis:
+            await within(_TIME_TO_LEAVE_REDIS, self._redis.leave())
+        await within(_TIME_TO_CLOSE, self._transport.close())
         await self._shop.executor.close()
         for task in self._services:
             task.cancel()
@@ -185,32 +199,9 @@ class Supervisor:
 
     def _watch(self, reachability: Reachability) -> None:
         self._reachabilities.append(reachability)
-        reachability.watchers.append(self._on_reachability)
+        reachability.watchers.append(lambda state: announce(state, self._console, self._listeners))
 
-    def _on_reachability(self, state: Reachability) -> None:
-        where = f"{state.service} at {state.address}"
-        if state.is_up and state.was_tried.is_set():
-            self._console.info("Connected to %s", where)
-        elif not state.is_up:
-            meanwhile = " Until then, jobs cannot be cancelled." if state.service == "Redis" else ""
-            self._console.warning(
-                "No connection to %s: %s. Trying again.%s", where, state.problem, meanwhile
-            )
-        if state.came_up.is_set() and state.is_up:
-            self._listeners.emit(events.ConnectionRestored, service=state.service)
-        elif state.came_up.is_set():
-            self._listeners.emit(events.ConnectionLost, service=state.service, reason=state.problem)
-
-
-async def _within(timeout: float, work: Awaitable[object]) -> None:
-    with suppress(TimeoutError):
-        await asyncio.wait_for(work, timeout)
-
-
-async def _until(event: asyncio.Event, work: Coroutine[Any, Any, None]) -> None:
-    """Do the work, unless the event comes first."""
-    working, waiting = asyncio.create_task(work), asyncio.create_task(event.wait())
-    await asyncio.wait((working, waiting), return_when=asyncio.FIRST_COMPLETED)
-    waiting.cancel()
-    if not working.cancel():
-        working.result()
+    def _on_broker_change(self, broker: Reachability) -> None:
+        self._presence.register_again()
+        if not broker.is_up:
+            self._shop.claims.doubt_recent_acks()

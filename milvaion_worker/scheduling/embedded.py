@@ -25,7 +25,7 @@ from milvaion_worker.transports.memory import MemoryTransport, Queued
 if TYPE_CHECKING:
     from milvaion_worker.execution.template import Template
 
-OFFLINE: dict[str, Any] = {"redis_url": None}
+OFFLINE: dict[str, Any] = {"redis_url": None, "coordination": False}
 """The options that keep an embedded worker from reaching outside its process."""
 
 

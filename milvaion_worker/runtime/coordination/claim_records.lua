@@ -1,0 +1,55 @@
+-- Applies a batch of requests to claim records, one hash for each message:
+--
+--   owner    the instance that has it, "done" once it is dealt with, or "" after a release
+--   until    when the claim lapses, in Unix milliseconds by Redis's own clock
+--   risk     whether a lapse now means that it crashed its worker: 0 no, 1 perhaps, 2 surely
+--   crashes  how many lapses have counted against it
+--
+-- ARGV: the caller, its lease in milliseconds, then a verb and a risk for each key.
+-- Each answer is {state, milliseconds of the lease left, crashes, the risk that it found}.
+
+local caller, lease = ARGV[1], tonumber(ARGV[2])
+local clock = redis.call('TIME')
+local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+local KEEP_DONE = 10 * 60 * 1000
+local KEEP_CRASHES = 60 * 60 * 1000 -- A crashed worker may take minutes to come back.
+
+local function write(key, owner, crashes, risk)
+  redis.call('HSET', key, 'owner', owner, 'until', now + lease, 'crashes', crashes, 'risk', risk)
+  redis.call('PEXPIRE', key, lease + KEEP_CRASHES)
+end
+
+local function apply(key, verb, risk)
+  local record = redis.call('HMGET', key, 'owner', 'until', 'crashes', 'risk')
+  local owner, left = record[1], (tonumber(record[2]) or 0) - now
+  local crashes, risk_found = tonumber(record[3]) or 0, tonumber(record[4]) or 0
+  local is_anothers = owner and owner ~= caller and owner ~= ''
+
+  if verb == 'take' then
+    if owner == 'done' then return {'done', 0, 0, 0} end
+    if is_anothers and left > 0 then return {'taken', left, 0, 0} end
+    if not is_anothers then risk_found = 0 end
+    if risk_found > 0 then crashes = crashes + 1 end
+    write(key, caller, crashes, risk)
+    return {is_anothers and 'lapsed' or 'ours', 0, crashes, risk_found}
+  elseif verb == 'finish' then
+    redis.call('DEL', key)
+    redis.call('HSET', key, 'owner', 'done')
+    redis.call('PEXPIRE', key, KEEP_DONE)
+  elseif is_anothers and verb ~= 'insist' then
+    return {'taken', left, 0, 0}
+  elseif verb == 'insist' or verb == 'renew' then
+    write(key, caller, crashes, risk)
+  elseif verb == 'release' and crashes > 0 then
+    write(key, '', crashes, 0)
+  elseif verb == 'release' or verb == 'forget' then
+    redis.call('DEL', key)
+  end
+  return {'ours', 0, crashes, 0}
+end
+
+local answers = {}
+for index, key in ipairs(KEYS) do
+  answers[index] = apply(key, ARGV[1 + 2 * index], ARGV[2 + 2 * index])
+end
+return answers

@@ -1,0 +1,121 @@
+"""What follows an outcome: logs, status, dead letter or retry, and only then the ack."""
+
+import asyncio
+import math
+import time
+from dataclasses import dataclass
+from typing import assert_never
+
+from milvaion_worker.events import WorkerIdle
+from milvaion_worker.protocol import outgoing
+from milvaion_worker.protocol.outcomes import Cancelled, Completed, Outcome, Status
+from milvaion_worker.protocol.policy import Decision, Finish, Requeue, RetryPolicy, RunAgain, decide
+from milvaion_worker.runtime.coordination.claim import Claim
+from milvaion_worker.runtime.narrator import Narrator
+from milvaion_worker.runtime.patience import Patience
+from milvaion_worker.runtime.pulse import Pulse
+from milvaion_worker.runtime.waiting import unless
+from milvaion_worker.runtime.workshop import Workshop
+from milvaion_worker.transports.interface import Delivery, Stage
+
+_PATIENCE_FOR_LOGS = 5.0
+
+
+@dataclass
+class Settlement:
+    _shop: Workshop
+    _delivery: Delivery
+    _claim: Claim
+    _pulse: Pulse
+    _narrator: Narrator
+    _patience: Patience
+    _started_at: float | None = None
+    _duration: float = 0.0
+
+    def note_run(self, started_at: float, duration: float) -> None:
+        self._started_at, self._duration = started_at, duration
+
+    async def discard(self) -> None:
+        """Another delivery of the message has been reported."""
+        await self._ack(may_recur_at=0)
+
+    async def hand_back(self) -> None:
+        await self._pulse.fall_silent()
+        self._claim.release(done=False)
+        await self._delivery.hand_back()
+
+    async def conclude(self, outcome: Outcome, policy: RetryPolicy) -> None:
+        shop, retry_count = self._shop, self._delivery.message.retry_count
+        decision = decide(outcome, retry_count, policy, signalled=shop.is_signalled)
+        self._narrator.finished(outcome, decision, self._duration)
+        if self._started_at and shop.slots.is_idle:
+            shop.listeners.emit(WorkerIdle)
+        if isinstance(outcome, Completed):
+            await self._carry_out(decision)
+            return
+        # Once another instance has taken the message over, only a success is worth telling.
+        if self._delivery.is_lost:
+            await self._claim.confirm()
+        if not await unless(self._claim.superseded, self._carry_out(decision)):
+            await self.hand_back()
+
+    async def _carry_out(self, decision: Decision) -> None:
+        match decision:
+            case Finish():
+                await self._finish(decision)
+            case RunAgain():
+                await self._run_again(decision)
+            case Requeue():
+                await self._pulse.fall_silent()
+                # It ends once the broker has stopped sending, or this would come right back.
+                await self._patience.wait()
+                self._claim.release(done=False)
+                await self._delivery.requeue()
+            case _:
+                assert_never(decision)
+
+    async def _finish(self, finish: Finish) -> None:
+        shop, message = self._shop, self._delivery.message
+        self._pulse.stop()
+        self._begin_report()
+        logs_sent = shop.shipper.flush() if self._narrator.has_logged else None
+        started_at = self._started_at or time.time()
+        await shop.transport.send(
+            outgoing.final_status(shop.instance, message, finish, started_at, self._duration)
+        )
+        if finish.dead_letter:
+            room = shop.transport.max_message_bytes
+            await shop.transport.send(outgoing.dead_letter(message, finish.dead_letter, room))
+        if logs_sent and not logs_sent.done():
+            await asyncio.wait((logs_sent,), timeout=_PATIENCE_FOR_LOGS)
+        await self._ack(may_recur_at=math.inf if finish.status is Status.COMPLETED else 0)
+
+    async def _run_again(self, again: RunAgain) -> None:
+        transport, due_at = self._shop.transport, time.time() + again.delay
+        self._shop.shipper.flush()
+        if transport.holds_retries:
+            await self._patience.park_until(due_at)
+        if self._patience.is_cancelled:
+            decision = decide(Cancelled(), again.retry_count, RetryPolicy())
+            self._narrator.finished(Cancelled(), decision, 0.0)
+            await self._carry_out(decision)
+            return
+        self._begin_report()
+        await self._pulse.fall_silent()
+        is_waited_out = transport.holds_retries and time.time() >= due_at
+        headers = outgoing.retry_headers(
+            self._delivery.message.occurrence_id,
+            again.retry_count,
+            again.max_retries,
+            not_before=None if is_waited_out else due_at,
+        )
+        await self._delivery.send_again(headers)
+        await self._ack(may_recur_at=due_at)
+
+    def _begin_report(self) -> None:
+        self._delivery.enter(Stage.REPORTING)
+        self._claim.begin_report()
+
+    async def _ack(self, *, may_recur_at: float) -> None:
+        await self._delivery.ack()
+        self._claim.release(done=True, may_recur_at=may_recur_at)

@@ -1,0 +1,26 @@
+"""What all the attempts of an instance share."""
+
+from dataclasses import dataclass
+
+from milvaion_worker.execution.interface import Executor
+from milvaion_worker.jobs.app import App
+from milvaion_worker.protocol.outgoing import Instance
+from milvaion_worker.runtime.coordination.claims import Claims
+from milvaion_worker.runtime.log_shipper import LogShipper
+from milvaion_worker.runtime.observers import Listeners
+from milvaion_worker.runtime.slots import Slots
+from milvaion_worker.transports.interface import Console, Transport
+
+
+@dataclass(kw_only=True)
+class Workshop:
+    app: App
+    instance: Instance
+    transport: Transport
+    executor: Executor
+    slots: Slots
+    claims: Claims
+    shipper: LogShipper
+    console: Console
+    listeners: Listeners
+    is_signalled: bool = False
