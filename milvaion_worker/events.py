@@ -95,6 +95,8 @@ class JobFinished(JobEvent):
     """The occurrence's status afterwards: `RUNNING` if the job will run again."""
     retry_in: float | None
     """Seconds until the next attempt, after a failure or `Defer`."""
+    dropped_logs: int = 0
+    """How many of its log entries were past a limit."""
 
 
 @dataclass(frozen=True, kw_only=True)

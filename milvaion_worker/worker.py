@@ -10,6 +10,7 @@ from milvaion_worker.events import Event
 from milvaion_worker.jobs.annotations import function_behind
 from milvaion_worker.jobs.app import App, Hook, Listener, resolve_job
 from milvaion_worker.jobs.definition import JobDefinition
+from milvaion_worker.jobs.selection import check_selection
 from milvaion_worker.jobs.signature import Overrides, check_parameters, name_of
 from milvaion_worker.options import JobOptions, WorkerOptions
 from milvaion_worker.options.job import JobKeywords
@@ -57,6 +58,7 @@ class Worker:
             JobOptions.refuse_unknown(options)
             definition = JobDefinition(name, handler, JobOptions(**options))
             resolve_job(definition, self.options, {})
+            _check_isolation(definition, self.options)
         except ConfigurationError as error:
             raise ConfigurationError(f"Cannot register {name!r}: {error}") from None
         self._definitions[name.lower()] = definition
@@ -111,6 +113,9 @@ def app_of(worker: Worker, overrides: Overrides | None = None, **changes: Any) -
         key: resolve_job(definition, options, overrides or {})
         for key, definition in worker._definitions.items()
     }
+    check_selection(options, jobs.values())
+    for definition in worker._definitions.values():
+        _check_isolation(definition, worker.options)
     return App(
         options=options, jobs=jobs, hooks=tuple(worker._hooks), listeners=tuple(worker._listeners)
     )
@@ -125,3 +130,11 @@ def warmed_app(worker: Worker, overrides: Overrides | None = None, **changes: An
             "The worker has no jobs. Register one with @worker.job, or import the module that does."
         )
     return app_of(worker, overrides, **changes)
+
+
+def _check_isolation(definition: JobDefinition, options: WorkerOptions) -> None:
+    if definition.options.memory_limit_mb and options.isolation == "thread":
+        raise ConfigurationError(
+            f"The memory_limit_mb of {definition.name} needs isolation='fork', since a thread "
+            "has no memory of its own and cannot be killed."
+        )

@@ -9,7 +9,7 @@ from collections import deque
 from contextlib import suppress
 
 from milvaion_worker.errors import AbortReason
-from milvaion_worker.execution import frames, system
+from milvaion_worker.execution import frames, memory_limit, system
 from milvaion_worker.execution.child import Child
 from milvaion_worker.execution.frames import Exited, Fork, Forked, ForkFailed, FromTemplate
 from milvaion_worker.execution.link import Link
@@ -64,7 +64,11 @@ class ForkExecutor:
         if not isinstance(child, Child):
             return child
         is_last = child.jobs_run + 1 == job.jobs_per_process
+        limit = job.memory_limit_mb
+        guard = limit and asyncio.create_task(memory_limit.enforce(limit, child))
         outcome = await child.run(order, sink, stop, is_last=is_last, grace=self._grace)
+        if guard:
+            guard.cancel()
         if child.can_take_job and not is_last:
             self._keep_idle(child, job)
         else:

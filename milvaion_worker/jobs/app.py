@@ -32,6 +32,9 @@ class Job:
     """0 means none."""
     max_parallel: int
     jobs_per_process: int
+    memory_limit_mb: int | None
+    rank: int | None
+    """Lower goes first when slots are scarce. `None` if this instance does not take the job."""
     routing_pattern: str
     consumer_id: str
 
@@ -63,9 +66,16 @@ def resolve_job(definition: JobDefinition, worker: WorkerOptions, overrides: Ove
         timeout=seconds(_first(own.execution_timeout, worker.execution_timeout)),
         max_parallel=min(own.max_parallel_jobs or INT32_MAX, worker.max_parallel_jobs),
         jobs_per_process=_first(own.jobs_per_process, worker.jobs_per_process),
+        memory_limit_mb=own.memory_limit_mb,
+        rank=_rank(definition.name, worker.jobs or "*"),
         routing_pattern=definition.routing_pattern(worker.worker_id),
         consumer_id=own.consumer_id or names.consumer_id(definition.name),
     )
+
+
+def _rank(name: str, chosen: Sequence[str]) -> int | None:
+    order = [entry.lower() for entry in chosen]
+    return next((order.index(entry) for entry in (name.lower(), "*") if entry in order), None)
 
 
 def _retry_policy(name: str, own: JobOptions, worker: WorkerOptions) -> RetryPolicy:

@@ -29,6 +29,7 @@ class JobOptions(Options):
     consumer_id: str | None = option(kinds.TEXT.or_none(), default=None)
     max_parallel_jobs: int | None = option(kinds.whole_number(1).or_none(), default=None)
     jobs_per_process: int | None = option(kinds.whole_number(0).or_none(), default=None)
+    memory_limit_mb: int | None = option(kinds.whole_number(1).or_none(), default=None)
 
 
 class JobKeywords(TypedDict, total=False):
@@ -47,3 +48,4 @@ class JobKeywords(TypedDict, total=False):
     consumer_id: str | None
     max_parallel_jobs: int | None
     jobs_per_process: int | None
+    memory_limit_mb: int | None

@@ -150,6 +150,13 @@ def _check_level(value: Any) -> int | str:
     return str(value).upper()
 
 
+def _check_names(value: Any) -> tuple[str, ...]:
+    listed = value.split(",") if isinstance(value, str) else value
+    names = tuple(filter(None, map(str.strip, listed)))
+    require(names)
+    return names
+
+
 def _check_backoff(value: Any) -> Any:
     return value if callable(value) else duration().check(value)
 
@@ -157,6 +164,7 @@ def _check_backoff(value: Any) -> Any:
 TEXT = matching(r"[^\x00-\x1f\ud800-\udfff]+", "text on one line")
 SECRET = Kind(TEXT.expected, TEXT.check, mask=lambda _: "***")
 PATH = Kind("the path of a file", lambda value: TEXT.check(os.fspath(value)))
+JOB_NAMES = Kind("job names separated by commas, with * for all the others", _check_names)
 FLAG = Kind("true or false", instance_of(bool, "").check, _parse_flag)
 RETRIES = Kind("a whole number from 0 up, or inf for no limit", _check_retries, _parse_retries)
 RATIO = Kind("a ratio from 0 to 1, such as 0.2", _check_ratio, float)

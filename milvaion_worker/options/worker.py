@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -87,6 +88,17 @@ class WorkerOptions(Options):
     default_max_retries: float = option(kinds.RETRIES, default=3)
     default_backoff: Backoff | None = option(kinds.BACKOFF.or_none(), default=None)
     default_retry_jitter: float = option(kinds.RATIO, default=0)
+
+    jobs: str | Sequence[str] | None = option(kinds.JOB_NAMES.optional(), default=None)
+    """The job names that this instance takes, the preferred first. `*` stands for the rest."""
+    stop_after_jobs: int | None = option(kinds.whole_number(1).or_none(), default=None)
+    stop_after: Duration | None = option(kinds.duration(positive=True).or_none(), default=None)
+    stop_above_memory_mb: int | None = option(kinds.whole_number(1).or_none(), default=None)
+    stop_when_empty: bool = option(kinds.FLAG, default=False)
+    restart_file: str | os.PathLike[str] | None = option(kinds.PATH.or_none(), default=None)
+    """Touching this file stops the worker, so that its supervisor starts it anew."""
+    health_port: int | None = option(kinds.whole_number(1, 65535).or_none(), default=None)
+    health_host: str = option(kinds.TEXT, default="127.0.0.1")
 
     logger: logging.Logger = option(
         kinds.instance_of((logging.Logger, logging.LoggerAdapter), "a logging.Logger"),

@@ -7,19 +7,24 @@ from milvaion_worker.protocol.incoming import Cancellation
 from milvaion_worker.runtime.attempt import Attempt
 from milvaion_worker.runtime.recent import Recent
 from milvaion_worker.runtime.workshop import Workshop
-from milvaion_worker.transports.interface import Delivery
+from milvaion_worker.transports.interface import Delivery, Stage
 
 
 class Attempts:
     def __init__(self, shop: Workshop, on_task_done: Callable[[asyncio.Task[None]], None]) -> None:
         self.tasks: dict[asyncio.Task[None], Attempt] = {}
+        self.received = 0
         self._shop = shop
         self._on_task_done = on_task_done
         self._cancelled = Recent()
         """A cancel can overtake its job's message."""
         self._is_withdrawing = False
 
+    def count(self, stage: Stage) -> int:
+        return sum(attempt.delivery.stage is stage for attempt in self.tasks.values())
+
     def receive(self, delivery: Delivery) -> None:
+        self.received += 1
         attempt = Attempt(delivery, self._shop)
         if delivery.message.occurrence_id in self._cancelled:
             attempt.cancel()

@@ -22,6 +22,14 @@ def describe_host() -> Host:
     )
 
 
+def process_age() -> float:
+    if psutil.LINUX:
+        # psutil adds the boot time in whole seconds, which could make us seem a second older.
+        since_boot = psutil.Process().create_time() - psutil.boot_time()
+        return time.clock_gettime(time.CLOCK_BOOTTIME) - since_boot
+    return time.time() - psutil.Process().create_time()
+
+
 class TreeUsage:
     """The memory and CPU of the worker with all that it started."""
 

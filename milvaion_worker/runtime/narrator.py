@@ -90,7 +90,8 @@ class Narrator:
                 error_type=raised and raised.type_name,
                 will_retry=not isinstance(decision, Finish),
             )
-        self._print(level, _summary(outcome, decision, duration))
+        figures = {"outcome": outcome.name, "duration": round(duration, 3)}
+        self._print(level, _summary(outcome, decision, duration), **figures)
         status = decision.status if isinstance(decision, Finish) else Status.RUNNING
         self._emit(
             events.JobFinished,
@@ -98,6 +99,7 @@ class Narrator:
             duration=duration,
             status=status,
             retry_in=retry_in,
+            dropped_logs=dropped,
         )
 
     def _ship(self, entry: LogEntry) -> None:
@@ -112,8 +114,8 @@ class Narrator:
             data=entry.data,
         )
 
-    def _print(self, level: int, text: str) -> None:
-        self._console.log(level, "%s: %s", self._label, text, extra=self._about)
+    def _print(self, level: int, text: str, **fields: object) -> None:
+        self._console.log(level, "%s: %s", self._label, text, extra=self._about | fields)
 
     def _emit(self, kind: type[events.JobEvent], **fields: Any) -> None:
         self._listeners.emit(kind, **self._about, **fields)

@@ -8,12 +8,14 @@ import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from milvaion_worker.events import Event
 from milvaion_worker.jobs.app import App, Listener
 from milvaion_worker.jobs.signature import name_of
 from milvaion_worker.transports.interface import Console
+
+E = TypeVar("E", bound=Event)
 
 _LONGEST_BACKLOG = 20_000
 _TIME_TO_FINISH = 2.0
@@ -45,12 +47,19 @@ class _BackgroundConsole(Console):
 class Listeners:
     def __init__(self, listeners: Sequence[Listener], console: Console) -> None:
         self._listeners = listeners
+        self._watchers: dict[type[Event], list[Callable[[Any], object]]] = {}
         self._console = console
         self._backlog = _Backlog("listeners", self._tell_of_dropped)
         self.close = self._backlog.close
 
+    def watch(self, kind: type[E], watcher: Callable[[E], object]) -> None:
+        """For the worker's own parts: called at once, on the event loop."""
+        self._watchers.setdefault(kind, []).append(watcher)
+
     def emit(self, kind: type[Event], **fields: Any) -> None:
         """Most events have no listener, and are never built."""
+        for watcher in self._watchers.get(kind, ()):
+            watcher(kind(**fields))
         if wanted := [function for heard, function in self._listeners if issubclass(kind, heard)]:
             self._backlog.add(functools.partial(self._call, wanted, kind(**fields)))
 

@@ -1,6 +1,7 @@
 """Decides which waiting job runs next."""
 
 import asyncio
+import math
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -11,13 +12,15 @@ Grant = asyncio.Future[None]
 
 
 class Slots:
-    """Job names take turns, and the jobs of one name go in order."""
+    """A preferred job name goes first, equal ones take turns, and each name keeps its order."""
 
     def __init__(self, capacity: int, on_change: Callable[[int], None]) -> None:
         self.running = 0
         self.none_running = asyncio.Event()
         self.none_running.set()
+        self.on_ration_spent: Callable[[], None] = lambda: None
         self._capacity = capacity
+        self._grants_left = math.inf
         self._on_change = on_change
         self._blocked = 0
         self._taken_by: Counter[Job] = Counter()
@@ -60,27 +63,38 @@ class Slots:
         count(+1)
         until.add_done_callback(lambda _: count(-1))
 
+    def ration(self, grants: int) -> None:
+        """Give out only so many more. `on_ration_spent` is called when the last is returned."""
+        self._grants_left = grants
+        self._hand_out()
+
     def close(self) -> None:
         self._capacity = 0
 
     def _hand_out(self) -> None:
-        if self._loners:
-            if self._capacity and not self.running:
-                grant, loner = next(iter(self._loners.items()))
-                self._count(loner, +1)
-                grant.set_result(None)
-            return
-        while self.running + self._blocked < self._capacity and (job := self._next_in_turn()):
-            line = self._lines.pop(job)
-            grant = next(iter(line))
-            del line[grant]
-            if line:
-                self._lines[job] = line
+        while self._capacity and self._grants_left and (chosen := self._choose()):
+            job, grant = chosen
+            self._grants_left -= 1
             self._count(job, +1)
             grant.set_result(None)
+        if not (self._grants_left or self.running):
+            self.on_ration_spent()
 
-    def _next_in_turn(self) -> Job | None:
-        return next((job for job in self._lines if self._taken_by[job] < job.max_parallel), None)
+    def _choose(self) -> tuple[Job, Grant] | None:
+        if self._loners:
+            grant, job = next(iter(self._loners.items()))
+            return None if self.running else (job, grant)
+        if self.running + self._blocked >= self._capacity:
+            return None
+        with_room = (job for job in self._lines if self._taken_by[job] < job.max_parallel)
+        if not (first := min(with_room, key=lambda job: job.rank or 0, default=None)):
+            return None
+        line = self._lines.pop(first)
+        grant = next(iter(line))
+        del line[grant]
+        if line:
+            self._lines[first] = line  # At the back now.
+        return first, grant
 
     def _count(self, job: Job, change: int) -> None:
         self.running += change

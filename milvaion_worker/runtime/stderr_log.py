@@ -1,25 +1,44 @@
 """Logging for an app that has set up none."""
 
+import json
 import logging
 import re
 
 from milvaion_worker.options import kinds
 from milvaion_worker.options.fields import read_variable
+from milvaion_worker.protocol.text import format_time
 
+_LINE = "%(asctime)s %(levelname)-7s %(name)s: %(message)s"
+_FIELDS = ("job_name", "occurrence_id", "retry_count", "outcome", "duration")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
 
 def configure_unless_done(logger: logging.Logger) -> None:
     level = read_variable("MILVAION_LOG_LEVEL", kinds.LOG_LEVEL, "INFO")
+    form = read_variable("MILVAION_LOG_FORMAT", kinds.choice("text", "json"), "text")
     if not logger.hasHandlers():
         handler = logging.StreamHandler()
-        handler.setFormatter(_OneLine("%(asctime)s %(levelname)-7s %(name)s: %(message)s"))
+        handler.setFormatter(_Json() if form == "json" else _OneLine(_LINE))
         logging.basicConfig(level=level, handlers=[handler])
 
 
 def printable(text: str) -> str:
     """Escape what could forge a line or drive a terminal."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        fields = {
+            "time": format_time(record.created),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+            **{name: getattr(record, name) for name in _FIELDS if hasattr(record, name)},
+        }
+        if record.exc_info:
+            fields["exception"] = self.formatException(record.exc_info)
+        return json.dumps(fields, default=str)
 
 
 class _OneLine(logging.Formatter):

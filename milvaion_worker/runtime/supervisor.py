@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +19,7 @@ from milvaion_worker.runtime.log_shipper import LogShipper
 from milvaion_worker.runtime.observers import Listeners
 from milvaion_worker.runtime.presence import Presence
 from milvaion_worker.runtime.slots import Slots
+from milvaion_worker.runtime.stop_conditions import stop_conditions
 from milvaion_worker.runtime.waiting import resolve, unless, within
 from milvaion_worker.runtime.workshop import Workshop
 from milvaion_worker.transports.interface import Console, Transport
@@ -73,6 +74,10 @@ class Supervisor:
 
     async def run(self) -> None:
         self._serve(self._shop.executor.serve())
+        if self._options.health_port:
+            from milvaion_worker.runtime.health import Health
+
+            self._serve(Health(self._shop, self.attempts, self._why_unready).serve())
         try:
             await unless(self._stopping, self._connect())
             if not self._stopping.done():
@@ -125,6 +130,8 @@ class Supervisor:
 
     async def _work(self) -> None:
         heartbeats = self._serve(self._presence.serve())
+        for condition in stop_conditions(self._shop, self.attempts):
+            self._serve(self._stop_when(condition))
         self._transport.start_receiving(self.attempts.receive)
         for reachability in self._reachabilities:
             reachability.refusal_is_fatal = False
@@ -133,6 +140,17 @@ class Supervisor:
         await self._drain()
         heartbeats.cancel()
         await within(_TIME_TO_FLUSH, self._flush())
+
+    async def _stop_when(self, condition: Callable[[], Awaitable[str]]) -> None:
+        self.stop(await condition())
+
+    def _why_unready(self) -> str:
+        broker = self._transport.reachability
+        if self._stopping.done():
+            return f"draining ({self._stop_reason})"
+        if not broker.is_up:
+            return f"no connection to {broker.service}: {broker.problem}"
+        return "" if self.has_started.is_set() else "starting"
 
     def _announce_start(self) -> None:
         worker_id, instance_id = self._instance.worker_id, self._instance.instance_id

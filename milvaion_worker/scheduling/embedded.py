@@ -25,8 +25,18 @@ from milvaion_worker.transports.memory import MemoryTransport, Queued
 if TYPE_CHECKING:
     from milvaion_worker.execution.template import Template
 
-OFFLINE: dict[str, Any] = {"redis_url": None, "coordination": False}
-"""The options that keep an embedded worker from reaching outside its process."""
+OFFLINE: dict[str, Any] = {
+    "redis_url": None,
+    "coordination": False,
+    "health_port": None,
+    "jobs": None,
+    "restart_file": None,
+    "stop_above_memory_mb": None,
+    "stop_after": None,
+    "stop_after_jobs": None,
+    "stop_when_empty": False,
+}
+"""The options that keep an embedded worker inside its process, and running until it is closed."""
 
 
 def find_job(app: App, name: str) -> Job:

@@ -102,6 +102,9 @@ class Transport(Protocol):
     async def stop_receiving(self) -> None:
         """Return once the broker sends no more."""
 
+    async def is_empty(self) -> bool:
+        """Whether the broker is known to have no job left for this instance."""
+
     def send(self, message: Outgoing) -> asyncio.Future[bool]:
         """Publish in the order of the calls. The future says whether the broker confirmed.
 

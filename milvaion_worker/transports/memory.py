@@ -58,6 +58,9 @@ class MemoryTransport:
     async def stop_receiving(self) -> None:
         self._receive = None
 
+    async def is_empty(self) -> bool:
+        return not self.queue
+
     def send(self, message: Outgoing) -> asyncio.Future[bool]:
         self._scheduler.on_message(message)
         confirmed: asyncio.Future[bool] = asyncio.get_running_loop().create_future()

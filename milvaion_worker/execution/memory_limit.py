@@ -1,0 +1,40 @@
+"""Kills a job that takes more memory than it may."""
+
+import asyncio
+import os
+from contextlib import suppress
+
+import psutil
+
+from milvaion_worker.execution.child import Child
+
+_INTERVAL = 0.25
+_MEGABYTE = 2**20
+
+
+async def enforce(limit_mb: int, child: Child) -> None:
+    while True:
+        await asyncio.sleep(_INTERVAL)
+        used_mb = await asyncio.to_thread(_private_bytes, child.pid) / _MEGABYTE
+        if used_mb > limit_mb:
+            child.kill(f"it used {used_mb:.0f} MB, above its memory_limit_mb of {limit_mb}")
+            return
+
+
+def _private_bytes(job_pid: int) -> int:
+    """USS, so that the warmed state, which it shares with the template, does not count."""
+    total = 0
+    with suppress(psutil.Error):
+        for process in _family(psutil.Process(job_pid)):
+            with suppress(psutil.Error):
+                total += process.memory_full_info().uss
+    return total
+
+
+def _family(job: psutil.Process) -> set[psutil.Process]:
+    family = {job, *job.children(recursive=True)}
+    for process in psutil.Process(job.ppid()).children(recursive=True):
+        with suppress(OSError):
+            if os.getsid(process.pid) == job.pid:  # An orphan of the job, which the template took.
+                family.add(process)
+    return family

@@ -1,0 +1,112 @@
+"""The HTTP endpoints for probes and for Prometheus."""
+
+import asyncio
+import socket
+import socketserver
+import threading
+from collections.abc import Callable
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from typing import Any, NoReturn
+
+from milvaion_worker.errors import ConfigurationError
+from milvaion_worker.options.extras import require_extra
+from milvaion_worker.runtime.attempts import Attempts
+from milvaion_worker.runtime.workshop import Workshop
+
+_LOOP_TIMEOUT = 2.0
+_CLIENT_TIMEOUT = 5.0
+
+Reply = tuple[HTTPStatus, bytes]
+
+
+class Health:
+    """It listens in threads, so that it can still answer when the event loop is stuck."""
+
+    def __init__(self, shop: Workshop, attempts: Attempts, why_unready: Callable[[], str]) -> None:
+        self._options = shop.app.options
+        self._loop = asyncio.get_running_loop()
+        self._why_unready = why_unready
+        self._metrics = _metrics_page(shop, attempts)
+
+    async def serve(self) -> NoReturn:
+        host, port = self._options.health_host, self._options.health_port or 0
+        try:
+            server = _Server(host, port, self._reply)
+        except OSError as error:
+            raise ConfigurationError(
+                f"Cannot listen on {host} port {port}: {error.strerror}. "
+                "Change health_host or health_port (MILVAION_HEALTH_PORT)."
+            ) from None
+        with server:
+            threading.Thread(
+                target=server.serve_forever, name="milvaion-health", daemon=True
+            ).start()
+            try:
+                while True:
+                    await asyncio.Event().wait()
+            finally:
+                await asyncio.to_thread(server.shutdown)
+
+    def _reply(self, path: str) -> Reply:
+        try:
+            reply = asyncio.run_coroutine_threadsafe(self._page(path), self._loop)
+            return reply.result(_LOOP_TIMEOUT)
+        except TimeoutError:
+            return HTTPStatus.SERVICE_UNAVAILABLE, b"the event loop is not turning\n"
+
+    async def _page(self, path: str) -> Reply:
+        match path:
+            case "/readyz" if reason := self._why_unready():
+                return HTTPStatus.SERVICE_UNAVAILABLE, f"{reason}\n".encode()
+            case "/livez" | "/readyz":
+                return HTTPStatus.OK, b"ok\n"
+            case "/metrics":
+                return self._metrics()
+        return HTTPStatus.NOT_FOUND, b"try /livez, /readyz or /metrics\n"
+
+
+def _metrics_page(shop: Workshop, attempts: Attempts) -> Callable[[], Reply]:
+    try:
+        require_extra("metrics", "prometheus_client", "/metrics")
+    except ConfigurationError as missing:
+        reply = HTTPStatus.NOT_IMPLEMENTED, f"{missing}\n".encode()
+        return lambda: reply
+    from milvaion_worker.runtime.metrics import Metrics
+
+    metrics = Metrics(shop, attempts)
+    return lambda: (HTTPStatus.OK, metrics.render())
+
+
+class _Server(socketserver.ThreadingTCPServer):
+    """Not `HTTPServer`, which looks its own name up in DNS."""
+
+    allow_reuse_address = True
+    daemon_threads = True
+
+    def __init__(self, host: str, port: int, reply: Callable[[str], Reply]) -> None:
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        self.reply = reply
+        super().__init__((host, port), _Handler)
+
+    def handle_error(self, *_request: Any) -> None:
+        """A probe that hangs up early is no news."""
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: _Server
+    timeout = _CLIENT_TIMEOUT
+
+    def do_GET(self) -> None:
+        status, body = self.server.reply(self.path.partition("?")[0].rstrip("/"))
+        self.send_response(status)
+        self.send_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    do_HEAD = do_GET
+
+    def log_message(self, *_details: Any) -> None:
+        """Probes come every few seconds."""

@@ -1,0 +1,57 @@
+"""The figures that Prometheus scrapes."""
+
+import math
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+
+from milvaion_worker.events import ConnectionRestored, JobFinished
+from milvaion_worker.runtime.attempts import Attempts
+from milvaion_worker.runtime.workshop import Workshop
+from milvaion_worker.transports.interface import Stage
+
+_DURATION_BUCKETS = (0.01, 0.05, 0.25, 1, 5, 15, 60, 300, 900, 3600, math.inf)
+
+
+class Metrics:
+    def __init__(self, shop: Workshop, attempts: Attempts) -> None:
+        self._app = shop.app
+        # Not the global one, which may hold the app's own metrics under the same names.
+        self._registry = registry = CollectorRegistry()
+        self._attempts = Counter(
+            "milvaion_attempts", "Attempts that ended", ["job_name", "outcome"], registry=registry
+        )
+        self._durations = Histogram(
+            "milvaion_attempt_duration_seconds",
+            "How long attempts ran",
+            ["job_name"],
+            buckets=_DURATION_BUCKETS,
+            registry=registry,
+        )
+        self._dropped_logs = Counter(
+            "milvaion_dropped_logs", "Log entries past a limit", ["job_name"], registry=registry
+        )
+        reconnects = Counter(
+            "milvaion_reconnects", "Connections that were restored", ["service"], registry=registry
+        )
+        running = Gauge("milvaion_jobs_running", "Jobs that have a slot", registry=registry)
+        waiting = Gauge(
+            "milvaion_jobs_waiting",
+            "Jobs held for a slot or until later",
+            ["on"],
+            registry=registry,
+        )
+        running.set_function(lambda: shop.slots.running)
+        waiting.labels("slot").set_function(lambda: attempts.count(Stage.WAITING))
+        waiting.labels("time").set_function(lambda: attempts.count(Stage.PARKED))
+        shop.listeners.watch(JobFinished, self._count)
+        shop.listeners.watch(ConnectionRestored, lambda back: reconnects.labels(back.service).inc())
+
+    def render(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def _count(self, finished: JobFinished) -> None:
+        # An unknown name is anyone's text, and each would be a series of its own.
+        name = finished.job_name if self._app.find(finished.job_name) else "(unknown)"
+        self._attempts.labels(name, finished.outcome).inc()
+        self._durations.labels(name).observe(finished.duration)
+        self._dropped_logs.labels(name).inc(finished.dropped_logs)

@@ -1,0 +1,46 @@
+"""A job's own memory is limited."""
+
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from milvaion_worker import ConfigurationError, Worker, WorkerOptions
+from tests.support.jobs import succeed, wait_at
+from tests.support.messages import Status
+
+HOARD = "import signal; hoard = b'x' * 120_000_000; signal.pause()"
+
+
+@pytest.mark.parametrize("transport", ["memory"])
+def test_a_job_past_its_limit_is_killed_and_its_neighbour_is_not(scheduler, start_worker, gate):
+    def app(worker):
+        warmed = []
+        worker.warm_up(lambda: warmed.append(b"x" * 200_000_000))
+        worker.add_job("ModestJob", wait_at(gate), memory_limit_mb=80)
+        worker.add_job("HoardJob", lambda ctx: exec(HOARD), memory_limit_mb=80, max_retries=0)
+
+        @worker.job("ParentJob", memory_limit_mb=80, max_retries=0)
+        def leave_a_hoarding_orphan(ctx):
+            subprocess.run(["sh", "-c", '"$0" -c "$1" &', sys.executable, HOARD], check=True)
+            signal.pause()
+
+    start_worker(app)
+    modest = scheduler.dispatch("ModestJob")
+    modest.wait_for_log("started")
+
+    for name in ("HoardJob", "ParentJob"):
+        killed = scheduler.dispatch(name).wait_until_finished()
+        assert killed.status is Status.FAILED
+        assert "above its memory_limit_mb of 80" in killed.error
+    gate.open()
+
+    assert modest.wait_until_finished().status is Status.COMPLETED
+
+
+def test_a_limit_is_refused_where_jobs_are_threads():
+    worker = Worker(WorkerOptions(worker_id="shop", isolation="thread"))
+
+    with pytest.raises(ConfigurationError, match="needs isolation='fork'"):
+        worker.add_job("MailJob", succeed, memory_limit_mb=80)
