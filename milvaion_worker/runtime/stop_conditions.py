@@ -30,10 +30,7 @@ def stop_conditions(shop: Workshop, attempts: Attempts) -> Iterator[Callable[[],
     if options.stop_when_empty:
         yield partial(_when_empty, shop, attempts)
     if options.restart_file:
-        yield partial(
-            _when_touched,
-            options.restart_file,
-        )
+        yield partial(_when_touched, options.restart_file)
 
 
 async def _after_jobs(shop: Workshop, count: int) -> str:
@@ -75,9 +72,7 @@ async def _when_empty(shop: Workshop, attempts: Attempts) -> str:
             return "stop_when_empty: no job is left"
 
 
-async def _when_touched(
-    path: str | PathLike[str],
-) -> str:
+async def _when_touched(path: str | PathLike[str]) -> str:
     first = await asyncio.to_thread(_modified_at, path)
     # A touch while the app was loading counts too. After that any change does, whatever its
     # time, since a shared file system has a clock of its own.

@@ -26,7 +26,7 @@ class Fleet:
     def __init__(self, app: App, instance_id: str) -> None:
         self.on_change: Callable[[], None] = lambda: None
         slots = app.options.max_parallel_jobs
-        limits = {job.name: job.max_parallel for job in app.jobs.values()}
+        limits = {j.name: 0 if j.rank is None else j.max_parallel for j in app.jobs.values()}
         self._own = Share(
             instance_id, slots, {n: most for n, most in limits.items() if most < slots}
         )

@@ -60,12 +60,16 @@ class Consumer:
         if self._channel:
             await went_through(self._channel.basic_qos(prefetch_count=1, timeout=_TIME_TO_FLUSH))
 
+    async def is_empty(self) -> bool:
+        counting = asyncio.gather(*(feed.count_queued() for feed in self._feeds))
+        return bool(self._feeds) and await went_through(counting) and not any(counting.result())
+
     async def session(self, on_connected: Callable[[], None]) -> None:
         async with open_channel(self._url, confirms=False) as channel:
             await self._topology.declare(channel)
             channel.on_consumer_cancel_callbacks.add(self._on_cancelled_by_broker)
             self._channel, self._was_cancelled_by_broker = channel, False
-            self._feeds = [Feed(channel, q, self._on_message) for q in self._topology.job_queues]
+            self._feeds = [Feed(channel, q, self._on_message) for q in self._topology.taken_queues]
             try:
                 on_connected()
                 while not self._was_cancelled_by_broker:

@@ -10,6 +10,7 @@ import time
 from collections.abc import Awaitable, Callable
 
 from aiormq.abc import AbstractChannel, DeliveredMessage
+from pamqp.commands import Queue
 
 from milvaion_worker.transports.interface import Stage
 from milvaion_worker.transports.rabbitmq.connection import ANSWER_TIMEOUT
@@ -87,14 +88,20 @@ class Feed:
         """Hand them back if another instance is ready for work and the queue has none for it."""
         self.offered_at = time.monotonic()
         await self.pause()
-        queue = await self._channel.queue_declare(
-            self.queue.name, passive=True, timeout=ANSWER_TIMEOUT
-        )
+        queue = await self._inspect()
         if queue.message_count or not queue.consumer_count:
             return False
         for delivery in self._waiting_since:
             delivery.recall()
         return bool(self._waiting_since)
+
+    async def count_queued(self) -> int:
+        return (await self._inspect()).message_count or 0
+
+    async def _inspect(self) -> Queue.DeclareOk:
+        return await self._channel.queue_declare(
+            self.queue.name, passive=True, timeout=ANSWER_TIMEOUT
+        )
 
     async def _deliver(self, raw: DeliveredMessage) -> None:
         await self._on_message(self, raw)

@@ -39,6 +39,8 @@ class JobQueue:
     name: str
     patterns: set[str] = field(default_factory=set)
     max_parallel: int = 0
+    rank: int | None = None
+    """The lowest is preferred. `None` if this instance leaves the queue to others."""
 
 
 class Topology:
@@ -51,12 +53,16 @@ class Topology:
             queue.patterns.add(job.routing_pattern)
             together = queue.max_parallel + job.max_parallel
             queue.max_parallel = min(together, app.options.max_parallel_jobs)
-        self.job_queues = list(queues.values())
+            ranks = {queue.rank, job.rank}
+            queue.rank = min((rank for rank in ranks if rank is not None), default=None)
+        self._job_queues = list(queues.values())
+        taken = (queue for queue in self._job_queues if queue.rank is not None)
+        self.taken_queues = sorted(taken, key=lambda queue: queue.rank or 0)
 
     async def declare(self, channel: AbstractChannel) -> None:
         try:
             await self._declare_shared(channel)
-            for queue in self.job_queues:
+            for queue in self._job_queues:
                 await self._declare_job_queue(channel, queue)
         except aiormq.ChannelPreconditionFailed as error:
             raise ConfigurationError(self._explain_mismatch(str(error))) from None

@@ -38,6 +38,9 @@ class RabbitMQTransport:
     async def stop_receiving(self) -> None:
         await self._consumer.stop()
 
+    async def is_empty(self) -> bool:
+        return await self._consumer.is_empty()
+
     def send(self, message: Outgoing) -> asyncio.Future[bool]:
         return self._publisher.send(message)
 
