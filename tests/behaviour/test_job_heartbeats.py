@@ -23,7 +23,8 @@ def test_no_beat_follows_the_final_status_which_it_would_erase(scheduler, start_
         lambda worker: worker.add_job("ExportJob", wait_at(gate)), job_heartbeat_interval=0.002
     )
     occurrences = [scheduler.dispatch("ExportJob") for _ in range(30)]
-    occurrences[0].wait_for_job_heartbeats(3)
+    running = scheduler.wait_until(lambda: [o for o in occurrences if o.starts], "a job to start")
+    running[0].wait_for_job_heartbeats(3)
 
     gate.open()
     for occurrence in occurrences:

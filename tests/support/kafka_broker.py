@@ -1,5 +1,6 @@
 """The scheduler's side of Kafka. It spells out every name, and shares none with the package."""
 
+import contextlib
 import json
 import secrets
 import threading
@@ -14,6 +15,8 @@ from tests.support.waiting import DEADLINE
 
 PARTITIONS = 2
 """Of each job topic. The other topics have one."""
+ON_FIRST, ON_SECOND = "019b7a10-5c2e-7d41-9a63-000000000005", "019b7a10-5c2e-7d41-9a63-000000000000"
+"""Job ids that the scheduler's partitioner puts there, and librdkafka's default does not."""
 
 _STREAMS = {
     "status": Kind.STATUS,
@@ -27,6 +30,12 @@ _REQUIRED_HEADERS = {
     Kind.DEAD_LETTER: _ATTEMPT_HEADERS,
     Kind.RETRY: {*_ATTEMPT_HEADERS, "JobType", "WorkerId", "x-not-before"},
     Kind.UNREADABLE: {"x-original-topic", "x-dlq-reason"},
+}
+_READER = {
+    "group.id": "scheduler",
+    "enable.auto.commit": False,
+    "auto.offset.reset": "earliest",
+    "fetch.wait.max.ms": 50,
 }
 _NUMBER_HEADERS = ("x-retry-count", "MaxRetries")
 
@@ -115,6 +124,13 @@ class KafkaBroker:
             "the scheduler to reach the end of its topics",
         )
 
+    def read_jobs(self):
+        """All the records in the job topic, each partition's in order."""
+        ends = self._find_ends([self.jobs])
+        with contextlib.closing(Consumer(self.settings | _READER)) as consumer:
+            consumer.assign([TopicPartition(*place, 0) for place in ends])
+            return consumer.consume(sum(ends.values()), DEADLINE)
+
     def commits(self):
         """The group's offset and metadata, by topic and partition."""
         places = [TopicPartition(*place) for place in self._places((self.jobs, self.retries))]
@@ -184,8 +200,7 @@ class KafkaBroker:
         return self._waiter.until(attempt, f"Kafka to tell {what}")
 
     def _listen(self):
-        own = {"group.id": "scheduler", "enable.auto.commit": False, "fetch.wait.max.ms": 50}
-        consumer = Consumer(self.settings | own | {"auto.offset.reset": "earliest"})
+        consumer = Consumer(self.settings | _READER)
         consumer.assign([TopicPartition(*place, 0) for place in self._places(self._kinds)])
         while not self._closing.is_set():
             record = consumer.poll(0.05)

@@ -37,12 +37,14 @@ class Scheduler:
         own = {"MILVAION_WORKER_ID": self.worker_id, "MILVAION_REDIS_URL": self.redis_server.url()}
         return own | self.broker.worker_variables()
 
-    def dispatch(self, name, data=None, *, occurrence_id=None, retry_count=0, via=None, **fields):
+    def dispatch(
+        self, name, data=None, *, occurrence_id=None, job_id=None, retry_count=0, via=None, **fields
+    ):
         """Send a job to the worker that registered `name`, or the name in `via`.
 
         `fields` adds to the body or overrides it, as `executionTimeoutSeconds=1` or `jobData="{"`.
         """
-        occurrence = self.expect(occurrence_id or str(uuid.uuid4()), str(uuid.uuid4()))
+        occurrence = self.expect(occurrence_id or str(uuid.uuid4()), job_id or str(uuid.uuid4()))
         worker_id, pattern = self._find_route(via or name)
         job = {
             "id": occurrence.job_id,

@@ -17,6 +17,9 @@ from milvaion_worker.transports.kafka.partition import Partition
 from milvaion_worker.transports.kafka.producer import Producer, Record
 from milvaion_worker.transports.kafka.topics import Topics
 
+_READ_AHEAD = 50
+"""How far a job can pass others of its partition that wait at their own `max_parallel_jobs`."""
+
 
 @dataclass
 class _Lane:
@@ -27,13 +30,16 @@ class _Lane:
 
 
 class Dispenser:
-    """A retry that is not yet due sleeps outside its lane, so that a due one can pass it."""
+    """A retry that cannot start yet sleeps outside its lane, where it beats and can be passed."""
 
     def __init__(
         self, options: WorkerOptions, topics: Topics, producer: Producer, console: Console
     ) -> None:
         self.receive: Callable[[Delivery], None] | None = None
-        self._width = options.kafka.max_in_flight_per_partition or options.max_parallel_jobs
+        # With no limit of its own, a partition is limited by the worker's slots.
+        self._width = (
+            options.kafka.max_in_flight_per_partition or options.max_parallel_jobs + _READ_AHEAD
+        )
         self._most_awake = MOST_HELD + options.max_parallel_jobs
         self._topics = topics
         self._producer = producer
@@ -91,10 +97,11 @@ class Dispenser:
             lane.in_flight.add(woken)
             lane.woken.pop(woken).set_result(None)
         while self.receive and (record := partition.peek()) is not None:
-            is_early = (read_not_before(dict(headers_of(record))) or 0) > time.time()
-            if not is_early and len(lane.in_flight) >= self._width:
+            not_before = read_not_before(dict(headers_of(record)))
+            must_wait = len(lane.in_flight) >= self._width or (not_before or 0) > time.time()
+            if must_wait and not_before is None:
                 return
-            if not self._has_room(is_early):
+            if not self._has_room(must_wait):
                 self._crowded_out[partition] = None
                 return
             partition.pop()
@@ -107,12 +114,12 @@ class Dispenser:
                 self._dead_letter(record, partition, str(why))
                 continue
             lane.held.add(delivery)
-            (self._sleeping if is_early else lane.in_flight).add(delivery)
+            (self._sleeping if must_wait else lane.in_flight).add(delivery)
             self.receive(delivery)
 
-    def _has_room(self, is_early: bool) -> bool:
+    def _has_room(self, to_sleep: bool) -> bool:
         sleeping = len(self._sleeping)
-        return sleeping < MOST_HELD if is_early else self._held - sleeping < self._most_awake
+        return sleeping < MOST_HELD if to_sleep else self._held - sleeping < self._most_awake
 
     def _dead_letter(self, record: Message, partition: Partition, why: str) -> None:
         def finish(sent: asyncio.Future[bool]) -> None:

@@ -15,7 +15,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 _FORMAT = "mw1"
-_METADATA = re.compile(rf"{_FORMAT}:([0-9]+):([0-9]+,[0-9]+(?:,[0-9]+,[0-9]+)*)")
+_NUMBER = "[0-9]{1,18}"
+_METADATA = re.compile(rf"{_FORMAT}:({_NUMBER}):({_NUMBER},{_NUMBER}(?:,{_NUMBER},{_NUMBER})*)")
 _LONGEST_METADATA = 4000
 """A broker takes 4,096 bytes. What does not fit may run again."""
 
@@ -61,6 +62,17 @@ class Progress:
         yield from filter(None, between)
         ahead = (range(max(r.start, self.next_offset), r.stop) for r in self._finished_ahead)
         yield from filter(None, ahead)
+
+
+def is_all_finished(log: range, commit: Commit) -> bool:
+    """Whether a member that starts from this commit finds nothing to run among these offsets."""
+    if commit.offset > log.stop:  # The log was cut, or made anew, so it is read from its start.
+        return not log
+    first_open = max(commit.offset, log.start)
+    for finished in _read_finished(commit):
+        if first_open in finished:
+            first_open = finished.stop
+    return first_open >= log.stop
 
 
 def _read_finished(commit: Commit) -> Iterator[range]:

@@ -8,8 +8,9 @@ from confluent_kafka import KafkaError, KafkaException
 
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.jobs.app import App
-from milvaion_worker.protocol.outgoing import Outgoing
+from milvaion_worker.protocol.outgoing import Outgoing, Stream
 from milvaion_worker.transports.interface import Console, Delivery
+from milvaion_worker.transports.kafka.backlog import Backlog
 from milvaion_worker.transports.kafka.dispenser import Dispenser
 from milvaion_worker.transports.kafka.member import Member
 from milvaion_worker.transports.kafka.producer import Producer, Record
@@ -18,6 +19,7 @@ from milvaion_worker.transports.reachability import Reachability
 
 _ANSWER_TIMEOUT = 2.0
 _PAUSE_BETWEEN_CHECKS = 1.0
+_PATIENCE_FOR_LOGS = 5.0
 
 
 class KafkaTransport:
@@ -35,8 +37,11 @@ class KafkaTransport:
         self._producer = Producer(options.kafka, console, self._on_error)
         self._dispenser = Dispenser(options, self._topics, self._producer, console)
         self._member = Member(options.kafka, self._topics, self._dispenser, self._on_error)
+        self._options = options.kafka
+        self._backlog: Backlog | None = None
         self._has_left = asyncio.wrap_future(self._member.ended)
         self._has_joined = False
+        self._logs_sent: asyncio.Future[bool] | None = None
 
     async def serve(self) -> None:
         watching = asyncio.create_task(self.reachability.maintain(self._session))
@@ -55,6 +60,11 @@ class KafkaTransport:
     async def stop_receiving(self) -> None:
         self._dispenser.receive = None
 
+    async def is_empty(self) -> bool:
+        """For the whole group, since any of its partitions can come to this instance."""
+        self._backlog = self._backlog or Backlog(self._options, self._topics)
+        return self.reachability.is_up and await asyncio.to_thread(self._backlog.is_empty)
+
     def send(self, message: Outgoing) -> asyncio.Future[bool]:
         if message.perishable and not self.reachability.is_up:
             unsent: asyncio.Future[bool] = self._loop.create_future()
@@ -62,13 +72,26 @@ class KafkaTransport:
             return unsent
         headers = [(name, str(value)) for name, value in (message.headers or {}).items()]
         record = Record(self._topics.of_stream[message.stream], message.key, message.body, headers)
-        return self._producer.send(record, once=message.perishable)
+        is_outcome = message.stream is Stream.STATUS and not message.perishable
+        if is_outcome and self._logs_sent and not self._logs_sent.done():
+            return asyncio.create_task(self._send_after(self._logs_sent, record))
+        sent = self._producer.send(record, once=message.perishable)
+        if message.stream is Stream.LOGS:
+            self._logs_sent = sent
+        return sent
 
     async def close(self) -> None:
         self._producer.close()
         self._member.leave()
         if self._has_joined:
             await asyncio.wait((self._has_left,))
+        if self._backlog:
+            await asyncio.to_thread(self._backlog.close)
+
+    async def _send_after(self, logs_sent: asyncio.Future[bool], outcome: Record) -> bool:
+        """Topics keep no order among them, and a job should not end before its log is there."""
+        await asyncio.wait((logs_sent,), timeout=_PATIENCE_FOR_LOGS)
+        return await self._producer.send(outcome)
 
     async def _session(self, on_connected: Callable[[], None]) -> None:
         """librdkafka reconnects by itself and says little, so any error leads to a check."""

@@ -1,0 +1,54 @@
+"""Kafka's options, and what choosing a transport imports."""
+
+import subprocess
+import sys
+
+import pytest
+
+from milvaion_worker import ConfigurationError, KafkaOptions, Worker, WorkerOptions
+
+
+def test_variables_choose_and_set_up_kafka(set_variables):
+    set_variables(
+        TRANSPORT="kafka",
+        KAFKA_BOOTSTRAP_SERVERS="one:9092, two:9093",
+        KAFKA_PARTITIONS="3",
+        KAFKA_SASL_MECHANISM="SCRAM-SHA-512",
+        KAFKA_SASL_USERNAME="worker",
+        KAFKA_SASL_PASSWORD="s3cret",
+    )
+
+    options = WorkerOptions.from_env()
+
+    assert (options.transport, options.kafka.brokers) == ("kafka", ("one:9092", "two:9093"))
+    assert (options.kafka.num_partitions, options.kafka.sasl_mechanism) == (3, "scram-sha-512")
+    assert "s3cret" not in repr(options)
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ({"brokers": ""}, "brokers"),
+        ({"topic_prefix": "a b"}, "TopicPrefix"),
+        ({"replication_factor": 0}, "replication_factor"),
+        ({"sasl_mechanism": "plain", "sasl_username": "worker"}, "MILVAION_KAFKA_SASL_PASSWORD"),
+        ({"client_config": {"enable.auto.commit": True}}, "enable.auto.commit"),
+    ],
+)
+def test_a_wrong_option_is_named(options, named):
+    with pytest.raises(ConfigurationError, match=named):
+        KafkaOptions(**options)
+
+
+def test_without_the_extra_a_kafka_worker_gives_the_install_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "confluent_kafka", None)
+
+    with pytest.raises(ConfigurationError, match=r"pip install .*\[kafka\]"):
+        Worker(WorkerOptions(worker_id="mail-worker", transport="kafka"))
+
+
+def test_a_rabbitmq_worker_never_imports_the_client():
+    modules = "milvaion_worker.runtime.assembly, milvaion_worker.transports.rabbitmq"
+    script = f"import sys, {modules}; print('confluent_kafka' in sys.modules)"
+
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
