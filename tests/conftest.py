@@ -25,6 +25,7 @@ import contextlib
 
 import pytest
 
+from milvaion_worker import Worker, WorkerOptions
 from tests.support import kafka_server as apache_kafka
 from tests.support.jobs import Gate
 from tests.support.kafka_broker import KafkaBroker
@@ -81,6 +82,17 @@ def gate(tmp_path):
     gate = Gate(tmp_path / "gate")
     yield gate
     gate.open()
+
+
+@pytest.fixture
+def make_worker():
+    """A `Worker` in the test's own process, for `run_job` and `LocalScheduler`."""
+    return lambda **options: Worker(WorkerOptions(worker_id="test-worker", **options))
+
+
+@pytest.fixture
+def worker(make_worker):
+    return make_worker(max_parallel_jobs=4)
 
 
 @pytest.fixture
