@@ -2,7 +2,7 @@
 
 import inspect
 import typing
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
 from inspect import Parameter
 from typing import Annotated, Any, Literal
@@ -76,9 +76,13 @@ def read_handler(handler: Callable[..., Any]) -> HandlerShape:
     _, *others = signature.parameters.values()
     plain = [parameter for parameter in others if parameter.kind not in _VARIADIC]
     dependencies = _dependencies_among(plain, handler, ())
-    data = plain[0] if plain and plain[0].kind is not Parameter.KEYWORD_ONLY else None
-    if data and data.name in dependencies:
-        data = None
+    inputs = (p for p in plain if p.kind is not p.KEYWORD_ONLY and p.name not in dependencies)
+    data = next(inputs, None)
+    if data and data is not plain[0]:
+        raise ConfigurationError(
+            f"The handler's parameter {data.name!r} follows a dependency. Move it right after the "
+            "context if it is the job's data, and behind a `*` if not."
+        )
     for parameter in plain:
         if parameter is not data and parameter.name not in dependencies and _is_required(parameter):
             raise ConfigurationError(
@@ -109,6 +113,29 @@ def overridden(
         return Dependency(marker, dependency.context_parameter, inner)
 
     return {name: replace(dependency) for name, dependency in dependencies.items()}
+
+
+def check_overrides(overrides: Overrides, in_use: Iterable[Mapping[str, Dependency]]) -> None:
+    """Refuse a key that replaces nothing, since the test would reach the real service.
+
+    `in_use` holds the dependencies of every job, as they were registered.
+    """
+    # What only a replacement depends on can be replaced too.
+    replacements = (_read_dependency(Depends(f), ()) for f in overrides.values() if callable(f))
+    trees = [*in_use, *(replacement.dependencies for replacement in replacements)]
+    known = {factory for tree in trees for factory in _factories_in(tree)}
+    for factory in overrides:
+        if factory not in known:
+            raise ConfigurationError(
+                f"No job depends on {name_of(factory)}, so its override would do nothing. "
+                "A key of `overrides` is the very factory that was given to Depends."
+            )
+
+
+def _factories_in(dependencies: Mapping[str, Dependency]) -> Iterator[Factory]:
+    for dependency in dependencies.values():
+        yield dependency.marker.factory
+        yield from _factories_in(dependency.dependencies)
 
 
 def needs_event_loop(target: Factory, dependencies: Mapping[str, Dependency]) -> bool:
@@ -156,7 +183,17 @@ def _dependencies_among(
             if parameter.kind is Parameter.POSITIONAL_ONLY:
                 raise ConfigurationError(f"Move {parameter.name!r} behind the `/`.")
             found[parameter.name] = _read_dependency(marker, path)
+        elif _mentions_depends(annotation):  # Else the job's data would stand in for it.
+            raise ConfigurationError(
+                f"Write `{parameter.name}: Annotated[T, Depends(factory)]`, with the factory named "
+                "and nothing around Annotated."
+            )
     return found
+
+
+def _mentions_depends(annotation: Any) -> bool:
+    is_marker = annotation is Depends or isinstance(annotation, Depends)
+    return is_marker or any(map(_mentions_depends, typing.get_args(annotation)))
 
 
 def _read_dependency(marker: Depends, path: tuple[Depends, ...]) -> Dependency:

@@ -18,7 +18,7 @@ from milvaion_worker.jobs.app import App, Job
 from milvaion_worker.jobs.context import JobContext
 from milvaion_worker.jobs.invoker import Invoker, Order
 from milvaion_worker.jobs.job_log import Dropped, JobLog, LogSink
-from milvaion_worker.jobs.signature import Overrides
+from milvaion_worker.jobs.signature import Overrides, check_overrides
 from milvaion_worker.jobs.stopping import StopRequest
 from milvaion_worker.options import kinds
 from milvaion_worker.options.fields import checked
@@ -73,6 +73,7 @@ def run_job(
     `isolated=True` it runs as in production. `overrides` maps a factory to its replacement.
     """
     app = warmed_app(worker, overrides)
+    check_overrides(overrides or {}, (j.definition.shape.dependencies for j in app.jobs.values()))
     job = find_job(app, name)
     retry_count = checked("retry_count", retry_count, kinds.whole_number(0))
     order = Order(job.name, str(uuid.uuid4()), retry_count, job_body(job, data), {})

@@ -164,3 +164,34 @@ def test_a_factory_that_cannot_be_hashed_is_refused_with_the_remedy():
 
     with pytest.raises(ConfigurationError, match="frozen dataclass"):
         Depends(Opener())
+
+
+def test_an_override_that_replaces_nothing_is_refused(worker):
+    @worker.job("SaveJob")
+    def save(ctx, db: Annotated[dict, Depends(dict)]):
+        return db
+
+    worker.add_job("PingJob", lambda ctx: "pong")
+
+    assert run_job(worker, "PingJob", overrides={dict: list}).result == "pong"
+    with pytest.raises(ConfigurationError, match="No job depends on sync_factory"):
+        run_job(worker, "SaveJob", overrides={sync_factory: list})
+
+
+@pytest.mark.parametrize(
+    "slip", [Annotated[dict, Depends], Annotated[dict, Depends(dict)] | None, Depends(dict)]
+)
+def test_a_misplaced_marker_does_not_turn_a_dependency_into_the_data(worker, slip):
+    def save(ctx, db: slip):
+        pass
+
+    with pytest.raises(ConfigurationError, match=r"Write `db: Annotated\[T, Depends\(factory"):
+        worker.add_job("SaveJob", save)
+
+
+def test_optional_data_behind_a_dependency_is_refused_rather_than_dropped(worker):
+    def save(ctx, db: Annotated[dict, Depends(dict)], rows: list | None = None):
+        pass
+
+    with pytest.raises(ConfigurationError, match="'rows' follows a dependency"):
+        worker.add_job("SaveJob", save)
