@@ -12,6 +12,8 @@ from milvaion_worker.errors import ConfigurationError
 
 _PATH = re.compile(r" - at `(key` in `)?\$[^`]*`$")
 _QUOTES_VALUE = re.compile(r"(Invalid (enum )?value|Object contains unknown field)\b.*", re.DOTALL)
+_FAILED_CHECKS = (AssertionError, LookupError, ArithmeticError, AttributeError, TypeError)
+"""What a type's own check raises for a bad value, and msgspec or Pydantic lets through."""
 
 
 class UnfitData(Exception):
@@ -20,11 +22,19 @@ class UnfitData(Exception):
 
 def check_data_type(annotation: Any) -> None:
     try:
-        custom = set(_custom_types(msgspec.inspect.type_info(annotation), set()))
+        nodes = list(_nodes_of(msgspec.inspect.type_info(annotation), set()))
     except (TypeError, NameError) as error:
         raise ConfigurationError(f"Job data cannot be decoded as {annotation}: {error}.") from None
-    for cls in custom:
-        if cls is not object and not hasattr(cls, "model_validate_json"):
+    for node in nodes:
+        cls = getattr(node, "cls", object)
+        if isinstance(node, msgspec.inspect.DataclassType) and _is_pydantics(cls):
+            raise ConfigurationError(
+                f"{cls.__name__} is a Pydantic dataclass, whose validators would be skipped. "
+                "Make it a pydantic.BaseModel."
+            )
+        if isinstance(node, msgspec.inspect.CustomType) and not (
+            cls is object or _is_pydantics(cls)
+        ):
             raise ConfigurationError(
                 f"Job data cannot be decoded as {getattr(cls, '__name__', cls)}. Use a dataclass, "
                 "a TypedDict, a msgspec Struct, a Pydantic model or a plain JSON type. For a "
@@ -40,6 +50,8 @@ def convert(data: Any, annotation: Any) -> Any:
             # No data fits a type whose fields all have defaults, and else names what is missing.
             return convert({}, annotation)
         problem = _without_values(error)
+    except _FAILED_CHECKS as error:
+        problem = f"The type's own check raised {type(error).__name__}"
     except RecursionError:
         problem = "It is nested too deeply"
     except UnicodeError:
@@ -49,6 +61,10 @@ def convert(data: Any, annotation: Any) -> Any:
 
 class _ModelRefused(ValueError):
     """Pydantic's refusal, reworded without the input."""
+
+
+def _is_pydantics(cls: object) -> bool:
+    return hasattr(cls, "__pydantic_validator__")
 
 
 def _build_model(cls: Any, data: Any) -> Any:
@@ -73,14 +89,13 @@ def _without_values(error: msgspec.ValidationError) -> str:
     return f"The type's own check raised {type(cause).__name__}{path if _PATH.match(path) else ''}"
 
 
-def _custom_types(node: Any, seen: set[int]) -> Iterator[Any]:
+def _nodes_of(node: Any, seen: set[int]) -> Iterator[Any]:
     if id(node) in seen:
         return
-    if isinstance(node, msgspec.inspect.CustomType):
-        yield node.cls
-    elif isinstance(node, msgspec.inspect.Type | msgspec.inspect.Field):
+    if isinstance(node, msgspec.inspect.Type | msgspec.inspect.Field):
         seen.add(id(node))
-        yield from _custom_types(msgspec.structs.astuple(node), seen)
+        yield node
+        yield from _nodes_of(msgspec.structs.astuple(node), seen)
     elif isinstance(node, tuple):
         for part in node:
-            yield from _custom_types(part, seen)
+            yield from _nodes_of(part, seen)

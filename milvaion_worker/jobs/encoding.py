@@ -1,5 +1,8 @@
 """Turn a job's own values and exceptions into text that the scheduler accepts."""
 
+import contextlib
+import itertools
+import json
 import os
 import traceback
 from collections.abc import Callable, Mapping
@@ -13,6 +16,11 @@ from milvaion_worker.protocol.outcomes import Raised
 from milvaion_worker.protocol.text import clean, clean_value, shorten
 
 _PACKAGE_DIRECTORY = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_CALLERS_OF_JOBS = (
+    _PACKAGE_DIRECTORY,
+    contextlib.__file__,
+    os.path.join(os.path.dirname(contextlib.__file__), "asyncio", ""),
+)
 _MESSAGE_CHARACTERS = 2000
 
 
@@ -68,8 +76,9 @@ def text_of(value: object) -> str:
 
 def describe_exception(error: BaseException) -> Raised:
     report = traceback.TracebackException.from_exception(error)
-    # The SDK's frames say nothing about the job.
-    own = [frame for frame in report.stack if not frame.filename.startswith(_PACKAGE_DIRECTORY)]
+    # The SDK's frames, and those through which it called the job, say nothing about the job.
+    called = itertools.dropwhile(lambda f: f.filename.startswith(_CALLERS_OF_JOBS), report.stack)
+    own = [frame for frame in called if not frame.filename.startswith(_PACKAGE_DIRECTORY)]
     report.stack = traceback.StackSummary.from_list(own)
     cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
     return Raised(
@@ -99,7 +108,8 @@ def _to_builtins(value: Any, fallback: Callable[[Any], Any]) -> Any:
             return str.__str__(item)
         return fallback(item)
 
-    return msgspec.to_builtins(value, str_keys=True, enc_hook=convert)
+    # Through `json`, which unlike msgspec turns the keys True and None into text too.
+    return json.loads(json.dumps(msgspec.to_builtins(value, enc_hook=convert)))
 
 
 def _refuse(value: object) -> Any:

@@ -23,16 +23,16 @@ class ExplicitSchema:
             raise ConfigurationError(f"{option} is not valid JSON: {error}.") from None
         if not isinstance(self.schema, dict):
             raise ConfigurationError(f"{option} must be a JSON object.")
+        if not isinstance(self.schema.get("$schema", ""), str):
+            raise ConfigurationError(f"The $schema of {option} must be a draft's URL.")
 
         draft = jsonschema.validators.validator_for(self.schema, jsonschema.Draft202012Validator)
         # Given no registry, jsonschema fetches http:// and file:// references.
         nothing_remote: referencing.Registry[Any] = referencing.Registry()
         try:
             draft.check_schema(self.schema)
-            resource = referencing.Resource.from_contents(
-                self.schema, default_specification=referencing.jsonschema.DRAFT202012
-            )
-            _look_up_references(resource, nothing_remote.resolver_with_root(resource))
+            resource = _resource(self.schema)
+            _look_up_references(resource, nothing_remote.resolver_with_root(resource), set())
         except jsonschema.SchemaError as error:
             raise ConfigurationError(
                 f"{option} is not a valid JSON Schema at {error.json_path}: {error.message}."
@@ -46,18 +46,35 @@ class ExplicitSchema:
 
     def problem_with(self, data: Any) -> str | None:
         """Name the field that does not fit. jsonschema's own messages quote the value."""
-        error = jsonschema.exceptions.best_match(self._validator.iter_errors(data))
+        try:
+            error = jsonschema.exceptions.best_match(self._validator.iter_errors(data))
+        except RecursionError:
+            return "It is nested too deeply"
         if error is None:
             return None
         if error.validator in _NAMES_ONLY_FIELDS:
             return f"{error.message} - at `{error.json_path}`"
+        if error.validator is None:
+            return f"It holds a value where the schema is `false` - at `{error.json_path}`"
         rule = json.dumps({error.validator: error.validator_value})[:200]
         return f"Expected {rule} - at `{error.json_path}`"
 
 
-def _look_up_references(resource: referencing.Resource[Any], resolver: Any) -> None:
-    if isinstance(resource.contents, dict):
-        for keyword in resource.contents.keys() & {"$ref", "$dynamicRef"}:
-            resolver.lookup(resource.contents[keyword])
+def _resource(schema: Any) -> referencing.Resource[Any]:
+    return referencing.Resource.from_contents(
+        schema, default_specification=referencing.jsonschema.DRAFT202012
+    )
+
+
+def _look_up_references(resource: referencing.Resource[Any], resolver: Any, seen: set[int]) -> None:
+    schema = resource.contents
+    if not isinstance(schema, dict) or id(schema) in seen:
+        return
+    seen.add(id(schema))
+    for keyword in schema.keys() & {"$ref", "$dynamicRef"}:
+        # The target may lie under a key that is no keyword, such as OpenAPI's `components`.
+        target = resolver.lookup(schema[keyword])
+        if isinstance(target.contents, dict):
+            _look_up_references(_resource(target.contents), target.resolver, seen)
     for part in resource.subresources():
-        _look_up_references(part, resolver.in_subresource(part))
+        _look_up_references(part, resolver.in_subresource(part), seen)

@@ -1,3 +1,4 @@
+import builtins
 import json
 import socket
 from dataclasses import dataclass, field
@@ -60,7 +61,21 @@ class Checked:
     token: str
 
     def __post_init__(self):
-        raise ValueError(f"bad token {self.token}")
+        check(self.token)
+
+
+class CheckedModel(pydantic.BaseModel):
+    token: Annotated[str, pydantic.AfterValidator(lambda token: check(token))]
+
+
+def check(token):
+    error, _, _ = token.partition(" ")
+    raise getattr(builtins, error)(f"bad token {token}")
+
+
+@pydantic.dataclasses.dataclass
+class PydanticDataclass:
+    count: pydantic.PositiveInt
 
 
 each_kind = pytest.mark.parametrize("kind", [AsDataclass, AsTypedDict, AsStruct, AsModel])
@@ -115,13 +130,28 @@ def test_no_data_names_the_missing_field(worker, kind):
     assert "`count`" in run_job(worker, "EchoJob").error
 
 
-def test_a_types_own_check_cannot_leak_the_value(worker):
-    add_echo(worker, Checked)
+@pytest.mark.parametrize("kind", [Checked, CheckedModel])
+@pytest.mark.parametrize("error", ["ValueError", "TypeError", "AssertionError", "KeyError"])
+def test_a_types_own_check_cannot_leak_the_value(worker, kind, error):
+    add_echo(worker, kind)
 
-    attempt = run_job(worker, "EchoJob", {"token": SECRET})
+    attempt = run_job(worker, "EchoJob", {"token": f"{error} {SECRET}"})
 
     assert attempt.dead_lettered
     assert SECRET not in attempt.error
+
+
+@pytest.mark.parametrize("kind", [PydanticDataclass, list[PydanticDataclass]])
+def test_a_type_whose_validators_would_be_skipped_is_refused(worker, kind):
+    with pytest.raises(ConfigurationError, match=r"Make it a pydantic\.BaseModel"):
+        add_echo(worker, kind)
+
+
+def test_a_results_keys_become_text_as_in_the_json_module(worker):
+    counts = {True: 1, None: 2, 3: 3, datetime(2026, 1, 2, tzinfo=UTC): 4}
+    worker.add_job("CountJob", lambda ctx: counts)
+
+    assert list(run_job(worker, "CountJob").result) == ["true", "null", "3", "2026-01-02T00:00:00Z"]
 
 
 @pytest.mark.parametrize(
@@ -191,3 +221,28 @@ def test_a_remote_reference_is_refused_and_never_fetched(worker, keyword):
         server.setblocking(False)
         with pytest.raises(BlockingIOError):
             server.accept()
+
+
+@pytest.mark.parametrize(
+    ("schema", "message"),
+    [
+        ({"$ref": "#/components/a", "components": {"a": {"$ref": "b.json"}}}, "never fetched"),
+        ({"$schema": 7}, "a draft's URL"),
+    ],
+)
+def test_a_schema_that_could_check_nothing_is_refused_at_registration(worker, schema, message):
+    with pytest.raises(ConfigurationError, match=message):
+        add_echo(worker, dict, data_schema=schema)
+
+
+@pytest.mark.parametrize(
+    ("schema", "message"),
+    [({"items": {"$ref": "#"}}, "nested too deeply"), ({"prefixItems": [False]}, "is `false`")],
+)
+def test_a_schema_that_names_no_rule_still_fails_the_job_for_good(worker, schema, message):
+    add_echo(worker, list, data_schema=schema)
+
+    attempt = run_job(worker, "EchoJob", json.loads("[" * 300 + "]" * 300))
+
+    assert attempt.dead_lettered
+    assert message in attempt.error

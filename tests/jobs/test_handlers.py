@@ -67,6 +67,15 @@ def test_any_callable_is_a_handler(worker, handler):
     assert run_job(worker, "MailJob", {"to": "a@example.com"}).result == "a@example.com"
 
 
+def test_an_async_jobs_traceback_starts_in_the_job(worker):
+    @worker.job("FailJob")
+    async def fail(ctx):
+        raise ValueError
+
+    [frame] = [line for line in run_job(worker, "FailJob").error.splitlines() if "File " in line]
+    assert __file__ in frame
+
+
 def test_postponed_annotations_may_name_local_types_and_factories(worker):
     @dataclass
     class Order:
