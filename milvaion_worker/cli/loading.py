@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import NoReturn
 
 from milvaion_worker.cli.failures import WRONG_CALL, Failure, explained
+from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.options.fields import did_you_mean, variable_text
 from milvaion_worker.worker import Worker
 
@@ -20,7 +21,7 @@ def load_worker(app: str) -> Worker:
     if not (source and attribute.isidentifier()):  # The colon may be a drive's.
         source, attribute = app, ""
     is_path = source.endswith(".py") or os.path.basename(source) != source
-    with _run_refused(source):
+    with _run_refused(source), _exit_refused(source):
         module = _import_path(source) if is_path else _import_module(source)
     return _named(module, attribute, source) if attribute else _only_worker(module, source)
 
@@ -83,6 +84,17 @@ def _run_refused(source: str) -> Iterator[None]:
         yield
     finally:
         Worker.run = run  # type: ignore[method-assign]
+
+
+@contextmanager
+def _exit_refused(source: str) -> Iterator[None]:
+    """Else the app's exit code would pass for the command's, where 0 means that a job completed."""
+    try:
+        yield
+    except SystemExit as leaving:
+        raise ConfigurationError(
+            f"{source} called sys.exit({leaving.code!r}) when it was imported."
+        ) from None
 
 
 def _workers_in(module: ModuleType) -> dict[str, Worker]:

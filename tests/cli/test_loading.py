@@ -17,6 +17,8 @@ SECOND = "other = Worker(WorkerOptions.from_env())\n"
         ("", "app.py", "app.py has no jobs"),
         ("worker.add_job('A', print, max_retry=1)", "app.py", "Did you mean 'max_retries'?"),
         ("worker.run()", "app.py", "app.py calls run() when it is imported"),
+        ("raise SystemExit(0)", "app.py", "app.py called sys.exit(0) when it was imported"),
+        ("raise SystemExit('Set TOKEN')", "app", "Set TOKEN"),
     ],
 )
 def test_a_mistake_gets_one_line_and_no_traceback(cli, source, app, message):
