@@ -7,10 +7,14 @@ INSTALLED := .venv/.installed
 KAFKA := .cache/kafka
 DEMO := .cache/demo
 
-.PHONY: demo test lint format servers
+.PHONY: chaos demo test lint format servers
 
 test: lint servers $(KAFKA)/.fetched
 	$(BIN)/pytest $(PYTEST_ARGS)
+
+# For example: make chaos CHAOS_ARGS="--broker kafka --seed 7 --jobs 2000"
+chaos: $(INSTALLED) servers $(KAFKA)/.fetched
+	$(BIN)/python -m tests.chaos $(CHAOS_ARGS)
 
 demo: $(DEMO)/.installed
 	@PYTHONPATH=. $(DEMO)/bin/python examples/demo.py

@@ -1,0 +1,83 @@
+"""The jobs of a chaos run. Workers import this, so it stays clear of pytest and pika."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import time
+
+from milvaion_worker.transports.interface import Delivery, Stage
+
+_NOTE_INTERVAL = 0.1
+
+
+def work(ctx, note):
+    ends_at = time.monotonic() + ctx.data["seconds"]
+    while (left := ends_at - time.monotonic()) > 0:
+        time.sleep(min(left, _NOTE_INTERVAL))
+        note()
+
+
+def fail(ctx, note):
+    work(ctx, note)
+    raise ValueError("no such mailbox")
+
+
+def fail_once(ctx, note):
+    (work if ctx.retry_count else fail)(ctx, note)
+
+
+def crash(ctx, note):
+    _start_a_child()
+    work(ctx, note)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def wait_for_cancel(ctx, note):
+    _start_a_child()
+    work(ctx, note)
+
+
+HANDLERS = {
+    "Short": work,
+    "Long": work,
+    "Flaky": fail_once,
+    "Failing": fail,
+    "Crashing": crash,
+    "Cancelled": wait_for_cancel,
+}
+
+
+def make_app(journal, worker_name, *, acks_early):
+    def journaled(handler):
+        def run(ctx):
+            with journal.record(ctx, worker_name) as note:
+                handler(ctx, note)
+
+        return run
+
+    def app(worker):
+        for name, handler in HANDLERS.items():
+            worker.add_job(name, journaled(handler), max_retries=1, base_retry_delay=1)
+        if acks_early:
+            _ack_before_running()
+
+    return app
+
+
+def _start_a_child():
+    """It outlasts any chaos run, unless the worker ends it."""
+    subprocess.Popen(["sleep", "3600"])
+
+
+def _ack_before_running():
+    """Break the worker on purpose, to show that the judge notices."""
+    enter = Delivery.enter
+
+    def enter_and_ack(delivery, stage):
+        enter(delivery, stage)
+        if stage is Stage.RUNNING:
+            acking = asyncio.create_task(delivery.ack())
+            delivery.ack = lambda: acking
+
+    Delivery.enter = enter_and_ack

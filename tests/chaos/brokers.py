@@ -1,0 +1,80 @@
+"""The scheduler's side of each broker, with what a run of faults needs beyond a test."""
+
+from unittest import mock
+
+from tests.support import amqp, kafka_broker
+from tests.support.kafka_server import KafkaServer
+from tests.support.proxy import Proxy
+from tests.support.rabbitmq_broker import RabbitMQBroker
+from tests.support.rabbitmq_server import RabbitMQServer
+
+_SILENCE_SECONDS = 4
+"""After so long a broker gives up on a worker. It is less than a link's outage."""
+_PARTITIONS = 6
+
+
+class RabbitMQ(RabbitMQBroker):
+    def __init__(self, sandbox, waiter, queue_type):
+        super().__init__(RabbitMQServer(sandbox), queue_type, waiter)
+        self._bodies_seen = set()
+
+    def open_link(self):
+        return Proxy(self.server.port)
+
+    def options_through(self, link):
+        url = f"{self.url(port=link.port)}?heartbeat={_SILENCE_SECONDS // 2}"
+        return self.worker_options() | {"rabbitmq_url": url}
+
+    def count_unsettled(self):
+        """Unlike AMQP, rabbitmqctl also counts what a worker holds."""
+        table = self.server.ctl("list_queues", "--vhost", self.vhost, "name", "messages")
+        rows = map(str.split, table.splitlines())
+        return sum(int(count) for name, count in rows if name.startswith(amqp.JOB_QUEUE_PREFIX))
+
+    def _listen(self, channel):
+        """With acks, or a restart would lose the statuses on their way to the scheduler."""
+
+        def on_delivery(channel, delivery, properties, body):
+            if not (delivery.redelivered and body and body in self._bodies_seen):
+                self._bodies_seen.add(body)
+                self._on_delivery(channel, delivery, properties, body)
+            channel.basic_ack(delivery.delivery_tag)
+
+        channel.basic_qos(prefetch_count=500)
+        for queue in (*amqp.SCHEDULER_QUEUES, "test_trace"):
+            channel.basic_consume(queue, on_delivery, consumer_tag=queue)
+        while channel.is_open and not self._closing.is_set():
+            channel.connection.process_data_events(time_limit=1)
+
+    def _on_trace(self, trace, body):
+        """The judge has no use for it."""
+
+
+class Kafka(kafka_broker.KafkaBroker):
+    def __init__(self, sandbox, waiter):
+        super().__init__(KafkaServer(sandbox), waiter)
+
+    def open(self, receive, worker_id):
+        # With the usual two, one of three workers would get no job.
+        with mock.patch.object(kafka_broker, "PARTITIONS", _PARTITIONS):
+            super().open(receive, worker_id)
+
+    def open_link(self):
+        return Proxy(self.server.ports["PROXIED"], port=self.server.proxy_port)
+
+    def options(self, **changes):
+        session = {"session.timeout.ms": _SILENCE_SECONDS * 1000}
+        return super().options(client_config=session, num_partitions=_PARTITIONS, **changes)
+
+    def options_through(self, link):
+        return self.worker_options() | {"kafka": self.options(port=link.port)}
+
+    def count_unsettled(self):
+        return self.count_queued()
+
+
+BROKERS = {
+    "rabbitmq": lambda sandbox, waiter: RabbitMQ(sandbox, waiter, "classic"),
+    "rabbitmq-quorum": lambda sandbox, waiter: RabbitMQ(sandbox, waiter, "quorum"),
+    "kafka": Kafka,
+}

@@ -1,0 +1,62 @@
+"""All that the judge is told about a run. Times are on the monotonic clock."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tests.support.messages import Status
+
+
+class Update(NamedTuple):
+    """A status, as the scheduler took it from its queue."""
+
+    status: Status
+    instance: str
+    start_time: str | None = None
+    """Tells one run of an instance from the next. A job heartbeat has none."""
+    at: float = 0
+
+
+class Incident(NamedTuple):
+    fault: str
+    began: float
+    ended: float
+    without_redis: frozenset[str] = frozenset()
+    """The names of the workers that could not reach it."""
+
+
+class Sample(NamedTuple):
+    """Of the far worker and its template together."""
+
+    at: float
+    megabytes: float
+    descriptors: int
+
+
+@dataclass
+class Case:
+    """One job, with its runs from the journal and its messages from the scheduler's queues."""
+
+    job: object
+    runs: list = field(default_factory=list)
+    updates: list[Update] = field(default_factory=list)
+    is_dead_lettered: bool = False
+
+    @property
+    def status(self):
+        """As the dashboard shows it: the scheduler keeps whatever arrives last."""
+        return self.updates[-1].status if self.updates else None
+
+    @property
+    def has_ended(self):
+        return self.status not in (None, Status.RUNNING)
+
+
+@dataclass
+class Evidence:
+    cases: list[Case]
+    incidents: list[Incident]
+    samples: list[Sample]
+    """The first and the last are taken at rest."""
+    messages_left: int = 0
+    processes_left: list[str] = field(default_factory=list)
+    bad_exits: list[str] = field(default_factory=list)

@@ -1,0 +1,72 @@
+"""What goes wrong. Each fault returns once its cause is gone, and leaves the rest to the workers.
+
+One that keeps workers from Redis returns their names, since only their runs may then overlap.
+"""
+
+import signal
+import time
+
+from tests.chaos.fleet import CLAIM_TIMEOUT, FAR, NEAR
+
+_OUTAGE = CLAIM_TIMEOUT + 2
+"""Long enough for claims to lapse and for a broker to give up on a worker."""
+
+
+def kill_a_worker(site):
+    site.fleet.replace(site.fleet.busiest_of(NEAR), signal.SIGKILL)
+
+
+def roll_the_workers(site):
+    for name in NEAR:
+        site.fleet.replace(name, signal.SIGTERM)
+
+
+def cut_the_broker_link(site):
+    site.broker_link.cut()
+
+
+def restart_the_broker(site):
+    with site.scheduler.paused():
+        site.broker_server.stop()
+        site.broker_server.start()
+
+
+def restart_redis(site):
+    site.redis_server.stop()
+    site.redis_server.start()
+    return {FAR, *NEAR}
+
+
+def drop_the_broker_link(site):
+    site.broker_link.go_down()
+    _restore_later(site.broker_link)
+
+
+def silence_the_broker_link(site):
+    site.broker_link.swallow()
+    _restore_later(site.broker_link)
+
+
+def silence_the_redis_link(site):
+    site.redis_link.swallow()
+    _restore_later(site.redis_link)
+    return {FAR}
+
+
+def drop_both_links(site):
+    site.broker_link.go_down()
+    site.redis_link.go_down()
+    _restore_later(site.broker_link, site.redis_link)
+    return {FAR}
+
+
+def _restore_later(*links):
+    time.sleep(_OUTAGE)
+    for link in links:
+        link.restore()
+        link.cut()
+
+
+BASIC = (kill_a_worker, roll_the_workers, cut_the_broker_link, restart_the_broker, restart_redis)
+"""Even the shortest run has each of these."""
+SLOW = (drop_the_broker_link, silence_the_broker_link, silence_the_redis_link, drop_both_links)

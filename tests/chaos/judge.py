@@ -1,0 +1,106 @@
+"""Says what the evidence shows. No clock, broker or process appears here."""
+
+import itertools
+import statistics
+from typing import NamedTuple
+
+from tests.support.messages import Status
+
+_LONGEST_BACKOFF = 5
+_TIME_TO_RENEW = 2
+MEGABYTES_ALLOWED = 4
+DESCRIPTORS_ALLOWED = 4
+
+
+class Finding(NamedTuple):
+    title: str
+    examples: list
+    """One `Case` or text for each time that it happened."""
+    is_allowed: bool = False
+
+    @property
+    def is_failure(self):
+        return bool(self.examples) and not self.is_allowed
+
+
+def judge(evidence):
+    def cases_where(check):
+        return list(filter(check, evidence.cases))
+
+    overlaps = {True: [], False: []}
+    for case in evidence.cases:
+        for earlier, later in itertools.combinations(case.runs, 2):
+            if later.began < earlier.last_seen:
+                overlaps[_was_without_claim(earlier, later, evidence.incidents)].append(case)
+    return [
+        Finding("jobs lost", cases_where(_is_lost)),
+        Finding("jobs with the wrong ending", cases_where(_has_wrong_ending)),
+        Finding("jobs run again", cases_where(_ran_again), is_allowed=True),
+        Finding("overlapping runs, Redis away", overlaps[True], is_allowed=True),
+        Finding("overlapping runs, Redis there", overlaps[False]),
+        Finding("statuses out of order", cases_where(_is_out_of_order)),
+        Finding("messages left", ["never acknowledged"] * evidence.messages_left),
+        Finding("processes left", evidence.processes_left),
+        Finding("bad exits of workers", evidence.bad_exits),
+        Finding("leaks", list(_find_leaks(evidence.samples))),
+    ]
+
+
+def memory_growth(samples):
+    """From the second quarter of the run to the last. The first goes to warming up."""
+    quarter = max(len(samples) // 4, 1)
+    sizes = [sample.megabytes for sample in samples]
+    return statistics.median(sizes[-quarter:]) - statistics.median(sizes[quarter : 2 * quarter])
+
+
+def _is_lost(case):
+    if all(update.status is Status.RUNNING for update in case.updates):
+        return True
+    if case.status is Status.COMPLETED:
+        return not any(run.returned for run in case.runs)
+    return case.status is Status.FAILED and not case.is_dead_lettered
+
+
+def _has_wrong_ending(case):
+    is_wrongly_dead_lettered = case.is_dead_lettered and case.job.ending is not Status.FAILED
+    return is_wrongly_dead_lettered or (case.has_ended and case.status is not case.job.ending)
+
+
+def _ran_again(case):
+    """A retry is meant to, so it does not count."""
+    return len(case.runs) > len({run.retry_count for run in case.runs})
+
+
+def _was_without_claim(earlier, later, incidents):
+    return any(
+        incident.without_redis & {earlier.worker, later.worker}
+        and incident.began <= later.began <= _claims_are_back_at(incident)
+        for incident in incidents
+    )
+
+
+def _claims_are_back_at(incident):
+    """A worker doubles its pause between tries, so it notices a long outage's end later."""
+    backoff = min(incident.ended - incident.began, _LONGEST_BACKOFF)
+    return incident.ended + backoff + _TIME_TO_RENEW
+
+
+def _is_out_of_order(case):
+    """Running may follow a final status only as part of another run, which must end too."""
+    ended_runs = set()
+    outlived = set()
+    for update in case.updates:
+        run = (update.instance, update.start_time)
+        if update.status is Status.RUNNING:
+            outlived |= {ended for ended in ended_runs if ended[0] == update.instance}
+        elif run not in ended_runs:
+            ended_runs.add(run)
+            outlived.clear()
+    return bool(outlived or (ended_runs and not case.has_ended))
+
+
+def _find_leaks(samples):
+    if (growth := memory_growth(samples)) > MEGABYTES_ALLOWED:
+        yield f"memory grew by {growth:.1f} MB"
+    if (growth := samples[-1].descriptors - samples[0].descriptors) > DESCRIPTORS_ALLOWED:
+        yield f"{growth} more descriptors are open at rest"

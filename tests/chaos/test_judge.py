@@ -1,0 +1,129 @@
+"""A judge that passes everything is worthless, so each finding is provoked here."""
+
+import pytest
+
+from tests.chaos.evidence import Case, Evidence, Incident, Sample, Update
+from tests.chaos.journal import Run
+from tests.chaos.judge import judge
+from tests.chaos.plan import Job
+from tests.chaos.report import report
+from tests.support.messages import Status
+
+STARTED = Update(Status.RUNNING, "a", "first start")
+HEARTBEAT = Update(Status.RUNNING, "a")
+COMPLETED = Update(Status.COMPLETED, "a", "first start")
+FAILED = Update(Status.FAILED, "a", "first start")
+RESTARTED = Update(Status.RUNNING, "a", "second start")
+COMPLETED_AGAIN = Update(Status.COMPLETED, "a", "second start")
+STARTED_ELSEWHERE = Update(Status.RUNNING, "b", "second start")
+FLAT = [Sample(second, 60, 20) for second in range(40)]
+
+
+def run(began=0, last_seen=1, *, worker="far", retry_count=0, returned=True):
+    return Run("id", retry_count, worker, began, last_seen, returned)
+
+
+def case(*updates, name="Short", runs=None, is_dead_lettered=False):
+    return Case(Job("id", name), runs or [run()], list(updates), is_dead_lettered)
+
+
+def evidence_of(*cases, incidents=(), samples=FLAT, **rest):
+    return Evidence(list(cases), list(incidents), samples, **rest)
+
+
+def found_in(evidence):
+    return [finding.title for finding in judge(evidence) if finding.examples]
+
+
+def overlap_during(*incidents):
+    runs = [run(0, 30), run(20, 40, worker="near-1")]
+    return evidence_of(case(STARTED, COMPLETED, runs=runs), incidents=incidents)
+
+
+FAILURES = {
+    "jobs lost": {
+        "never heard of": evidence_of(case()),
+        "never ended": evidence_of(case(STARTED, HEARTBEAT)),
+        "completed in name only": evidence_of(case(COMPLETED, runs=[run(returned=False)])),
+        "failed with no dead letter": evidence_of(case(FAILED, name="Failing")),
+    },
+    "jobs with the wrong ending": {
+        "not cancelled": evidence_of(case(COMPLETED, name="Cancelled")),
+        "needless dead letter": evidence_of(case(COMPLETED, is_dead_lettered=True)),
+    },
+    "statuses out of order": {
+        "late heartbeat": evidence_of(case(STARTED, COMPLETED, HEARTBEAT)),
+        "ending undone by another": evidence_of(case(COMPLETED, STARTED_ELSEWHERE)),
+        "hidden by a repeated ending": evidence_of(case(COMPLETED, STARTED, COMPLETED)),
+    },
+    "messages left": {"unacknowledged": evidence_of(messages_left=1)},
+    "processes left": {"orphan": evidence_of(processes_left=["far left sleep"])},
+    "bad exits of workers": {"crash": evidence_of(bad_exits=["far exited with 1"])},
+    "leaks": {
+        "memory": evidence_of(samples=[Sample(n, 60 + n / 4, 20) for n in range(40)]),
+        "descriptors": evidence_of(samples=[Sample(n, 60, 20 + n // 4) for n in range(40)]),
+    },
+}
+
+
+@pytest.mark.parametrize(
+    ("title", "evidence"),
+    [
+        pytest.param(title, evidence, id=name)
+        for title, examples in FAILURES.items()
+        for name, evidence in examples.items()
+    ],
+)
+def test_a_broken_promise_fails_the_run_and_is_explained(title, evidence):
+    lines = list(report(evidence, judge(evidence)))
+
+    assert found_in(evidence) == [title]
+    assert f"\nExamples of {title}:" in lines
+    assert lines[-1] == "FAILED"
+
+
+@pytest.mark.parametrize(
+    "evidence",
+    [
+        evidence_of(case(STARTED, HEARTBEAT, COMPLETED, COMPLETED)),
+        evidence_of(case(STARTED, FAILED, name="Failing", is_dead_lettered=True)),
+        evidence_of(case(COMPLETED, runs=[run(returned=False), run(2, 3, retry_count=1)])),
+        evidence_of(case(COMPLETED, STARTED_ELSEWHERE, COMPLETED)),
+        evidence_of(samples=[Sample(n, 60 + min(n, 10), 20) for n in range(40)]),
+    ],
+    ids=["ending sent twice", "dead letter", "retry", "two instances", "warming up"],
+)
+def test_what_a_sound_worker_does_is_no_finding(evidence):
+    assert found_in(evidence) == []
+    assert list(report(evidence, judge(evidence)))[-1] == "Passed"
+
+
+def test_a_second_run_after_the_first_is_counted_and_allowed():
+    updates = (STARTED, COMPLETED, RESTARTED, COMPLETED_AGAIN)
+    evidence = evidence_of(case(*updates, runs=[run(0, 1), run(2, 3)]))
+
+    assert found_in(evidence) == ["jobs run again"]
+    assert not any(finding.is_failure for finding in judge(evidence))
+
+
+def test_an_overlap_is_allowed_if_it_began_while_a_worker_was_without_redis():
+    evidence = overlap_during(Incident("outage", 12, 19, frozenset({"far"})))
+
+    assert found_in(evidence) == ["jobs run again", "overlapping runs, Redis away"]
+    assert not any(finding.is_failure for finding in judge(evidence))
+
+
+@pytest.mark.parametrize(
+    "incident",
+    [
+        Incident("only the broker", 12, 22),
+        Incident("another worker", 12, 22, frozenset({"near-2"})),
+        Incident("over by then", 15, 16, frozenset({"far"})),
+        Incident("yet to come", 21, 28, frozenset({"far"})),
+    ],
+    ids=lambda incident: incident.fault,
+)
+def test_any_other_overlap_fails_the_run(incident):
+    failures = [each.title for each in judge(overlap_during(incident)) if each.is_failure]
+
+    assert failures == ["overlapping runs, Redis there"]

@@ -1,0 +1,18 @@
+from tests.chaos import faults
+from tests.chaos.plan import SORTS, make_plan
+
+
+def test_the_seed_decides_the_plan():
+    assert make_plan(1, 600) == make_plan(1, 600)
+    assert make_plan(1, 600) != make_plan(2, 600)
+
+
+def test_a_short_plan_has_every_sort_of_job_and_every_basic_fault():
+    plan = make_plan(1, 600)
+
+    assert {job.name for job in plan.jobs} == set(SORTS)
+    assert set(plan.faults.values()) == set(faults.BASIC)
+
+
+def test_a_full_plan_has_every_fault():
+    assert set(make_plan(1, 10_000).faults.values()) == {*faults.BASIC, *faults.SLOW}
