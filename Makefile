@@ -29,7 +29,7 @@ format: $(INSTALLED)
 	$(BIN)/ruff format .
 
 servers:
-	@$(PYTHON) scripts/install_missing.py rabbitmq-server redis-server
+	@$(PYTHON) scripts/install_missing.py rabbitmq-server redis-server postgresql
 
 $(KAFKA)/.fetched: scripts/kafka-pom.xml
 	@echo "Fetching Apache Kafka into $(KAFKA)"

@@ -13,6 +13,9 @@ from pathlib import Path
 IS_PRESENT = {
     "default-jre-headless": lambda: shutil.which("java"),
     "maven": lambda: shutil.which("mvn"),
+    "postgresql": lambda: (
+        any(Path("/usr/lib/postgresql").glob("*/bin/initdb")) or shutil.which("initdb")
+    ),
     "python3-venv": lambda: importlib.util.find_spec("ensurepip"),
     "rabbitmq-server": lambda: (
         os.environ.get("TEST_RABBITMQ_SERVER")
