@@ -1,0 +1,1 @@
+"""Integrations with other libraries. Each module has `install(worker)`."""

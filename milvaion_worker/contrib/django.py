@@ -1,0 +1,130 @@
+"""Django's connections, kept safe across forks and fresh across jobs."""
+
+import functools
+import inspect
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import django
+from asgiref.sync import SyncToAsync
+from django.apps import apps
+from django.core.cache import caches
+from django.db import close_old_connections, connections, reset_queries, transaction
+
+from milvaion_worker import JobContext, Worker
+
+
+class Dispatcher(Protocol):
+    """`Client` or `LocalScheduler`."""
+
+    def dispatch(self, name: str, data: Any = None) -> object: ...
+
+
+def install(worker: Worker) -> None:
+    """Set Django up, unless that has begun, and look after its connections in jobs."""
+    if not apps.loading:
+        django.setup()
+    worker.warm_up(_prepare_to_fork)
+    worker.around_job(_around_job)
+
+
+def dispatch_on_commit(
+    client: Dispatcher, name: str, data: Any = None, *, using: str | None = None, **options: Any
+) -> None:
+    """Dispatch once the transaction on the database `using` has committed, or now if none is open.
+
+    After a rollback, nothing is sent.
+    """
+    if inspect.iscoroutinefunction(client.dispatch):
+        raise TypeError(
+            "Django cannot await a commit's callbacks. Pass a Client, not an async one."
+        )
+    transaction.on_commit(functools.partial(client.dispatch, name, data, **options), using=using)
+
+
+@dataclass
+class _Fork:
+    """There is one for the process, as there is one Django."""
+
+    worker_pid: int | None = None
+    has_async_thread: bool = False
+    """Async code reaches the ORM through one thread, which has connections of its own."""
+    inherited: list[object] = field(default_factory=list)
+    """Never freed, since a finalizer could close what the parent still uses."""
+
+
+_fork = _Fork()
+
+
+def _prepare_to_fork() -> None:
+    # Not in the hook, since a hook registered before ours may use the database too.
+    if _fork.worker_pid is None and hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_abandon_inherited)
+    _fork.worker_pid = os.getpid()
+
+
+def _abandon_inherited() -> None:
+    _fork.has_async_thread = False
+    for database in connections.all():
+        if database.vendor == "sqlite" and database.is_in_memory_db():
+            continue  # The fork made a private copy, and there is no other way to reach it.
+        pools = getattr(database, "_connection_pools", {})
+        _fork.inherited += [database, database.connection, *pools.values()]
+        pools.clear()
+        database.connection = None  # For code that has kept hold of this object.
+        del connections[database.alias]
+    _fork.inherited += caches.all(initialized_only=True)
+    for alias in caches:
+        with suppress(AttributeError):  # It was never used.
+            del caches[alias]
+    # If the parent used it, it would wait for a thread that does not exist here.
+    SyncToAsync.single_thread_executor = ThreadPoolExecutor(
+        max_workers=1, initializer=setattr, initargs=(_fork, "has_async_thread", True)
+    )
+
+
+def _around_job(ctx: JobContext) -> Iterator[None]:
+    yield from _in_own_process(ctx) if os.getpid() != _fork.worker_pid else _in_shared_process()
+
+
+def _in_own_process(ctx: JobContext) -> Iterator[None]:
+    _in_each_thread(_drop_stale)
+    try:
+        yield
+    finally:
+        if not ctx.is_aborted:  # Else a query may still be running, and the process ends anyway.
+            _in_each_thread(close_old_connections)
+
+
+def _in_shared_process() -> Iterator[None]:
+    """Close only what the job opened: under `run_job`, the rest belongs to the calling test."""
+    callers = _open_databases()
+    try:
+        yield
+    finally:
+        for database in _open_databases():
+            if database not in callers:
+                database.close()
+
+
+def _in_each_thread(tidy: Callable[[], None]) -> None:
+    tidy()
+    if _fork.has_async_thread:
+        SyncToAsync.single_thread_executor.submit(tidy).result()
+
+
+def _drop_stale() -> None:
+    reset_queries()
+    close_old_connections()
+    # Django would find out from the job's first query, and the job would fail.
+    for database in _open_databases():
+        if not database.is_usable():
+            database.close()
+
+
+def _open_databases() -> list[Any]:
+    return [db for db in connections.all(initialized_only=True) if db.connection is not None]

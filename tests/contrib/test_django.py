@@ -1,0 +1,164 @@
+import json
+import subprocess
+import sys
+
+import cloudpickle
+import pytest
+
+from tests.support.waiting import DEADLINE
+
+
+def set_up_django(worker, database):
+    from django.conf import settings
+
+    from milvaion_worker.contrib.django import install
+
+    settings.configure(DATABASES={"default": database, "other": dict(database)})
+    install(worker)
+
+
+def backend_pid(_ctx=None):
+    from django.db import connection
+
+    with connection.cursor() as cursor:
+        cursor.execute("select pg_backend_pid()")
+        return cursor.fetchone()[0]
+
+
+async def async_backend_pid(_ctx=None):
+    from asgiref.sync import sync_to_async
+
+    return await sync_to_async(backend_pid)()
+
+
+def result_of(scheduler, name):
+    finished = scheduler.dispatch(name).wait_until_finished()
+    assert finished.error is None
+    return json.loads(finished.result)
+
+
+@pytest.fixture
+def in_new_interpreter(postgres, tmp_path):
+    """Django's settings are global, and are set once."""
+
+    def run(scenario, **changes):
+        cloudpickle.register_pickle_by_value(sys.modules[__name__])
+        program = "import pickle, sys; run, db = pickle.load(sys.stdin.buffer); run(db)"
+        pickled = cloudpickle.dumps((scenario, postgres.django_database() | changes))
+        subprocess.run([sys.executable, "-c", program], input=pickled, check=True, timeout=DEADLINE)
+
+    return run
+
+
+@pytest.mark.parametrize("changes", [{}, {"OPTIONS": {"pool": {"min_size": 2}}}], ids=str)
+def test_jobs_neither_use_nor_close_what_was_opened_before_the_fork(in_new_interpreter, changes):
+    def scenario(database):
+        import asyncio
+        import gc
+
+        from django.db import connection, transaction
+
+        from milvaion_worker import Worker, WorkerOptions
+        from milvaion_worker.testing import LocalScheduler, run_job
+
+        worker = Worker(WorkerOptions(worker_id="shop", default_max_retries=0))
+
+        @worker.around_job
+        def earlier_hook(ctx):
+            assert ctx.job.name == "HereJob" or backend_pid() not in before_fork
+            yield
+            gc.collect()
+
+        set_up_django(worker, database)
+        worker.add_job("PlainJob", backend_pid)
+        worker.add_job("AsyncJob", async_backend_pid)
+        worker.add_job("HereJob", backend_pid)
+        before_fork = [backend_pid(), asyncio.run(async_backend_pid())]
+
+        with transaction.atomic():  # As in a Django TestCase.
+            with LocalScheduler(worker) as scheduler:
+                runs = [scheduler.dispatch(name) for name in ("PlainJob", "AsyncJob") * 2]
+                ended = [run.wait(30) for run in runs]
+            assert run_job(worker, "HereJob").result == before_fork[0]
+            assert connection.is_usable()
+
+        assert [run.error for run in ended] == [None] * 4
+        assert len({*before_fork, *(run.result for run in ended)}) == 6
+        assert [backend_pid(), asyncio.run(async_backend_pid())] == before_fork
+
+    in_new_interpreter(scenario, **changes)
+
+
+def test_a_reused_process_keeps_its_connection_until_that_is_stale(
+    postgres, scheduler, start_worker
+):
+    database = postgres.django_database() | {"CONN_MAX_AGE": None}
+
+    def app(worker):
+        set_up_django(worker, database)
+        worker.add_job("PlainJob", backend_pid)
+        worker.add_job("AsyncJob", async_backend_pid)
+
+    start_worker(app, jobs_per_process=0, default_max_retries=0)
+
+    for name in ("PlainJob", "AsyncJob"):
+        first = result_of(scheduler, name)
+        assert result_of(scheduler, name) == first
+        postgres.execute("select pg_terminate_backend(%s, 30000)", first)
+        assert result_of(scheduler, name) != first
+
+
+@pytest.mark.parametrize("isolation", ["fork", "thread"])
+def test_a_connection_ends_with_its_job_by_default(postgres, scheduler, start_worker, isolation):
+    database = postgres.django_database()
+
+    def app(worker):
+        set_up_django(worker, database)
+        worker.add_job("PlainJob", backend_pid)
+
+    start_worker(app, jobs_per_process=0, isolation=isolation)
+
+    pid = result_of(scheduler, "PlainJob")
+
+    scheduler.wait_until(
+        lambda: not postgres.execute("select 1 from pg_stat_activity where pid = %s", pid),
+        "the connection to end",
+    )
+
+
+def test_a_dispatch_waits_for_the_commit_and_a_rollback_drops_it(in_new_interpreter):
+    def scenario(database):
+        from django.db import transaction
+
+        from milvaion_worker import Status, Worker, WorkerOptions
+        from milvaion_worker.contrib.django import dispatch_on_commit
+        from milvaion_worker.testing import LocalScheduler
+
+        class Recording(LocalScheduler):
+            def dispatch(self, *arguments, **options):
+                runs.append(super().dispatch(*arguments, **options))
+
+        class Async:
+            async def dispatch(self, name, data=None): ...
+
+        runs = []
+        worker = Worker(WorkerOptions(worker_id="shop"))
+        set_up_django(worker, database)
+        worker.add_job("EchoJob", lambda ctx: ctx.data)
+
+        with Recording(worker) as client:
+            with transaction.atomic():
+                dispatch_on_commit(client, "EchoJob", {"order": "rolled back"})
+                transaction.set_rollback(True)
+            with transaction.atomic(using="other"):
+                dispatch_on_commit(client, "EchoJob", {"order": 1}, using="other")
+                assert runs == []
+            dispatch_on_commit(client, "EchoJob", delay=3600)
+
+            committed, delayed = runs
+            assert committed.wait(30).result == {"order": 1}
+            assert delayed.status() is Status.QUEUED
+        with pytest.raises(TypeError, match="not an async one"):
+            dispatch_on_commit(Async(), "EchoJob")
+
+    in_new_interpreter(scenario)

@@ -1,0 +1,123 @@
+import json
+import threading
+import uuid
+
+import pytest
+
+from tests.contrib import endings
+from tests.support import amqp, jobs
+from tests.support.messages import Status
+
+TRACE, PARENT = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
+
+
+def trace_to(exporter):
+    from opentelemetry import trace
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+    provider = TracerProvider()
+    provider.add_span_processor(BatchSpanProcessor(exporter))
+    trace.set_tracer_provider(provider)
+    return provider.get_tracer("app")
+
+
+def file_exporter(path):
+    from opentelemetry.sdk.trace.export import ConsoleSpanExporter
+
+    return ConsoleSpanExporter(
+        out=path.open("a"), formatter=lambda span: span.to_json(indent=None) + "\n"
+    )
+
+
+def spans_in(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def test_each_attempt_is_one_consumer_span(scheduler, start_worker, tmp_path):
+    def app(worker):
+        from milvaion_worker.contrib.opentelemetry import install
+
+        trace_to(file_exporter(tmp_path / "spans"))
+        endings.add_jobs(worker, tmp_path / "deferred")
+        install(worker)
+
+    worker = start_worker(app, kill_grace=0.5)
+    names = endings.run_all(scheduler)
+    worker.stop()
+
+    spans = spans_in(tmp_path / "spans")
+    assert {(span["kind"], span["parent_id"]) for span in spans} == {("SpanKind.CONSUMER", None)}
+    assert sorted(
+        (names[span["attributes"]["messaging.message.id"]], span["attributes"].get("error.type"))
+        for span in spans
+    ) == [
+        ("CancelJob", None),
+        ("CrashJob", "failed"),
+        ("DeferJob", None),
+        ("DeferJob", None),
+        ("RaiseJob", "ValueError"),
+        ("RaiseJob", "ValueError"),
+        ("RefusedJob", "failed"),
+        ("RetryAfterJob", None),
+        ("StuckJob", "timed_out"),
+        ("SucceedJob", None),
+        ("TimeoutJob", "timed_out"),
+    ]
+
+
+@pytest.mark.parametrize("transport", ["rabbitmq"])
+def test_a_trace_goes_on_through_a_crash_its_retry_and_the_handler(
+    scheduler, start_worker, tmp_path
+):
+    def app(worker):
+        import os
+
+        from milvaion_worker.contrib.opentelemetry import install
+
+        tracer = trace_to(file_exporter(tmp_path / "spans"))
+        install(worker)
+
+        @worker.job("ShipJob", base_retry_delay=0, routing_pattern="ship.*")
+        async def ship(ctx):
+            if not ctx.retry_count:
+                os._exit(1)
+            tracer.start_span("pack").end()
+
+    worker = start_worker(app)
+    occurrence = scheduler.expect(str(uuid.uuid4()), str(uuid.uuid4()))
+    scheduler.broker.publish(
+        amqp.JOBS_EXCHANGE,
+        "ship.job",
+        json.dumps({"id": occurrence.job_id, "jobNameInWorker": "ShipJob"}),
+        headers={"OccurrenceId": occurrence.id, "traceparent": f"00-{TRACE}-{PARENT}-01"},
+    )
+    occurrence.wait_until_finished()
+    worker.stop()
+
+    spans = spans_in(tmp_path / "spans")
+    by_retry = {span["attributes"].get("milvaion.retry_count"): span for span in spans}
+    crashed, completed, pack = by_retry[0], by_retry[1], by_retry[None]
+    assert [span["context"]["trace_id"] for span in spans] == [f"0x{TRACE}"] * 3
+    assert crashed["parent_id"] == completed["parent_id"] == f"0x{PARENT}"
+    assert pack["parent_id"] == completed["context"]["span_id"]
+    assert (crashed["name"], crashed["status"]["status_code"]) == ("process ShipJob", "ERROR")
+
+
+def test_an_exporter_that_hangs_does_not_hold_a_job(scheduler, start_worker):
+    def app(worker):
+        from opentelemetry.sdk.trace.export import SpanExporter
+
+        from milvaion_worker.contrib.opentelemetry import install
+
+        class Hanging(SpanExporter):
+            def export(self, spans):
+                threading.Event().wait()
+
+        trace_to(Hanging())
+        install(worker, flush_timeout=0.1)
+        worker.add_job("SucceedJob", jobs.succeed)
+
+    start_worker(app)
+
+    assert scheduler.dispatch("SucceedJob").wait_until_finished().status is Status.COMPLETED
