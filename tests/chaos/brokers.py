@@ -25,6 +25,9 @@ class RabbitMQ(RabbitMQBroker):
         url = f"{self.url(port=link.port)}?heartbeat={_SILENCE_SECONDS // 2}"
         return self.worker_options() | {"rabbitmq_url": url}
 
+    def wait_until_all_take_jobs(self, worker_count):
+        """A worker does as soon as it is ready."""
+
     def count_unsettled(self):
         """Unlike AMQP, rabbitmqctl also counts what a worker holds."""
         table = self.server.ctl("list_queues", "--vhost", self.vhost, "name", "messages")
@@ -68,6 +71,12 @@ class Kafka(kafka_broker.KafkaBroker):
 
     def options_through(self, link):
         return self.worker_options() | {"kafka": self.options(port=link.port)}
+
+    def wait_until_all_take_jobs(self, worker_count):
+        self._waiter.until(
+            lambda: sum(map(bool, self.assignments())) == worker_count,
+            "each worker to have a partition",
+        )
 
     def count_unsettled(self):
         return self.count_queued()

@@ -20,8 +20,9 @@ class Incident(NamedTuple):
     fault: str
     began: float
     ended: float
-    without_redis: frozenset[str] = frozenset()
-    """The names of the workers that could not reach it."""
+    without_redis: tuple[str, ...] = ()
+    killed: tuple[str, ...] = ()
+    """Both hold names of workers."""
 
 
 class Sample(NamedTuple):

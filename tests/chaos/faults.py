@@ -1,6 +1,6 @@
 """What goes wrong. Each fault returns once its cause is gone, and leaves the rest to the workers.
 
-One that keeps workers from Redis returns their names, since only their runs may then overlap.
+One that costs workers their claims says whose, as fields of its `Incident`.
 """
 
 import signal
@@ -13,7 +13,9 @@ _OUTAGE = CLAIM_TIMEOUT + 2
 
 
 def kill_a_worker(site):
-    site.fleet.replace(site.fleet.busiest_of(NEAR), signal.SIGKILL)
+    name = site.fleet.busiest_of(NEAR)
+    site.fleet.replace(name, signal.SIGKILL)
+    return {"killed": (name,)}
 
 
 def roll_the_workers(site):
@@ -34,7 +36,7 @@ def restart_the_broker(site):
 def restart_redis(site):
     site.redis_server.stop()
     site.redis_server.start()
-    return {FAR, *NEAR}
+    return {"without_redis": (FAR, *NEAR)}
 
 
 def drop_the_broker_link(site):
@@ -50,14 +52,14 @@ def silence_the_broker_link(site):
 def silence_the_redis_link(site):
     site.redis_link.swallow()
     _restore_later(site.redis_link)
-    return {FAR}
+    return {"without_redis": (FAR,)}
 
 
 def drop_both_links(site):
     site.broker_link.go_down()
     site.redis_link.go_down()
     _restore_later(site.broker_link, site.redis_link)
-    return {FAR}
+    return {"without_redis": (FAR,)}
 
 
 def _restore_later(*links):

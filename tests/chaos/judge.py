@@ -27,17 +27,20 @@ def judge(evidence):
     def cases_where(check):
         return list(filter(check, evidence.cases))
 
+    incidents = evidence.incidents
     overlaps = {True: [], False: []}
     for case in evidence.cases:
         for earlier, later in itertools.combinations(case.runs, 2):
             if later.began < earlier.last_seen:
-                overlaps[_was_without_claim(earlier, later, evidence.incidents)].append(case)
+                is_allowed = _began_without_redis(earlier, later, incidents)
+                is_allowed |= _follows_a_lost_claim(earlier, later, case.runs, incidents)
+                overlaps[is_allowed].append(case)
     return [
         Finding("jobs lost", cases_where(_is_lost)),
         Finding("jobs with the wrong ending", cases_where(_has_wrong_ending)),
         Finding("jobs run again", cases_where(_ran_again), is_allowed=True),
-        Finding("overlapping runs, Redis away", overlaps[True], is_allowed=True),
-        Finding("overlapping runs, Redis there", overlaps[False]),
+        Finding("overlapping runs, claim lost", overlaps[True], is_allowed=True),
+        Finding("overlapping runs, no claim lost", overlaps[False]),
         Finding("statuses out of order", cases_where(_is_out_of_order)),
         Finding("messages left", ["never acknowledged"] * evidence.messages_left),
         Finding("processes left", evidence.processes_left),
@@ -71,11 +74,27 @@ def _ran_again(case):
     return len(case.runs) > len({run.retry_count for run in case.runs})
 
 
-def _was_without_claim(earlier, later, incidents):
+def _began_without_redis(earlier, later, incidents):
     return any(
-        incident.without_redis & {earlier.worker, later.worker}
+        {earlier.worker, later.worker}.intersection(incident.without_redis)
         and incident.began <= later.began <= _claims_are_back_at(incident)
         for incident in incidents
+    )
+
+
+def _follows_a_lost_claim(earlier, later, runs, incidents):
+    """A run can publish its retry and then lose its claim before it is marked as done.
+
+    Its message then runs again beside that retry. No claim keeps two messages apart.
+    """
+    return any(
+        first.worker in incident.killed
+        or {first.worker, again.worker}.intersection(incident.without_redis)
+        for first, again in itertools.combinations(runs, 2)
+        if first.retry_count == again.retry_count < max(earlier.retry_count, later.retry_count)
+        and first.began < earlier.began
+        for incident in incidents
+        if first.began <= _claims_are_back_at(incident) and incident.began <= again.began
     )
 
 

@@ -27,6 +27,7 @@ class _Run:
     def carry_out(self, plan):
         site = self._site
         site.fleet.start()
+        site.broker.wait_until_all_take_jobs(len(site.fleet.history))
         self._sample()
         self._dispatch_among_faults(plan)
         messages_left = self._wait_until_at_rest()
@@ -61,9 +62,9 @@ class _Run:
 
     def _strike(self, fault):
         began = time.monotonic()
-        without_redis = frozenset(fault(self._site) or ())
+        victims = fault(self._site) or {}
         name = fault.__name__.replace("_", " ")
-        self._incidents.append(Incident(name, began, time.monotonic(), without_redis))
+        self._incidents.append(Incident(name, began, time.monotonic(), **victims))
 
     def _wait_for(self, striking):
         if striking:

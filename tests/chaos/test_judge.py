@@ -107,9 +107,9 @@ def test_a_second_run_after_the_first_is_counted_and_allowed():
 
 
 def test_an_overlap_is_allowed_if_it_began_while_a_worker_was_without_redis():
-    evidence = overlap_during(Incident("outage", 12, 19, frozenset({"far"})))
+    evidence = overlap_during(Incident("outage", 12, 19, ("far",)))
 
-    assert found_in(evidence) == ["jobs run again", "overlapping runs, Redis away"]
+    assert found_in(evidence) == ["jobs run again", "overlapping runs, claim lost"]
     assert not any(finding.is_failure for finding in judge(evidence))
 
 
@@ -117,13 +117,34 @@ def test_an_overlap_is_allowed_if_it_began_while_a_worker_was_without_redis():
     "incident",
     [
         Incident("only the broker", 12, 22),
-        Incident("another worker", 12, 22, frozenset({"near-2"})),
-        Incident("over by then", 15, 16, frozenset({"far"})),
-        Incident("yet to come", 21, 28, frozenset({"far"})),
+        Incident("another worker", 12, 22, ("near-2",)),
+        Incident("over by then", 15, 16, ("far",)),
+        Incident("an orphan runs on", 19, 21, killed=("far",)),
+        Incident("yet to come", 21, 28, ("far",)),
     ],
     ids=lambda incident: incident.fault,
 )
 def test_any_other_overlap_fails_the_run(incident):
     failures = [each.title for each in judge(overlap_during(incident)) if each.is_failure]
 
-    assert failures == ["overlapping runs, Redis there"]
+    assert failures == ["overlapping runs, no claim lost"]
+
+
+@pytest.mark.parametrize(
+    ("incident", "is_allowed"),
+    [
+        (Incident("killed before its ack", 1, 2, killed=("far",)), True),
+        (Incident("Redis missed that it was done", 1, 2, ("far",)), True),
+        (Incident("another was killed", 1, 2, killed=("near-2",)), False),
+        (Incident("killed too late", 25, 26, killed=("far",)), False),
+        (Incident("only the broker", 1, 2), False),
+    ],
+)
+def test_a_message_may_run_beside_its_retry_only_if_its_first_run_lost_its_claim(
+    incident, is_allowed
+):
+    runs = [run(0, 1), run(20, 22, worker="near-1", retry_count=1), run(21, 23, worker="near-1")]
+
+    findings = judge(evidence_of(case(COMPLETED, runs=runs), incidents=[incident]))
+
+    assert any(finding.is_failure for finding in findings) is not is_allowed
