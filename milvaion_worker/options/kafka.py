@@ -21,6 +21,7 @@ _OURS_TO_SET = frozenset(
         "enable.auto.offset.store",
         "enable.idempotence",
         "group.id",
+        "group.instance.id",
         "request.required.acks",
         "transactional.id",
     }
@@ -87,7 +88,7 @@ class KafkaOptions(Options):
     )
     replication_factor: int = option(_REPLICATION, default=-1)
     max_in_flight_per_partition: int | None = option(kinds.whole_number(1).or_none(), default=None)
-    """With 1, a partition's jobs run in order. `None` takes `max_parallel_jobs`."""
+    """With 1, a partition's jobs run in order. With `None`, only the slots limit them."""
     client_config: Mapping[str, Any] | None = option(_SETTINGS.optional(), default=None)
 
     def __post_init__(self) -> None:
@@ -98,7 +99,8 @@ class KafkaOptions(Options):
         self._require_together("sasl_mechanism", "sasl_username", "sasl_password")
         if refused := sorted(_OURS_TO_SET.intersection(self.client_config or ())):
             raise ConfigurationError(
-                f"client_config cannot set {', '.join(refused)}: the worker's commits depend on it."
+                f"client_config cannot set {', '.join(refused)}: the worker's commits and "
+                "its place in the group depend on it."
             )
 
     @classmethod

@@ -6,7 +6,7 @@ import secrets
 import threading
 
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka.admin import AdminClient, NewPartitions, OffsetSpec
 
 from milvaion_worker import KafkaOptions
 from tests.support.messages import Kind, Message
@@ -37,6 +37,7 @@ _READER = {
     "auto.offset.reset": "earliest",
     "fetch.wait.max.ms": 50,
 }
+_QUICK_REBALANCES = {"heartbeat.interval.ms": 200}
 _NUMBER_HEADERS = ("x-retry-count", "MaxRetries")
 
 
@@ -81,7 +82,9 @@ class KafkaBroker:
             "brokers": f"{HOST}:{port or self.server.port}",
             "topic_prefix": self.prefix,
             "num_partitions": PARTITIONS,
-            "client_config": (self.server.client_config or {}) | (client_config or {}),
+            "client_config": _QUICK_REBALANCES
+            | (self.server.client_config or {})
+            | (client_config or {}),
         }
         return KafkaOptions(**own | changes)
 
@@ -159,14 +162,24 @@ class KafkaBroker:
         return [{(p.topic, p.partition) for p in m.assignment.topic_partitions} for m in members]
 
     def wait_until_shared_by(self, count):
-        """Until that many workers hold all the partitions between them."""
+        """Until that many workers, each with a member for each topic, share both evenly."""
+
+        def is_even(topic, members):
+            sizes = sorted(sum(name == topic for name, _ in places) for places in members)[-count:]
+            return sum(sizes) == self._sizes[topic] and sizes[-1] - sizes[0] <= 1
 
         def is_shared():
-            sizes = [len(places) for places in self.assignments()]
-            is_even = len(sizes) == count and max(sizes) - min(sizes) <= 1
-            return is_even and sum(sizes) == 2 * PARTITIONS
+            members = self.assignments()
+            topics = (self.jobs, self.retries)
+            return len(members) == 2 * count and all(is_even(each, members) for each in topics)
 
         self._waiter.until(is_shared, f"{count} worker(s) to share the partitions")
+
+    def grow_job_topic(self, partitions):
+        """Call it before any worker starts."""
+        self.admin.create_partitions([NewPartitions(self.jobs, partitions)])[self.jobs].result()
+        self._sizes[self.jobs] = partitions
+        self._find_ends([self.jobs])
 
     def close(self, routing_patterns):
         self._closing.set()
@@ -195,6 +208,9 @@ class KafkaBroker:
                 return question()
             except KafkaException as refusal:
                 print(f"Asked Kafka for {what}: {refusal}")
+                # After a restart, the client would go on naming the leaders' old epochs.
+                with contextlib.suppress(KafkaException):
+                    self.admin.list_topics(timeout=DEADLINE)
                 return None
 
         return self._waiter.until(attempt, f"Kafka to tell {what}")

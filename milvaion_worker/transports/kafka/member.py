@@ -14,7 +14,6 @@ from milvaion_worker.options.kafka import KafkaOptions
 from milvaion_worker.transports.kafka import settings
 from milvaion_worker.transports.kafka.partition import Partition
 from milvaion_worker.transports.kafka.progress import Commit
-from milvaion_worker.transports.kafka.topics import Topics
 
 _POLL_TIMEOUT = 0.1
 _POLL_TIMEOUT_WHILE_PAUSED = 0.02
@@ -39,18 +38,26 @@ class Owner(Protocol):
 
 
 class Member:
+    """Reads one topic.
+
+    The assignor evens out only the number of partitions that members hold. If they read both
+    topics, one of two workers would get all the job partitions, and the other all those of retries.
+    """
+
     def __init__(
         self,
         options: KafkaOptions,
-        topics: Topics,
+        group: str,
+        topic: str,
         owner: Owner,
         on_error: Callable[[KafkaError], None],
     ) -> None:
         self.ended: Future[None] = Future()
-        self._topics = topics
+        self._group = group
+        self._topic = topic
         self._owner = owner
         self._on_error = on_error
-        own = settings.CONSUMER | {"group.id": topics.group, "error_cb": on_error}
+        own = settings.CONSUMER | {"group.id": group, "error_cb": on_error}
         self._consumer = settings.make_client(Consumer, options, own)
         self._partitions: dict[tuple[str | None, int | None], Partition] = {}
         self._paused: set[Partition] = set()
@@ -77,7 +84,7 @@ class Member:
 
     def _consume(self) -> None:
         self._consumer.subscribe(
-            [self._topics.jobs, self._topics.retries],
+            [self._topic],
             on_assign=self._on_assign,
             on_revoke=self._on_revoke,
             on_lost=self._on_lost,
@@ -108,7 +115,7 @@ class Member:
         if error := record.error():
             if error.code() in _REFUSALS:
                 raise ConfigurationError(
-                    f"Kafka refused the group {self._topics.group}: {error.str()}. This user must "
+                    f"Kafka refused the group {self._group}: {error.str()}. This user must "
                     "be allowed to read it and its topics, and all its members must use the "
                     "cooperative-sticky assignor."
                 )

@@ -1,4 +1,4 @@
-"""Joins the producer and the group member, and watches over the cluster."""
+"""Joins the producer and the group members, and watches over the cluster."""
 
 import asyncio
 from collections.abc import Callable
@@ -36,17 +36,20 @@ class KafkaTransport:
         self._topics = Topics(options)
         self._producer = Producer(options.kafka, console, self._on_error)
         self._dispenser = Dispenser(options, self._topics, self._producer, console)
-        self._member = Member(options.kafka, self._topics, self._dispenser, self._on_error)
+        self._members = [
+            Member(options.kafka, self._topics.group, topic, self._dispenser, self._on_error)
+            for topic in (self._topics.jobs, self._topics.retries)
+        ]
         self._options = options.kafka
         self._backlog: Backlog | None = None
-        self._has_left = asyncio.wrap_future(self._member.ended)
+        self._departures = [asyncio.wrap_future(member.ended) for member in self._members]
         self._has_joined = False
         self._logs_sent: asyncio.Future[bool] | None = None
 
     async def serve(self) -> None:
         watching = asyncio.create_task(self.reachability.maintain(self._session))
         try:
-            ends = (watching, self._broke_down, self._has_left)
+            ends = (watching, self._broke_down, *self._departures)
             done, _ = await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
         finally:
@@ -55,7 +58,8 @@ class KafkaTransport:
     def start_receiving(self, receive: Callable[[Delivery], None]) -> None:
         self._dispenser.receive = receive
         self._has_joined = True
-        self._member.join()
+        for member in self._members:
+            member.join()
 
     async def stop_receiving(self) -> None:
         self._dispenser.receive = None
@@ -82,9 +86,10 @@ class KafkaTransport:
 
     async def close(self) -> None:
         self._producer.close()
-        self._member.leave()
+        for member in self._members:
+            member.leave()
         if self._has_joined:
-            await asyncio.wait((self._has_left,))
+            await asyncio.gather(*self._departures, return_exceptions=True)
         if self._backlog:
             await asyncio.to_thread(self._backlog.close)
 
