@@ -6,7 +6,7 @@ import pytest
 
 from milvaion_worker.events import WorkerStopping
 from tests.support.jobs import fail, succeed, wait_at
-from tests.support.messages import Status
+from tests.support.messages import Kind, Status
 
 
 def telling_why(**handlers):
@@ -67,7 +67,9 @@ def test_memory_that_an_idle_reused_process_keeps_stops_the_worker(scheduler, st
 @pytest.mark.parametrize("transport", ["rabbitmq", "kafka"])
 def test_a_worker_stops_once_nothing_is_queued_or_waits_for_a_retry(scheduler, start_worker):
     app = telling_why(MailJob=succeed, FlakyJob=fail)
-    start_worker(app).stop()
+    first = start_worker(app)
+    scheduler.wait_for(Kind.REGISTRATION)
+    first.stop()
     mails = [scheduler.dispatch("MailJob") for _ in range(20)]
     flaky = scheduler.dispatch("FlakyJob")
 
