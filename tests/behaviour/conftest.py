@@ -3,6 +3,6 @@
 import pytest
 
 
-@pytest.fixture(params=["rabbitmq", "memory"])
+@pytest.fixture(params=["rabbitmq", "kafka", "memory"])
 def transport(request):
     return request.param

@@ -1,5 +1,7 @@
 """The Running statuses that keep the scheduler from calling a run a zombie."""
 
+import pytest
+
 from tests.support.jobs import fail, wait_at
 from tests.support.messages import Status
 
@@ -34,6 +36,7 @@ def test_no_beat_follows_the_final_status_which_it_would_erase(scheduler, start_
     assert {occurrence.status for occurrence in occurrences} == {Status.COMPLETED}
 
 
+@pytest.mark.parametrize("transport", ["memory"])  # It is slow, and no broker has a part in it.
 def test_a_short_zombie_timeout_beats_the_interval(scheduler, start_worker, gate):
     start_worker(
         lambda worker: worker.add_job("ExportJob", wait_at(gate)), job_heartbeat_interval=3600

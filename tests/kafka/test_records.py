@@ -1,0 +1,100 @@
+"""What is written to Kafka, byte for byte, and what is too large for it."""
+
+import uuid
+
+import pytest
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
+
+from tests.support.jobs import hang, succeed
+from tests.support.kafka_broker import ON_FIRST
+from tests.support.messages import Kind, Status, load_samples
+
+
+def test_unreadable_records_and_tombstones_go_to_the_dlq_unchanged(scheduler, broker, start_worker):
+    worker = start_worker(lambda worker: worker.add_job("MailJob", succeed))
+    occurrence_id = str(uuid.uuid4()).encode()
+    odd = [("trace", b"\xff\x00"), ("trace", b"again"), ("empty", None)]
+    retry_headers = load_samples("kafka-retry")["kafka-retry"]["headers"]
+
+    broker.produce(broker.jobs, b"\xfekey", None, odd)
+    broker.produce(broker.jobs, None, b"\xff{", [("OccurrenceId", occurrence_id)])
+    broker.produce(broker.retries, ON_FIRST, f'{{"id": "{ON_FIRST}"}}', retry_headers)
+    scheduler.wait_for(Kind.UNREADABLE, 3)
+    worker.stop()
+
+    letters = {r.key(): r for r in broker.records if r.topic().endswith(".dlq")}
+    tombstone, garbage = letters[b"\xfekey"], letters[occurrence_id]
+    nameless = letters[retry_headers["OccurrenceId"].encode()]
+    assert (tombstone.value(), garbage.value()) == (None, b"\xff{")
+    assert tombstone.headers()[:-1] == [*odd, ("x-original-topic", broker.jobs.encode())]
+    assert dict(nameless.headers())["x-original-topic"] == broker.retries.encode()
+    assert garbage.headers()[-1][0] == "x-dlq-reason"
+    assert broker.lag() == 0
+
+
+def test_an_interrupted_record_is_written_back_and_one_not_started_is_left(
+    scheduler, broker, start_worker
+):
+    sample = load_samples("kafka-late-scheduled")["kafka-late-scheduled"]
+    worker = start_worker(
+        lambda worker: worker.add_job("SendEmailJob", hang),
+        max_parallel_jobs=1,
+        shutdown_timeout=0.1,
+    )
+    started = scheduler.expect(sample["expect"]["occurrenceId"], sample["key"])
+    broker.produce(broker.jobs, sample["key"], sample["body"], sample["headers"])
+    started.wait_for_log("started")
+    scheduler.dispatch("SendEmailJob", job_id=sample["key"])
+
+    worker.stop()
+
+    original, _, copy = broker.read_jobs()
+    assert (copy.key(), copy.value()) == (original.key(), original.value())
+    assert copy.headers() == [*original.headers(), ("x-redelivered", b"true")]
+    assert broker.commits()[broker.jobs, original.partition()] == (1, "")
+
+
+@pytest.mark.real_kafka
+def test_the_largest_results_and_logs_fit_a_default_broker(scheduler, start_worker):
+    def app(worker):
+        @worker.job("ReportJob", max_retries=0)
+        def report(ctx, size: int):
+            for _ in range(30):
+                ctx.log("\x01" * 30_000)  # Six bytes each in JSON.
+            return "x" * size
+
+    worker = start_worker(app)
+
+    fitting, too_large = (scheduler.dispatch("ReportJob", size) for size in (899_000, 3_000_000))
+
+    assert len(fitting.wait_until_finished().result) == 899_000
+    assert too_large.wait_until_finished().final_statuses
+    worker.stop()
+    assert sum(len(text) > 1000 for text in fitting.log_messages) == 30
+    assert "Kafka refused" not in worker.output
+
+
+@pytest.mark.real_kafka
+def test_no_commit_passes_an_outcome_that_the_broker_refuses(scheduler, broker, start_worker):
+    def limit_statuses_to(size):
+        entry = ConfigEntry("max.message.bytes", size, incremental_operation=AlterConfigOpType.SET)
+        topic = ConfigResource(
+            "topic", f"{broker.prefix}milvaion.status", incremental_configs=[entry]
+        )
+        broker.admin.incremental_alter_configs([topic])[topic].result()
+
+    def app(worker):
+        worker.add_job("ReportJob", lambda ctx: "x" * 50_000)
+        worker.add_job("MailJob", succeed)
+
+    limit_statuses_to("20000")
+    worker = start_worker(app)
+    report = scheduler.dispatch("ReportJob", job_id=ON_FIRST)
+    worker.wait_for_output("Kafka refused a record")
+    scheduler.dispatch("MailJob", job_id=ON_FIRST)
+
+    scheduler.wait_until(lambda: broker.count_queued() == 1, "the later job to be committed")
+    assert broker.commits()[broker.jobs, 0] == (0, "mw1:0:1,1")
+    limit_statuses_to("1000000")
+    assert report.wait_until_finished().status is Status.COMPLETED
+    scheduler.wait_until(lambda: broker.lag() == 0, "the commit")
