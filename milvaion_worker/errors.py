@@ -63,3 +63,39 @@ def _moment(when: datetime | timedelta | float) -> datetime:
         case int() | float() if math.isfinite(when):
             return datetime.now(UTC) + timedelta(seconds=when)
     raise TypeError("Pass an aware datetime, a timedelta or a finite number of seconds.")
+
+
+class ClientError(Exception):
+    """A call to the scheduler failed. The text holds the server's message, and no credential."""
+
+
+class InvalidRequestError(ClientError, ConfigurationError):
+    """The call itself is wrong, as with an unknown job or data that cannot be sent."""
+
+
+class AuthenticationError(ClientError):
+    """The key or the password is missing, wrong or no longer valid."""
+
+
+class PermissionDeniedError(ClientError):
+    """The key or the user may not do this."""
+
+
+class RefusedError(ClientError):
+    """The server understood the request and turned it down."""
+
+
+class NotFoundError(RefusedError):
+    """There is no such run or dead job."""
+
+
+class UnavailableError(ClientError):
+    """The server cannot be reached, or failed. It is safe to make the call again."""
+
+
+class OutcomeUnknownError(ClientError):
+    """A dispatch was sent and no clear answer came. Sending it again may run the job twice."""
+
+
+class UnexpectedReplyError(ClientError):
+    """What answered is not Milvaion's API, so the URL is probably wrong."""

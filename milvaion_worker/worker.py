@@ -3,17 +3,23 @@
 import dataclasses
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar, Unpack
+from datetime import timedelta, tzinfo
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.events import Event
 from milvaion_worker.jobs.annotations import function_behind
 from milvaion_worker.jobs.app import App, Hook, Listener, resolve_job
 from milvaion_worker.jobs.definition import JobDefinition
+from milvaion_worker.jobs.dispatch_data import dispatch_data
 from milvaion_worker.jobs.selection import check_selection
-from milvaion_worker.jobs.signature import Overrides, check_parameters, name_of
-from milvaion_worker.options import JobOptions, WorkerOptions
+from milvaion_worker.jobs.signature import Overrides, check_overrides, check_parameters, name_of
+from milvaion_worker.options import JobOptions, WorkerOptions, kinds
+from milvaion_worker.options.fields import checked
 from milvaion_worker.options.job import JobKeywords
+
+if TYPE_CHECKING:
+    from milvaion_worker.jobs.schedule import Schedule
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
@@ -28,6 +34,7 @@ class Worker:
             )
         self.options = options
         self._definitions: dict[str, JobDefinition] = {}
+        self._schedules: dict[str, Schedule] = {}
         self._hooks: list[Hook] = []
         self._listeners: list[Listener] = []
         self._pending_warm_ups: list[Callable[[], object]] = []
@@ -62,6 +69,34 @@ class Worker:
         except ConfigurationError as error:
             raise ConfigurationError(f"Cannot register {name!r}: {error}") from None
         self._definitions[name.lower()] = definition
+
+    def schedule(
+        self,
+        job: str,
+        *,
+        cron: str | None = None,
+        every: timedelta | float | str | None = None,
+        timezone: str | tzinfo = "UTC",
+        data: Any = None,
+        name: str | None = None,
+        allow_secret_references: bool = False,
+    ) -> None:
+        """Have Milvaion run a job by `cron` or `every`. `name` tells a job's schedules apart."""
+        from milvaion_worker.jobs.schedule import Schedule, read_timing
+
+        try:
+            timing, zone = read_timing(cron, every, timezone)
+            schedule = Schedule(
+                job_name=checked("The job's name", job, kinds.TEXT),
+                name=checked("name", name, kinds.WORKER_ID.optional()),
+                cron=timing,
+                zone=zone,
+                raw_data=dispatch_data(data, allow_secret_references=allow_secret_references),
+            )
+            if self._schedules.setdefault(schedule.title.lower(), schedule) is not schedule:
+                raise ConfigurationError("It has a schedule already. Give each one a name=.")
+        except ConfigurationError as error:
+            raise ConfigurationError(f"Cannot schedule {job!r}: {error}") from None
 
     def warm_up(self, function: Handler) -> Handler:
         """Call the decorated function once before anything forks. Jobs inherit what it loads."""
@@ -113,11 +148,16 @@ def app_of(worker: Worker, overrides: Overrides | None = None, **changes: Any) -
         key: resolve_job(definition, options, overrides or {})
         for key, definition in worker._definitions.items()
     }
+    check_overrides(overrides or {}, (d.shape.dependencies for d in worker._definitions.values()))
     check_selection(options, jobs.values())
     for definition in worker._definitions.values():
         _check_isolation(definition, worker.options)
     return App(
-        options=options, jobs=jobs, hooks=tuple(worker._hooks), listeners=tuple(worker._listeners)
+        options=options,
+        jobs=jobs,
+        hooks=tuple(worker._hooks),
+        listeners=tuple(worker._listeners),
+        schedules=[s.fitted_to(worker._definitions) for s in worker._schedules.values()],
     )
 
 

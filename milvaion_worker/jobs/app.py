@@ -3,8 +3,8 @@
 import functools
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from milvaion_worker.events import Event
 from milvaion_worker.jobs.context import JobContext
@@ -13,7 +13,11 @@ from milvaion_worker.jobs.signature import Dependency, Overrides, needs_event_lo
 from milvaion_worker.options import JobOptions, WorkerOptions, kinds, seconds
 from milvaion_worker.protocol import names
 from milvaion_worker.protocol.limits import INT32_MAX
+from milvaion_worker.protocol.payload import read_payload
 from milvaion_worker.protocol.policy import RetryPolicy
+
+if TYPE_CHECKING:
+    from milvaion_worker.jobs.schedule import Schedule
 
 T = TypeVar("T")
 
@@ -38,6 +42,12 @@ class Job:
     routing_pattern: str
     consumer_id: str
 
+    def policy_for(self, raw_data: str | None) -> RetryPolicy:
+        """A dispatch can bring its own number of attempts."""
+        if attempts := read_payload(raw_data).max_attempts:
+            return replace(self.policy, max_retries=min(attempts - 1, INT32_MAX))
+        return self.policy
+
 
 @dataclass(frozen=True, kw_only=True)
 class App:
@@ -46,6 +56,7 @@ class App:
     """By lower-cased name."""
     hooks: Sequence[Hook]
     listeners: Sequence[Listener]
+    schedules: Sequence["Schedule"]
 
     def find(self, name: str) -> Job | None:
         return self.jobs.get(name.lower())

@@ -52,7 +52,12 @@ def is_text(value: Any) -> bool:
 
 def to_json(value: Any) -> str:
     """NaN and infinity become `null`."""
-    return msgspec.json.encode(clean_value(_to_builtins(value, _refuse))).decode()
+    return msgspec.json.encode(clean_value(to_plain(value))).decode()
+
+
+def to_plain(value: Any) -> Any:
+    """As dicts, lists and scalars. Raises `TypeError` for what JSON has no form for."""
+    return _to_builtins(value, _refuse)
 
 
 def encode_log_data(data: Any) -> dict[str, Any]:

@@ -32,6 +32,7 @@ from milvaion_worker.protocol.outcomes import (
     Interrupted,
     RetryRequested,
 )
+from milvaion_worker.protocol.payload import read_payload
 from milvaion_worker.protocol.text import clean, shorten
 
 if TYPE_CHECKING:
@@ -61,8 +62,9 @@ class Invoker:
 
     def run(self, order: Order, log: JobLog, stop: StopRequest) -> HandlerOutcome:
         scheduled = ScheduledJob(order.body)
+        raw_data = read_payload(scheduled.raw_data).raw_data
         try:
-            data = read_data(scheduled.raw_data)
+            data = read_data(raw_data)
         except ValueError as error:
             return Failed(str(error), permanent=True)
         ctx = JobContext(
@@ -70,7 +72,7 @@ class Invoker:
             occurrence_id=order.occurrence_id,
             retry_count=order.retry_count,
             data=data,
-            raw_data=scheduled.raw_data,
+            raw_data=raw_data,
             headers=order.headers,
             log=log,
             stop=stop,

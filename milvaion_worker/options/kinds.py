@@ -162,6 +162,9 @@ def _check_backoff(value: Any) -> Any:
 
 
 TEXT = matching(r"[^\x00-\x1f\ud800-\udfff]+", "text on one line")
+WORKER_ID = matching(
+    r"[A-Za-z0-9._-]{1,100}", "up to 100 letters, digits, dots, underscores and hyphens"
+)
 SECRET = Kind(TEXT.expected, TEXT.check, mask=lambda _: "***")
 PATH = Kind("the path of a file", lambda value: TEXT.check(os.fspath(value)))
 JOB_NAMES = Kind("job names separated by commas, with * for all the others", _check_names)

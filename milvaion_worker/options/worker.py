@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.options import kinds
+from milvaion_worker.options.client import API_KEY, API_URL, ClientOptions
 from milvaion_worker.options.cpus import usable_cpus
 from milvaion_worker.options.extras import require_extra
 from milvaion_worker.options.fields import Options, option
@@ -15,16 +16,12 @@ from milvaion_worker.options.kafka import KafkaOptions
 from milvaion_worker.options.kinds import Backoff, Duration
 from milvaion_worker.protocol.names import DEFAULT_REDIS_KEY_PREFIX
 
-WORKER_ID = kinds.matching(
-    r"[A-Za-z0-9._-]{1,100}", "up to 100 letters, digits, dots, underscores and hyphens"
-)
-
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class WorkerOptions(Options):
     """How a worker connects and runs its jobs. Durations are seconds or a `timedelta`."""
 
-    worker_id: str = option(WORKER_ID)
+    worker_id: str = option(kinds.WORKER_ID)
     """Names the application in Milvaion. All its replicas share it."""
     version: str = option(kinds.TEXT, default="1.0.0")
 
@@ -100,6 +97,12 @@ class WorkerOptions(Options):
     health_port: int | None = option(kinds.whole_number(1, 65535).or_none(), default=None)
     health_host: str = option(kinds.TEXT, default="127.0.0.1")
 
+    api_url: str | None = option(API_URL.or_none(), default=None)
+    """The scheduler's REST API. With it, the worker keeps its schedules in Milvaion."""
+    api_key: str | None = option(API_KEY.optional(), default=None)
+    api_username: str | None = option(kinds.TEXT.optional(), default=None)
+    api_password: str | None = option(kinds.SECRET.optional(), default=None)
+
     logger: logging.Logger = option(
         kinds.instance_of((logging.Logger, logging.LoggerAdapter), "a logging.Logger"),
         default_factory=lambda: logging.getLogger("milvaion_worker"),
@@ -113,6 +116,7 @@ class WorkerOptions(Options):
             raise ConfigurationError("This system cannot fork. Set isolation to 'thread'.")
         if self.transport == "kafka":
             require_extra("kafka", "confluent_kafka", "The Kafka transport")
+        client_options_of(self)
 
     @classmethod
     def from_env(cls, **overrides: Any) -> Self:
@@ -125,3 +129,15 @@ class WorkerOptions(Options):
         if "kafka" not in values:
             values["kafka"] = KafkaOptions.from_env()
         return cls(**values)
+
+
+def client_options_of(worker: WorkerOptions) -> ClientOptions | None:
+    if worker.api_url is None:
+        return None
+    return ClientOptions(
+        api_url=worker.api_url,
+        api_key=worker.api_key,
+        api_username=worker.api_username,
+        api_password=worker.api_password,
+        worker_id=worker.worker_id,
+    )

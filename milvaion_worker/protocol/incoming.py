@@ -2,12 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NoReturn
 
-from milvaion_worker.protocol.limits import INT32_MAX
+from milvaion_worker.protocol.limits import INT32_MAX, JSON_LEVELS
 from milvaion_worker.protocol.text import clean, parse_time
 
 RETRY_COUNT_HEADER = "x-retry-count"
@@ -15,8 +15,6 @@ NOT_BEFORE_HEADER = "x-not-before"
 
 _GUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _EMPTY_GUID = "00000000-0000-0000-0000-000000000000"
-_MOST_LEVELS = 64
-"""As in the scheduler. Near Python's own limit, the worker could read what a job cannot."""
 _LAST_UNIX_MS = 253_402_300_799_000
 
 
@@ -34,8 +32,8 @@ class ScheduledJob(Mapping[str, Any]):
             raise UnreadableMessage("its body cannot be read as UTF-8 JSON") from None
         if not isinstance(fields, dict):
             raise UnreadableMessage("its body is not a JSON object")
-        if _nests_deeper(fields, _MOST_LEVELS):
-            raise UnreadableMessage(f"its body nests more than {_MOST_LEVELS} levels")
+        if nests_deeper(fields, JSON_LEVELS):
+            raise UnreadableMessage(f"its body nests more than {JSON_LEVELS} levels")
         self._fields = fields
         # A .NET worker rewrites the names in PascalCase when it retries.
         self._folded = {name.lower(): value for name, value in fields.items()}
@@ -163,10 +161,10 @@ def header_text(value: object) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes | bytearray) else str(value)
 
 
-def _nests_deeper(container: dict[str, Any] | list[Any], levels: int) -> bool:
+def nests_deeper(container: dict[str, Any] | Sequence[Any], levels: int) -> bool:
     items = container.values() if isinstance(container, dict) else container
-    inner = [item for item in items if isinstance(item, dict | list)]
-    return not levels or any(_nests_deeper(item, levels - 1) for item in inner)
+    inner = [item for item in items if isinstance(item, dict | list | tuple)]
+    return not levels or any(nests_deeper(item, levels - 1) for item in inner)
 
 
 def _refuse_constant(name: str) -> NoReturn:

@@ -1,5 +1,11 @@
 """Bounds on what a job can send, chosen so that every message fits Kafka's default 1 MB record."""
 
+DATA_BYTES = 4_000_000
+"""Job data that we send. A broker may allow less."""
+
+JSON_LEVELS = 64
+"""As in the scheduler. Near Python's own limit, the worker could read what a job cannot."""
+
 RESULT_BYTES = 900_000
 """A result as it travels: UTF-8, with JSON's escapes."""
 

@@ -55,7 +55,8 @@ class Attempt:
             if verdict is Verdict.DONE:
                 await self._settlement.discard()
             elif verdict is not Verdict.TAKEN and (outcome := await self._outcome(verdict)):
-                policy = self._job.policy if self._job else RetryPolicy()
+                raw_data = self._message.job.raw_data
+                policy = self._job.policy_for(raw_data) if self._job else RetryPolicy()
                 await self._settlement.conclude(outcome, policy)
             else:
                 await self._settlement.hand_back()

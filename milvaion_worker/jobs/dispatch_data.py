@@ -1,0 +1,70 @@
+"""A caller's data as the JSON text of a dispatch, checked so that it arrives as it was given."""
+
+import json
+import re
+from typing import Any
+
+from milvaion_worker.errors import InvalidRequestError
+from milvaion_worker.jobs.encoding import to_plain
+from milvaion_worker.protocol import limits
+from milvaion_worker.protocol.incoming import nests_deeper
+from milvaion_worker.protocol.payload import RESERVED_KEY, with_max_attempts
+from milvaion_worker.protocol.text import clean_value
+
+# Wider than the documented `{{secret:name}}`, in case the server is lenient.
+_SECRET_REFERENCE = re.compile(r"\{\{(\s|\\[nrtf])*secret(\s|\\[nrtf])*:", re.IGNORECASE)
+_TOO_DEEP = f"The job data nests more than {limits.JSON_LEVELS} levels."
+
+
+def dispatch_data(
+    data: Any, *, max_attempts: int | None = None, allow_secret_references: bool = False
+) -> str:
+    """Raises `InvalidRequestError`, which never quotes the data."""
+    plain = _plain(data)
+    if isinstance(plain, dict) and RESERVED_KEY in plain:
+        raise InvalidRequestError(f"The key {RESERVED_KEY!r} in job data is reserved. Rename it.")
+    if max_attempts is not None:
+        plain = with_max_attempts(plain, max_attempts)
+    text = _json(plain)
+    if not allow_secret_references:
+        refuse_secret_references(text)
+    return text
+
+
+def refuse_secret_references(text: str) -> None:
+    if _SECRET_REFERENCE.search(text):
+        raise InvalidRequestError(
+            "The job data holds {{secret:...}}, which Milvaion would replace with that secret. "
+            "If no part of it came from an end user, pass allow_secret_references=True."
+        )
+
+
+def _plain(data: Any) -> Any:
+    try:
+        return to_plain(data)
+    except RecursionError:
+        problem = _TOO_DEEP
+    except (TypeError, ValueError) as error:
+        problem = f"The job data cannot be sent as JSON: {error}."
+    raise InvalidRequestError(problem)
+
+
+def _json(plain: Any) -> str:
+    """Milvaion replaces JSON that it cannot parse with `{}`, and tells no one."""
+    if nests_deeper([plain], limits.JSON_LEVELS + 1):
+        raise InvalidRequestError(_TOO_DEEP)
+    try:
+        text = json.dumps(plain, allow_nan=False, ensure_ascii=False)
+    except ValueError:
+        raise InvalidRequestError("The job data holds NaN or infinity, which JSON lacks.") from None
+    if text != json.dumps(clean_value(plain), ensure_ascii=False):
+        raise InvalidRequestError(
+            "The job data holds a NUL or a lone surrogate, which Milvaion cannot store. "
+            "Remove it, or pass bytes, which travel as Base64."
+        )
+    if (size := len(text.encode())) > limits.DATA_BYTES:
+        raise InvalidRequestError(
+            f"The job data has {size:,} bytes, where the limit is {limits.DATA_BYTES:,}. "
+            "Give the job a path or a key instead of the content."
+        )
+    return text

@@ -1,0 +1,73 @@
+import functools
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from milvaion_worker import InvalidRequestError
+from milvaion_worker.jobs.dispatch_data import dispatch_data
+from milvaion_worker.protocol.incoming import read_data
+from milvaion_worker.protocol.payload import read_payload
+
+TEXT = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0"), max_size=8)
+JSON = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats(allow_nan=False, allow_infinity=False)
+    | TEXT,
+    lambda inner: (
+        st.lists(inner, max_size=3) | st.dictionaries(TEXT | st.just("data"), inner, max_size=3)
+    ),
+    max_leaves=6,
+)
+
+
+def nested(levels):
+    return functools.reduce(lambda inner, _: [inner], range(levels), "s3cr3t")
+
+
+@settings(derandomize=True, max_examples=150, deadline=None, database=None)
+@given(JSON, st.none() | st.integers(1, 100))
+def test_a_handler_gets_the_data_that_was_dispatched(data, max_attempts):
+    payload = read_payload(dispatch_data(data, max_attempts=max_attempts))
+
+    assert (read_data(payload.raw_data), payload.max_attempts) == (data, max_attempts)
+
+
+def test_the_reserved_key_keeps_its_stored_form():
+    assert dispatch_data({"n": 1}, max_attempts=2) == '{"n": 1, "__milvaion__": {"maxAttempts": 2}}'
+    assert read_payload('{"__milvaion__":{"maxAttempts":2,"data":[1]}}') == ("[1]", 2)
+    assert read_payload('{"__milvaion__":{"maxAttempts":"2"}}') == ("{}", None)
+    assert read_payload('{"__milvaion__":') == ('{"__milvaion__":', None)
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        ({"a": ["Hi {{secret:s3cr3t}}"]}, "allow_secret_references"),
+        ({"{{ Secret\n:s3cr3t}}": 1}, "allow_secret_references"),
+        ({"__milvaion__": {"data": "s3cr3t"}}, "reserved"),
+        ([float("nan"), "s3cr3t"], "NaN"),
+        ("s3cr3t\0", "NUL"),
+        ({"s3cr3t\ud800": 1}, "surrogate"),
+        ({"s3cr3t": object()}, "no form for object"),
+        (nested(65), "64 levels"),
+        (nested(100_000), "64 levels"),
+        ("s3cr3t" * 700_000, "4,000,000"),
+    ],
+    ids=lambda value: (
+        value if isinstance(value, str) and value.isprintable() and len(value) < 30 else ""
+    ),
+)
+def test_data_that_would_not_arrive_as_given_is_refused_without_quoting_it(data, cause):
+    with pytest.raises(InvalidRequestError, match=cause) as raised:
+        dispatch_data(data)
+
+    assert "s3cr3t" not in str(raised.value)
+
+
+def test_data_at_the_limits_is_accepted():
+    for data in (nested(64), "{{name}} has a secret: none", "\\u0000"):
+        assert json.loads(dispatch_data(data)) == data
