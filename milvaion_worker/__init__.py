@@ -1,11 +1,23 @@
 """Write workers for the Milvaion job scheduler. Each job runs in a process of its own."""
 
+from milvaion_worker.client.asynchronous import AsyncClient, AsyncRun
+from milvaion_worker.client.blocking import Client, Run
+from milvaion_worker.client.records import DeadJob, LogLine, RunResult, Stats
 from milvaion_worker.errors import (
+    AuthenticationError,
+    ClientError,
     ConfigurationError,
     Defer,
+    InvalidRequestError,
     JobAborted,
+    NotFoundError,
+    OutcomeUnknownError,
     PermanentJobError,
+    PermissionDeniedError,
+    RefusedError,
     RetryAfter,
+    UnavailableError,
+    UnexpectedReplyError,
 )
 from milvaion_worker.jobs.context import JobContext
 from milvaion_worker.jobs.signature import Depends
@@ -15,15 +27,32 @@ from milvaion_worker.version import __version__
 from milvaion_worker.worker import Worker
 
 __all__ = [
+    "AsyncClient",
+    "AsyncRun",
+    "AuthenticationError",
+    "Client",
+    "ClientError",
     "ConfigurationError",
+    "DeadJob",
     "Defer",
     "Depends",
+    "InvalidRequestError",
     "JobAborted",
     "JobContext",
     "KafkaOptions",
+    "LogLine",
+    "NotFoundError",
+    "OutcomeUnknownError",
     "PermanentJobError",
+    "PermissionDeniedError",
+    "RefusedError",
     "RetryAfter",
+    "Run",
+    "RunResult",
+    "Stats",
     "Status",
+    "UnavailableError",
+    "UnexpectedReplyError",
     "Worker",
     "WorkerOptions",
     "__version__",

@@ -36,6 +36,7 @@ from tests.support.proxy import Proxy
 from tests.support.rabbitmq_broker import RabbitMQBroker
 from tests.support.rabbitmq_server import RabbitMQServer
 from tests.support.redis_server import RedisServer
+from tests.support.rest.server import RestServer
 from tests.support.scheduler import Scheduler
 from tests.support.waiting import Waiter
 from tests.support.workers import Workers
@@ -123,6 +124,14 @@ def scheduler(broker, redis_server, waiter):
     redis_server.start()
     with contextlib.closing(Scheduler(broker, redis_server, waiter)) as scheduler:
         yield scheduler
+
+
+@pytest.fixture
+def api():
+    """The stand-in for the REST API. It knows a live worker `shop` with two jobs."""
+    with contextlib.closing(RestServer()) as server:
+        server.store.workers["shop"] = ["MailJob", "ReportJob"]
+        yield server
 
 
 @pytest.fixture

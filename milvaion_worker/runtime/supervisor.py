@@ -18,6 +18,7 @@ from milvaion_worker.runtime.coordination.fleet import Fleet
 from milvaion_worker.runtime.log_shipper import LogShipper
 from milvaion_worker.runtime.observers import Listeners
 from milvaion_worker.runtime.presence import Presence
+from milvaion_worker.runtime.schedule_keeper import keep_schedules
 from milvaion_worker.runtime.slots import Slots
 from milvaion_worker.runtime.stop_conditions import stop_conditions
 from milvaion_worker.runtime.waiting import resolve, unless, within
@@ -136,6 +137,7 @@ class Supervisor:
         for reachability in self._reachabilities:
             reachability.refusal_is_fatal = False
         self._announce_start()
+        self._serve(keep_schedules(self._shop.app, self._console))
         await asyncio.wait((self._stopping,))
         await self._drain()
         heartbeats.cancel()

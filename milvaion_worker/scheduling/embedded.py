@@ -1,6 +1,7 @@
 """A whole worker in a background thread, fed from memory."""
 
 import asyncio
+import dataclasses
 import json
 import threading
 import uuid
@@ -9,9 +10,8 @@ from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any
 
-from milvaion_worker.errors import ConfigurationError
+from milvaion_worker.errors import InvalidRequestError
 from milvaion_worker.jobs.app import App, Job
-from milvaion_worker.jobs.encoding import to_json
 from milvaion_worker.options.fields import did_you_mean
 from milvaion_worker.protocol.incoming import Cancellation
 from milvaion_worker.protocol.outcomes import Status
@@ -19,13 +19,16 @@ from milvaion_worker.runtime.assembly import assemble
 from milvaion_worker.runtime.launch import forked_template
 from milvaion_worker.runtime.supervisor import Supervisor
 from milvaion_worker.scheduling.ledger import Ledger, Occurrence
+from milvaion_worker.scheduling.timekeeper import keep_firing
 from milvaion_worker.transports.interface import Console
 from milvaion_worker.transports.memory import MemoryTransport, Queued
 
 if TYPE_CHECKING:
     from milvaion_worker.execution.template import Template
+    from milvaion_worker.jobs.schedule import Schedule
 
 OFFLINE: dict[str, Any] = {
+    "api_url": None,
     "redis_url": None,
     "coordination": False,
     "health_port": None,
@@ -44,16 +47,16 @@ def find_job(app: App, name: str) -> Job:
         return job
     known = [job.name for job in app.jobs.values()]
     hint = did_you_mean(name, known) or f" It has: {', '.join(known)}."
-    raise ConfigurationError(f"The worker has no job {name!r}.{hint}")
+    raise InvalidRequestError(f"The worker has no job {name!r}.{hint}")
 
 
-def job_body(job: Job, data: Any) -> str:
+def job_body(job: Job, raw_data: str | None) -> str:
     """The message that Milvaion would send."""
     fields = {
         "id": str(uuid.uuid5(uuid.NAMESPACE_OID, job.name)),
         "displayName": job.name,
         "jobNameInWorker": job.name,
-        "jobData": None if data is None else to_json(data),
+        "jobData": raw_data,
     }
     return json.dumps(fields)
 
@@ -66,7 +69,9 @@ class EmbeddedScheduler:
     _transport: MemoryTransport
 
     def __init__(self, app: App, *, skip_waits: bool) -> None:
-        self.app = app
+        self.app = dataclasses.replace(app, schedules=())  # Or it would look for Milvaion.
+        self._schedules = app.schedules
+        self._timekeepers: list[asyncio.Task[None]] = []
         self.ledger = Ledger()
         self.stopped: Future[None] = Future()
         """Holds the error, if the worker could not go on."""
@@ -81,9 +86,13 @@ class EmbeddedScheduler:
         self._thread.start()
         self._is_assembled.wait()
 
-    def dispatch(self, name: str, data: Any, delay: float) -> Occurrence:
-        occurrence = Occurrence()
-        body = job_body(find_job(self.app, name), data)
+    def fire_schedules(self) -> None:
+        for schedule in self._schedules:
+            self._on_loop(self._keep_firing, schedule)
+
+    def dispatch(self, name: str, raw_data: str | None, delay: float) -> Occurrence:
+        occurrence = Occurrence(raw_data)
+        body = job_body(find_job(self.app, name), raw_data)
         queued = Queued(body.encode(), {"OccurrenceId": occurrence.id})
         # Recorded before the check, so that a worker that stops just now still ends the wait.
         self.ledger.occurrences[occurrence.id] = occurrence
@@ -96,13 +105,14 @@ class EmbeddedScheduler:
     def cancel(self, occurrence: Occurrence) -> None:
         self._on_loop(self._cancel, occurrence)
 
-    def stop(self, reason: str, *, hurry: bool) -> None:
-        self._on_loop(lambda: self._supervisor.stop(reason, hurry=hurry))
+    def on_signal(self) -> None:
+        """The first lets running jobs finish, and the second stops them."""
+        self._on_loop(self._supervisor.on_signal, "a signal")
 
     def close(self) -> None:
         """Interrupt what is running. Raises what stopped the worker, if that was an error."""
         with self._exits:
-            self.stop("the scheduler was closed", hurry=True)
+            self._on_loop(lambda: self._supervisor.stop("the scheduler was closed", hurry=True))
             self._thread.join()
             self.stopped.result()
 
@@ -130,6 +140,9 @@ class EmbeddedScheduler:
     def _on_loop(self, function: Callable[..., object], *arguments: object) -> None:
         with suppress(RuntimeError):  # The worker has stopped.
             self._loop.call_soon_threadsafe(function, *arguments)
+
+    def _keep_firing(self, schedule: "Schedule") -> None:
+        self._timekeepers.append(self._loop.create_task(keep_firing(schedule, self.dispatch)))
 
     def _enqueue(self, occurrence_id: str, queued: Queued, delay: float) -> None:
         if delay > 0:

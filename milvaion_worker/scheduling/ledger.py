@@ -8,14 +8,15 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
+from milvaion_worker.client.records import DeadJob, LogLine, Stats, decode_data
 from milvaion_worker.protocol.incoming import RETRY_COUNT_HEADER, JobMessage
 from milvaion_worker.protocol.outcomes import Status
 from milvaion_worker.protocol.outgoing import Outgoing, Stream
-from milvaion_worker.scheduling.records import DeadJob, LogLine, Stats, decode
 
 
 @dataclass
 class Occurrence:
+    raw_data: str | None = field(repr=False)
     id: str = field(default_factory=lambda: str(uuid.uuid4()))
     status: Status = Status.QUEUED
     result: str | None = None
@@ -40,8 +41,12 @@ class Ledger:
             failed=counts[Status.FAILED],
             cancelled=counts[Status.CANCELLED],
             timed_out=counts[Status.TIMED_OUT],
-            dead=len(self.dead_jobs),
+            dead=len(self.unresolved()),
         )
+
+    def unresolved(self) -> list[DeadJob]:
+        """Newest first."""
+        return [dead for dead in list(self.dead_jobs.values())[::-1] if not dead.resolved]
 
     def on_message(self, message: Outgoing) -> None:
         match message.stream:
@@ -78,7 +83,7 @@ class Ledger:
             id=str(uuid.uuid4()),
             job_name=fields["jobNameInWorker"],
             occurrence_id=message.key,
-            data=decode(fields["jobData"]),
+            data=decode_data(fields["jobData"]),
             error=fields["exception"],
             retry_count=int((message.headers or {})[RETRY_COUNT_HEADER]),
             failed_at=datetime.now(UTC),

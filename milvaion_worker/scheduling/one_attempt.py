@@ -12,13 +12,15 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from milvaion_worker.client.records import LogLine, decode
 from milvaion_worker.errors import AbortReason, JobAborted
 from milvaion_worker.jobs import logging_bridge
 from milvaion_worker.jobs.app import App, Job
 from milvaion_worker.jobs.context import JobContext
+from milvaion_worker.jobs.encoding import to_json
 from milvaion_worker.jobs.invoker import Invoker, Order
 from milvaion_worker.jobs.job_log import Dropped, JobLog, LogSink
-from milvaion_worker.jobs.signature import Overrides, check_overrides
+from milvaion_worker.jobs.signature import Overrides
 from milvaion_worker.jobs.stopping import StopRequest
 from milvaion_worker.options import kinds
 from milvaion_worker.options.fields import checked
@@ -32,7 +34,6 @@ from milvaion_worker.runtime.launch import forked_template
 from milvaion_worker.runtime.narrator import Narrator
 from milvaion_worker.runtime.observers import observers_of
 from milvaion_worker.scheduling.embedded import find_job, job_body
-from milvaion_worker.scheduling.records import LogLine, decode
 from milvaion_worker.worker import Worker, warmed_app
 
 if TYPE_CHECKING:
@@ -73,10 +74,10 @@ def run_job(
     `isolated=True` it runs as in production. `overrides` maps a factory to its replacement.
     """
     app = warmed_app(worker, overrides)
-    check_overrides(overrides or {}, (j.definition.shape.dependencies for j in app.jobs.values()))
     job = find_job(app, name)
     retry_count = checked("retry_count", retry_count, kinds.whole_number(0))
-    order = Order(job.name, str(uuid.uuid4()), retry_count, job_body(job, data), {})
+    body = job_body(job, to_json(data))
+    order = Order(job.name, str(uuid.uuid4()), retry_count, body, {})
     said: list[LogEntry | Dropped] = []
     began = time.monotonic()
     if isolated:

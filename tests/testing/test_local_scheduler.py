@@ -1,6 +1,7 @@
 import pytest
 
-from milvaion_worker import Status
+from milvaion_worker import ConfigurationError, Status
+from milvaion_worker.events import JobStarted
 from milvaion_worker.testing import LocalScheduler
 from tests.support.jobs import fail, hang, succeed
 from tests.support.waiting import DEADLINE
@@ -62,3 +63,28 @@ def test_the_first_of_two_schedulers_can_close_first(worker):
         with LocalScheduler(worker) as second:
             first.close()
             assert second.dispatch("GoodJob").wait(DEADLINE).result == "done"
+
+
+def test_a_schedule_is_held_behind_a_slow_run_and_then_fires_once(worker, waiter):
+    starts = []
+    worker.on(JobStarted)(starts.append)
+    worker.schedule("HangJob", every="1s")
+    worker.schedule("GoodJob", every="1s")
+
+    def hung():
+        return [event.occurrence_id for event in starts if event.job_name == "HangJob"]
+
+    with LocalScheduler(worker) as scheduler:
+        waiter.until(lambda: scheduler.stats().completed >= 3, "three seconds to come due")
+        (first,) = hung()
+        scheduler.get_run(first).cancel()
+        ticks = scheduler.stats().completed
+        waiter.until(lambda: scheduler.stats().completed >= ticks + 2, "two more seconds")
+        waiter.until(lambda: len(hung()) > 1, "the held run")
+
+    assert len(hung()) == 2
+
+
+def test_an_override_that_replaces_nothing_is_refused(worker):
+    with pytest.raises(ConfigurationError, match="succeed"):
+        LocalScheduler(worker, {succeed: fail}).stats()

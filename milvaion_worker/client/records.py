@@ -6,7 +6,14 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+import msgspec
+
+from milvaion_worker.protocol.incoming import read_data
 from milvaion_worker.protocol.outcomes import Status
+from milvaion_worker.protocol.payload import read_payload
+
+ENDED = (Status.COMPLETED, Status.FAILED, Status.CANCELLED, Status.TIMED_OUT, Status.SKIPPED)
+"""Not `UNKNOWN`: such a run may only be late."""
 
 _NO_RESULT = re.compile(r"Job [^:]+ completed successfully")
 
@@ -40,6 +47,7 @@ class DeadJob:
     error: str
     retry_count: int
     failed_at: datetime
+    resolved: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,9 +70,18 @@ def run_result(status: Status, result: str | None, error: str | None) -> RunResu
     )
 
 
+def decode_data(raw_data: str | None) -> Any:
+    try:
+        return read_data(read_payload(raw_data).raw_data)
+    except ValueError:
+        return raw_data
+
+
 def decode(text: str | None) -> Any:
     try:
-        # A job that returned the text "NaN" returned text.
-        return text and json.loads(text, parse_constant=str)
+        value = text and json.loads(text, parse_constant=str)
     except (ValueError, RecursionError):
         return text
+    # "NaN" is text, and so is a hash such as "12e345": no number is written like that.
+    is_text = isinstance(value, float) and msgspec.json.encode(value).decode() != text
+    return text if is_text else value

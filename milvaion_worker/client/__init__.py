@@ -1,0 +1,1 @@
+"""Dispatch jobs and follow them. Each operation is written once, as a coroutine."""

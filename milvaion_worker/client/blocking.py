@@ -1,0 +1,114 @@
+"""The client for code that is not async."""
+
+import uuid
+from collections.abc import Coroutine
+from typing import Any, Self, TypeVar
+
+from milvaion_worker.client.asynchronous import AsyncClient, AsyncRun, async_client_on
+from milvaion_worker.client.connecting import Connecting
+from milvaion_worker.client.records import DeadJob, LogLine, RunResult, Stats
+from milvaion_worker.options import Duration
+from milvaion_worker.protocol.outcomes import Status
+
+T = TypeVar("T")
+
+
+def complete(operation: Coroutine[Any, Any, T]) -> T:
+    """Over a blocking backend an operation never suspends, so it needs no event loop."""
+    try:
+        operation.send(None)
+    except StopIteration as done:
+        result: T = done.value
+        return result
+    raise RuntimeError("A blocking operation was suspended.")
+
+
+class Run:
+    """One dispatch of a job, through all its retries."""
+
+    def __init__(self, run: AsyncRun) -> None:
+        self.id = run.id
+        """For `get_run`. Unless the dispatch was delayed, it is the occurrence's id."""
+        self._run = run
+
+    def status(self) -> Status:
+        return complete(self._run.status())
+
+    def logs(self) -> list[LogLine]:
+        """Oldest first."""
+        return complete(self._run.logs())
+
+    def cancel(self) -> bool:
+        """`False` if the run had ended in another way. Milvaion refuses while it is queued."""
+        return complete(self._run.cancel())
+
+    def wait(self, timeout: Duration | None = None) -> RunResult:
+        """Return the outcome, whatever it is. Raises `TimeoutError` only at the deadline."""
+        return complete(self._run.wait(timeout))
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id}>"
+
+
+class Client(Connecting):
+    """Dispatches and follows jobs. Threads can share it, and it survives a fork."""
+
+    _blocks = True
+
+    def dispatch(
+        self,
+        name: str,
+        data: Any = None,
+        *,
+        delay: Duration | None = None,
+        max_attempts: int | None = None,
+        allow_secret_references: bool = False,
+    ) -> Run:
+        """Have the job `name` run. `max_attempts` replaces its `max_retries` for this run."""
+        dispatching = self._operations.dispatch(
+            name,
+            data,
+            delay=delay,
+            max_attempts=max_attempts,
+            allow_secret_references=allow_secret_references,
+        )
+        return Run(complete(dispatching))
+
+    def get_run(self, run_id: str | uuid.UUID) -> Run:
+        return Run(complete(self._operations.get_run(run_id)))
+
+    def stats(self) -> Stats:
+        return complete(self._operations.stats())
+
+    def dead_jobs(self, limit: int = 100) -> list[DeadJob]:
+        """Those that are not resolved, newest first."""
+        return complete(self._operations.dead_jobs(limit))
+
+    def get_dead_job(self, dead_id: str | uuid.UUID) -> DeadJob:
+        return complete(self._operations.get_dead_job(dead_id))
+
+    def retry_dead_job(
+        self, dead_id: str | uuid.UUID, *, allow_secret_references: bool = False
+    ) -> Run:
+        """Dispatch its data again as a new run, and resolve it."""
+        retrying = self._operations.retry_dead_job(
+            dead_id, allow_secret_references=allow_secret_references
+        )
+        return Run(complete(retrying))
+
+    def resolve_dead_job(self, dead_id: str | uuid.UUID, note: str | None = None) -> None:
+        """Take it off the list without running it."""
+        complete(self._operations.resolve_dead_job(dead_id, note))
+
+    def close(self) -> None:
+        complete(self._operations.close())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self.close()
+
+    @property
+    def _operations(self) -> AsyncClient:
+        return async_client_on(self._backend)

@@ -1,0 +1,97 @@
+"""A real Milvaion server, as the clients see it."""
+
+import logging
+
+from milvaion_worker.client.backend import RunHandle
+from milvaion_worker.client.records import DeadJob, Stats, decode_data
+from milvaion_worker.client.rest.api import Api
+from milvaion_worker.client.rest.definitions import Definitions
+from milvaion_worker.client.rest.dispatcher import Dispatcher
+from milvaion_worker.client.rest.link import AsyncLink, BlockingLink
+from milvaion_worker.client.rest.runs import NO_TIME, DelayedRun, OccurrenceRun
+from milvaion_worker.client.rest.shapes import FailedRow
+from milvaion_worker.errors import InvalidRequestError, NotFoundError
+from milvaion_worker.options.client import ClientOptions
+from milvaion_worker.protocol.text import parse_time
+
+
+class RestBackend:
+    longest_pause = 1.0
+
+    def __init__(self, options: ClientOptions, *, blocks: bool) -> None:
+        self._link = BlockingLink() if blocks else AsyncLink()
+        self._api = api = Api(options, self._link, logging.getLogger("milvaion_worker").warning)
+        self._worker_id = options.worker_id
+        self._dispatcher = Dispatcher(api, options.worker_id) if options.worker_id else None
+
+    async def dispatch(self, name: str, raw_data: str, delay: float) -> RunHandle:
+        if self._dispatcher is None:
+            raise InvalidRequestError(
+                f"The client does not know which worker runs {name}. "
+                "Set MILVAION_WORKER_ID, or pass worker_id."
+            )
+        return await self._dispatcher.dispatch(name, raw_data, delay)
+
+    async def find_run(self, run_id: str) -> RunHandle:
+        if await self._api.occurrence(run_id):
+            return OccurrenceRun(self._api, run_id)
+        if (job := await self._api.job(run_id)) and not job.cron_expression:
+            return DelayedRun(self._api, run_id, parse_time(job.execute_at))
+        raise NotFoundError(f"There is no run {run_id}.")
+
+    async def stats(self) -> Stats:
+        counts = await self._api.dashboard()
+        return Stats(
+            queued=counts.queued_jobs,
+            running=counts.running_jobs,
+            completed=counts.completed_jobs,
+            failed=counts.failed_jobs,
+            cancelled=counts.cancelled_jobs,
+            timed_out=counts.timed_out_jobs,
+            dead=await self._api.count_unresolved(),
+        )
+
+    async def dead_jobs(self, limit: int) -> list[DeadJob]:
+        rows = await self._api.unresolved(self._worker_id, limit)
+        records = [await self._api.failed(row.id) for row in rows]
+        return [_dead_job(record) for record in records if record]
+
+    async def find_dead_job(self, dead_id: str) -> DeadJob:
+        return _dead_job(await self._failed(dead_id))
+
+    async def run_again(self, dead_id: str) -> RunHandle:
+        record = await self._failed(dead_id)
+        raw_data, worker_id = record.job_data or "{}", record.worker_id or ""
+        if (record.job_display_name or "").startswith(Definitions(worker_id).prefix("delayed")):
+            # Its own definition has had its one run, and is there to be pruned.
+            dispatcher = Dispatcher(self._api, worker_id)
+            return await dispatcher.dispatch(record.job_name_in_worker or "", raw_data, 0)
+        occurrence_id = await self._api.trigger(record.job_id or "", raw_data, force=True)
+        return OccurrenceRun(self._api, occurrence_id)
+
+    async def resolve(self, dead_id: str, action: str, note: str | None) -> None:
+        await self._api.resolve(dead_id, action, note)
+
+    async def sleep(self, seconds: float) -> None:
+        await self._link.sleep(seconds)
+
+    async def close(self) -> None:
+        await self._link.close()
+
+    async def _failed(self, dead_id: str) -> FailedRow:
+        if record := await self._api.failed(dead_id):
+            return record
+        raise NotFoundError(f"There is no dead job {dead_id}. Its id is not that of its run.")
+
+
+def _dead_job(record: FailedRow) -> DeadJob:
+    return DeadJob(
+        id=record.id,
+        job_name=record.job_name_in_worker or "",
+        occurrence_id=record.occurrence_id or "",
+        data=decode_data(record.job_data),
+        error=record.exception or "",
+        retry_count=record.retry_count,
+        failed_at=parse_time(record.failed_at) or NO_TIME,
+        resolved=record.resolved,
+    )

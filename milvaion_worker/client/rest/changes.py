@@ -1,0 +1,51 @@
+"""One change to the definitions in Milvaion: shown first, or made."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from milvaion_worker.client.rest.api import Api
+from milvaion_worker.client.rest.shapes import JobRow
+from milvaion_worker.errors import OutcomeUnknownError, RefusedError, UnavailableError
+
+
+@dataclass(frozen=True)
+class Change:
+    action: Literal["create", "update", "delete"]
+    name: str
+    reason: str
+    job_id: str = ""
+    fields: dict[str, Any] = field(default_factory=dict, repr=False)
+    is_firing: bool = field(default=False, compare=False)
+
+    def __str__(self) -> str:
+        return f"{self.action} {self.name} ({self.reason})"
+
+    async def make(self, api: Api) -> None:
+        if self.action == "create":
+            await api.create_job(self.fields)
+        elif self.action == "update":
+            await api.update_job(self.job_id, self.fields)
+        else:
+            await api.delete_job(self.job_id, pause_first=self.is_firing)
+
+
+def removal(row: JobRow, reason: str) -> Change:
+    is_firing = row.is_active and bool(row.cron_expression)
+    return Change("delete", row.display_name or "", reason, row.id, is_firing=is_firing)
+
+
+async def make_all(api: Api, changes: list[Change], tell: Callable[[Change], object]) -> None:
+    """One that is refused holds up no other. The first refusal is raised at the end."""
+    refusals = []
+    for change in changes:
+        try:
+            await change.make(api)
+        except RefusedError as error:
+            refusals.append(RefusedError(f"Could not {change}: {error}"))
+        except OutcomeUnknownError:  # The next sync looks for the name before it creates.
+            raise UnavailableError(f"Milvaion failed to {change}.") from None
+        else:
+            tell(change)
+    if refusals:
+        raise refusals[0]

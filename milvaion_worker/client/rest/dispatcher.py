@@ -1,0 +1,90 @@
+"""Turns a dispatch into a trigger, or into a one-off job if it is delayed."""
+
+from contextlib import suppress
+from typing import Any
+
+from milvaion_worker.client.rest.api import Api, is_job_missing
+from milvaion_worker.client.rest.definitions import Definitions, copies_of
+from milvaion_worker.client.rest.runs import DelayedRun, OccurrenceRun
+from milvaion_worker.errors import (
+    ClientError,
+    InvalidRequestError,
+    OutcomeUnknownError,
+    RefusedError,
+    UnavailableError,
+)
+from milvaion_worker.options.fields import did_you_mean
+from milvaion_worker.protocol.text import parse_time
+
+
+class Dispatcher:
+    def __init__(self, api: Api, worker_id: str) -> None:
+        self._api = api
+        self._definitions = Definitions(worker_id)
+        self._standing_ids: dict[str, str] = {}
+        self._spellings: dict[str, str] = {}
+
+    async def dispatch(self, name: str, raw_data: str, delay: float) -> OccurrenceRun | DelayedRun:
+        try:
+            return await self._send(self._spellings.get(name, name), raw_data, delay)
+        except RefusedError as refusal:
+            if "does not support job type" not in str(refusal):
+                raise self._explained(refusal) from None
+            self._spellings[name] = await self._registered_spelling(name, refusal)
+        return await self._send(self._spellings[name], raw_data, delay)
+
+    async def _send(self, name: str, raw_data: str, delay: float) -> OccurrenceRun | DelayedRun:
+        if delay:
+            definition = self._definitions.delayed(name, raw_data, delay)
+            job_id = await self._create(definition)
+            return DelayedRun(self._api, job_id, parse_time(definition["executeAt"]))
+        if known_id := self._standing_ids.get(name):
+            try:
+                return OccurrenceRun(self._api, await self._api.trigger(known_id, raw_data))
+            except RefusedError as refusal:
+                if not is_job_missing(refusal):
+                    raise
+        job_id = await self._standing_id_other_than(known_id, name)
+        return OccurrenceRun(self._api, await self._api.trigger(job_id, raw_data))
+
+    async def _standing_id_other_than(self, deleted_id: str | None, name: str) -> str:
+        definition = self._definitions.standing(name)
+        async with self._api.link.lock("definitions"):
+            if self._standing_ids.get(name) in (None, deleted_id):
+                try:
+                    job_id = await self._find(definition) or await self._create(definition)
+                except OutcomeUnknownError:  # Of the definition only. No job was sent.
+                    raise UnavailableError(f"Milvaion failed to set {name} up.") from None
+                self._standing_ids[name] = job_id
+            return self._standing_ids[name]
+
+    async def _find(self, definition: dict[str, Any]) -> str | None:
+        rows = await self._api.jobs_named_from(definition["displayName"])
+        return next((row.id for row in copies_of(definition, rows)), None)
+
+    async def _create(self, definition: dict[str, Any]) -> str:
+        try:
+            return await self._api.create_job(definition)
+        except OutcomeUnknownError:
+            with suppress(ClientError):
+                if job_id := await self._find(definition):
+                    return job_id
+            raise  # The request may still land, so it is not sent again.
+
+    async def _registered_spelling(self, name: str, refusal: RefusedError) -> str:
+        """Workers ignore the case of a job's name, and Milvaion does not."""
+        known: list[str] = []
+        with suppress(ClientError):  # The key may have no permission to read workers.
+            known = await self._api.job_names_of(self._definitions.worker_id)
+        for registered in known:
+            if registered.lower() == name.lower():
+                return registered
+        raise InvalidRequestError(f"{str(refusal).rstrip('.')}.{did_you_mean(name, known)}")
+
+    def _explained(self, refusal: RefusedError) -> RefusedError:
+        if not str(refusal).startswith(f"Worker {self._definitions.worker_id} "):
+            return refusal
+        return RefusedError(
+            f"{str(refusal).rstrip('.')}. The worker has to be running for a job's first "
+            "dispatch and for each delayed one. If it is, check worker_id (MILVAION_WORKER_ID)."
+        )

@@ -1,0 +1,82 @@
+"""The only part of the client that waits: once blocking, and once on an event loop."""
+
+import asyncio
+import os
+import threading
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Any, Protocol
+
+import httpx
+
+
+class Link(Protocol):
+    async def request(self, method: str, url: str, **options: Any) -> httpx.Response: ...
+
+    async def sleep(self, seconds: float) -> None: ...
+
+    def lock(self, name: str) -> AbstractAsyncContextManager[None]: ...
+
+    async def close(self) -> None: ...
+
+
+class BlockingLink:
+    """Connections and locks are kept by process, since neither is of use after a fork."""
+
+    def __init__(self) -> None:
+        self._tls = httpx.create_ssl_context()  # Slow, so every job's process inherits it.
+        self._pools: dict[int, httpx.Client] = {}
+        self._locks: dict[tuple[int, str], threading.Lock] = {}
+
+    async def request(self, method: str, url: str, **options: Any) -> httpx.Response:
+        pid = os.getpid()
+        pool = self._pools.get(pid) or self._pools.setdefault(pid, httpx.Client(verify=self._tls))
+        return pool.request(method, url, **options)
+
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    @asynccontextmanager
+    async def lock(self, name: str) -> AsyncIterator[None]:
+        with self._locks.setdefault((os.getpid(), name), threading.Lock()):
+            yield
+
+    async def close(self) -> None:
+        if pool := self._pools.pop(os.getpid(), None):
+            pool.close()
+
+
+class _OfOneLoop:
+    def __init__(self, pool: httpx.AsyncClient) -> None:
+        self.pool = pool
+        self.locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+
+class AsyncLink:
+    """Connections and locks are kept by event loop, and a forked process starts its own."""
+
+    def __init__(self) -> None:
+        self._tls = httpx.create_ssl_context()
+        self._loops: dict[asyncio.AbstractEventLoop, _OfOneLoop] = {}
+
+    async def request(self, method: str, url: str, **options: Any) -> httpx.Response:
+        return await self._own().pool.request(method, url, **options)
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    def lock(self, name: str) -> asyncio.Lock:
+        return self._own().locks[name]
+
+    async def close(self) -> None:
+        if own := self._loops.pop(asyncio.get_running_loop(), None):
+            await own.pool.aclose()
+
+    def _own(self) -> _OfOneLoop:
+        if (loop := asyncio.get_running_loop()) not in self._loops:
+            for closed in [other for other in list(self._loops) if other.is_closed()]:
+                self._loops.pop(closed, None)
+            self._loops[loop] = _OfOneLoop(httpx.AsyncClient(verify=self._tls))
+        return self._loops[loop]

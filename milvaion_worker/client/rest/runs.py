@@ -1,0 +1,110 @@
+"""Follows one run on the server."""
+
+import math
+from datetime import UTC, datetime
+from typing import TypeVar
+
+from milvaion_worker.client.records import ENDED, LogLine, RunResult, run_result
+from milvaion_worker.client.rest.api import Api
+from milvaion_worker.client.rest.shapes import LogRow
+from milvaion_worker.errors import NotFoundError, RefusedError
+from milvaion_worker.protocol.outcomes import Status
+from milvaion_worker.protocol.text import parse_time
+
+T = TypeVar("T")
+
+NO_TIME = datetime.min.replace(tzinfo=UTC)
+
+
+class OccurrenceRun:
+    def __init__(self, api: Api, occurrence_id: str) -> None:
+        self.id = occurrence_id
+        self._api = api
+
+    async def status(self, deadline: float = math.inf) -> Status:
+        # A row that is not listed is either gone or lost among those of a dropped filter.
+        row = await self._api.occurrence_row(self.id, deadline)
+        return self._found(row or await self._api.occurrence(self.id, deadline)).status
+
+    async def logs(self) -> list[LogLine]:
+        rows = self._found(await self._api.occurrence(self.id)).logs or []
+        distinct = {row.id or id(row): row for row in rows}.values()
+        return sorted(map(_log_line, distinct), key=lambda line: line.timestamp)
+
+    async def cancel(self) -> bool:
+        try:
+            await self._api.cancel(self.id)
+        except RefusedError as refusal:
+            status = await self.status()
+            if status in ENDED:
+                return status is Status.CANCELLED
+            if status is not Status.RUNNING:
+                raise RefusedError(f"Milvaion cancels only running jobs: {refusal}") from None
+            await self._api.cancel(self.id)  # It has started since.
+        return True
+
+    async def outcome(self, deadline: float) -> RunResult | Status:
+        if (status := await self.status(deadline)) not in ENDED:
+            return status
+        row = self._found(await self._api.occurrence(self.id, deadline))
+        return run_result(row.status, row.result, row.exception)
+
+    def _found(self, row: T | None) -> T:
+        if row is None:
+            raise NotFoundError(f"The run {self.id} has been deleted.")
+        return row
+
+
+class DelayedRun:
+    """Its id is that of a one-off job, which has no occurrence until it is due."""
+
+    def __init__(self, api: Api, job_id: str, due_at: datetime | None) -> None:
+        self.id = job_id
+        self._api = api
+        self._due_at = due_at or NO_TIME
+        self._state: OccurrenceRun | Status = Status.QUEUED
+
+    async def status(self) -> Status:
+        state = await self._look()
+        return state if isinstance(state, Status) else await state.status()
+
+    async def logs(self) -> list[LogLine]:
+        state = await self._look()
+        return [] if isinstance(state, Status) else await state.logs()
+
+    async def cancel(self) -> bool:
+        if await self._look() is Status.QUEUED:
+            try:
+                await self._api.delete_job(self.id)
+                self._state = Status.CANCELLED
+            except RefusedError:
+                if await self._look() is Status.QUEUED:  # Else it has come due since.
+                    raise
+        return isinstance(self._state, Status) or await self._state.cancel()
+
+    async def outcome(self, deadline: float) -> RunResult | Status:
+        state = await self._look(deadline)
+        if state is Status.CANCELLED:
+            return run_result(state, None, None)
+        return state if isinstance(state, Status) else await state.outcome(deadline)
+
+    async def _look(self, deadline: float = math.inf) -> OccurrenceRun | Status:
+        if self._state is not Status.QUEUED:
+            return self._state
+        if occurrences := await self._api.occurrences_of(self.id, deadline):
+            self._state = OccurrenceRun(self._api, occurrences[0].id)
+        elif not await self._api.job(self.id, deadline):
+            if datetime.now(UTC) >= self._due_at:  # It may have run, and been pruned.
+                raise NotFoundError(f"The run {self.id} has been deleted.")
+            self._state = Status.CANCELLED
+        return self._state
+
+
+def _log_line(row: LogRow) -> LogLine:
+    return LogLine(
+        timestamp=parse_time(row.timestamp) or NO_TIME,
+        level=row.level or "",
+        message=row.message or "",
+        category=row.category or "",
+        data=row.data,
+    )

@@ -1,0 +1,127 @@
+"""Sends one request: with credentials, and again only where that is safe."""
+
+import math
+import time
+import uuid
+from dataclasses import dataclass, field
+from typing import Any
+
+import httpx
+
+from milvaion_worker.client.rest.link import Link
+from milvaion_worker.client.rest.replies import Envelope, ServerFailed, read_reply
+from milvaion_worker.errors import (
+    AuthenticationError,
+    OutcomeUnknownError,
+    RefusedError,
+    UnavailableError,
+    UnexpectedReplyError,
+)
+from milvaion_worker.options import seconds
+from milvaion_worker.options.client import ClientOptions
+from milvaion_worker.version import __version__
+
+_PAUSES = (0.2, 0.8)
+"""Short, since a web request may be waiting."""
+_SHORTEST_TIMEOUT = 1.0
+_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
+# Messages are in Turkish otherwise, and some are told apart by their text.
+_HEADERS = {"Accept-Language": "en-US", "User-Agent": f"milvaion-worker/{__version__}"}
+
+
+@dataclass(frozen=True)
+class Request:
+    method: str
+    path: str
+    body: Any = field(default=None, repr=False)
+    query: dict[str, str] | None = None
+    is_repeatable: bool = True
+    deadline: float = math.inf
+
+
+class Session:
+    def __init__(self, options: ClientOptions, link: Link) -> None:
+        self._options = options
+        self._link = link
+        self._token: str | None = None
+        self._login_refusal: str | None = None
+        self._device = uuid.uuid4().hex
+
+    async def send(self, request: Request) -> Envelope:
+        if key := self._options.api_key:
+            return await self._persist(request, {"X-ApiKey": key})
+        if not self._options.api_username:
+            return await self._persist(request, {})
+        if token := self._token:
+            try:
+                return await self._persist(request, _bearer(token))
+            except AuthenticationError:
+                pass  # It has expired, and the request had no effect.
+        return await self._persist(request, _bearer(await self._token_other_than(token)))
+
+    async def _token_other_than(self, expired: str | None) -> str:
+        """By a new login. Forked processes would void each other's refresh token."""
+        async with self._link.lock("login"):
+            # Each wrong password counts toward locking the account.
+            if self._login_refusal:
+                raise AuthenticationError(self._login_refusal)
+            if self._token is None or self._token == expired:
+                self._token = await self._log_in()
+            return self._token
+
+    async def _log_in(self) -> str:
+        user, password = self._options.api_username, self._options.api_password
+        body = {"userName": user, "password": password, "deviceId": self._device}
+        try:
+            reply = await self._persist(Request("POST", "/account/login", body), {})
+        except RefusedError as error:
+            self._login_refusal = f"Milvaion refused the login of {user!r}: {error}"
+            raise AuthenticationError(self._login_refusal) from None
+        match reply.data:
+            case {"token": {"accessToken": str(token)}}:
+                return token
+        raise UnexpectedReplyError("The reply to the login holds no token.")
+
+    async def _persist(self, request: Request, credentials: dict[str, str]) -> Envelope:
+        pauses = iter(_PAUSES)
+        while True:
+            try:
+                return await self._send_once(request, credentials)
+            except UnavailableError as error:
+                if isinstance(error, ServerFailed) and not request.is_repeatable:
+                    raise OutcomeUnknownError(
+                        f"The outcome is unknown: Milvaion may have accepted the job. {error}"
+                    ) from None
+                pause = next(pauses, None)
+                if pause is None or time.monotonic() + pause > request.deadline:
+                    raise UnavailableError(str(error)) from None
+            await self._link.sleep(pause)
+
+    async def _send_once(self, request: Request, credentials: dict[str, str]) -> Envelope:
+        options = self._options
+        time_left = max(request.deadline - time.monotonic(), _SHORTEST_TIMEOUT)
+        try:
+            response = await self._link.request(
+                request.method,
+                f"{options.api_url}/api/v1{request.path}",
+                json=request.body,
+                params=request.query,
+                headers=_HEADERS | credentials,
+                timeout=min(seconds(options.api_timeout), time_left),
+            )
+        except _NEVER_SENT as error:
+            raise UnavailableError(f"Cannot reach {options.api_url}: {_why(error)}.") from None
+        except httpx.HTTPError as error:
+            raise ServerFailed(f"No answer from {options.api_url}: {_why(error)}.") from None
+        secrets = filter(None, (options.api_key, options.api_password, self._token))
+        return read_reply(response, secrets)
+
+
+def _bearer(token: str) -> dict[str, str]:
+    return {"Authorization": f"Bearer {token}"}
+
+
+def _why(error: httpx.HTTPError) -> str:
+    if isinstance(error, httpx.TimeoutException):
+        return "it timed out"
+    return str(error).rstrip(".") or "the connection broke"

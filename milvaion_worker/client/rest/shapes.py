@@ -1,0 +1,71 @@
+"""The parts of the API's rows that we read. Any string may be null."""
+
+from typing import Any
+
+from msgspec import UNSET, Struct, UnsetType
+
+from milvaion_worker.protocol.outcomes import Status
+
+
+class JobRow(Struct, rename="camel"):
+    id: str
+    display_name: str | None = None
+    job_type: str | None = None
+    job_data: str | None = None
+    tags: str | None = None
+    cron_expression: str | None = None
+    time_zone_id: str | UnsetType | None = UNSET
+    """Unset on a server that knows no zones."""
+    is_active: bool = True
+    concurrent_execution_policy: int = 0
+    execute_at: str | None = None
+    """Not in lists."""
+
+
+class LogRow(Struct, rename="camel"):
+    id: str | None = None
+    timestamp: str | None = None
+    level: str | None = None
+    message: str | None = None
+    category: str | None = None
+    data: dict[str, Any] | None = None
+
+
+class OccurrenceRow(Struct, rename="camel"):
+    id: str
+    status: Status
+    job_id: str | None = None
+    end_time: str | None = None
+    created_at: str | None = None
+    result: str | None = None
+    """This and the rest are not in lists."""
+    exception: str | None = None
+    logs: list[LogRow] | None = None
+
+
+class FailedRow(Struct, rename="camel"):
+    id: str
+    resolved: bool = False
+    worker_id: str | None = None
+    job_display_name: str | None = None
+    job_name_in_worker: str | None = None
+    failed_at: str | None = None
+    retry_count: int = 0
+    job_id: str | None = None
+    """This and the rest are not in lists."""
+    occurrence_id: str | None = None
+    job_data: str | None = None
+    exception: str | None = None
+
+
+class WorkerRow(Struct, rename="camel"):
+    job_names: list[str] | None = None
+
+
+class Dashboard(Struct, rename="camel"):
+    queued_jobs: int
+    running_jobs: int
+    completed_jobs: int
+    failed_jobs: int
+    cancelled_jobs: int
+    timed_out_jobs: int

@@ -1,0 +1,91 @@
+"""Brings Milvaion's definitions in line with the app's. Any number of replicas can run it."""
+
+import json
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from msgspec import UNSET
+
+from milvaion_worker.client.records import decode_data
+from milvaion_worker.client.rest.api import Api
+from milvaion_worker.client.rest.changes import Change, make_all, removal
+from milvaion_worker.client.rest.definitions import Definitions, copies_of
+from milvaion_worker.client.rest.shapes import JobRow
+from milvaion_worker.errors import InvalidRequestError
+from milvaion_worker.jobs.app import App
+
+
+class Sync:
+    def __init__(self, api: Api, app: App) -> None:
+        self._api = api
+        self._definitions = ours = Definitions(app.options.worker_id)
+        self._standing = [ours.standing(job.name) for job in app.jobs.values()]
+        self._recurring = list(map(ours.recurring, app.schedules))
+
+    async def plan(self) -> list[Change]:
+        missing = await self._missing_standing()
+        return missing + await self._recurring_changes(await self._possible())
+
+    async def run(self, tell: Callable[[Change], object]) -> None:
+        await make_all(self._api, await self._missing_standing(), tell)
+        possible = await self._possible()
+        if changes := await self._recurring_changes(possible):
+            try:
+                await make_all(self._api, changes, tell)
+            finally:
+                # Of the replicas that create a schedule at once, only the last sees every copy.
+                again = await self._recurring_changes(possible)
+                await make_all(self._api, [c for c in again if c not in changes], tell)
+        if names := [d["displayName"] for d in self._recurring if d not in possible]:
+            raise InvalidRequestError(
+                f"This Milvaion server knows no time zones, so {', '.join(names)} would run at "
+                "the wrong hour and was not synced. Upgrade the server, or give the time in UTC."
+            )
+
+    async def _missing_standing(self) -> list[Change]:
+        """A spare copy of one does no harm and may hold history, so it stays."""
+        rows = await self._api.jobs_named_from(self._definitions.prefix("dispatch"))
+        missing = [wanted for wanted in self._standing if not copies_of(wanted, rows)]
+        return [Change("create", d["displayName"], "for dispatches", fields=d) for d in missing]
+
+    async def _possible(self) -> list[dict[str, Any]]:
+        """An old server accepts a zone and runs in UTC. Only the fields of its rows tell."""
+        in_utc = [wanted for wanted in self._recurring if wanted["timeZoneId"] == "UTC"]
+        if in_utc != self._recurring:
+            rows = await self._api.jobs_named_from(self._definitions.prefix("dispatch"))
+            if any(row.time_zone_id is UNSET for row in rows):
+                return in_utc
+        return self._recurring
+
+    async def _recurring_changes(self, recurring: list[dict[str, Any]]) -> list[Change]:
+        rows = await self._api.jobs_named_from(self._definitions.prefix("schedule"))
+        return [c for wanted in recurring for c in self._changes(wanted, copies_of(wanted, rows))]
+
+    def _changes(self, wanted: dict[str, Any], copies: list[JobRow]) -> Iterator[Change]:
+        name = wanted["displayName"]
+        if not copies:
+            yield Change("create", name, wanted["cronExpression"], fields=wanted)
+            return
+        for spare in filter(self._definitions.is_ours, copies[1:]):
+            yield removal(spare, "a second copy")
+        # Only these: sending even the same expression drops a run that is due.
+        if fields := _differences(wanted, copies[0]):
+            yield Change("update", name, ", ".join(fields), copies[0].id, fields)
+
+
+def _differences(wanted: dict[str, Any], row: JobRow) -> dict[str, Any]:
+    """Never `isActive`, so that an operator's pause survives a deploy."""
+    is_same = {
+        "cronExpression": row.cron_expression == wanted["cronExpression"],
+        "timeZoneId": (row.time_zone_id or "UTC") == wanted["timeZoneId"],
+        "jobData": _canonical(row.job_data) == _canonical(wanted["jobData"]),
+        "concurrentExecutionPolicy": (
+            row.concurrent_execution_policy == wanted["concurrentExecutionPolicy"]
+        ),
+    }
+    return {name: wanted[name] for name, same in is_same.items() if not same}
+
+
+def _canonical(raw_data: str | None) -> str:
+    """It reads back reformatted. As text, since Python takes `1` and `true` for equal."""
+    return json.dumps(decode_data(raw_data), sort_keys=True)

@@ -1,0 +1,65 @@
+"""What a client can ask of the embedded scheduler, from any thread."""
+
+from dataclasses import replace
+
+from milvaion_worker.client.records import ENDED, DeadJob, LogLine, RunResult, Stats, run_result
+from milvaion_worker.errors import NotFoundError
+from milvaion_worker.protocol.outcomes import Status
+from milvaion_worker.scheduling.embedded import EmbeddedScheduler
+from milvaion_worker.scheduling.ledger import Occurrence
+
+
+class Desk:
+    """It takes and returns only plain values, so that a forked job can call it too."""
+
+    def __init__(self, scheduler: EmbeddedScheduler) -> None:
+        self._scheduler = scheduler
+        self._ledger = scheduler.ledger
+
+    def dispatch(self, name: str, raw_data: str | None, delay: float) -> str:
+        return self._scheduler.dispatch(name, raw_data, delay).id
+
+    def status(self, run_id: str) -> Status:
+        return self._occurrence(run_id).status
+
+    def logs(self, run_id: str) -> list[LogLine]:
+        return list(self._occurrence(run_id).logs)
+
+    def cancel(self, run_id: str) -> bool:
+        occurrence = self._occurrence(run_id)
+        if occurrence.status in ENDED:
+            return occurrence.status is Status.CANCELLED
+        self._scheduler.cancel(occurrence)
+        return True
+
+    def outcome(self, run_id: str) -> RunResult | Status:
+        occurrence = self._occurrence(run_id)
+        if not occurrence.ended.is_set():
+            return occurrence.status
+        if occurrence.status not in ENDED:
+            cause = self._scheduler.stopped.exception()
+            raise RuntimeError(f"The scheduler stopped before the run {run_id} ended.") from cause
+        return run_result(occurrence.status, occurrence.result, occurrence.error)
+
+    def stats(self) -> Stats:
+        return self._ledger.stats()
+
+    def dead_jobs(self, limit: int) -> list[DeadJob]:
+        return self._ledger.unresolved()[:limit]
+
+    def dead_job(self, dead_id: str) -> DeadJob:
+        if dead := self._ledger.dead_jobs.get(dead_id):
+            return dead
+        raise NotFoundError(f"There is no dead job {dead_id}. Its id is not that of its run.")
+
+    def run_again(self, dead_id: str) -> str:
+        dead = self.dead_job(dead_id)
+        return self.dispatch(dead.job_name, self._occurrence(dead.occurrence_id).raw_data, 0)
+
+    def resolve(self, dead_id: str) -> None:
+        self._ledger.dead_jobs[dead_id] = replace(self.dead_job(dead_id), resolved=True)
+
+    def _occurrence(self, run_id: str) -> Occurrence:
+        if occurrence := self._ledger.occurrences.get(run_id):
+            return occurrence
+        raise NotFoundError(f"There is no run {run_id}.")

@@ -1,0 +1,68 @@
+"""Lets a forked job call an object in the process that started the embedded scheduler.
+
+It carries pickles, so it is for tests only. Its socket is in a directory that only this user
+can enter.
+"""
+
+import functools
+import os
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing import connection
+from typing import Any
+
+
+class Intercom:
+    """Create it before the fork, and call `serve` after."""
+
+    def __init__(self) -> None:
+        self._directory = tempfile.mkdtemp(prefix="milvaion-")
+        self._address = os.path.join(self._directory, "desk")
+        self._thread: threading.Thread | None = None
+
+    def serve(self, target: object) -> None:
+        listener = connection.Listener(self._address, backlog=128)
+        self._thread = threading.Thread(target=_answer, args=(listener, target), daemon=True)
+        self._thread.start()
+
+    def caller(self) -> Any:
+        return _Caller(self._address)
+
+    def close(self) -> None:
+        if self._thread:
+            with connection.Client(self._address) as line:
+                line.send(None)
+            self._thread.join()
+        shutil.rmtree(self._directory)
+
+
+class _Caller:
+    def __init__(self, address: str) -> None:
+        self._address = address
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return functools.partial(self._call, method)
+
+    def _call(self, method: str, *arguments: object) -> Any:
+        with connection.Client(self._address) as line:
+            line.send((method, arguments))
+            answer = line.recv()
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+
+def _answer(listener: connection.Listener, target: object) -> None:
+    with listener:
+        while True:
+            with suppress(EOFError, OSError), listener.accept() as line:  # A job can be killed.
+                if (call := line.recv()) is None:
+                    return
+                try:
+                    answer = getattr(target, call[0])(*call[1])
+                except Exception as error:
+                    answer = error
+                line.send(answer)

@@ -1,0 +1,56 @@
+import asyncio
+import contextlib
+import inspect
+
+import pytest
+
+from milvaion_worker import AsyncClient, AsyncRun, Client
+from tests.support.rest.server import KEY
+
+
+class Awaited:
+    """Calls an `AsyncClient` or an `AsyncRun` as if it were the blocking one."""
+
+    def __init__(self, target, runner):
+        self._target = target
+        self._runner = runner
+
+    def __getattr__(self, name):
+        member = getattr(self._target, name)
+        if not inspect.iscoroutinefunction(member):
+            return member
+
+        def call(*arguments, **options):
+            result = self._runner.run(member(*arguments, **options))
+            return Awaited(result, self._runner) if isinstance(result, AsyncRun) else result
+
+        return call
+
+
+@pytest.fixture
+def awaited():
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+        yield lambda target: Awaited(target, runner)
+
+
+@pytest.fixture
+def client_class():
+    return Client
+
+
+@pytest.fixture
+def connect(api, client_class, awaited):
+    """`connect(**options)` returns a client of the stand-in."""
+
+    def connect(api_url=api.url, **options):
+        client = client_class(api_url, **{"api_key": KEY, "worker_id": "shop"} | options)
+        client = awaited(client) if client_class is AsyncClient else client
+        return clients.enter_context(contextlib.closing(client))
+
+    with contextlib.ExitStack() as clients:
+        yield connect
+
+
+@pytest.fixture
+def client(connect):
+    return connect()

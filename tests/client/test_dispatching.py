@@ -1,0 +1,169 @@
+"""What a dispatch becomes on the server."""
+
+import json
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from milvaion_worker import InvalidRequestError, NotFoundError, RefusedError, Status
+from tests.support.rest.store import COMPLETED, FAILED, RUNNING, UNKNOWN
+
+
+def test_after_the_first_call_a_dispatch_is_one_request(api, client):
+    client.dispatch("MailJob")
+    api.calls.clear()
+
+    client.dispatch("MailJob", {"n": 2})
+
+    assert [call.route for call in api.calls] == ["POST /jobs/job/trigger"]
+    (standing,) = api.store.jobs.values()
+    assert standing["displayName"] == "shop/dispatch/MailJob"
+    assert standing["concurrentExecutionPolicy"] == 1
+    assert standing["autoDisableSettings"] == {"enabled": False}
+
+
+def test_a_known_job_can_be_dispatched_while_its_worker_is_down(api, connect):
+    connect().dispatch("MailJob")
+    api.store.workers.clear()
+
+    assert connect().dispatch("MailJob").status() is Status.QUEUED
+    with pytest.raises(RefusedError, match=r"Worker shop not found\. The worker has to be running"):
+        connect().dispatch("ReportJob")
+
+
+def test_a_deleted_definition_is_created_again_and_a_paused_one_is_not(api, client):
+    client.dispatch("MailJob")
+    api.store.jobs.clear()
+
+    client.dispatch("MailJob")
+
+    (standing,) = api.store.jobs.values()
+    standing["isActive"] = False
+    with pytest.raises(RefusedError, match="Job is not active"):
+        client.dispatch("MailJob")
+
+
+def test_rows_that_the_server_failed_to_filter_are_not_acted_on(api, connect):
+    api.store.drops_filters = True
+    api.store.workers |= {"other": ["MailJob"], "shop": ["MailJob", "MailJob2"]}
+    others = [connect(worker_id="other").dispatch("MailJob"), connect().dispatch("MailJob2")]
+    client = connect()
+    run, delayed = client.dispatch("MailJob"), client.dispatch("MailJob", delay=60)
+    for other in others:
+        api.store.occurrences[other.id]["status"] = COMPLETED
+    api.store.bury(others[0].id)
+    api.store.bury(others[1].id)["resolved"] = True
+
+    row = api.store.occurrences[run.id]
+    assert (row["workerId"], row["jobName"]) == ("shop", "MailJob")
+    assert run.status() is delayed.status() is Status.QUEUED
+    assert client.dead_jobs() == []
+
+
+def test_a_secret_is_expanded_only_when_the_caller_allows_it(api, client):
+    run = client.dispatch("MailJob", ["{{secret:smtp}}"], allow_secret_references=True)
+
+    assert json.loads(api.store.occurrences[run.id]["jobData"]) == ["hunter2"]
+
+
+def test_a_short_delay_is_raised_so_that_the_job_does_not_run_at_once(api, client):
+    api.store.clock_lead = timedelta(seconds=-60)  # Keeps a slow machine from firing it.
+    before = datetime.now(UTC)
+
+    run = client.dispatch("MailJob", {"n": 1}, delay=0.5)
+
+    execute_at = datetime.fromisoformat(api.store.jobs[run.id]["executeAt"])
+    assert execute_at > before + timedelta(seconds=6)
+    assert execute_at.microsecond == 0
+
+
+def test_a_delayed_run_follows_its_occurrence_once_it_is_due(api, client):
+    run = client.dispatch("MailJob", {"n": 1}, delay=600)
+    api.store.clock_lead = timedelta(hours=1)
+    with pytest.raises(RefusedError, match="cancels only running jobs"):
+        run.cancel()
+
+    (occurrence,) = api.store.occurrences.values()
+    occurrence.update(status=COMPLETED, result="12e345")
+
+    assert client.get_run(run.id).wait(0).result == "12e345"
+    assert run.id in api.store.jobs
+
+
+def test_a_delayed_run_that_is_gone_after_its_time_is_not_called_cancelled(api, client):
+    run = client.dispatch("MailJob", delay=600)
+    api.store.jobs[run.id].update(executeAt="2020-01-01T00:00:00Z", isActive=False)
+    found = client.get_run(run.id)
+    api.store.jobs.clear()
+
+    with pytest.raises(NotFoundError, match="has been deleted"):
+        found.status()
+
+
+def test_a_delayed_job_that_died_is_retried_through_the_standing_definition(api, client):
+    client.dispatch("MailJob", {"n": 1}, delay=600)
+    api.store.clock_lead = timedelta(hours=1)
+    api.store.fire_due_jobs()
+    (occurrence,) = api.store.occurrences.values()
+    occurrence["status"] = FAILED
+
+    run = client.retry_dead_job(api.store.bury(occurrence["id"])["id"])
+
+    again = api.store.occurrences[run.id]
+    assert api.store.jobs[again["jobId"]]["displayName"] == "shop/dispatch/MailJob"
+    assert json.loads(again["jobData"]) == {"n": 1}
+
+
+def test_wait_goes_on_through_unknown_and_reads_the_logs_only_at_the_end(api, client):
+    run = client.dispatch("MailJob")
+    statuses = iter([RUNNING, UNKNOWN, RUNNING, COMPLETED, COMPLETED])
+    api.refresh = lambda: api.store.occurrences[run.id].update(status=next(statuses))
+
+    assert run.wait().status is Status.COMPLETED
+    assert api.count("GET /jobs/occurrences/occurrence") == 1
+
+
+def test_logs_are_sorted_and_without_repeats(api, client):
+    run = client.dispatch("MailJob")
+    api.store.occurrences[run.id]["logs"] = [
+        {"id": "a", "timestamp": "2026-11-20T03:00:01.1234567+01:00", "message": "one"},
+        {"id": "b", "timestamp": "2026-11-20T02:00:02Z", "message": "two", "category": None},
+    ]
+
+    assert [line.message for line in run.logs()] == ["one", "two"]
+
+
+def test_dead_jobs_are_read_across_pages_up_to_the_limit(api, client):
+    run = client.dispatch("MailJob")
+    ids = [api.store.bury(run.id)["id"] for _ in range(205)]
+
+    assert [dead.id for dead in client.dead_jobs(limit=202)] == ids[::-1][:202]
+    assert client.stats().dead == 205
+
+
+def test_a_long_name_gets_a_definition_whose_failures_can_be_stored(api, connect):
+    worker_id, names = "w" * 100, ["𝄞" * 99 + "a", "𝄞" * 99 + "b"]
+    api.store.workers[worker_id] = names
+
+    for name in names * 2:
+        connect(worker_id=worker_id).dispatch(name)
+
+    lengths = [len(job["displayName"].encode("utf-16-le")) // 2 for job in api.store.jobs.values()]
+    assert len(lengths) == 2
+    assert max(lengths) <= 200
+
+
+def test_a_job_that_was_saved_but_not_scheduled_is_told_of(api, client, caplog):
+    api.store.creation_warning = "Saved, but not scheduled until the API restarts"
+
+    client.dispatch("MailJob", delay=60)
+
+    assert "not scheduled until the API restarts" in caplog.text
+
+
+def test_only_dispatching_needs_a_worker_id(connect):
+    client = connect(worker_id=None)
+
+    assert client.stats().queued == 0
+    with pytest.raises(InvalidRequestError, match="MILVAION_WORKER_ID"):
+        client.dispatch("MailJob")

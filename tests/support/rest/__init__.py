@@ -1,0 +1,1 @@
+"""A stand-in for Milvaion's REST API, with its quirks, served over HTTP on loopback."""
