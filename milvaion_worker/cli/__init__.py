@@ -7,7 +7,17 @@ import click
 from milvaion_worker.options.fields import did_you_mean
 from milvaion_worker.version import __version__
 
-_MODULES = {"run": "run", "try": "try_job", "jobs": "jobs"}
+_MODULES = {
+    "run": "run",
+    "check": "check",
+    "try": "try_job",
+    "jobs": "jobs",
+    "dev": "dev",
+    "dispatch": "dispatch",
+    "stats": "stats",
+    "dead": "dead",
+    "schedules": "schedules",
+}
 
 
 class _Commands(click.Group):
@@ -26,4 +36,4 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__)
 def main() -> None:
-    """Run and try out Milvaion workers. APP is path.py, module or module:attribute."""
+    """Run, try out and dispatch Milvaion jobs. APP is path.py, module or module:attribute."""

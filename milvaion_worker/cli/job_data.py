@@ -8,8 +8,11 @@ import click
 
 from milvaion_worker.cli.failures import Failure
 from milvaion_worker.protocol.incoming import read_data
+from milvaion_worker.protocol.limits import DATA_BYTES
 
-LARGEST_FILE_BYTES = 4_000_000
+DATA_FILE_FLAG = click.option(
+    "--data-file", metavar="FILE", help="Read the JSON from a file, or - for stdin."
+)
 
 
 def job_data(argument: str | None, file_name: str | None) -> Any:
@@ -31,12 +34,12 @@ def _read(file_name: str) -> str:
     source = "Standard input" if file_name == "-" else f"The file {file_name!r}"
     try:
         with click.open_file(file_name, "rb") as file:
-            content: bytes = file.read(LARGEST_FILE_BYTES + 1)
+            content: bytes = file.read(DATA_BYTES + 1)
     except OSError as error:
         raise Failure(f"{source} cannot be read: {error.strerror}.") from None
-    if len(content) > LARGEST_FILE_BYTES:
+    if len(content) > DATA_BYTES:
         raise Failure(
-            f"{source} is over the limit of {LARGEST_FILE_BYTES:,} bytes. "
+            f"{source} is over the limit of {DATA_BYTES:,} bytes. "
             "Give the job a path or a key instead of the content."
         )
     try:

@@ -1,7 +1,8 @@
 import pytest
 
 from milvaion_worker.cli.failures import Failure
-from milvaion_worker.cli.job_data import LARGEST_FILE_BYTES, job_data
+from milvaion_worker.cli.job_data import job_data
+from milvaion_worker.protocol.limits import DATA_BYTES
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
@@ -19,7 +20,7 @@ def test_a_file_is_read_as_windows_saves_it(tmp_path, encoding):
         (b"\n", "is empty"),
         (b"NaN", "JSON has no NaN"),
         (b"[" * 100_000, "nested too deeply"),
-        (b"1".ljust(LARGEST_FILE_BYTES + 1), "limit of 4,000,000 bytes"),
+        (b"1".ljust(DATA_BYTES + 1), "limit of 4,000,000 bytes"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from milvaion_worker.cli.job_data import LARGEST_FILE_BYTES
+from milvaion_worker.protocol.limits import DATA_BYTES
 
 
 def test_it_shows_logs_retries_and_the_result_and_skips_the_waits(cli):
@@ -88,7 +88,7 @@ def test_a_misspelt_job_gets_the_nearest_name_before_any_warm_up(cli):
 
 def test_data_at_the_size_limit_reaches_the_job(cli):
     cli.write("worker.add_job('SizeJob', lambda ctx: len(ctx.data))")
-    text = "é" * (LARGEST_FILE_BYTES // 2 - 1)
+    text = "é" * (DATA_BYTES // 2 - 1)
 
     done = cli("try", "app.py", "SizeJob", "-", "--json", input=f'"{text}"')
 

@@ -1,0 +1,29 @@
+"""A client for the commands that talk to Milvaion."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import click
+
+from milvaion_worker.cli.failures import FAILED, WRONG_CALL, Failure, explained
+from milvaion_worker.client.blocking import Client
+from milvaion_worker.errors import ClientError, InvalidRequestError
+
+WORKER_FLAG = click.option("--worker-id", metavar="ID", help="[MILVAION_WORKER_ID]")
+
+
+@contextmanager
+def connected(worker_id: str | None = None) -> Iterator[Client]:
+    with explained(WRONG_CALL):
+        client = Client.from_env(**{"worker_id": worker_id} if worker_id else {})
+    with client, client_errors_explained():
+        yield client
+
+
+@contextmanager
+def client_errors_explained() -> Iterator[None]:
+    try:
+        yield
+    except ClientError as error:
+        code = WRONG_CALL if isinstance(error, InvalidRequestError) else FAILED
+        raise Failure(str(error), code) from None

@@ -1,0 +1,64 @@
+"""`milvaion-worker dead`: the jobs that failed for good."""
+
+from dataclasses import asdict
+
+import click
+
+from milvaion_worker.cli.connection import WORKER_FLAG, connected
+from milvaion_worker.cli.reports import JSON_FLAG, clock_time, print_facts, print_json, print_run_id
+from milvaion_worker.cli.terminal import echo, lines_of, paint
+
+
+@click.group("dead")
+def command() -> None:
+    """List, show, retry and resolve the jobs that failed for good."""
+
+
+@command.command("list")
+@click.option("--limit", default=20, show_default=True, help="Each costs a request.")
+@WORKER_FLAG
+@JSON_FLAG
+def list_(limit: int, worker_id: str | None, as_json: bool) -> None:
+    """List those that are not resolved, newest first."""
+    with connected(worker_id) as client:
+        dead_jobs = client.dead_jobs(limit)
+    if as_json:
+        print_json(dead_jobs)
+        return
+    for dead in dead_jobs:
+        when, why = clock_time(dead.failed_at), lines_of(dead.error)[0]
+        echo(paint(f"{dead.id}  {when}  {dead.job_name}  {why}"))
+    if not dead_jobs:
+        echo("There are no dead jobs.", err=True)
+    elif len(dead_jobs) == limit:
+        echo("There may be more. Raise --limit to see them.", err=True)
+
+
+@command.command()
+@click.argument("dead_id", metavar="ID")
+@JSON_FLAG
+def show(dead_id: str, as_json: bool) -> None:
+    """Show one, with its data and its error."""
+    with connected() as client:
+        dead = client.get_dead_job(dead_id)
+    (print_json if as_json else print_facts)(asdict(dead))
+
+
+@command.command()
+@click.argument("dead_id", metavar="ID")
+@click.option("--allow-secret-references", is_flag=True, help="Let {{secret:name}} be expanded.")
+@JSON_FLAG
+def retry(dead_id: str, allow_secret_references: bool, as_json: bool) -> None:
+    """Dispatch its data again, resolve it, and print the new run's id."""
+    with connected() as client:
+        run = client.retry_dead_job(dead_id, allow_secret_references=allow_secret_references)
+    print_run_id(run.id, as_json)
+
+
+@command.command()
+@click.argument("dead_id", metavar="ID")
+@click.option("--note", help="Shown in the dashboard.")
+def resolve(dead_id: str, note: str | None) -> None:
+    """Take it off the list without running it."""
+    with connected() as client:
+        client.resolve_dead_job(dead_id, note)

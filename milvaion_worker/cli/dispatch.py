@@ -1,0 +1,64 @@
+"""`milvaion-worker dispatch`: have Milvaion run one job."""
+
+import sys
+
+import click
+
+from milvaion_worker.cli.connection import WORKER_FLAG, connected
+from milvaion_worker.cli.durations import duration
+from milvaion_worker.cli.failures import FAILED, Failure
+from milvaion_worker.cli.job_data import DATA_FILE_FLAG, job_data
+from milvaion_worker.cli.reports import (
+    JSON_FLAG,
+    outcome_facts,
+    print_facts,
+    print_json,
+    print_run_id,
+)
+from milvaion_worker.cli.terminal import echo
+from milvaion_worker.protocol.outcomes import Status
+
+
+@click.command("dispatch")
+@click.argument("job_name", metavar="JOB")
+@click.argument("json_text", metavar="[JSON]", required=False)
+@DATA_FILE_FLAG
+@click.option("--delay", type=duration, help="Run it later: seconds, or such as 20m.")
+@click.option("--max-attempts", type=int, help="In place of the job's own retries.")
+@click.option("--allow-secret-references", is_flag=True, help="Let {{secret:name}} be expanded.")
+@click.option("--wait", is_flag=True, help="Wait for the outcome. Exits with 0 if it completed.")
+@click.option("--timeout", type=duration, help="Wait at most this long.")
+@WORKER_FLAG
+@JSON_FLAG
+def command(
+    job_name: str,
+    json_text: str | None,
+    data_file: str | None,
+    delay: float | None,
+    max_attempts: int | None,
+    allow_secret_references: bool,
+    wait: bool,
+    timeout: float | None,
+    worker_id: str | None,
+    as_json: bool,
+) -> None:
+    """Have Milvaion run a job, and print the run's id."""
+    data = job_data(json_text, data_file)
+    with connected(worker_id) as client:
+        run = client.dispatch(
+            job_name,
+            data,
+            delay=delay,
+            max_attempts=max_attempts,
+            allow_secret_references=allow_secret_references,
+        )
+        if not wait and timeout is None:
+            print_run_id(run.id, as_json)
+            return
+        echo(f"Waiting for {run.id}. Ctrl+C leaves it running.", err=True)
+        try:
+            outcome = run.wait(timeout)
+        except TimeoutError as error:
+            raise Failure(str(error), FAILED) from None
+    (print_json if as_json else print_facts)({"id": run.id} | outcome_facts(outcome))
+    sys.exit(0 if outcome.status is Status.COMPLETED else FAILED)

@@ -1,0 +1,107 @@
+"""`milvaion-worker schedules`: what the app declares, and how Milvaion differs from it."""
+
+import itertools
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import click
+
+from milvaion_worker.cli.connection import client_errors_explained
+from milvaion_worker.cli.durations import duration
+from milvaion_worker.cli.failures import WRONG_CALL, Failure, explained
+from milvaion_worker.cli.loading import load_offline_worker, load_worker
+from milvaion_worker.cli.reports import JSON_FLAG, clock_time, print_json
+from milvaion_worker.cli.terminal import echo, paint, reserve_stdout
+from milvaion_worker.client.blocking import complete
+from milvaion_worker.client.rest.api import Api
+from milvaion_worker.client.rest.changes import Change, make_all
+from milvaion_worker.client.rest.link import BlockingLink
+from milvaion_worker.client.rest.pruning import plan_pruning
+from milvaion_worker.client.rest.sync import Sync
+from milvaion_worker.jobs.app import App
+from milvaion_worker.jobs.schedule import Schedule
+from milvaion_worker.options.fields import variable_text
+from milvaion_worker.options.worker import client_options_of
+from milvaion_worker.worker import app_of
+
+_RUNS_SHOWN = 3
+
+
+@click.command("schedules")
+@click.argument("app_name", metavar="APP")
+@click.option("--sync", is_flag=True, help="Create and update them. A worker must be running.")
+@click.option("--prune", is_flag=True, help="Delete undeclared schedules and old delayed runs.")
+@click.option("--keep", type=duration, default="1d", show_default=True, help="Of delayed runs.")
+@JSON_FLAG
+def command(app_name: str, sync: bool, prune: bool, keep: float, as_json: bool) -> None:
+    """Show the app's schedules with their next runs, and what would change in Milvaion."""
+    json_output = reserve_stdout() if as_json else None
+    with explained(WRONG_CALL):
+        # Definitions carry the worker's id, so none may be made up where a server is in reach.
+        is_offline = not (sync or prune or variable_text("MILVAION_API_URL"))
+        app = app_of((load_offline_worker if is_offline else load_worker)(app_name))
+    report = _Report(app, is_shown=not as_json)
+    if options := client_options_of(app.options):
+        api = Api(options, BlockingLink(), lambda text: echo(paint(text), err=True))
+        with client_errors_explained():
+            complete(_reconcile(api, app, report, sync, prune, timedelta(seconds=keep)))
+        if not (report.changes or as_json):
+            echo("Milvaion is in line with the app.")
+    elif sync or prune:
+        raise Failure("The app has no api_url. Set MILVAION_API_URL and MILVAION_API_KEY.")
+    else:
+        echo("Set MILVAION_API_URL to see what would change in Milvaion.", err=True)
+    if json_output:
+        changes = report.changes if options else None
+        print_json({"schedules": report.schedules, "changes": changes}, json_output)
+
+
+async def _reconcile(
+    api: Api, app: App, report: "_Report", sync: bool, prune: bool, keep: timedelta
+) -> None:
+    if sync:
+        await Sync(api, app).run(report.made)
+    else:
+        report.planned(await Sync(api, app).plan(), "--sync")
+    if prune:
+        await make_all(api, await plan_pruning(api, app, keep), report.made)
+    else:
+        report.planned(await plan_pruning(api, app, keep), "--prune")
+
+
+class _Report:
+    """Shown as it grows, so that a failure does not hide what was changed before it."""
+
+    def __init__(self, app: App, *, is_shown: bool) -> None:
+        self._is_shown = is_shown
+        self.schedules = list(map(self._describe, app.schedules))
+        self.changes: list[dict[str, Any]] = []
+
+    def made(self, change: Change) -> None:
+        self._add(change, "Done:", done=True)
+
+    def planned(self, changes: list[Change], flag: str) -> None:
+        for change in changes:
+            self._add(change, f"{flag} would", done=False)
+
+    def _add(self, change: Change, lead: str, *, done: bool) -> None:
+        facts = {"action": change.action, "name": change.name, "reason": change.reason}
+        self.changes.append(facts | {"done": done})
+        self._show(f"{lead} {change}")
+
+    def _describe(self, schedule: Schedule) -> dict[str, Any]:
+        runs = list(itertools.islice(schedule.times_after(datetime.now(UTC)), _RUNS_SHOWN))
+        self._show(f"{schedule.title}  {schedule.cron.expression}  {schedule.zone}", bold=True)
+        for due in runs:
+            self._show(f"  {clock_time(due)}")
+        return {
+            "job": schedule.job_name,
+            "name": schedule.name,
+            "cron": schedule.cron.expression,
+            "timezone": str(schedule.zone),
+            "next_runs": runs,
+        }
+
+    def _show(self, line: str, *, bold: bool = False) -> None:
+        if self._is_shown:
+            echo(paint(line, bold=bold))

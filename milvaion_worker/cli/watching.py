@@ -1,0 +1,70 @@
+"""An embedded scheduler whose events the main thread shows."""
+
+import dataclasses
+import logging
+import queue
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+from milvaion_worker.cli.terminal import echo, lines_of, paint
+from milvaion_worker.events import JobEvent
+from milvaion_worker.jobs.app import App
+from milvaion_worker.scheduling.embedded import EmbeddedScheduler
+
+
+class Watch:
+    def __init__(self, app: App, *, skip_waits: bool) -> None:
+        # Shown from the main thread, so that a slow pager makes the worker drop no event.
+        self._events: queue.SimpleQueue[JobEvent | None] = queue.SimpleQueue()
+        watched = dataclasses.replace(
+            app,
+            options=dataclasses.replace(app.options, logger=_worker_warnings()),
+            listeners=((JobEvent, self._events.put), *app.listeners),
+        )
+        self.scheduler = EmbeddedScheduler(watched, skip_waits=skip_waits)
+
+    def show_until(
+        self,
+        wait_for_end: Callable[[], object],
+        show: Callable[[JobEvent], None],
+        on_signal: Callable[[], object],
+    ) -> None:
+        """Closes the scheduler at the end."""
+        threading.Thread(target=self._mark_end, args=(wait_for_end,), daemon=True).start()
+        try:
+            with _handling_signals(on_signal):
+                while event := self._events.get():
+                    show(event)
+        finally:
+            self.scheduler.close()
+        # Closing has delivered the events that were still on their way.
+        while not self._events.empty() and (event := self._events.get()):
+            show(event)
+
+    def _mark_end(self, wait_for_end: Callable[[], object]) -> None:
+        wait_for_end()
+        self._events.put(None)
+
+
+@contextmanager
+def _handling_signals(handle: Callable[[], object]) -> Iterator[None]:
+    with ExitStack() as restore:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            before = signal.signal(number, lambda *_: handle())
+            restore.callback(signal.signal, number, before or signal.SIG_DFL)
+        yield
+
+
+class _UnlessShown(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if not hasattr(record, "occurrence_id"):
+            echo("\n".join(map(paint, lines_of(self.format(record)))), err=True)
+
+
+def _worker_warnings() -> logging.Logger:
+    """A logger for what the view does not show, such as a listener that failed."""
+    logger = logging.Logger("milvaion_worker", logging.WARNING)
+    logger.addHandler(_UnlessShown())
+    return logger

@@ -1,0 +1,121 @@
+"""The commands that talk to Milvaion."""
+
+import json
+from datetime import timedelta
+
+import pytest
+
+from milvaion_worker import Client
+from tests.support.rest.server import KEY
+from tests.support.rest.store import COMPLETED, FAILED
+
+APP = """
+worker.add_job("MailJob", lambda ctx: None)
+worker.schedule("MailJob", cron="30 6 1 * *", timezone="Europe/Berlin")
+"""
+
+
+@pytest.fixture
+def cli(cli, api):
+    cli.env |= {"MILVAION_API_URL": api.url, "MILVAION_API_KEY": KEY, "MILVAION_WORKER_ID": "shop"}
+    return cli
+
+
+@pytest.fixture
+def client(api):
+    with Client(api.url, api_key=KEY, worker_id="shop") as client:
+        yield client
+
+
+def test_dispatch_prints_the_id_of_a_run_and_stats_count_it(cli, api):
+    now = cli("dispatch", "MailJob", '{"to": "ada"}')
+    later = cli("dispatch", "MailJob", "--delay", "20m", "--json")
+
+    assert api.store.occurrences[now.stdout.strip()]["jobData"] == '{"to": "ada"}'
+    assert "/delayed/" in api.store.jobs[json.loads(later.stdout)["id"]]["displayName"]
+    assert json.loads(cli("stats", "--json").stdout)["queued"] == 1
+    assert "queued     1\n" in cli("stats").stdout
+
+
+@pytest.mark.parametrize(
+    ("status", "name", "code"), [(COMPLETED, "Completed", 0), (FAILED, "Failed", 1)]
+)
+def test_dispatch_can_wait_for_the_outcome(cli, api, status, name, code):
+    api.store.publish = lambda row: row.update(status=status)
+
+    done = cli("dispatch", "MailJob", "--wait", "--json")
+
+    assert (done.returncode, json.loads(done.stdout)["status"]) == (code, name)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "env", "code", "text"),
+    [
+        (["dispatch", "MaleJob"], {}, 2, "Did you mean 'MailJob'"),
+        (["dispatch", "MailJob", "--delay", "soon"], {}, 2, "as in 20m"),
+        (["dispatch", "MailJob", "--timeout", "0"], {}, 1, "still QUEUED"),
+        (["stats"], {"MILVAION_API_URL": ""}, 2, "Set MILVAION_API_URL"),
+        (["stats"], {"MILVAION_API_KEY": "wrong"}, 1, "did not accept the credentials"),
+        (["dead", "show", "41"], {}, 1, "There is no dead job"),
+    ],
+)
+def test_a_failure_is_explained_without_a_traceback(cli, arguments, env, code, text):
+    done = cli(*arguments, env=env)
+
+    assert (done.returncode, done.stdout) == (code, "")
+    assert text in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_dead_jobs_are_listed_shown_retried_and_resolved(cli, api, client):
+    run = client.dispatch("MailJob", {"to": "ada"})
+    first, second = (api.store.bury(run.id, exception="\x1b[2JNo\nbox")["id"] for _ in range(2))
+
+    assert cli("dead", "list").stdout.endswith("MailJob  \\x1b[2JNo\n")
+    assert [d["id"] for d in json.loads(cli("dead", "list", "--json").stdout)] == [second, first]
+    assert '{"to": "ada"}' in cli("dead", "show", first).stdout
+    assert cli("dead", "retry", first).stdout.strip() in api.store.occurrences
+    assert cli("dead", "resolve", second, "--note", "Known").returncode == 0
+    assert api.store.failed[second]["resolutionNote"] == "Known"
+    assert client.dead_jobs() == []
+
+
+def test_schedules_shows_next_runs_and_changes_nothing_unless_asked(cli, api):
+    cli.write(APP)
+
+    offline = cli("schedules", "app.py", env={"MILVAION_API_URL": "", "MILVAION_WORKER_ID": ""})
+    assert offline.stdout.count("-01 06:30:00 CE") == 3
+    assert "--sync would create shop/schedule/MailJob" in cli("schedules", "app.py").stdout
+    assert api.store.jobs == {}
+
+    report = json.loads(cli("schedules", "app.py", "--sync", "--json").stdout)
+
+    assert [change["done"] for change in report["changes"]] == [True, True]
+    assert len(report["schedules"][0]["next_runs"]) == 3
+    assert "in line with the app" in cli("schedules", "app.py").stdout
+
+
+def test_pruning_removes_only_what_is_ours_and_has_served_its_purpose(cli, api, client):
+    store = api.store
+    cli.write(APP + 'worker.schedule("MailJob", every="1h", name="old")')
+    cli("schedules", "app.py", "--sync")
+    (undeclared,) = store.named(":old")
+    store.create(undeclared | {"tags": "made-by-hand"})
+    store.create(undeclared | {"displayName": "shop-eu/schedule/MailJob"})
+    ended, recent, dead, _running = (client.dispatch("MailJob", delay=60).id for _ in range(4))
+    client.dispatch("MailJob", delay=timedelta(days=1))
+    store.clock_lead = timedelta(hours=1)
+    store.fire_due_jobs()
+    runs = {row["jobId"]: row for row in store.occurrences.values()}
+    runs[ended].update(status=COMPLETED, endTime="2020-01-01T00:00:00Z")
+    runs[recent].update(status=COMPLETED, endTime=store.stamp())
+    runs[dead].update(status=FAILED, endTime="2020-01-01T00:00:00Z")
+    store.bury(runs[dead]["id"])
+    store.drops_filters = True
+    before = set(store.jobs)
+    cli.write(APP)
+
+    assert cli("schedules", "app.py", "--sync").stdout.count("--prune would delete") == 2
+    assert set(store.jobs) == before
+    assert cli("schedules", "app.py", "--prune").returncode == 0
+    assert before - set(store.jobs) == {undeclared["id"], ended}
