@@ -5,7 +5,10 @@ from milvaion_worker.runtime.observers import Listeners
 from milvaion_worker.transports.interface import Console
 from milvaion_worker.transports.reachability import Reachability
 
-WITHOUT_REDIS = "jobs cannot be cancelled, and a redelivered one may run twice"
+WITHOUT_COORDINATION = (
+    "a redelivered job may run twice, crashes are not counted, and replicas may not add capacity"
+)
+WITHOUT_REDIS = f"jobs cannot be cancelled, {WITHOUT_COORDINATION}"
 
 
 def announce(state: Reachability, console: Console, listeners: Listeners) -> None:

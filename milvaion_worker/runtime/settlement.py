@@ -19,6 +19,7 @@ from milvaion_worker.runtime.workshop import Workshop
 from milvaion_worker.transports.interface import Delivery, Stage
 
 _PATIENCE_FOR_LOGS = 5.0
+_RETRIED_BY_WORKFLOWS = (Status.FAILED, Status.TIMED_OUT)
 
 
 @dataclass
@@ -37,7 +38,9 @@ class Settlement:
 
     async def discard(self) -> None:
         """Another delivery of the message has been reported."""
-        await self._ack(may_recur_at=0)
+        occurrence_id = self._delivery.message.occurrence_id
+        await self._ack()
+        self._shop.console.info("%s: dropped a redelivery of a run that is over", occurrence_id)
 
     async def hand_back(self) -> None:
         await self._pulse.fall_silent()
@@ -77,7 +80,7 @@ class Settlement:
     async def _finish(self, finish: Finish) -> None:
         shop, message = self._shop, self._delivery.message
         self._pulse.stop()
-        self._begin_report()
+        await self._begin_report(0 if finish.status in _RETRIED_BY_WORKFLOWS else math.inf)
         logs_sent = shop.shipper.flush() if self._narrator.has_logged else None
         started_at = self._started_at or time.time()
         await shop.transport.send(
@@ -88,7 +91,7 @@ class Settlement:
             await shop.transport.send(outgoing.dead_letter(message, finish.dead_letter, room))
         if logs_sent and not logs_sent.done():
             await asyncio.wait((logs_sent,), timeout=_PATIENCE_FOR_LOGS)
-        await self._ack(may_recur_at=math.inf if finish.status is Status.COMPLETED else 0)
+        await self._ack()
 
     async def _run_again(self, again: RunAgain) -> None:
         transport, due_at = self._shop.transport, time.time() + again.delay
@@ -100,7 +103,7 @@ class Settlement:
             self._narrator.finished(Cancelled(), decision, 0.0)
             await self._carry_out(decision)
             return
-        self._begin_report()
+        await self._begin_report(may_recur_at=due_at)
         await self._pulse.fall_silent()
         is_waited_out = transport.holds_retries and time.time() >= due_at
         headers = outgoing.retry_headers(
@@ -110,12 +113,12 @@ class Settlement:
             not_before=None if is_waited_out else due_at,
         )
         await self._delivery.send_again(headers)
-        await self._ack(may_recur_at=due_at)
+        await self._ack()
 
-    def _begin_report(self) -> None:
+    async def _begin_report(self, may_recur_at: float) -> None:
         self._delivery.enter(Stage.REPORTING)
-        self._claim.begin_report()
+        await self._claim.begin_report(may_recur_at)
 
-    async def _ack(self, *, may_recur_at: float) -> None:
+    async def _ack(self) -> None:
         await self._delivery.ack()
-        self._claim.release(done=True, may_recur_at=may_recur_at)
+        self._claim.release(done=True)

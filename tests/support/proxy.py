@@ -3,6 +3,7 @@
 import contextlib
 import socket
 import threading
+import time
 
 from tests.support.network import HOST, free_port
 
@@ -15,11 +16,14 @@ class Proxy:
         self.connections_seen = 0
         self.swallowed = b""
         """What clients sent and the server never got."""
+        self.latency = 0
+        """Seconds that whatever a client sends takes to reach the server."""
         self._target_port = target_port
         self._lock = threading.Lock()
         self._links = []
         self._refusing = False
         self._swallowing = False
+        self._last_words = None
         self._listener = socket.create_server((HOST, self.port))
         self._acceptor = threading.Thread(target=self._accept, daemon=True)
         self._acceptor.start()
@@ -43,9 +47,22 @@ class Proxy:
             for link in self._links:
                 link.is_silent = True
 
+    def swallow_from(self, text):
+        """Silence the link on which a client sends these bytes, starting with them."""
+        self._last_words = text
+
+    def cut_unnoticed(self):
+        """Swallow, and close every link for the server alone, as when that gives up first."""
+        self.swallow()
+        with self._lock:
+            for link in self._links:
+                with contextlib.suppress(OSError):
+                    link.server.shutdown(socket.SHUT_RDWR)
+
     def restore(self):
         """Let new links work. A silent one has lost bytes, so it stays silent until `cut()`."""
         self._refusing = self._swallowing = False
+        self._last_words = None
 
     def close(self):
         listener, self._listener = self._listener, None
@@ -78,6 +95,8 @@ class Proxy:
         with contextlib.suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(65536):
+                if source is link.client:
+                    self._hinder(link, data)
                 if not link.is_silent:
                     sink.sendall(data)
                 elif source is link.client:
@@ -85,6 +104,12 @@ class Proxy:
                         self.swallowed += data
         if not link.is_silent:
             link.close()
+
+    def _hinder(self, link, data):
+        if (last_words := self._last_words) and last_words in data:
+            link.is_silent = True
+        if latency := self.latency:
+            time.sleep(latency)
 
 
 class _Link:

@@ -161,8 +161,8 @@ class RabbitMQBroker:
         elif queue == _TRACE_QUEUE:
             self._on_trace(properties, body)
         else:
-            rejected = (properties.headers or {}).get("x-first-death-reason") == "rejected"
-            kind = Kind.UNREADABLE if rejected else amqp.SCHEDULER_QUEUES[queue]
+            is_brokers_own = "x-first-death-reason" in (properties.headers or {})
+            kind = Kind.UNREADABLE if is_brokers_own else amqp.SCHEDULER_QUEUES[queue]
             self._pass_on(kind, body, vars(properties), properties.encoded)
 
     def _on_trace(self, trace, body):

@@ -1,6 +1,8 @@
 """A private Redis."""
 
+import contextlib
 import shutil
+import socket
 
 import redis
 
@@ -32,3 +34,25 @@ class RedisServer(Server):
 
     def client(self):
         return redis.Redis(HOST, self.port, password=PASSWORD, protocol=2)
+
+
+class Monitor:
+    """Sees every command that Redis runs from now on, those of scripts too."""
+
+    def __init__(self, server):
+        self._socket = socket.create_connection((HOST, server.port))
+        self._seen = b""
+        for command in (f"AUTH {PASSWORD}", "MONITOR"):
+            self._socket.sendall(f"{command}\r\n".encode())
+            assert self._socket.recv(5, socket.MSG_WAITALL) == b"+OK\r\n"
+        self._socket.setblocking(False)
+
+    def count(self, *words):
+        """How many commands so far had all of these in them."""
+        with contextlib.suppress(BlockingIOError):
+            while data := self._socket.recv(1 << 20):
+                self._seen += data
+        return sum(all(word in line for word in words) for line in self._seen.decode().splitlines())
+
+    def close(self):
+        self._socket.close()

@@ -7,6 +7,7 @@ from enum import Enum, auto
 
 from milvaion_worker.runtime.coordination.claims import Claims
 from milvaion_worker.runtime.coordination.records import Answer, Risk, Verb
+from milvaion_worker.runtime.waiting import resolve
 from milvaion_worker.transports.interface import Delivery, Stage
 
 _TIME_TO_SHOW = 1.0
@@ -14,6 +15,7 @@ _TIME_TO_SHOW = 1.0
 _CLAIM_AFTER = 0.05
 """A job that ends sooner, and is acked, needs no Redis at all."""
 _LOOK_AGAIN_AFTER = 0.5
+_LONGEST_WAIT_FOR_KEY = 3.0
 _LEASES_TO_REPORT = 4
 """An instance that cannot report for so long lets another run the job."""
 
@@ -38,11 +40,12 @@ class Claim:
         self._delivery = delivery
         self._ended: asyncio.Future[bool] = self._loop.create_future()
         self._risk = Risk.NONE
-        self._acquired_at = math.inf
+        self._started_at = math.inf
         self._reporting_since = math.inf
-        self._has_started = False
         self._is_in_redis = False
+        self._was_granted = False
         self._is_contested = False
+        self._has_key_to_itself = False
         self._timer: asyncio.TimerHandle | None = None
 
     @property
@@ -57,16 +60,15 @@ class Claim:
             self._claims.held.setdefault(self._delivery.key, self)
             if self._delivery.may_have_twin:
                 verdict = await self._wait_for_remote_twin()
-            self._acquired_at = self._loop.time()
         return verdict
 
     async def begin_run(self) -> None:
-        self._has_started = True
+        self._started_at = self._loop.time()
         self._risk = Risk.SOLE if self.must_run_alone else Risk.SHARED
         self._delivery.recalled.add_done_callback(lambda _: self.renew())
         if self.must_run_alone:
             await self.confirm()
-        elif self._claims.records.is_available and not self._is_in_redis:
+        elif self._claims.records.is_available:
             self._timer = self._loop.call_later(_CLAIM_AFTER, self.renew)
 
     def end_run(self) -> None:
@@ -76,16 +78,27 @@ class Claim:
         if self.must_run_alone:
             self.renew()
 
-    def begin_report(self) -> None:
+    async def begin_report(self, may_recur_at: float) -> None:
+        """`may_recur_at` is the earliest Unix time at which a workflow could repeat this step.
+
+        A message can be marked as done only if that repetition cannot have the same key. One that
+        is sure to come again needs the mark, so its report waits for that.
+        """
+        reused_until = self._delivery.key_is_reused_until
+        while may_recur_at <= reused_until and (left := reused_until - time.time()) >= 0:
+            if not self._delivery.is_lost or left > _LONGEST_WAIT_FOR_KEY:
+                break
+            await asyncio.sleep(left)
+        self._has_key_to_itself = max(may_recur_at, time.time()) > reused_until
         self._reporting_since = self._loop.time()
 
     def renew(self) -> asyncio.Future[Answer | None] | None:
         if self._ended.done() or self.superseded.done():
             return None
-        if not (self._has_started or self._is_in_redis):
+        if self._started_at == math.inf and not self._is_in_redis:
             return None
-        # While the broker has the message with us, a record of another's is an older message's.
-        verb: Verb = "renew" if self._delivery.is_lost else "insist"
+        # A record of another's that is there before ours is an older message's with the same key.
+        verb: Verb = "renew" if self._was_granted or self._delivery.is_lost else "insist"
         if self._loop.time() - self._reporting_since > _LEASES_TO_REPORT * self._claims.lease:
             verb = "check"
         self._is_in_redis = True
@@ -99,13 +112,12 @@ class Claim:
         if answer := self.renew():
             await asyncio.wait((answer,))
 
-    def release(self, *, done: bool, may_recur_at: float = math.inf) -> None:
-        """`may_recur_at` is the earliest Unix time at which a workflow could repeat this step."""
+    def release(self, *, done: bool) -> None:
         if self._ended.done():
             return
         claims, delivery = self._claims, self._delivery
-        is_final = done and max(may_recur_at, time.time()) > delivery.key_is_reused_until
-        was_quick = self._loop.time() - self._acquired_at < _TIME_TO_SHOW
+        is_final = done and self._has_key_to_itself
+        was_quick = self._loop.time() - self._started_at < _TIME_TO_SHOW
         if is_final:
             claims.done.add(delivery.key)
         if is_final and (delivery.is_lost or self._is_contested or not was_quick):
@@ -163,7 +175,7 @@ class Claim:
         return not any(end.done() for end in ends)
 
     def _take_over(self, answer: Answer) -> Verdict:
-        self._is_in_redis = True
+        self._is_in_redis = self._was_granted = True
         self._is_contested = answer.state == "lapsed"
         self._delivery.is_redelivered |= self._is_contested
         self.crashes = answer.crashes
@@ -171,7 +183,9 @@ class Claim:
         return Verdict.CRASHES if is_proven else Verdict.OURS
 
     def _on_renewed(self, renewal: asyncio.Future[Answer | None]) -> None:
-        answer = renewal.result()
-        is_taken = answer and answer.state == "taken" and self._delivery.is_lost
-        if is_taken and not self.superseded.done():
-            self.superseded.set_result(None)
+        if not (answer := renewal.result()):
+            return
+        if answer.state == "taken":
+            resolve(self.superseded)
+        else:
+            self._was_granted = True

@@ -10,6 +10,7 @@ from redis.asyncio import Redis
 from redis.exceptions import RedisError, ResponseError
 
 from milvaion_worker.options import WorkerOptions
+from milvaion_worker.runtime.connection_news import WITHOUT_COORDINATION
 from milvaion_worker.runtime.coordination.claims import Claims
 from milvaion_worker.runtime.coordination.fleet import Fleet
 from milvaion_worker.transports.interface import Console
@@ -60,6 +61,8 @@ class CoordinationLink:
                 except ResponseError as refusal:
                     self._on_refusal(refusal)
                     on_connected()
+                    # After a failover, the same address leads to a server that takes writes.
+                    await self._client.connection_pool.disconnect()
                     await asyncio.sleep(self._round)
         finally:
             self._claims.records.give_up()
@@ -103,7 +106,7 @@ class CoordinationLink:
         if not self._is_refused:
             self._is_refused = True
             self._console.warning(
-                "Redis refuses writes (%s). Until it takes them, a redelivered job may run twice, "
-                "crashes are not counted, and replicas may not add capacity",
+                "Redis refuses writes (%s). Until it takes them, %s",
                 str(refusal).partition(" script")[0].rstrip("."),
+                WITHOUT_COORDINATION,
             )

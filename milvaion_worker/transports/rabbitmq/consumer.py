@@ -118,7 +118,8 @@ class Consumer:
         if self._resting and delivery.stage is Stage.REPORTING and not delivery.is_settled:
             self._resting.clear()
             self._needs_attention.set()
-        if delivery.stage is Stage.PARKED or feed.could_resume:
+        is_in_transit = delivery.is_copy and delivery.stage is Stage.WAITING
+        if delivery.stage is Stage.PARKED or is_in_transit or feed.could_resume:
             self._needs_attention.set()
 
     def _on_cancelled_by_broker(self, _frame: object) -> None:

@@ -51,7 +51,10 @@ class RabbitMQDelivery(Delivery):
         if not token:
             self.key_is_reused_until = int(sent_at) + _TIMESTAMP_PRECISION if sent_at else math.inf
         self.is_redelivered = bool(raw.redelivered or headers.get(_COPY_HEADER))
-        self.may_have_twin = self.is_redelivered or _COPY_HEADER in headers
+        self.is_copy = _COPY_HEADER in headers
+        self.may_have_twin = self.is_redelivered or self.is_copy
+        if self.may_have_twin:  # While it is looked up, it does not wait for a slot.
+            self.stage = Stage.PARKED
         if raw.redelivered:
             self.changed_hands_at = time.time()
 

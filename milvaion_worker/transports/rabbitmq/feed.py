@@ -36,7 +36,8 @@ class Feed:
         self.held: dict[RabbitMQDelivery, None] = {}
         """The unsettled deliveries, oldest first."""
         self.offered_at = 0.0
-        self._waiting_since: dict[RabbitMQDelivery, float] = {}
+        self._waiting: dict[RabbitMQDelivery, float] = {}
+        """Those that wait for a slot, and when each has waited too long."""
         self._channel = channel
         self._on_message = on_message
         self._tag: str | None = None
@@ -47,22 +48,22 @@ class Feed:
 
     @property
     def is_stalled(self) -> bool:
-        longest_since = next(iter(self._waiting_since.values()), math.inf)
-        return longest_since < time.monotonic() - _PATIENCE
+        return min(self._waiting.values(), default=math.inf) <= time.monotonic()
 
     @property
     def could_resume(self) -> bool:
-        return self._tag is None and not self._waiting_since
+        return self._tag is None and not self._waiting
 
     def track(self, delivery: RabbitMQDelivery) -> None:
-        self._waiting_since.pop(delivery, None)
+        self._waiting.pop(delivery, None)
         if delivery.is_settled:
             self.held.pop(delivery, None)
             self._settled_lately += 1
             return
         self.held[delivery] = None
         if delivery.stage is Stage.WAITING:
-            self._waiting_since[delivery] = time.monotonic()
+            # One that was handed back must not wait again at each busy instance on its way.
+            self._waiting[delivery] = time.monotonic() + (0 if delivery.is_copy else _PATIENCE)
 
     async def regulate(self, room: int) -> None:
         """`room` is how many more deliveries the instance may hold."""
@@ -71,7 +72,7 @@ class Feed:
         wanted = min(self.queue.max_parallel + 1 + ahead, room)
         if wanted <= 0 or self.is_stalled:
             await self.pause()
-        elif not self._waiting_since and self._needs_new_window(wanted):
+        elif not self._waiting and self._needs_new_window(wanted):
             await self.pause()
             await self._channel.basic_qos(prefetch_count=wanted, timeout=ANSWER_TIMEOUT)
             consuming = await self._channel.basic_consume(
@@ -91,9 +92,9 @@ class Feed:
         queue = await self._inspect()
         if queue.message_count or not queue.consumer_count:
             return False
-        for delivery in self._waiting_since:
+        for delivery in self._waiting:
             delivery.recall()
-        return bool(self._waiting_since)
+        return bool(self._waiting)
 
     async def count_queued(self) -> int:
         return (await self._inspect()).message_count or 0
