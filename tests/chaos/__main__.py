@@ -29,7 +29,7 @@ from tests.chaos.site import Site
 )
 def main(brokers, seed, jobs, ack_early, logs):
     """Run three workers through kills, link cuts and restarts. Exits with 1 if they fall short."""
-    findings = []
+    findings, console = [], sys.stdout
     for broker in brokers:
         click.echo(f"\nChaos on {broker}, seed {seed}{', acking early' * ack_early}")
         with contextlib.ExitStack() as cleanup:
@@ -38,7 +38,7 @@ def main(brokers, seed, jobs, ack_early, logs):
                 cleanup.callback(_keep_logs, site.fleet, logs / broker)
             evidence = carry_out(make_plan(seed, jobs), site)
             findings += (found := judge(evidence))
-            click.echo("\n".join(report(evidence, found)))
+            click.echo("\n".join(report(evidence, found)), console)
     sys.exit(any(finding.is_failure for finding in findings))
 
 

@@ -8,6 +8,7 @@ from tests.support.messages import Status
 
 _LONGEST_BACKOFF = 5
 _TIME_TO_RENEW = 2
+_STRETCHES = 20
 MEGABYTES_ALLOWED = 4
 DESCRIPTORS_ALLOWED = 4
 
@@ -50,10 +51,13 @@ def judge(evidence):
 
 
 def memory_growth(samples):
-    """From the second quarter of the run to the last. The first goes to warming up."""
-    quarter = max(len(samples) // 4, 1)
-    sizes = [sample.megabytes for sample in samples]
-    return statistics.median(sizes[-quarter:]) - statistics.median(sizes[quarter : 2 * quarter])
+    """The megabytes that the whole run would add at the pace of its median stretch.
+
+    A leak adds some in every stretch. A backlog adds a step, which the allocator then keeps.
+    """
+    last = len(samples) - 1
+    sizes = [samples[last * n // _STRETCHES].megabytes for n in range(_STRETCHES + 1)]
+    return _STRETCHES * statistics.median(b - a for a, b in itertools.pairwise(sizes))
 
 
 def _is_lost(case):
@@ -120,6 +124,6 @@ def _is_out_of_order(case):
 
 def _find_leaks(samples):
     if (growth := memory_growth(samples)) > MEGABYTES_ALLOWED:
-        yield f"memory grew by {growth:.1f} MB"
+        yield f"memory grew steadily, by {growth:.1f} MB"
     if (growth := samples[-1].descriptors - samples[0].descriptors) > DESCRIPTORS_ALLOWED:
         yield f"{growth} more descriptors are open at rest"

@@ -38,7 +38,8 @@ def _chart(samples, zero):
     yield "RSS in MB  " + "".join(f"{sample.megabytes:7.1f}" for sample in shown)
     yield "descriptors" + "".join(f"{sample.descriptors:7}" for sample in shown)
     yield (
-        f"Memory from the second quarter to the last: {memory_growth(samples):+.1f} MB "
+        f"Peak {max(sample.megabytes for sample in samples):.1f} MB, "
+        f"steady growth {memory_growth(samples):+.1f} MB "
         f"({MEGABYTES_ALLOWED} allowed)"
     )
 

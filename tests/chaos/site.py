@@ -22,6 +22,8 @@ class Site:
         def own(thing):
             return cleanup.enter_context(contextlib.closing(thing))
 
+        # What the test harness prints for pytest to capture would bury the report.
+        cleanup.enter_context(contextlib.redirect_stdout(io.StringIO()))
         sandbox, waiter = own(Sandbox()), Waiter()
         self._acks_early = acks_early
         self.journal = Journal(sandbox.new_directory("journal") / "runs.jsonl")
@@ -32,8 +34,7 @@ class Site:
         self.broker_link = own(self.broker.open_link())
         self.redis_link = own(Proxy(self.redis_server.port))
         self.scheduler = own(ChaosScheduler(self.broker, self.redis_server, waiter))
-        self._workers = Workers(sandbox, self.scheduler, waiter)
-        cleanup.callback(self._close_workers)
+        self._workers = own(Workers(sandbox, self.scheduler, waiter))
         self.fleet = Fleet(self._start_worker, waiter)
 
     def _start_worker(self, name, **options):
@@ -42,7 +43,3 @@ class Site:
             options["redis_url"] = self.redis_server.url(port=self.redis_link.port)
         app = make_app(self.journal, name, acks_early=self._acks_early)
         return self._workers.start_app(app, wait=False, **options)
-
-    def _close_workers(self):
-        with contextlib.redirect_stdout(io.StringIO()):  # Their last lines would bury the report.
-            self._workers.close()
