@@ -1,19 +1,34 @@
 """`milvaion-worker run`: the production entry."""
 
+import os
+import signal
+import sys
+
 import click
 
-from milvaion_worker.cli.failures import FAILED, explained
+from milvaion_worker.cli.failures import FAILED, WRONG_CALL, explained
 from milvaion_worker.cli.option_flags import load_with_flags, option_flags
+from milvaion_worker.options.extras import require_extra
 
 
 @click.command("run", params=option_flags())
 @click.argument("app")
-def command(app: str, **flags: str | bool | None) -> None:
+@click.option("--reload", is_flag=True, help="Restart when a Python file changes. For development.")
+def command(app: str, reload: bool, **flags: str | bool | None) -> None:
     """Take jobs from Milvaion until SIGTERM or Ctrl+C.
 
     A flag beats both its variable and the value in the app. Options that can hold a secret, such
     as MILVAION_RABBITMQ_URL and MILVAION_REDIS_URL, have no flag.
     """
+    if reload:
+        with explained(WRONG_CALL):
+            require_extra("reload", "watchfiles", "--reload")
+        from milvaion_worker.cli.reload import run_with_reload
+
+        words = sys.argv[sys.argv.index("run") + 1 :]
+        sys.exit(run_with_reload(app, [word for word in words if word != "--reload"]))
+    # PID 1 gets only the signals that it handles, so a stop while the app loads would be lost.
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     worker = load_with_flags(app, flags)
     with explained(FAILED):
         worker.run()

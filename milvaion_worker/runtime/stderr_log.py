@@ -8,14 +8,16 @@ from milvaion_worker.options import kinds
 from milvaion_worker.options.fields import read_variable
 from milvaion_worker.protocol.text import format_time
 
+LOG_VARIABLES = _LEVEL, _FORMAT = "MILVAION_LOG_LEVEL", "MILVAION_LOG_FORMAT"
+
 _LINE = "%(asctime)s %(levelname)-7s %(name)s: %(message)s"
 _FIELDS = ("job_name", "occurrence_id", "retry_count", "outcome", "duration")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
 
 def configure_unless_done(logger: logging.Logger) -> None:
-    level = read_variable("MILVAION_LOG_LEVEL", kinds.LOG_LEVEL, "INFO")
-    form = read_variable("MILVAION_LOG_FORMAT", kinds.choice("text", "json"), "text")
+    level = read_variable(_LEVEL, kinds.LOG_LEVEL, "INFO")
+    form = read_variable(_FORMAT, kinds.choice("text", "json"), "text")
     if not logger.hasHandlers():
         handler = logging.StreamHandler()
         handler.setFormatter(_Json() if form == "json" else _OneLine(_LINE))

@@ -84,3 +84,11 @@ def test_a_new_option_gets_a_flag_unless_it_is_a_secret(monkeypatch):
 
     assert [flags["be_nice"] for flags in calls] == [None, True, False]
     assert not calls[0].keys() & {"token", "rabbitmq_url", "redis_url", "logger"}
+
+
+def test_sigterm_is_handled_while_the_app_loads_as_pid_1_needs(cli, no_broker):
+    cli.write("import signal\nsignal.raise_signal(signal.SIGTERM)\nprint('loaded')")
+
+    done = cli("run", "app.py", "--worker-id", "w", env=no_broker)
+
+    assert (done.returncode, done.stdout) == (0, "")

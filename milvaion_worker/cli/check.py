@@ -1,0 +1,127 @@
+"""`milvaion-worker check`: would the worker start here, and if not, what has to change."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Iterator
+
+import click
+
+from milvaion_worker.cli import check_redis
+from milvaion_worker.cli.failures import FAILED, Failure, explained
+from milvaion_worker.cli.option_flags import Flags, load_with_flags, option_flags
+from milvaion_worker.cli.terminal import echo, lines_of, paint
+from milvaion_worker.errors import ConfigurationError
+from milvaion_worker.jobs.app import App
+from milvaion_worker.options import KafkaOptions, WorkerOptions, seconds
+from milvaion_worker.options.client import ClientOptions
+from milvaion_worker.options.fields import did_you_mean
+from milvaion_worker.options.kinds import without_login
+from milvaion_worker.runtime.connection_news import WITHOUT_REDIS
+from milvaion_worker.runtime.stderr_log import LOG_VARIABLES, configure_unless_done
+from milvaion_worker.transports.findings import Finding
+from milvaion_worker.worker import app_of
+
+_COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
+_LONGEST_WAIT = 10.0
+
+
+@click.command("check", params=option_flags())
+@click.argument("app")
+def command(app: str, **flags: str | bool | None) -> None:
+    """Test the options, the broker and Redis, without taking a job or registering.
+
+    It takes the flags of `run`, and exits 1 if a line says `fail`.
+    """
+    if not asyncio.run(_report(*_load(app, flags))):
+        raise SystemExit(FAILED)
+
+
+def _load(source: str, flags: Flags) -> tuple[App | None, Finding]:
+    try:
+        with explained(FAILED):
+            app = app_of(load_with_flags(source, flags))
+            configure_unless_done(app.options.logger)
+    except Failure as failure:
+        if failure.exit_code != FAILED:
+            raise
+        return None, Finding("fail", "options", failure.message)
+    if not app.jobs:
+        text = "The worker has no jobs, unless a warm-up adds them. Register one with @worker.job."
+        return app, Finding("warn", "options", text)
+    options = app.options
+    text = f"{options.worker_id} has {len(app.jobs)} job(s) and {options.max_parallel_jobs} slot(s)"
+    return app, Finding("ok", "options", text)
+
+
+async def _report(app: App | None, of_options: Finding) -> bool:
+    """Print each finding as it comes, and say whether all passed."""
+    passed = True
+    async for finding in _findings(app, of_options):
+        passed &= finding.verdict != "fail"
+        verdict = paint(f"{finding.verdict:<5}", _COLOURS[finding.verdict])
+        echo(f"{verdict} {finding.subject:<9} " + "\n".join(map(paint, lines_of(finding.text))))
+    return passed
+
+
+async def _findings(app: App | None, of_options: Finding) -> AsyncIterator[Finding]:
+    for finding in (of_options, *_misspelt_variables()):
+        yield finding
+    if app:
+        for inspect in (_inspect_broker, _inspect_redis):
+            for finding in await inspect(app):
+                yield finding
+
+
+def _misspelt_variables() -> Iterator[Finding]:
+    described = (*WorkerOptions.describe(), *KafkaOptions.describe(), *ClientOptions.describe())
+    known = {*LOG_VARIABLES, *(variable for info in described for variable in info.variables)}
+    for name in sorted(os.environ.keys() - known):
+        meant = f"{name}_SECONDS" if f"{name}_SECONDS" in known else name
+        # Only near misses, since Kubernetes and the app may set others with this prefix.
+        if name.startswith("MILVAION_") and (hint := did_you_mean(meant, known, cutoff=0.85)):
+            yield Finding("warn", "options", f"The worker does not read {name}.{hint}")
+
+
+async def _inspect_broker(app: App) -> list[Finding]:
+    options = app.options
+    if options.transport == "kafka":
+        from milvaion_worker.transports.kafka.inspection import inspect
+
+        service, address = "Kafka", ",".join(options.kafka.brokers)
+        setting = "brokers (MILVAION_KAFKA_BOOTSTRAP_SERVERS), tls and sasl_mechanism"
+    else:
+        from milvaion_worker.transports.rabbitmq.inspection import inspect
+
+        service, address = "RabbitMQ", without_login(options.rabbitmq_url)
+        setting = "rabbitmq_url (MILVAION_RABBITMQ_URL)"
+    return await _gather(inspect(app), options, service, address, setting)
+
+
+async def _inspect_redis(app: App) -> list[Finding]:
+    if not (url := app.options.redis_url):
+        text = f"It is off, so {WITHOUT_REDIS}. Set redis_url (MILVAION_REDIS_URL)."
+        return [Finding("warn", "Redis", text)]
+    inspection, setting = check_redis.inspect(url, app.options), "redis_url (MILVAION_REDIS_URL)"
+    return await _gather(inspection, app.options, "Redis", without_login(url), setting)
+
+
+async def _gather(
+    inspection: AsyncIterator[Finding],
+    options: WorkerOptions,
+    service: str,
+    address: str,
+    setting: str,
+) -> list[Finding]:
+    """Whatever ends an inspection early is its last finding."""
+    findings = []
+    try:
+        async with asyncio.timeout(min(seconds(options.startup_timeout), _LONGEST_WAIT)):
+            async for finding in inspection:
+                findings.append(finding)
+    except ConfigurationError as refusal:
+        findings.append(Finding("fail", service, str(refusal)))
+    except Exception as error:
+        why = str(error).rstrip(".") or "it did not answer in time"
+        text = f"No connection to {address}: {why}. Start {service}, or correct {setting}."
+        findings.append(Finding("fail", service, text))
+    return findings

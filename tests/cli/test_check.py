@@ -1,0 +1,145 @@
+import socket
+
+import pytest
+
+from tests.support import kafka_server, rabbitmq_server, redis_server
+from tests.support.messages import Kind
+from tests.support.network import HOST
+
+APP = "worker.add_job('PingJob', lambda ctx: None)"
+
+
+@pytest.fixture
+def check(cli, scheduler):
+    """Returns the exit code, and each line's verdict and text by its subject."""
+    cli.write(APP)
+
+    def run(*flags, **variables):
+        env = {f"MILVAION_{name.upper()}": value for name, value in variables.items()}
+        done = cli("check", "app.py", *flags, env=scheduler.worker_variables() | env)
+        assert done.stderr == ""
+        for server in (kafka_server, rabbitmq_server, redis_server):
+            assert server.PASSWORD not in done.stdout
+        assert "hunter2" not in done.stdout
+        lines = [line.split(maxsplit=2) for line in done.stdout.splitlines()]
+        return done.returncode, {subject: f"{verdict} {text}" for verdict, subject, text in lines}
+
+    return run
+
+
+@pytest.fixture
+def unheard():
+    with socket.socket() as reserved:
+        reserved.bind((HOST, 0))
+        yield reserved.getsockname()[1]
+
+
+def verdicts(lines):
+    return {subject: line.split()[0] for subject, line in lines.items()}
+
+
+def test_it_passes_without_taking_a_job_or_registering(cli, check, scheduler, start_script):
+    worker = start_script("-m", "milvaion_worker", "run", cli.directory / "app.py")
+    scheduler.wait_for(Kind.REGISTRATION)
+    worker.stop()
+    scheduler.dispatch("PingJob")
+    registrations = len(scheduler.registrations)
+
+    code, lines = check()
+
+    assert verdicts(lines) == dict.fromkeys(
+        ["options", "RabbitMQ", "queues", "Redis", "claims"], "ok"
+    )
+    assert code == 0
+    scheduler.catch_up()
+    assert (len(scheduler.registrations), scheduler.count_queued("PingJob")) == (registrations, 1)
+
+
+def test_it_creates_no_queue(check):
+    for _ in range(2):
+        assert check()[1]["queues"].endswith("the worker will create 1 more")
+
+
+def test_a_wrong_queue_type_and_a_redis_that_refuses_writes_get_their_fixes(check, scheduler):
+    scheduler.redis.config_set("min-replicas-to-write", 1)
+    try:
+        code, lines = check("--queue-type", "quorum")
+    finally:
+        scheduler.redis.config_set("min-replicas-to-write", 0)
+
+    assert code == 1
+    assert "(MILVAION_RABBITMQ_QUEUE_TYPE) to 'classic'" in lines["queues"]
+    assert lines["claims"].startswith("fail Redis refuses writes")
+
+
+def test_each_refused_login_is_named(check, scheduler):
+    code, lines = check(
+        rabbitmq_url=scheduler.broker.url(password="hunter2"),
+        redis_url=scheduler.redis_server.url(password="hunter2"),
+    )
+
+    assert code == 1
+    assert lines["RabbitMQ"].startswith("fail RabbitMQ refused the login")
+    assert lines["Redis"].startswith("fail Redis refused the login")
+
+
+def test_a_server_that_is_silent_or_away_is_named(check, scheduler, unheard):
+    with socket.create_server((HOST, 0)) as silent:
+        _, lines = check(
+            "--startup-timeout=0.5",
+            rabbitmq_url=scheduler.broker.url(port=silent.getsockname()[1]),
+            redis_url=scheduler.redis_server.url(port=unheard),
+        )
+
+    assert "did not answer in time. Start RabbitMQ" in lines["RabbitMQ"]
+    assert lines["Redis"].startswith(f"fail No connection to redis://{HOST}:{unheard}")
+
+
+def test_a_wrong_option_is_the_only_line(check):
+    code, lines = check(jobs="PongJob")
+
+    assert (code, verdicts(lines)) == (1, {"options": "fail"})
+    assert "Did you mean 'PingJob'?" in lines["options"]
+
+
+def test_warnings_do_not_fail_it(check):
+    code, lines = check(redis_url="false", stop_after="60")
+
+    assert code == 0
+    assert lines["options"].endswith("Did you mean 'MILVAION_STOP_AFTER_SECONDS'?")
+    assert lines["Redis"].startswith("warn It is off")
+
+
+@pytest.mark.parametrize("transport", ["kafka"])
+class TestOnKafka:
+    def test_it_finds_the_topics_or_names_them(self, check):
+        assert check()[1]["topics"].startswith("ok All exist")
+
+        code, lines = check(worker_id="other", kafka_auto_create_topics="false")
+
+        assert code == 1
+        assert "milvaion.jobs.other.retry. Create them" in lines["topics"]
+
+    def test_a_broker_that_is_away_is_named(self, check, unheard):
+        _, lines = check(kafka_bootstrap_servers=f"{HOST}:{unheard}")
+
+        assert "Connection refused" in lines["Kafka"]
+
+    @pytest.mark.real_kafka
+    def test_it_asks_whether_topics_could_be_created(self, check, broker):
+        assert check(kafka_topic_prefix="unmade.")[1]["topics"].startswith("warn None")
+        _, lines = check(worker_id="other", kafka_replication_factor="3")
+
+        assert lines["topics"].startswith("fail Kafka would not create")
+        assert not [name for name in broker.admin.list_topics().topics if "unmade" in name]
+
+    @pytest.mark.real_kafka
+    def test_a_refused_login_is_named(self, check, broker):
+        _, lines = check(
+            kafka_bootstrap_servers=f"{HOST}:{broker.server.ports['SASL']}",
+            kafka_sasl_mechanism="plain",
+            kafka_sasl_username=kafka_server.USER,
+            kafka_sasl_password="hunter2",
+        )
+
+        assert lines["Kafka"].startswith("fail Kafka refused the login")
