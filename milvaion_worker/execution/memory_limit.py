@@ -22,18 +22,24 @@ async def enforce(limit_mb: int, child: Child) -> None:
 
 
 def _private_bytes(job_pid: int) -> int:
-    """USS, so that the warmed state, which it shares with the template, does not count."""
-    total = 0
+    """Less the warmed state, which it shares with the template. It errs on the low side."""
+    unshared = largest_growth = 0
     with suppress(psutil.Error):
-        for process in _family(psutil.Process(job_pid)):
+        job = psutil.Process(job_pid)
+        template = psutil.Process(job.ppid())
+        warmed = template.memory_info().rss
+        for process in _family(job, template):
             with suppress(psutil.Error):
-                total += process.memory_full_info().uss
-    return total
+                memory = process.memory_full_info()
+                unshared += memory.uss
+                largest_growth = max(largest_growth, memory.rss - warmed)
+    # What a job loads and then shares with a fork of its own is in nobody's USS.
+    return max(unshared, largest_growth)
 
 
-def _family(job: psutil.Process) -> set[psutil.Process]:
+def _family(job: psutil.Process, template: psutil.Process) -> set[psutil.Process]:
     family = {job, *job.children(recursive=True)}
-    for process in psutil.Process(job.ppid()).children(recursive=True):
+    for process in template.children(recursive=True):
         with suppress(OSError):
             if os.getsid(process.pid) == job.pid:  # An orphan of the job, which the template took.
                 family.add(process)

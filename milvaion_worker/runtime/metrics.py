@@ -1,10 +1,13 @@
 """The figures that Prometheus scrapes."""
 
+import itertools
 import math
+from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
 from milvaion_worker.events import ConnectionRestored, JobFinished
+from milvaion_worker.protocol.outcomes import OutcomeName
 from milvaion_worker.runtime.attempts import Attempts
 from milvaion_worker.runtime.workshop import Workshop
 from milvaion_worker.transports.interface import Stage
@@ -40,6 +43,9 @@ class Metrics:
             ["on"],
             registry=registry,
         )
+        # Prometheus sees no increase in a series that begins at 1, and would miss a first failure.
+        for job, outcome in itertools.product(shop.app.jobs.values(), get_args(OutcomeName)):
+            self._attempts.labels(job.name, outcome)
         running.set_function(lambda: shop.slots.running)
         waiting.labels("slot").set_function(lambda: attempts.count(Stage.WAITING))
         waiting.labels("time").set_function(lambda: attempts.count(Stage.PARKED))

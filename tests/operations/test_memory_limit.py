@@ -1,5 +1,6 @@
 """A job's own memory is limited."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -44,3 +45,18 @@ def test_a_limit_is_refused_where_jobs_are_threads():
 
     with pytest.raises(ConfigurationError, match="needs isolation='fork'"):
         worker.add_job("MailJob", succeed, memory_limit_mb=80)
+
+
+@pytest.mark.parametrize("transport", ["memory"])
+def test_memory_that_a_job_shares_with_its_own_fork_counts(scheduler, start_worker):
+    def app(worker):
+        @worker.job("PoolJob", memory_limit_mb=40, max_retries=0, execution_timeout=20)
+        def load_and_fork(ctx):
+            rows = b"x" * 80 * 2**20
+            os.fork()
+            signal.pause()
+            return len(rows)
+
+    start_worker(app)
+
+    assert "memory_limit_mb of 40" in scheduler.dispatch("PoolJob").wait_until_finished().error

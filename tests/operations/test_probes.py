@@ -105,6 +105,7 @@ def test_metrics_count_attempts_and_what_is_in_hand(scheduler, start_worker, gat
 
     expected = {
         ("milvaion_attempts_total", "MailJob", "completed"): 2,
+        ("milvaion_attempts_total", "MailJob", "failed"): 0,
         ("milvaion_attempts_total", "FlakyJob", "failed"): 1,
         ("milvaion_attempts_total", "(unknown)", "failed"): 1,
         ("milvaion_attempt_duration_seconds_count", "MailJob"): 2,
