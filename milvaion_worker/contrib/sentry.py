@@ -28,7 +28,7 @@ def install(worker: Worker, *, flush_timeout: float = 2.0) -> None:
     worker.around_job(reporter.around_job)
     worker.on(JobFailed)(reporter.on_failed)
     worker.on(JobFinished)(reporter.on_finished)
-    sentry_sdk.get_global_scope().add_event_processor(_drop_outcome_line)
+    sentry_sdk.Scope.get_global_scope().add_event_processor(_drop_outcome_line)
 
 
 class _Reporter:
