@@ -13,5 +13,5 @@ def postgres(sandbox):
     server = PostgresServer(sandbox)
     server.start()
     yield server
-    # The sandbox could not find its processes, whose titles overwrite their environment.
+    # Killed by the sandbox, it would leave its shared memory behind.
     server.stop()
