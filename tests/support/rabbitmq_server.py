@@ -25,7 +25,7 @@ VHOSTS = {"classic": "/", "quorum": "quorum"}
 # What Debian puts on PATH is a wrapper that switches to the system's rabbitmq user.
 _DEBIAN_SCRIPT = Path("/usr/lib/rabbitmq/bin/rabbitmq-server")
 _LOOPBACK_ONLY = "-kernel inet_dist_use_interface {127,0,0,1}"
-_NO_BUSY_WAITING = "+S 1:1 +sbwt none +sbwtdcpu none +sbwtdio none"
+_NO_BUSY_WAITING = "+sbwt none +sbwtdcpu none +sbwtdio none"
 
 
 def _find_script():
@@ -39,6 +39,9 @@ def _find_script():
 class RabbitMQServer(Server):
     name = "RabbitMQ"
     greeting = b"AMQP\0\0\x09\x01"
+    is_traced = True
+    """Tracing lets the harness see retries, which go from worker to worker."""
+    schedulers = 1
 
     def __init__(self, sandbox, *, settings="", advanced_settings=()):
         """`settings` adds lines to rabbitmq.conf, and `advanced_settings` Erlang terms."""
@@ -92,9 +95,9 @@ class RabbitMQServer(Server):
             "RABBITMQ_MNESIA_BASE": str(home / "data"),
             "RABBITMQ_LOG_BASE": str(home / "log"),
             "RABBITMQ_PID_FILE": str(home / "pid"),
-            "RABBITMQ_CTL_ERL_ARGS": f"{_NO_BUSY_WAITING} {_LOOPBACK_ONLY}",
+            "RABBITMQ_CTL_ERL_ARGS": f"+S 1:1 {_NO_BUSY_WAITING} {_LOOPBACK_ONLY}",
             "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": (
-                f"{_NO_BUSY_WAITING} -start_epmd false {_LOOPBACK_ONLY}"
+                f"+S {self.schedulers}:{self.schedulers} {_NO_BUSY_WAITING} -start_epmd false {_LOOPBACK_ONLY}"
             ),
         }
 
@@ -132,8 +135,7 @@ class RabbitMQServer(Server):
             f"load_definitions = {home / 'definitions.json'}",
             settings,
         ]
-        # Tracing lets the harness see retries, which go from worker to worker.
-        traced = ", ".join(f'<<"{vhost}">>' for vhost in VHOSTS.values())
+        traced = ", ".join(f'<<"{vhost}">>' for vhost in VHOSTS.values() if self.is_traced)
         terms = ", ".join([f"{{trace_vhosts, [{traced}]}}", *advanced_settings])
         (home / "rabbitmq.conf").write_text("\n".join(lines) + "\n")
         (home / "advanced.config").write_text(f"[{{rabbit, [{terms}]}}].\n")
