@@ -97,7 +97,8 @@ class RabbitMQServer(Server):
             "RABBITMQ_PID_FILE": str(home / "pid"),
             "RABBITMQ_CTL_ERL_ARGS": f"+S 1:1 {_NO_BUSY_WAITING} {_LOOPBACK_ONLY}",
             "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": (
-                f"+S {self.schedulers}:{self.schedulers} {_NO_BUSY_WAITING} -start_epmd false {_LOOPBACK_ONLY}"
+                f"+S {self.schedulers}:{self.schedulers} {_NO_BUSY_WAITING} "
+                f"-start_epmd false {_LOOPBACK_ONLY}"
             ),
         }
 
