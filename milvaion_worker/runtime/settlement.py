@@ -57,10 +57,11 @@ class Settlement:
             await self._carry_out(decision)
             return
         # Once another instance has taken the message over, only a success is worth telling.
-        if self._delivery.is_lost:
-            await self._claim.confirm()
+        await self._claim.look_for_rival()
         if not await unless(self._claim.superseded, self._carry_out(decision)):
-            await self.hand_back()
+            self._pulse.stop()
+            self._claim.release(done=False)
+            await self._delivery.ack()  # If it is still ours, the other has finished it.
 
     async def _carry_out(self, decision: Decision) -> None:
         match decision:

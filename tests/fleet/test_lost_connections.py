@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from milvaion_worker import PermanentJobError
-from tests.support.jobs import fail, hang, succeed, wait_at
+from tests.support.jobs import Gate, fail, hang, succeed, wait_at
 from tests.support.kafka_broker import ON_FIRST, ON_SECOND
 from tests.support.messages import Status
 
@@ -226,6 +226,43 @@ def test_an_earlier_owner_does_not_undo_the_success_of_a_later_one(
 
     assert endings(occurrence) == [Status.COMPLETED]
     assert occurrence.dead_letters == []
+
+
+def test_a_later_owner_does_not_undo_the_success_of_an_earlier_one(
+    scheduler, redis_server, start_worker, start_proxy, link, claims, runs, gate, tmp_path
+):
+    second_gate = Gate(tmp_path / "second gate")
+
+    def app(worker):
+        @worker.job("ExportJob", max_retries=0)
+        def export(ctx):
+            if runs.note(ctx) == 1:
+                return wait_at(gate)(ctx)
+            wait_at(second_gate)(ctx)
+            return fail(ctx)
+
+    to_redis = start_proxy(redis_server.port)
+    redis_url = redis_server.url(port=to_redis.port)
+    first = start_worker(app, claim_timeout=1, redis_url=redis_url, **link.options)
+    occurrence = scheduler.dispatch("ExportJob")
+    occurrence.wait_for_log("started")
+    claims.wait_for(occurrence)
+    link.go_down(first)
+    to_redis.go_down()
+    second = start_worker(app)
+    occurrence.wait_for_log("started", 2)
+
+    to_redis.restore()
+    first.wait_for_output("Connected to Redis")
+    first.send_signal(signal.SIGTERM)  # So that it takes nothing back from the second.
+    link.proxy.restore()
+    gate.open()
+    claims.wait_for(occurrence, owner="done")
+    second_gate.open()
+    second.wait_for_output("failed after")
+
+    stop_with_nothing_queued(scheduler, second)
+    assert (endings(occurrence), occurrence.dead_letters) == ([Status.COMPLETED], [])
 
 
 @only_rabbitmq

@@ -68,6 +68,24 @@ def test_a_job_and_a_retry_wait_that_outlast_the_consumer_timeout_run_once(
     assert (long.status, retried.status) == (Status.COMPLETED, Status.COMPLETED)
 
 
+def test_a_long_wait_is_published_anew_before_the_consumer_timeout_can_strike(
+    scheduler, start_worker
+):
+    def app(worker):
+        from milvaion_worker.transports.rabbitmq import feed
+
+        feed._LONGEST_HOLD = 0.2
+        worker.add_job("MailJob", fail, base_retry_delay=600)
+
+    start_worker(app)
+    occurrence = scheduler.dispatch("MailJob")
+
+    scheduler.wait_until(lambda: len(occurrence.retries) >= 3, "three copies")
+
+    waits = {(r.headers["x-retry-count"], r.headers["x-not-before"]) for r in occurrence.retries}
+    assert len(waits) == len(occurrence.starts) == 1
+
+
 def test_under_a_memory_alarm_jobs_are_still_stopped_and_none_is_acked_unreported(
     scheduler, broker, start_worker, gate
 ):

@@ -35,7 +35,7 @@ class Claim:
         self._loop = asyncio.get_running_loop()
         self.crashes = 0
         self.superseded: asyncio.Future[None] = self._loop.create_future()
-        """Done once another instance has taken the message over."""
+        """Done once another instance has taken the message over, or has finished it."""
         self._claims = claims
         self._delivery = delivery
         self._ended: asyncio.Future[bool] = self._loop.create_future()
@@ -67,7 +67,7 @@ class Claim:
         self._risk = Risk.SOLE if self.must_run_alone else Risk.SHARED
         self._delivery.recalled.add_done_callback(lambda _: self.renew())
         if self.must_run_alone:
-            await self.confirm()
+            await self._confirm()
         elif self._claims.records.is_available:
             self._timer = self._loop.call_later(_CLAIM_AFTER, self.renew)
 
@@ -97,20 +97,16 @@ class Claim:
             return None
         if self._started_at == math.inf and not self._is_in_redis:
             return None
-        # A record of another's that is there before ours is an older message's with the same key.
-        verb: Verb = "renew" if self._was_granted or self._delivery.is_lost else "insist"
-        if self._loop.time() - self._reporting_since > _LEASES_TO_REPORT * self._claims.lease:
-            verb = "check"
         self._is_in_redis = True
         risk = Risk.NONE if self._claims.draining.done() else self._risk
-        answer = self._claims.records.request(verb, self._delivery.key, risk)
+        answer = self._claims.records.request(self._choose_verb(), self._delivery.key, risk)
         answer.add_done_callback(self._on_renewed)
         return answer
 
-    async def confirm(self) -> None:
-        """Renew, and wait for the answer."""
-        if answer := self.renew():
-            await asyncio.wait((answer,))
+    async def look_for_rival(self) -> None:
+        """Bring `superseded` up to date, if another instance may have run the message too."""
+        if self._delivery.is_lost or self._is_contested:
+            await self._confirm()
 
     def release(self, *, done: bool) -> None:
         if self._ended.done():
@@ -129,6 +125,19 @@ class Claim:
         if claims.held.get(delivery.key) is self:
             del claims.held[delivery.key]
         self._ended.set_result(done)
+
+    def _choose_verb(self) -> Verb:
+        if self._loop.time() - self._reporting_since > _LEASES_TO_REPORT * self._claims.lease:
+            return "check"
+        if self._delivery.is_lost:
+            return "renew"
+        # The broker has the message with us, so another's claim is out of date. So is a mark of
+        # done that was there before our claim: it is an older message's with the same key.
+        return "defend" if self._was_granted else "insist"
+
+    async def _confirm(self) -> None:
+        if answer := self.renew():
+            await asyncio.wait((answer,))
 
     async def _wait_for_local_twin(self) -> Verdict:
         """A cancel or a drain does not end this wait, since it ends the other run."""
@@ -185,7 +194,7 @@ class Claim:
     def _on_renewed(self, renewal: asyncio.Future[Answer | None]) -> None:
         if not (answer := renewal.result()):
             return
-        if answer.state == "taken":
-            resolve(self.superseded)
-        else:
+        if answer.state == "ours":
             self._was_granted = True
+        elif self._delivery.is_lost or (self._was_granted and answer.state == "done"):
+            resolve(self.superseded)

@@ -25,8 +25,9 @@ local function apply(key, verb, risk)
   local crashes, risk_found = tonumber(record[3]) or 0, tonumber(record[4]) or 0
   local is_anothers = owner and owner ~= caller and owner ~= ''
 
-  if verb == 'take' then
-    if owner == 'done' then return {'done', 0, 0, 0} end
+  if owner == 'done' and verb ~= 'insist' then
+    return {'done', 0, 0, 0}
+  elseif verb == 'take' then
     if is_anothers and left > 0 then return {'taken', left, 0, 0} end
     if not is_anothers then risk_found = 0 end
     if risk_found > 0 then crashes = crashes + 1 end
@@ -36,9 +37,9 @@ local function apply(key, verb, risk)
     redis.call('DEL', key)
     redis.call('HSET', key, 'owner', 'done')
     redis.call('PEXPIRE', key, KEEP_DONE)
-  elseif is_anothers and verb ~= 'insist' then
+  elseif is_anothers and verb ~= 'insist' and verb ~= 'defend' then
     return {'taken', left, 0, 0}
-  elseif verb == 'insist' or verb == 'renew' then
+  elseif verb == 'insist' or verb == 'defend' or verb == 'renew' then
     write(key, caller, crashes, risk)
   elseif verb == 'release' and crashes > 0 then
     write(key, '', crashes, 0)

@@ -10,6 +10,7 @@ _LARGEST_BATCH = 500
 Verb = Literal[
     "take",  # Claim it, unless it is done or another's claim is alive.
     "insist",  # Claim it, whoever has it.
+    "defend",  # Claim it, unless it is done.
     "renew",  # Claim it, unless another has or had it.
     "check",
     "finish",  # Mark it as done.

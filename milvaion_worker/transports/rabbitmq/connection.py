@@ -15,8 +15,11 @@ from milvaion_worker.errors import ConfigurationError
 
 ANSWER_TIMEOUT = 10.0
 _GOODBYE_TIMEOUT = 0.5
-_HEARTBEAT_SECONDS = 10
-"""A link that swallows traffic is given up after three of these. The URL can set another."""
+_HEARTBEAT_SECONDS = 5
+"""A silent link is given up after about three, which is the default claim_timeout.
+
+So a machine that vanishes keeps its jobs no longer than a killed worker. The URL can set another.
+"""
 
 # At the debug level it logs every frame, and so job data. We report its failures ourselves.
 logging.getLogger("aiormq").setLevel(logging.CRITICAL)
