@@ -55,6 +55,8 @@ class Delivery(ABC):
         """The broker has taken it back."""
         self.recalled: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         """Done once it should be given up rather than wait any longer. A running job runs on."""
+        self.on_ack_in_doubt: Callable[[], None] = lambda: None
+        """Called if the broker is slow to record the ack, although it can be reached."""
 
     def enter(self, stage: Stage) -> None:
         self.stage = stage

@@ -122,6 +122,7 @@ class Claim:
             claims.records.request("forget" if done else "release", delivery.key)
         if is_final and was_quick:
             claims.note_unrecorded(delivery.key)
+            delivery.on_ack_in_doubt = claims.doubt_recent_acks
         if claims.held.get(delivery.key) is self:
             del claims.held[delivery.key]
         self._ended.set_result(done)

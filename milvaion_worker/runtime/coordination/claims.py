@@ -40,7 +40,7 @@ class Claims:
         self._unrecorded.append((key, time.monotonic()))
 
     def doubt_recent_acks(self) -> None:
-        """The broker is gone, and the last acks may not have reached it."""
+        """The last acks may not have reached the broker."""
         while self._unrecorded:
             key, acked_at = self._unrecorded.pop()
             if time.monotonic() - acked_at < _ACK_IS_SURE_AFTER:

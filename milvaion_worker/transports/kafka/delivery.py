@@ -13,6 +13,7 @@ from milvaion_worker.transports.kafka.producer import Producer, Record, RecordHe
 
 _REDELIVERED_HEADER = "x-redelivered"
 _CLOCK_SKEW = 5.0
+_TIME_TO_COMMIT = 1.0
 
 
 class Lanes(Protocol):
@@ -61,6 +62,8 @@ class KafkaDelivery(Delivery):
 
     async def ack(self) -> None:
         self.is_lost = not self.partition.finish(self._offset)
+        loop = asyncio.get_running_loop()
+        loop.call_later(_TIME_TO_COMMIT, self._check_commit, self.partition.changes)
         self._lanes.forget(self)
 
     async def requeue(self) -> None:
@@ -78,6 +81,11 @@ class KafkaDelivery(Delivery):
         await self._write_to(
             self._retries, {NOT_BEFORE_HEADER: None, _REDELIVERED_HEADER: None, **headers}
         )
+
+    def _check_commit(self, changes: int) -> None:
+        """A group can drop a member, and its commits, while the rest of the cluster answers."""
+        if not self.partition.has_committed(changes):
+            self.on_ack_in_doubt()
 
     async def _write_to(self, topic: str, changes: dict[str, str | int | None]) -> None:
         """A change to `None` removes a header."""

@@ -34,6 +34,14 @@ class Partition:
         """1 for a full buffer."""
         return max(len(self._records) / _BUFFER_RECORDS, self._bytes / _BUFFER_BYTES)
 
+    @property
+    def changes(self) -> int:
+        """How many records were finished or skipped so far."""
+        return self._changes
+
+    def has_committed(self, changes: int) -> bool:
+        return self._changes_committed >= changes
+
     def add(self, record: Message, offset: int) -> None:
         with self._lock:
             if self._progress.receive(offset):
