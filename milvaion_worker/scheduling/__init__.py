@@ -1,1 +1,1 @@
-"""The scheduler's side: dispatching jobs and following their runs."""
+"""The embedded scheduler, which stands in for Milvaion in tests and in development."""

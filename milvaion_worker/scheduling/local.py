@@ -1,17 +1,23 @@
 """The embedded scheduler as tests use it."""
 
 import os
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
+from contextvars import ContextVar
+from dataclasses import replace
 from typing import Self, cast
 
 from milvaion_worker.client.asynchronous import async_client_on
 from milvaion_worker.client.blocking import Client
+from milvaion_worker.jobs.context import JobContext
 from milvaion_worker.jobs.signature import Overrides
 from milvaion_worker.scheduling.desk import Desk
 from milvaion_worker.scheduling.embedded import OFFLINE, EmbeddedScheduler
 from milvaion_worker.scheduling.intercom import Intercom
 from milvaion_worker.scheduling.local_backend import LocalBackend
 from milvaion_worker.worker import Worker, warmed_app
+
+_in_job = ContextVar("milvaion_in_local_job", default=False)
 
 
 class LocalScheduler(Client):
@@ -41,18 +47,31 @@ class LocalScheduler(Client):
         self._pid = os.getpid()
         self._exits = ExitStack()
         self._is_closed = False
+        self._open_blocks = 0
 
     def __enter__(self) -> Self:
         if self._is_closed:
             raise RuntimeError("The scheduler has stopped. Create a new LocalScheduler.")
         self._started()
+        if self._may_stop():
+            self._open_blocks += 1
         return self
+
+    def __exit__(self, *_error: object) -> None:
+        """Only the outermost block stops it: the code under test may use `with client:` too."""
+        if self._may_stop():
+            self._open_blocks -= 1
+            if not self._open_blocks:
+                self.close()
 
     def close(self) -> None:
         """Stop the worker, and interrupt the jobs that are running. In a job, it does nothing."""
-        if os.getpid() == self._pid and self._desk:
+        if self._may_stop() and self._desk:
             self._is_closed = True
             self._exits.close()
+
+    def _may_stop(self) -> bool:
+        return os.getpid() == self._pid and not _in_job.get()
 
     def _started(self) -> Desk:
         if os.getpid() != self._pid and self._desk_for_jobs:
@@ -63,6 +82,7 @@ class LocalScheduler(Client):
 
     def _start(self) -> None:
         app = warmed_app(self._worker, self._overrides, **self._changes)
+        app = replace(app, hooks=(_mark_job, *app.hooks))
         with ExitStack() as exits:
             intercom = exits.enter_context(closing(Intercom()))
             self._pid, self._desk_for_jobs = os.getpid(), intercom.caller()
@@ -73,3 +93,12 @@ class LocalScheduler(Client):
                 intercom.serve(self._desk)
             scheduler.fire_schedules()
             self._exits = exits.pop_all()
+
+
+def _mark_job(_ctx: JobContext) -> Iterator[None]:
+    """A job in a thread has no process id to tell it from the test."""
+    token = _in_job.set(True)
+    try:
+        yield
+    finally:
+        _in_job.reset(token)

@@ -78,6 +78,27 @@ def test_a_job_can_dispatch_through_the_local_scheduler_that_runs_it(worker, iso
         assert scheduler.stats().completed == 2
 
 
+@pytest.mark.parametrize("isolated", [True, False])
+def test_code_that_closes_its_client_does_not_stop_the_local_scheduler(worker, isolated):
+    scheduler = LocalScheduler(worker, isolated=isolated)
+    worker.add_job("StepJob", succeed)
+
+    @worker.job("FanOutJob")
+    async def fan_out(ctx):
+        with scheduler as client:
+            run = client.dispatch("StepJob")
+        client.close()
+        return run.id
+
+    with scheduler:
+        with scheduler as client:
+            run = client.dispatch("FanOutJob")
+        assert scheduler.get_run(run.wait(DEADLINE).result).wait(DEADLINE).result == "done"
+
+    with pytest.raises(RuntimeError, match="has stopped"):
+        scheduler.dispatch("StepJob")
+
+
 def test_from_env_reads_variables_as_they_are_typed(api, monkeypatch):
     monkeypatch.delenv("MILVAION_API_URL", raising=False)
     with pytest.raises(ConfigurationError, match="Set MILVAION_API_URL"):
