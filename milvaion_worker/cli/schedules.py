@@ -14,10 +14,11 @@ from milvaion_worker.cli.reports import JSON_FLAG, clock_time, print_json
 from milvaion_worker.cli.terminal import echo, paint, reserve_stdout
 from milvaion_worker.client.blocking import complete
 from milvaion_worker.client.rest.api import Api
-from milvaion_worker.client.rest.changes import Change, make_all
+from milvaion_worker.client.rest.changes import Change, make_all, raise_first
 from milvaion_worker.client.rest.link import BlockingLink
 from milvaion_worker.client.rest.pruning import plan_pruning
 from milvaion_worker.client.rest.sync import Sync
+from milvaion_worker.errors import PermissionDeniedError
 from milvaion_worker.jobs.app import App
 from milvaion_worker.jobs.schedule import Schedule
 from milvaion_worker.options.fields import variable_text
@@ -42,7 +43,8 @@ def command(app_name: str, sync: bool, prune: bool, keep: float, as_json: bool) 
         app = app_of((load_offline_worker if is_offline else load_worker)(app_name))
     report = _Report(app, is_shown=not as_json)
     if options := client_options_of(app.options):
-        api = Api(options, BlockingLink(), lambda text: echo(paint(text), err=True))
+        with explained(WRONG_CALL):
+            api = Api(options, BlockingLink(), _warn)
         with client_errors_explained():
             complete(_reconcile(api, app, report, sync, prune, timedelta(seconds=keep)))
         if not (report.changes or as_json):
@@ -64,9 +66,16 @@ async def _reconcile(
     else:
         report.planned(await Sync(api, app).plan(), "--sync")
     if prune:
-        await make_all(api, await plan_pruning(api, app, keep), report.made)
-    else:
+        raise_first(await make_all(api, await plan_pruning(api, app, keep), report.made))
+        return
+    try:
         report.planned(await plan_pruning(api, app, keep), "--prune")
+    except PermissionDeniedError as error:  # A key that only syncs need not read dead jobs.
+        _warn(f"Cannot tell what --prune would delete. {error}")
+
+
+def _warn(text: str) -> None:
+    echo(paint(text), err=True)
 
 
 class _Report:

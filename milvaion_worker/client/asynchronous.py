@@ -25,6 +25,7 @@ from milvaion_worker.protocol.outcomes import Status
 
 _FIRST_PAUSE = 0.02
 _DELAY = kinds.duration(at_most=364 * 86400, why=" (364 days)").optional()
+_NOTE = kinds.matching(r"[^\x00\ud800-\udfff]*", "text with no NUL or lone surrogate").optional()
 _ATTEMPTS = kinds.whole_number(1, INT32_MAX).optional()
 
 
@@ -124,6 +125,7 @@ class AsyncClient(Connecting):
 
     async def resolve_dead_job(self, dead_id: str | uuid.UUID, note: str | None = None) -> None:
         """Take it off the list without running it."""
+        note = _argument("note", note, _NOTE)
         # Milvaion reports success for an id that it does not know.
         dead = await self.get_dead_job(dead_id)
         await self._backend.resolve(dead.id, "Resolved", note)

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 
-from milvaion_worker.errors import AuthenticationError, InvalidRequestError, RefusedError
+from milvaion_worker.errors import AuthenticationError, ConfigurationError, RefusedError
 from milvaion_worker.jobs.app import App
 from milvaion_worker.options.client import ClientOptions
 from milvaion_worker.options.worker import client_options_of
@@ -35,7 +35,7 @@ async def _sync_until_done(app: App, options: ClientOptions, console: Console) -
             if sync_once is None:
                 sync_once = await asyncio.to_thread(_prepare, app, options, console)
             await sync_once()
-        except (AuthenticationError, InvalidRequestError) as error:
+        except (AuthenticationError, ConfigurationError) as error:
             console.error("Cannot sync the schedules: %s", error)
             return
         except Exception as error:

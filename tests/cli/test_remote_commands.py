@@ -56,6 +56,7 @@ def test_dispatch_can_wait_for_the_outcome(cli, api, status, name, code):
         (["dispatch", "MailJob", "--timeout", "0"], {}, 1, "still QUEUED"),
         (["stats"], {"MILVAION_API_URL": ""}, 2, "Set MILVAION_API_URL"),
         (["stats"], {"MILVAION_API_KEY": "wrong"}, 1, "did not accept the credentials"),
+        (["stats"], {"SSL_CERT_FILE": "missing.pem"}, 2, "Check SSL_CERT_FILE"),
         (["dead", "show", "41"], {}, 1, "There is no dead job"),
     ],
 )
@@ -93,6 +94,16 @@ def test_schedules_shows_next_runs_and_changes_nothing_unless_asked(cli, api):
     assert [change["done"] for change in report["changes"]] == [True, True]
     assert len(report["schedules"][0]["next_runs"]) == 3
     assert "in line with the app" in cli("schedules", "app.py").stdout
+
+
+def test_a_key_that_cannot_read_dead_jobs_can_sync_but_not_prune(cli, api):
+    cli.write(APP)
+    api.spoil("PATCH /jobs/occurrences/failed", (403, ""), times=2)
+
+    synced, pruned = (cli("schedules", "app.py", flag) for flag in ("--sync", "--prune"))
+
+    assert (synced.returncode, pruned.returncode) == (0, 1)
+    assert "Cannot tell what --prune would delete" in synced.stderr
 
 
 def test_pruning_removes_only_what_is_ours_and_has_served_its_purpose(cli, api, client):

@@ -142,6 +142,8 @@ def test_a_wrong_call_is_refused_and_nothing_runs(client):
     for options in ({"delay": -1}, {"delay": timedelta(days=365)}, {"max_attempts": 0}):
         with pytest.raises(InvalidRequestError, match=next(iter(options))):
             client.dispatch("EchoJob", **options)
+    with pytest.raises(InvalidRequestError, match="note"):
+        client.resolve_dead_job(uuid.uuid4(), "\ud800")
     for call in (client.get_run, client.retry_dead_job, client.resolve_dead_job):
         for unknown in (uuid.uuid4(), "41"):
             with pytest.raises(NotFoundError, match="There is no"):

@@ -58,12 +58,23 @@ def test_rows_that_the_server_failed_to_filter_are_not_acted_on(api, connect):
     assert (row["workerId"], row["jobName"]) == ("shop", "MailJob")
     assert run.status() is delayed.status() is Status.QUEUED
     assert client.dead_jobs() == []
+    assert client.stats().dead == 1
 
 
 def test_a_secret_is_expanded_only_when_the_caller_allows_it(api, client):
     run = client.dispatch("MailJob", ["{{secret:smtp}}"], allow_secret_references=True)
 
     assert json.loads(api.store.occurrences[run.id]["jobData"]) == ["hunter2"]
+    with pytest.raises(RefusedError, match="Secret not found"):
+        client.dispatch("MailJob", ["{{secret:other}}"], allow_secret_references=True)
+
+
+def test_a_run_that_may_only_be_late_is_not_called_cancelled(api, client):
+    run = client.dispatch("MailJob")
+    api.store.occurrences[run.id]["status"] = UNKNOWN
+
+    with pytest.raises(RefusedError, match="Status: Unknown"):
+        run.cancel()
 
 
 def test_a_short_delay_is_raised_so_that_the_job_does_not_run_at_once(api, client):

@@ -26,7 +26,13 @@ from tests.support.rest.store import COMPLETED
 pytestmark = pytest.mark.parametrize("client_class", [Client, AsyncClient])
 
 TRIGGER, CREATE, LOGIN = "POST /jobs/job/trigger", "POST /jobs/job", "POST /account/login"
-DOUBTFUL = [None, (500, failure("Oops", ERROR, 500)), (400, failure("Oops", ERROR, 400)), (504, "")]
+DOUBTFUL = [
+    None,
+    (500, failure("Oops", ERROR, 500)),
+    (400, failure("Oops", ERROR, 400)),
+    (200, failure("PostgreSQL is shutting down", WARNING, 200)),
+    (504, ""),
+]
 
 
 @pytest.fixture(autouse=True)
@@ -38,7 +44,7 @@ def no_pauses(monkeypatch):
     ("reply", "kind", "text"),
     [
         ((200, failure("Too long", VALIDATION, 400)), RefusedError, "Too long"),
-        ((200, {"isSuccess": False, "statusCode": 200, "messages": []}), RefusedError, "no reason"),
+        ((200, success(None) | {"isSuccess": False}), RefusedError, "no reason"),
         ((400, {"title": "Invalid", "errors": {"$.jobId": []}}), RefusedError, "Invalid $.jobId"),
         ((401, ""), AuthenticationError, "MILVAION_API_KEY"),
         ((401, failure(f"No key {KEY}", 3, 401)), AuthenticationError, "No key ***"),
@@ -151,6 +157,18 @@ def test_a_user_logs_in_once_and_again_when_the_token_expires(api, connect):
     client.dispatch("MailJob")
 
     assert (api.count(LOGIN), len(api.store.occurrences)) == (2, 2)
+
+
+@pytest.mark.parametrize("reply", DOUBTFUL)
+def test_a_login_with_no_clear_answer_is_left_to_the_next_call(api, connect, reply):
+    client = connect(api_key=None, api_username=USER, api_password=PASSWORD)
+    api.spoil(LOGIN, reply)
+
+    with pytest.raises(UnavailableError, match="login"):
+        client.dispatch("MailJob")
+
+    assert api.count(LOGIN) == 1
+    assert client.dispatch("MailJob").id in api.store.occurrences
 
 
 def test_a_wrong_password_is_tried_only_once(api, connect):

@@ -1,5 +1,6 @@
 """How declared schedules reach the server."""
 
+import asyncio
 import contextlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +10,7 @@ import pytest
 from milvaion_worker import InvalidRequestError, RefusedError
 from milvaion_worker.client.blocking import complete
 from milvaion_worker.client.rest.api import Api
-from milvaion_worker.client.rest.link import BlockingLink
+from milvaion_worker.client.rest.link import AsyncLink, BlockingLink
 from milvaion_worker.client.rest.sync import Sync
 from milvaion_worker.options.worker import client_options_of
 from milvaion_worker.worker import app_of
@@ -110,6 +111,30 @@ def test_a_server_without_zones_gets_no_schedule_that_it_would_run_at_the_wrong_
 
     assert [job["jobType"] for job in api.store.named("/schedule/")] == ["MailJob"]
     assert api.count("PUT /jobs/job") == 0
+
+
+def test_a_sync_that_is_cancelled_asks_for_nothing_more(api, make_worker):
+    api.store.workers["test-worker"] = ["MailJob"]
+    worker, link = make_worker(api_url=api.url, api_key=KEY), AsyncLink()
+    scheduled_app(worker)
+    worker.schedule("MailJob", every="1h", name="hourly")
+    sync = Sync(Api(client_options_of(worker.options), link, print), app_of(worker))
+
+    def cancel_between_the_schedules(change):
+        if "/schedule/" in change.name:
+            api.calls.clear()
+            asyncio.current_task().cancel()
+
+    async def run():
+        try:
+            await sync.run(cancel_between_the_schedules)
+        finally:
+            await link.close()
+
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(run())
+
+    assert api.count("PATCH /jobs") == 0
 
 
 def scheduled_app(worker):

@@ -107,8 +107,10 @@ class Api:
         )
 
     async def count_unresolved(self) -> int:
-        body = _page(1, 1, [_criterion("Resolved", False)], ("FailedAt", _DESCENDING))
+        body = _page(1, [_criterion("Resolved", False)], ("FailedAt", _DESCENDING))
         reply = await self._send(Request("PATCH", "/jobs/occurrences/failed", body))
+        if any(row.resolved for row in _shaped(reply.data or [], list[FailedRow])):
+            return len(await self.unresolved(None))  # The total is that of the unfiltered list.
         return reply.total_data_count or 0
 
     async def failed(self, dead_id: str) -> FailedRow | None:
@@ -143,7 +145,7 @@ class Api:
     ) -> list[Row]:
         rows: dict[str, Row] = {}  # By id, since a new row shifts the pages.
         for number in itertools.count(1):
-            body = _page(number, _PAGE_ROWS, criteria, order)
+            body = _page(number, criteria, order)
             reply = await self._send(Request("PATCH", path, body))
             for row in filter(fits, (_shaped(item, shape) for item in reply.data or [])):
                 if len(rows) < limit:
@@ -169,12 +171,10 @@ def _criterion(field: str, value: object, operator: int = _EQUALS) -> dict[str, 
     return {"filterBy": field, "value": value, "type": operator}
 
 
-def _page(
-    number: int, rows: int, criteria: list[dict[str, Any]], order: tuple[str, int]
-) -> dict[str, Any]:
+def _page(number: int, criteria: list[dict[str, Any]], order: tuple[str, int]) -> dict[str, Any]:
     return {
         "pageNumber": number,
-        "rowCount": rows,
+        "rowCount": _PAGE_ROWS,
         "sorting": {"sortBy": order[0], "type": order[1]},
         "filtering": {"criterias": criteria},
     }

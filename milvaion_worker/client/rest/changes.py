@@ -35,8 +35,10 @@ def removal(row: JobRow, reason: str) -> Change:
     return Change("delete", row.display_name or "", reason, row.id, is_firing=is_firing)
 
 
-async def make_all(api: Api, changes: list[Change], tell: Callable[[Change], object]) -> None:
-    """One that is refused holds up no other. The first refusal is raised at the end."""
+async def make_all(
+    api: Api, changes: list[Change], tell: Callable[[Change], object]
+) -> list[RefusedError]:
+    """One that is refused holds up no other, so the refusals are returned."""
     refusals = []
     for change in changes:
         try:
@@ -47,5 +49,9 @@ async def make_all(api: Api, changes: list[Change], tell: Callable[[Change], obj
             raise UnavailableError(f"Milvaion failed to {change}.") from None
         else:
             tell(change)
+    return refusals
+
+
+def raise_first(refusals: list[RefusedError]) -> None:
     if refusals:
         raise refusals[0]

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import ssl
 import threading
 import time
 from collections import defaultdict
@@ -10,6 +11,8 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, Protocol
 
 import httpx
+
+from milvaion_worker.errors import ConfigurationError
 
 
 class Link(Protocol):
@@ -26,7 +29,7 @@ class BlockingLink:
     """Connections and locks are kept by process, since neither is of use after a fork."""
 
     def __init__(self) -> None:
-        self._tls = httpx.create_ssl_context()  # Slow, so every job's process inherits it.
+        self._tls = _tls_context()  # Slow, so every job's process inherits it.
         self._pools: dict[int, httpx.Client] = {}
         self._locks: dict[tuple[int, str], threading.Lock] = {}
 
@@ -58,7 +61,7 @@ class AsyncLink:
     """Connections and locks are kept by event loop, and a forked process starts its own."""
 
     def __init__(self) -> None:
-        self._tls = httpx.create_ssl_context()
+        self._tls = _tls_context()
         self._loops: dict[asyncio.AbstractEventLoop, _OfOneLoop] = {}
 
     async def request(self, method: str, url: str, **options: Any) -> httpx.Response:
@@ -80,3 +83,12 @@ class AsyncLink:
                 self._loops.pop(closed, None)
             self._loops[loop] = _OfOneLoop(httpx.AsyncClient(verify=self._tls))
         return self._loops[loop]
+
+
+def _tls_context() -> ssl.SSLContext:
+    try:
+        return httpx.create_ssl_context()
+    except OSError as error:
+        raise ConfigurationError(
+            f"Cannot load the CA certificates: {error.strerror}. Check SSL_CERT_FILE."
+        ) from None

@@ -34,6 +34,7 @@ class Message(msgspec.Struct):
 
 class Envelope(msgspec.Struct, rename="camel"):
     is_success: bool
+    status_code: int | None = None
     data: Any = None
     messages: list[Message] | None = None
     total_page_count: int | None = None
@@ -76,6 +77,9 @@ def _failure(response: httpx.Response, envelope: Envelope | None) -> tuple[type[
     # Older servers answer an unhandled exception with HTTP 400.
     if status >= 500 or any(m.type >= _ERROR for m in messages):
         return ServerFailed, f"Milvaion failed with HTTP {status}. {said}"
+    # How an error of its database arrives, and a page that has gone since the last was read.
+    if envelope and envelope.status_code == 200 and "data" not in response.json():
+        return ServerFailed, f"Milvaion could not answer {request.url.path}. {said}"
     if envelope:
         return RefusedError, said or f"Milvaion refused {request.url.path} and gave no reason."
     if status == 413:

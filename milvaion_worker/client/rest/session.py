@@ -72,8 +72,12 @@ class Session:
     async def _log_in(self) -> str:
         user, password = self._options.api_username, self._options.api_password
         body = {"userName": user, "password": password, "deviceId": self._device}
+        # A wrong password may have been counted even if no answer came.
+        request = Request("POST", "/account/login", body, is_repeatable=False)
         try:
-            reply = await self._persist(Request("POST", "/account/login", body), {})
+            reply = await self._persist(request, {})
+        except OutcomeUnknownError:  # Of the login only. No job was sent.
+            raise UnavailableError("Milvaion gave no clear answer to the login.") from None
         except RefusedError as error:
             self._login_refusal = f"Milvaion refused the login of {user!r}: {error}"
             raise AuthenticationError(self._login_refusal) from None

@@ -8,7 +8,7 @@ from msgspec import UNSET
 
 from milvaion_worker.client.records import decode_data
 from milvaion_worker.client.rest.api import Api
-from milvaion_worker.client.rest.changes import Change, make_all, removal
+from milvaion_worker.client.rest.changes import Change, make_all, raise_first, removal
 from milvaion_worker.client.rest.definitions import Definitions, copies_of
 from milvaion_worker.client.rest.shapes import JobRow
 from milvaion_worker.errors import InvalidRequestError
@@ -27,15 +27,13 @@ class Sync:
         return missing + await self._recurring_changes(await self._possible())
 
     async def run(self, tell: Callable[[Change], object]) -> None:
-        await make_all(self._api, await self._missing_standing(), tell)
+        raise_first(await make_all(self._api, await self._missing_standing(), tell))
         possible = await self._possible()
         if changes := await self._recurring_changes(possible):
-            try:
-                await make_all(self._api, changes, tell)
-            finally:
-                # Of the replicas that create a schedule at once, only the last sees every copy.
-                again = await self._recurring_changes(possible)
-                await make_all(self._api, [c for c in again if c not in changes], tell)
+            refusals = await make_all(self._api, changes, tell)
+            # Of the replicas that create a schedule at once, only the last sees every copy.
+            further = [c for c in await self._recurring_changes(possible) if c not in changes]
+            raise_first(refusals + await make_all(self._api, further, tell))
         if names := [d["displayName"] for d in self._recurring if d not in possible]:
             raise InvalidRequestError(
                 f"This Milvaion server knows no time zones, so {', '.join(names)} would run at "

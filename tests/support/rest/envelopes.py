@@ -1,6 +1,7 @@
 """The API's replies, and how it filters and pages its lists."""
 
 import math
+import uuid
 
 VALIDATION, WARNING, ERROR = 2, 5, 6
 
@@ -13,13 +14,14 @@ class Refusal(Exception):
 
 
 def failure(text, kind, status_code):
-    return {
+    envelope = {
         "isSuccess": False,
         "statusCode": status_code,
         "messages": [{"key": "", "message": text, "type": kind}],
-        "data": "00000000-0000-0000-0000-000000000000",
         "metadatas": None,
     }
+    is_from_an_exception = kind == ERROR or status_code == 200
+    return envelope if is_from_an_exception else envelope | {"data": str(uuid.UUID(int=0))}
 
 
 def success(data, warning=None, **beside):

@@ -16,6 +16,8 @@ _JOB_ROW = (
 )
 _OCCURRENCE_ROW = "id jobId jobName workerId status createdAt endTime"
 _FAILED_ROW = "id jobDisplayName jobNameInWorker workerId failedAt retryCount resolved"
+_STATUS_NAMES = "Queued Running Completed Failed Cancelled TimedOut Unknown Skipped"
+_SECRET = re.compile(r"\{\{secret:(\w+)}}")
 _COUNTED = ("queued", "running", "completed", "failed", "cancelled", "timedOut")
 
 
@@ -98,6 +100,8 @@ class Store:
         job = self._job(body["id"], "Job not found!")
         changes = {name: change["value"] for name, change in body.items() if name != "id"}
         self._validate(changes)
+        if "jobData" in changes:
+            changes["jobData"] = _as_jsonb(changes["jobData"])
         job.update({name: value for name, value in changes.items() if name in job})
         return success(job["id"])
 
@@ -119,7 +123,10 @@ class Store:
         if skips and self._has_run_in(job["id"], RUNNING):
             raise Refusal("Job already has a running occurrence")
         data = (body.get("jobData") or "").strip() or job["jobData"]
-        return success(self._start(job, data if _is_json(data) else "{}"))
+        row = self._start(job, data if _is_json(data) else "{}")
+        if row["exception"]:
+            raise Refusal(row["exception"])
+        return success(row["id"])
 
     def list_occurrences(self, body):
         rows = self._rows(self.occurrences, _OCCURRENCE_ROW, body)[::-1]
@@ -133,9 +140,10 @@ class Store:
         return found(visible | {"logs": unordered_with_a_repeat})
 
     def cancel(self, body):
-        row = self.occurrences[body["occurrenceId"]]
+        if not (row := self.occurrences.get(body["occurrenceId"])):
+            raise Refusal("Occurrence not found")
         if row["status"] != RUNNING:
-            name = _COUNTED[row["status"]].title()
+            name = _STATUS_NAMES.split()[row["status"]]
             raise Refusal(f"Occurrence is not running (Status: {name})")
         row["status"] = CANCELLED
         self.signal_cancel(row)
@@ -190,11 +198,14 @@ class Store:
             "result": None,
             "exception": None,
             "logs": [],
-            "jobData": re.sub(r"\{\{secret:(\w+)}}", lambda m: self.secrets[m[1]], data),
+            "jobData": _SECRET.sub(lambda reference: self.secrets.get(reference[1], ""), data),
         }
         self.occurrences[row["id"]] = row
-        self.publish(row)
-        return row["id"]
+        if set(_SECRET.findall(data)) <= set(self.secrets):
+            self.publish(row)
+        else:
+            row.update(status=FAILED, exception="Secret not found")
+        return row
 
     def _validate(self, fields):
         cron, execute_at = fields.get("cronExpression"), fields.get("executeAt")

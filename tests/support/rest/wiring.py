@@ -3,7 +3,7 @@
 import collections
 
 from tests.support.messages import Kind
-from tests.support.rest.store import COMPLETED, RUNNING
+from tests.support.rest.store import COMPLETED, RUNNING, TIMED_OUT
 
 
 def wire(server, scheduler):
@@ -36,7 +36,7 @@ def wire(server, scheduler):
 
 def _apply_status(store, message):
     row, status = store.occurrences[message["occurrenceId"]], message["status"]
-    if status == RUNNING and row["status"] >= COMPLETED:
+    if status == RUNNING and COMPLETED <= row["status"] <= TIMED_OUT:
         return
     row.update(status=status, result=message.get("result"), exception=message.get("exception"))
     row["endTime"] = None if status == RUNNING else store.stamp()
