@@ -11,9 +11,9 @@ from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.jobs.app import App
 from milvaion_worker.options import WorkerOptions
 from milvaion_worker.transports.findings import Finding
+from milvaion_worker.transports.kafka.errors import explain
 from milvaion_worker.transports.kafka.settings import make_client
 from milvaion_worker.transports.kafka.topics import Topics
-from milvaion_worker.transports.kafka.transport import _explain
 
 _ANSWER_TIMEOUT = 5.0
 _TIME_PER_TRY = 0.5
@@ -42,7 +42,7 @@ async def _list_topics(admin: AdminClient, errors: list[KafkaError]) -> Collecti
         reasons = [error for error in errors if error.code() != KafkaError._ALL_BROKERS_DOWN]
         # One broker of several may be down, and the next one answer.
         if reasons and len(reasons) < len(errors):
-            raise _explain(reasons[-1])
+            raise explain(reasons[-1])
 
 
 def _inspect_topics(

@@ -6,12 +6,12 @@ from contextlib import suppress
 
 from confluent_kafka import KafkaError, KafkaException
 
-from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.jobs.app import App
 from milvaion_worker.protocol.outgoing import Outgoing, Stream
 from milvaion_worker.transports.interface import Console, Delivery
 from milvaion_worker.transports.kafka.backlog import Backlog
 from milvaion_worker.transports.kafka.dispenser import Dispenser
+from milvaion_worker.transports.kafka.errors import explain
 from milvaion_worker.transports.kafka.member import Member
 from milvaion_worker.transports.kafka.producer import Producer, Record
 from milvaion_worker.transports.kafka.topics import Topics
@@ -105,7 +105,7 @@ class KafkaTransport:
             try:
                 existing = await asyncio.to_thread(self._producer.list_topics, _ANSWER_TIMEOUT)
             except KafkaException as failure:
-                raise _explain(self._last_error or failure.args[0]) from None
+                raise explain(self._last_error or failure.args[0]) from None
             await asyncio.to_thread(self._topics.ensure, existing)
             self._last_error = None
             on_connected()
@@ -124,17 +124,3 @@ class KafkaTransport:
         is_fatal = error.fatal() or error.code() == KafkaError._FATAL
         if is_fatal and not self._broke_down.done():
             self._broke_down.set_exception(RuntimeError(f"The Kafka client failed: {error.str()}"))
-
-
-def _explain(error: KafkaError) -> Exception:
-    if error.code() == KafkaError._AUTHENTICATION:
-        return ConfigurationError(
-            f"Kafka refused the login ({error.str()}). Correct sasl_mechanism, sasl_username and "
-            "sasl_password (MILVAION_KAFKA_SASL_*)."
-        )
-    if "certificate" in error.str():
-        return ConfigurationError(
-            f"The TLS handshake with Kafka failed ({error.str()}). Correct tls_ca_file, "
-            "tls_cert_file and tls_key_file (MILVAION_KAFKA_TLS_*)."
-        )
-    return ConnectionError(error.str())
