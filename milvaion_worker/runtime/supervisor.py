@@ -161,7 +161,7 @@ class Supervisor:
             instance_id,
             self._transport.reachability.service,
             self._options.max_parallel_jobs,
-            ", ".join(job.name for job in self._shop.app.jobs.values()),
+            ", ".join(job.name for job in self._shop.app.jobs.values() if job.rank is not None),
         )
         self._listeners.emit(events.WorkerStarted, worker_id=worker_id, instance_id=instance_id)
         self.has_started.set()

@@ -23,6 +23,7 @@ def test_an_instance_takes_only_its_jobs_and_registers_all(scheduler, start_work
     assert export.statuses == []
     assert scheduler.count_queued("ExportJob") == 1
     assert scheduler.registrations[0]["jobTypes"] == ["MailJob", "ExportJob"]
+    assert "slots for: MailJob\n" in worker.output
 
 
 @pytest.mark.parametrize("transport", ["memory"])
