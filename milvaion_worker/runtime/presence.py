@@ -34,8 +34,8 @@ class Presence:
         self._jobs = 0
         self._has_news = asyncio.Event()
         self._register_at = 0.0
-        self._last_beat: asyncio.Future[bool] | None = None
-        self._last_beat_at = 0.0
+        self._last_sent: asyncio.Future[bool] | None = None
+        self._last_sent_at = 0.0
 
     def count_jobs(self, jobs: int) -> None:
         self._jobs = jobs
@@ -46,17 +46,18 @@ class Presence:
         self._has_news.set()
 
     async def serve(self) -> None:
+        await self._register_if_due()  # First, since the worker may stop before the sample ends.
         await asyncio.to_thread(self._usage.sample)
         await asyncio.gather(self._keep_sampling(), self._keep_beating())
 
     async def say_goodbye(self) -> None:
         """Call this once `serve` is cancelled."""
-        if self._last_beat is None:
+        if self._last_sent is None:
             return
-        if not self._last_beat.done():
-            await self._last_beat
-            self._last_beat_at = time.monotonic()
-        await asyncio.sleep(self._last_beat_at + _GAP_BEFORE_GOODBYE - time.monotonic())
+        if not self._last_sent.done():
+            await self._last_sent
+            self._last_sent_at = time.monotonic()
+        await asyncio.sleep(self._last_sent_at + _GAP_BEFORE_GOODBYE - time.monotonic())
         await self._transport.send(self._heartbeat(stopping=True))
 
     async def _keep_sampling(self) -> NoReturn:
@@ -67,23 +68,28 @@ class Presence:
     async def _keep_beating(self) -> NoReturn:
         while True:
             self._has_news.clear()
-            if not await self._beat():
-                self.register_again()  # The scheduler may have forgotten us meanwhile.
+            if await self._register_if_due():
+                # Also right after a registration, which sets the instance's job count to 0.
+                await self._send(self._heartbeat())
             due_at = asyncio.get_running_loop().time() + self._interval
             await asyncio.sleep(min(_SHORTEST_GAP, self._interval))
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(due_at):
                     await self._has_news.wait()
 
-    async def _beat(self) -> bool:
-        if time.monotonic() >= self._register_at:
-            self._register_at = time.monotonic() + _HEARTBEATS_PER_REGISTRATION * self._interval
-            if not await asyncio.shield(self._transport.send(self._registration())):
-                return False
-        # Also right after a registration, which sets the instance's job count to 0.
-        self._last_beat = self._transport.send(self._heartbeat())
-        is_confirmed = await asyncio.shield(self._last_beat)
-        self._last_beat_at = time.monotonic()
+    async def _register_if_due(self) -> bool:
+        """Says whether the instance is registered now."""
+        if time.monotonic() < self._register_at:
+            return True
+        self._register_at = time.monotonic() + _HEARTBEATS_PER_REGISTRATION * self._interval
+        return await self._send(self._registration())
+
+    async def _send(self, message: Outgoing) -> bool:
+        self._last_sent = self._transport.send(message)
+        is_confirmed = await asyncio.shield(self._last_sent)
+        self._last_sent_at = time.monotonic()
+        if not is_confirmed:
+            self.register_again()  # The scheduler may have forgotten us meanwhile.
         return is_confirmed
 
     def _heartbeat(self, *, stopping: bool = False) -> Outgoing:

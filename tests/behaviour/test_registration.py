@@ -3,6 +3,7 @@
 import dataclasses
 import json
 
+from milvaion_worker.runtime.machine import TreeUsage
 from tests.support.jobs import succeed
 from tests.support.messages import Kind
 
@@ -52,3 +53,17 @@ def test_registration_is_repeated_since_the_scheduler_can_forget_it(scheduler, s
     first, *repeats = scheduler.wait_for(Kind.REGISTRATION, 3)
 
     assert all(repeat.json == first.json for repeat in repeats)
+
+
+def test_a_worker_that_stops_at_once_has_registered_and_said_goodbye(scheduler, start_worker, gate):
+    def app(worker):
+        TreeUsage.sample = lambda _: gate.wait()  # As slow as can be.
+        worker.add_job("ExportJob", succeed)
+
+    worker = start_worker(app, stop_after=0.001)
+    worker.wait_for_output("has stopped")
+    gate.open()
+
+    assert worker.wait_for_exit() == 0
+    assert len(scheduler.registrations) == 1
+    assert [beat["isStopping"] for beat in scheduler.heartbeats] == [True]
