@@ -1,6 +1,7 @@
 """What the dashboard shows of this machine and of the worker's processes."""
 
 import ipaddress
+import os
 import platform
 import socket
 import time
@@ -23,10 +24,13 @@ def describe_host() -> Host:
 
 
 def process_age() -> float:
+    """It errs on the low side."""
     if psutil.LINUX:
         # psutil adds the boot time in whole seconds, which could make us seem a second older.
         since_boot = psutil.Process().create_time() - psutil.boot_time()
-        return time.clock_gettime(time.CLOCK_BOOTTIME) - since_boot
+        # The kernel rounds the start down to a tick, to before what a shell did just ahead of it.
+        tick = 1 / os.sysconf("SC_CLK_TCK")
+        return time.clock_gettime(time.CLOCK_BOOTTIME) - (since_boot + tick)
     return time.time() - psutil.Process().create_time()
 
 

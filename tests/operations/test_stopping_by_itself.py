@@ -1,12 +1,14 @@
 """A worker that stops by itself drains, says why, and exits 0."""
 
 import os
+import subprocess
+import sys
 
 import pytest
 
 from milvaion_worker.events import WorkerStopping
 from tests.support.jobs import fail, succeed, wait_at
-from tests.support.messages import Kind, Status
+from tests.support.messages import Status
 
 
 def telling_why(**handlers):
@@ -67,9 +69,7 @@ def test_memory_that_an_idle_reused_process_keeps_stops_the_worker(scheduler, st
 @pytest.mark.parametrize("transport", ["rabbitmq", "kafka"])
 def test_a_worker_stops_once_nothing_is_queued_or_waits_for_a_retry(scheduler, start_worker):
     app = telling_why(MailJob=succeed, FlakyJob=fail)
-    first = start_worker(app)
-    scheduler.wait_for(Kind.REGISTRATION)
-    first.stop()
+    start_worker(app).stop()
     mails = [scheduler.dispatch("MailJob") for _ in range(20)]
     flaky = scheduler.dispatch("FlakyJob")
 
@@ -105,3 +105,19 @@ def test_a_touch_while_the_app_loads_counts(scheduler, start_worker, tmp_path):
 
     assert worker.wait_for_exit() == 0
     assert "<restart_file: " in worker.output
+
+
+def test_a_touch_just_before_the_process_started_does_not_count():
+    script = """
+import os, time
+from milvaion_worker.runtime.machine import process_age
+
+for _ in range(20):
+    touched_at = time.time()
+    if os.fork() == 0:
+        print(process_age() < time.time() - touched_at, flush=True)
+        os._exit(0)
+    os.wait()
+"""
+
+    assert set(subprocess.check_output([sys.executable, "-c", script]).split()) == {b"True"}
