@@ -27,14 +27,19 @@ def _private_bytes(job_pid: int) -> int:
     with suppress(psutil.Error):
         job = psutil.Process(job_pid)
         template = psutil.Process(job.ppid())
-        warmed = template.memory_info().rss
+        warmed = _anonymous_bytes(template)
         for process in _family(job, template):
             with suppress(psutil.Error):
-                memory = process.memory_full_info()
-                unshared += memory.uss
-                largest_growth = max(largest_growth, memory.rss - warmed)
+                unshared += process.memory_full_info().uss
+                largest_growth = max(largest_growth, _anonymous_bytes(process) - warmed)
     # What a job loads and then shares with a fork of its own is in nobody's USS.
     return max(unshared, largest_growth)
+
+
+def _anonymous_bytes(process: psutil.Process) -> int:
+    """A mapped file is in the RSS only of those that read it, which the template never does."""
+    memory = process.memory_info()
+    return memory.rss - getattr(memory, "shared", 0)  # Only Linux tells.
 
 
 def _family(job: psutil.Process, template: psutil.Process) -> set[psutil.Process]:

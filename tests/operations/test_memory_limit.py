@@ -1,5 +1,6 @@
 """A job's own memory is limited."""
 
+import mmap
 import os
 import signal
 import subprocess
@@ -60,3 +61,23 @@ def test_memory_that_a_job_shares_with_its_own_fork_counts(scheduler, start_work
     start_worker(app)
 
     assert "memory_limit_mb of 40" in scheduler.dispatch("PoolJob").wait_until_finished().error
+
+
+@pytest.mark.parametrize("transport", ["memory"])
+def test_a_file_that_was_mapped_in_a_warm_up_does_not_count(scheduler, start_worker, tmp_path):
+    weights = tmp_path / "weights"
+    weights.write_bytes(b"x" * 120 * 2**20)
+
+    def app(worker):
+        with weights.open("rb") as file:
+            model = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        worker.warm_up(lambda: model.find(b"y"))
+
+        @worker.job("ScoreJob", memory_limit_mb=60, max_retries=0, execution_timeout=2)
+        def read_it_all(ctx):
+            model.find(b"y")
+            signal.pause()
+
+    start_worker(app)
+
+    assert scheduler.dispatch("ScoreJob").wait_until_finished().status is Status.TIMED_OUT
