@@ -46,6 +46,10 @@ class Metrics:
         # Prometheus sees no increase in a series that begins at 1, and would miss a first failure.
         for job, outcome in itertools.product(shop.app.jobs.values(), get_args(OutcomeName)):
             self._attempts.labels(job.name, outcome)
+            self._dropped_logs.labels(job.name)
+        reconnects.labels(shop.transport.reachability.service)
+        if shop.app.options.redis_url:
+            reconnects.labels("Redis")
         running.set_function(lambda: shop.slots.running)
         waiting.labels("slot").set_function(lambda: attempts.count(Stage.WAITING))
         waiting.labels("time").set_function(lambda: attempts.count(Stage.PARKED))

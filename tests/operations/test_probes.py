@@ -110,6 +110,8 @@ def test_metrics_count_attempts_and_what_is_in_hand(scheduler, start_worker, gat
         ("milvaion_attempts_total", "(unknown)", "failed"): 1,
         ("milvaion_attempt_duration_seconds_count", "MailJob"): 2,
         ("milvaion_dropped_logs_total", "ChattyJob"): 7,
+        ("milvaion_dropped_logs_total", "ExportJob"): 0,
+        ("milvaion_reconnects_total", "Redis"): 0,
         ("milvaion_jobs_running",): 1,
         ("milvaion_jobs_waiting", "slot"): 2,
         ("milvaion_jobs_waiting", "time"): 1,
