@@ -22,6 +22,7 @@ _OURS_TO_SET = frozenset(
         "enable.idempotence",
         "group.id",
         "group.instance.id",
+        "partition.assignment.strategy",
         "request.required.acks",
         "transactional.id",
     }

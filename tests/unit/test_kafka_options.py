@@ -33,6 +33,7 @@ def test_variables_choose_and_set_up_kafka(set_variables):
         ({"replication_factor": 0}, "replication_factor"),
         ({"sasl_mechanism": "plain", "sasl_username": "worker"}, "MILVAION_KAFKA_SASL_PASSWORD"),
         ({"client_config": {"enable.auto.commit": True}}, "enable.auto.commit"),
+        ({"client_config": {"partition.assignment.strategy": "range"}}, "assignment.strategy"),
     ],
 )
 def test_a_wrong_option_is_named(options, named):
