@@ -6,9 +6,10 @@ import sys
 
 import click
 
-from milvaion_worker.cli.failures import FAILED, WRONG_CALL, explained
+from milvaion_worker.cli.failures import FAILED, WRONG_CALL, Failure, explained
 from milvaion_worker.cli.option_flags import load_with_flags, option_flags
 from milvaion_worker.options.extras import require_extra
+from milvaion_worker.runtime.stderr_log import json_error, wants_json
 
 
 @click.command("run", params=option_flags())
@@ -29,6 +30,13 @@ def command(app: str, reload: bool, **flags: str | bool | None) -> None:
         sys.exit(run_with_reload(app, [word for word in words if word != "--reload"]))
     # PID 1 gets only the signals that it handles, so a stop while the app loads would be lost.
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
-    worker = load_with_flags(app, flags)
-    with explained(FAILED):
-        worker.run()
+    try:
+        worker = load_with_flags(app, flags)
+        with explained(FAILED):
+            worker.run()
+    except Failure as failure:
+        with explained(FAILED):
+            if not wants_json():
+                raise
+        click.echo(json_error(failure.message), err=True)
+        sys.exit(failure.exit_code)

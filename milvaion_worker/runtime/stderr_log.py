@@ -17,11 +17,21 @@ _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2
 
 def configure_unless_done(logger: logging.Logger) -> None:
     level = read_variable(_LEVEL, kinds.LOG_LEVEL, "INFO")
-    form = read_variable(_FORMAT, kinds.choice("text", "json"), "text")
+    formatter = _Json() if wants_json() else _OneLine(_LINE)
     if not logger.hasHandlers():
         handler = logging.StreamHandler()
-        handler.setFormatter(_Json() if form == "json" else _OneLine(_LINE))
+        handler.setFormatter(formatter)
         logging.basicConfig(level=level, handlers=[handler])
+
+
+def wants_json() -> bool:
+    return bool(read_variable(_FORMAT, kinds.choice("text", "json"), "text") == "json")
+
+
+def json_error(message: str) -> str:
+    """For an error that may come before logging is set up."""
+    fields = {"name": "milvaion_worker", "levelname": "ERROR", "msg": message}
+    return _Json().format(logging.makeLogRecord(fields))
 
 
 def printable(text: str) -> str:

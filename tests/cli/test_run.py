@@ -62,6 +62,21 @@ def test_a_worker_that_cannot_start_says_why(cli, no_broker, flags, code, messag
     assert "hunter2" not in done.stderr
 
 
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [("worker.add_job('PingJob', lambda ctx: None)", "Could not connect"), ("1 / 0", "Zero")],
+)
+def test_the_error_that_ends_it_is_json_if_the_log_is(cli, no_broker, source, message):
+    cli.write(source)
+    env = no_broker | {"MILVAION_LOG_FORMAT": "json", "MILVAION_WORKER_ID": "w"}
+
+    done = cli("run", "app.py", "--startup-timeout", "0.1", env=env)
+
+    *_, last = map(json.loads, done.stderr.splitlines())
+    assert (done.returncode, last["level"]) == (1, "error")
+    assert message in last["message"]
+
+
 def test_a_crash_in_a_warm_up_shows_its_own_frame(cli, no_broker):
     cli.write("@worker.warm_up\ndef load(): raise RuntimeError('no model')")
 
