@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import json
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +17,9 @@ from django.core.cache import caches
 from django.db import close_old_connections, connections, reset_queries, transaction
 
 from milvaion_worker import JobContext, Worker
+from milvaion_worker.jobs.dispatch_data import dispatch_data
+
+__all__ = ["dispatch_on_commit", "install"]
 
 
 class Dispatcher(Protocol):
@@ -43,7 +47,10 @@ def dispatch_on_commit(
         raise TypeError(
             "Django cannot await a commit's callbacks. Pass a Client, not an async one."
         )
-    transaction.on_commit(functools.partial(client.dispatch, name, data, **options), using=using)
+    # Now, so that bad data can still roll the transaction back, and later changes are not sent.
+    allowed = options.get("allow_secret_references", False)
+    copy = json.loads(dispatch_data(data, allow_secret_references=allowed))
+    transaction.on_commit(functools.partial(client.dispatch, name, copy, **options), using=using)
 
 
 @dataclass

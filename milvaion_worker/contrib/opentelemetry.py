@@ -18,6 +18,8 @@ from milvaion_worker.contrib._flushing import flush_within
 from milvaion_worker.contrib._notes import Notes
 from milvaion_worker.events import JobFinished
 
+__all__ = ["install"]
+
 _W3C = TraceContextTextMapPropagator()
 _ENDED = "ended"
 """Until the span has ended, the attempt's note is its `traceparent`, or empty."""

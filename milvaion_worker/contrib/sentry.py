@@ -20,6 +20,8 @@ from milvaion_worker.events import JobFailed, JobFinished
 if TYPE_CHECKING:
     from sentry_sdk.types import Event, Hint
 
+__all__ = ["install"]
+
 
 def install(worker: Worker, *, flush_timeout: float = 2.0) -> None:
     """Report through the client of `sentry_sdk.init()`. A job waits `flush_timeout` s for it."""

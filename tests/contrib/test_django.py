@@ -151,7 +151,11 @@ def test_a_dispatch_waits_for_the_commit_and_a_rollback_drops_it(in_new_interpre
                 dispatch_on_commit(client, "EchoJob", {"order": "rolled back"})
                 transaction.set_rollback(True)
             with transaction.atomic(using="other"):
-                dispatch_on_commit(client, "EchoJob", {"order": 1}, using="other")
+                data = {"order": 1}
+                dispatch_on_commit(client, "EchoJob", data, using="other")
+                data["order"] = "changed later"
+                with pytest.raises(ValueError, match="allow_secret_references"):
+                    dispatch_on_commit(client, "EchoJob", "{{secret:x}}", using="other")
                 assert runs == []
             dispatch_on_commit(client, "EchoJob", delay=3600)
 
