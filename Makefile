@@ -7,7 +7,7 @@ INSTALLED := .venv/.installed
 KAFKA := .cache/kafka
 DEMO := .cache/demo
 
-.PHONY: chaos demo test lint format servers
+.PHONY: bench chaos demo test lint format servers
 
 test: lint servers $(KAFKA)/.fetched
 	$(BIN)/pytest $(PYTEST_ARGS)
@@ -16,6 +16,11 @@ test: lint servers $(KAFKA)/.fetched
 chaos: $(INSTALLED) servers $(KAFKA)/.fetched
 	$(BIN)/python -m tests.chaos $(CHAOS_ARGS)
 
+# For example: make bench BENCH_ARGS="--only fresh rq --rounds 5"
+bench: $(INSTALLED) servers $(KAFKA)/.fetched
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[bench]'
+	$(BIN)/python -m benchmarks $(BENCH_ARGS)
+
 demo: $(DEMO)/.installed
 	@PYTHONPATH=. $(DEMO)/bin/python examples/demo.py
 
@@ -23,6 +28,7 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 
 format: $(INSTALLED)
 	$(BIN)/ruff check --fix-only .
