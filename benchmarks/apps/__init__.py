@@ -1,0 +1,1 @@
+"""Each contender's app. They read their settings from `BENCH_*` variables."""

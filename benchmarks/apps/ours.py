@@ -1,0 +1,27 @@
+import os
+from typing import Any
+
+from benchmarks.apps.work import work
+from milvaion_worker import JobContext, Worker, WorkerOptions
+
+worker = Worker(WorkerOptions.from_env())
+warmed_state: list[bytes] = []
+
+
+def handle(ctx: JobContext, data: dict[str, Any]) -> None:
+    for number in range(data.get("lines", 0)):
+        ctx.log(f"Line {number}")
+    work(data["kind"])
+
+
+@worker.warm_up
+def load() -> None:
+    """In objects of 1 kB, as an app's own data would be."""
+    warmed_state.extend(os.urandom(1000) for _ in range(int(os.environ["BENCH_WARM_MB"]) * 1000))
+
+
+for number in range(int(os.environ["BENCH_NAMES"])):
+    worker.add_job(f"Work{number}Job", handle)
+
+if __name__ == "__main__":
+    worker.run()

@@ -1,0 +1,97 @@
+"""Each takes one round's figures from one contender."""
+
+import multiprocessing
+import os
+import random
+import statistics
+import time
+
+from benchmarks.apps.work import burn
+
+_LATENCY_SAMPLES = 200
+_IDLE_SECONDS = 10
+_CPU_JOBS = 8
+
+
+def drain_rate(contender, count=None):
+    """Jobs a second, from the handlers' own times. The first tenth is warm-up."""
+    count = count or contender.backlog
+    with contender.launch.frozen():
+        for _ in range(count):
+            contender.send("nothing")
+        contender.flush()
+    times = contender.launch.times(count)[count // 10 :]
+    contender.wait_until_reported()
+    return (len(times) - 1) / (times[-1] - times[0])
+
+
+def latency_ms(contender):
+    """From dispatch to the handler's first line on an idle worker: p50 and p99."""
+    pauses, samples = random.Random(0), []
+    for _ in range(min(_LATENCY_SAMPLES, contender.backlog)):
+        contender.send("nothing")
+        time.sleep(pauses.uniform(0.02, 0.04))
+        samples.append(1000 * (contender.launch.times(1)[0] - contender.sent_at))
+    return statistics.median(samples), statistics.quantiles(samples, n=100, method="inclusive")[98]
+
+
+def pss_asleep(contender):
+    for _ in range(contender.slots):
+        contender.send("sleep")
+    contender.launch.times(contender.slots)
+    time.sleep(0.5)
+    return contender.launch.pss_mib()
+
+
+def idle_cpu_percent(contender):
+    before = contender.launch.cpu_seconds()
+    time.sleep(_IDLE_SECONDS)
+    return 100 * (contender.launch.cpu_seconds() - before) / _IDLE_SECONDS
+
+
+def cpu_overhead_percent(contender):
+    """Against a bare pool with a process for each core, timed before and after."""
+    before, began = _bare_seconds(), time.monotonic()
+    for _ in range(_CPU_JOBS):
+        contender.send("burn")
+    took = contender.launch.times(_CPU_JOBS)[-1] - began
+    return 100 * (took / statistics.mean([before, _bare_seconds()]) - 1)
+
+
+def cancel_ms(contender):
+    """From the cancel's publication to the `finally` of a sleeping job."""
+    redis, samples = contender.site.redis.client(), []
+    for _ in range(20):
+        contender.send("sleep")
+        contender.launch.times(1)
+        began = time.monotonic()
+        contender.cancel_last(redis)
+        samples.append(1000 * (contender.launch.times(1)[0] - began))
+    return statistics.median(samples)
+
+
+def seconds_and_peak_mib(contender, count, kind="nothing", **data):
+    """Until the last handler's first line, or for jobs that end, their last."""
+    with contender.launch.frozen():
+        for _ in range(count):
+            contender.send(kind, **data)
+        contender.flush()
+    began, peak, sampled_at = time.monotonic(), 0.0, 0.0
+
+    def is_done():
+        nonlocal peak, sampled_at
+        has_all = contender.launch.count_times() >= count
+        if has_all or time.monotonic() > sampled_at + 0.25:  # A sample costs CPU.
+            peak, sampled_at = max(peak, contender.launch.pss_mib()), time.monotonic()
+        return has_all
+
+    contender.launch.wait_until(is_done, f"{count} job(s)")
+    return contender.launch.times(count)[-1] - began, peak
+
+
+def _bare_seconds():
+    with multiprocessing.get_context("spawn").Pool(os.cpu_count()) as pool:
+        pool.starmap(time.sleep, [(0.2,)] * os.cpu_count(), chunksize=1)
+        began = time.monotonic()
+        pool.starmap(burn, [()] * _CPU_JOBS, chunksize=1)
+        return time.monotonic() - began

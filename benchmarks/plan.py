@@ -1,0 +1,60 @@
+"""Who runs, and what is measured in each round."""
+
+from benchmarks import measurements
+from benchmarks.milvaion import Floor, Ours, OursOnKafka
+from benchmarks.peers import RQ, Celery, Dramatiq
+
+CONTENDERS = {
+    "fresh": Ours(title="Ours, fresh fork per job", backlog=3000),
+    "reused": Ours(title="Ours, reused processes", backlog=10_000, jobs_per_process=0),
+    "floor": Floor(title="The floor: bare aio-pika", backlog=10_000),
+    "rq": RQ(title="RQ worker pool", backlog=600),
+    "celery": Celery(title="Celery, reporting", backlog=3000),
+    "celery-fresh": Celery(
+        title="Celery, reporting, one task per child",
+        backlog=40,
+        flags=("--max-tasks-per-child=1",),
+    ),
+    "celery-plain": Celery(title="Celery (no statuses)", backlog=5000, reports=False),
+    "dramatiq": Dramatiq(title="Dramatiq (no statuses, threads)", backlog=10_000),
+    "kafka-fresh": OursOnKafka(title="Ours on Kafka, fresh fork", backlog=3000),
+    "kafka-reused": OursOnKafka(title="Ours on Kafka, reused", backlog=10_000, jobs_per_process=0),
+}
+
+GROWTH = {
+    "Backlog, 1,000 to 10,000 jobs": lambda n: ({}, {"count": 1000 * n}),
+    "Job names, 20 to 200, with 10 jobs each": lambda n: ({"names": 20 * n}, {"count": 200 * n}),
+    "Parallel jobs, 16 to 160": lambda n: ({"slots": 16 * n}, {"count": 16 * n, "kind": "sleep"}),
+    "Payload, 100 kB to 1 MB": lambda n: ({}, {"count": 200, "padding": "x" * 100_000 * n}),
+    "Log lines per job, 1,000 to 10,000": lambda n: ({}, {"count": 8, "lines": 1000 * n}),
+}
+"""For a factor: the changes to the worker, and the work."""
+
+
+def compare(site, key):
+    contender = CONTENDERS[key]
+    with contender.running(site) as running:
+        yield "pss_idle", running.launch.pss_mib()
+        yield from zip(("p50", "p99"), measurements.latency_ms(running), strict=True)
+        yield "rate", measurements.drain_rate(running)
+    if not isinstance(contender, Floor):
+        with contender.running(site, slots=16) as running:
+            yield "pss_asleep", measurements.pss_asleep(running)
+
+
+def examine(site):
+    """What is measured of this worker alone."""
+    ours = CONTENDERS["fresh"]
+    with ours.running(site) as running:
+        yield "idle_cpu", measurements.idle_cpu_percent(running)
+        yield "cpu_overhead", measurements.cpu_overhead_percent(running)
+        yield "cancel", measurements.cancel_ms(running)
+    with ours.running(site, warm_mb=500) as running:
+        yield "warm_cost", 1000 / measurements.drain_rate(running, 300)
+    for title, scaled in GROWTH.items():
+        figures = []
+        for changes, work in map(scaled, (1, 10)):
+            with ours.running(site, **changes) as running:
+                figures.append(measurements.seconds_and_peak_mib(running, **work))
+        for name, usual, tenfold in zip(("time", "memory"), *figures, strict=True):
+            yield f"{title}: {name}", tenfold / usual
