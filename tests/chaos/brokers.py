@@ -1,8 +1,7 @@
 """The scheduler's side of each broker, with what a run of faults needs beyond a test."""
 
-from unittest import mock
-
-from tests.support import amqp, kafka_broker
+from tests.support import amqp
+from tests.support.kafka_broker import KafkaBroker
 from tests.support.kafka_server import KafkaServer
 from tests.support.proxy import Proxy
 from tests.support.rabbitmq_broker import RabbitMQBroker
@@ -11,6 +10,7 @@ from tests.support.rabbitmq_server import RabbitMQServer
 _SILENCE_SECONDS = 4
 """After so long a broker gives up on a worker. It is less than a link's outage."""
 _PARTITIONS = 6
+"""With the usual two, one of three workers would get no job."""
 
 
 class RabbitMQ(RabbitMQBroker):
@@ -53,30 +53,26 @@ class RabbitMQ(RabbitMQBroker):
         """The judge has no use for it."""
 
 
-class Kafka(kafka_broker.KafkaBroker):
+class Kafka(KafkaBroker):
     def __init__(self, sandbox, waiter):
         super().__init__(KafkaServer(sandbox), waiter)
 
     def open(self, receive, worker_id):
-        # With the usual two, one of three workers would get no job.
-        with mock.patch.object(kafka_broker, "PARTITIONS", _PARTITIONS):
-            super().open(receive, worker_id)
+        super().open(receive, worker_id)
+        self.grow_job_topic(_PARTITIONS)
 
     def open_link(self):
         return Proxy(self.server.ports["PROXIED"], port=self.server.proxy_port)
 
     def options(self, **changes):
         session = {"session.timeout.ms": _SILENCE_SECONDS * 1000}
-        return super().options(client_config=session, num_partitions=_PARTITIONS, **changes)
+        return super().options(client_config=session, **changes)
 
     def options_through(self, link):
         return self.worker_options() | {"kafka": self.options(port=link.port)}
 
     def wait_until_all_take_jobs(self, worker_count):
-        self._waiter.until(
-            lambda: sum(map(bool, self.assignments())) == worker_count,
-            "each worker to have a partition",
-        )
+        self.wait_until_shared_by(worker_count)
 
     def count_unsettled(self):
         return self.count_queued()
