@@ -104,7 +104,8 @@ class Attempt:
         )
         self.delivery.enter(Stage.RUNNING)
         await self._claim.begin_run()
-        self._claim.superseded.add_done_callback(lambda _: self._pulse.stop())
+        pulse = self._pulse  # A callback that held `self` would make a cycle.
+        self._claim.superseded.add_done_callback(lambda _: pulse.stop())
         started_at, began = time.time(), self._loop.time()
         self._narrator.started(is_redelivered=self.delivery.is_redelivered)
         self._pulse.start(started_at)

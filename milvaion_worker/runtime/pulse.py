@@ -1,6 +1,7 @@
 """Tells the scheduler, again and again, that an occurrence is alive."""
 
 import asyncio
+import math
 
 from milvaion_worker.protocol import outgoing
 from milvaion_worker.protocol.incoming import JobMessage
@@ -25,6 +26,8 @@ class Pulse:
         self._untold_start: float | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._sending: asyncio.Future[bool] | None = None
+        self._last_beat: asyncio.Future[bool] | None = None
+        self._heard_at = -math.inf
 
     def start(self, started_at: float | None = None) -> None:
         """Beat now. `started_at` is repeated until one beat with it is confirmed."""
@@ -46,9 +49,20 @@ class Pulse:
         if sending and not sending.done():
             await asyncio.wait((sending,))
 
+    async def was_heard_after(self, loop_time: float) -> bool:
+        """Waits for a beat that is still on its way."""
+        if self._last_beat:
+            await asyncio.wait((self._last_beat,))
+        return self._heard_at > loop_time
+
+    def _note_arrival(self, sent: asyncio.Future[bool]) -> None:
+        if not sent.cancelled() and sent.result():
+            self._heard_at = asyncio.get_running_loop().time()
+
     def _beat(self) -> None:
         status = outgoing.running(self._instance, self._message, self._untold_start)
-        self._sending = self._transport.send(status)
+        self._sending = self._last_beat = self._transport.send(status)
+        self._sending.add_done_callback(self._note_arrival)
         self._sending.add_done_callback(self._on_sent)
 
     def _on_sent(self, sent: asyncio.Future[bool]) -> None:

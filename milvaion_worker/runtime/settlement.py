@@ -58,8 +58,13 @@ class Settlement:
             return
         # Once another instance has taken the message over, only a success is worth telling.
         await self._claim.look_for_rival()
-        if not await unless(self._claim.superseded, self._carry_out(decision)):
-            self._pulse.stop()
+        if await unless(self._claim.superseded, self._carry_out(decision)):
+            return
+        self._pulse.stop()
+        if self._delivery.is_lost and await self._pulse.was_heard_after(self._claim.safe_until):
+            # Our Running may have erased the other's ending, and then only ours can follow it.
+            await self._carry_out(decision)
+        else:
             self._claim.release(done=False)
             await self._delivery.ack()  # If it is still ours, the other has finished it.
 

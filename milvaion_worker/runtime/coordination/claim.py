@@ -36,6 +36,8 @@ class Claim:
         self.crashes = 0
         self.superseded: asyncio.Future[None] = self._loop.create_future()
         """Done once another instance has taken the message over, or has finished it."""
+        self.safe_until = math.inf
+        """Up to this time of the loop, no other instance can have started the message."""
         self._claims = claims
         self._delivery = delivery
         self._ended: asyncio.Future[bool] = self._loop.create_future()
@@ -64,8 +66,9 @@ class Claim:
 
     async def begin_run(self) -> None:
         self._started_at = self._loop.time()
+        self.safe_until = self._started_at + _TIME_TO_SHOW
         self._risk = Risk.SOLE if self.must_run_alone else Risk.SHARED
-        self._delivery.recalled.add_done_callback(lambda _: self.renew())
+        self._delivery.recalled.add_done_callback(self._on_recalled)
         if self.must_run_alone:
             await self._confirm()
         elif self._claims.records.is_available:
@@ -112,6 +115,8 @@ class Claim:
         if self._ended.done():
             return
         claims, delivery = self._claims, self._delivery
+        # It makes a cycle, which would keep the job's data until a full garbage collection.
+        delivery.recalled.remove_done_callback(self._on_recalled)
         is_final = done and self._has_key_to_itself
         was_quick = self._loop.time() - self._started_at < _TIME_TO_SHOW
         if is_final:
@@ -192,10 +197,14 @@ class Claim:
         is_proven = answer.risk == Risk.SOLE and answer.crashes >= self._claims.max_crashes
         return Verdict.CRASHES if is_proven else Verdict.OURS
 
+    def _on_recalled(self, _: object) -> None:
+        self.renew()
+
     def _on_renewed(self, renewal: asyncio.Future[Answer | None]) -> None:
         if not (answer := renewal.result()):
             return
         if answer.state == "ours":
             self._was_granted = True
+            self.safe_until = self._loop.time() + self._claims.lease
         elif self._delivery.is_lost or (self._was_granted and answer.state == "done"):
             resolve(self.superseded)

@@ -1,0 +1,31 @@
+import gc
+
+from tests.support.jobs import succeed
+
+
+def test_a_finished_attempt_is_freed_without_the_garbage_collector(scheduler, start_worker):
+    """One that lived long would wait for a full collection, and memory would climb until then."""
+
+    def app(worker):
+        from milvaion_worker.events import JobStarted
+        from milvaion_worker.transports.interface import Delivery
+
+        gc.disable()
+        worker.add_job("ExportJob", succeed)
+
+        @worker.on(JobStarted)
+        def count_deliveries(_event):
+            alive = sum(Delivery in type(each).__mro__ for each in gc.get_objects())
+            print(f"alive: {alive}", flush=True)
+
+    worker = start_worker(app)
+    ran = 0
+
+    def are_most_gone():
+        nonlocal ran
+        scheduler.dispatch("ExportJob").wait_until_finished()
+        ran += 1
+        worker.wait_for_output("alive: ", ran)
+        return int(worker.output.rpartition("alive: ")[2].split()[0]) < ran / 4
+
+    scheduler.wait_until(are_most_gone, "the worker to let go of finished jobs")
