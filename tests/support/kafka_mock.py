@@ -7,7 +7,7 @@ import confluent_kafka
 import psutil
 import pytest
 
-_PRODUCER = 0
+_PRODUCER = _PRODUCE_REQUEST = 0
 
 
 def _load_librdkafka():
@@ -40,6 +40,11 @@ class MockCluster:
             assert not self._library.rd_kafka_mock_topic_create(
                 self._cluster, name.encode(), count, 1
             )
+
+    def refuse_next_produce(self, error_code):
+        self._library.rd_kafka_mock_push_request_errors(
+            self._cluster, _PRODUCE_REQUEST, ctypes.c_size_t(1), error_code
+        )
 
     def delete_topics(self, admin, names):
         """It cannot, and keeps little of each."""

@@ -84,7 +84,8 @@ class KafkaServer(Server):
     def _format(self):
         users = [f"--add-scram=SCRAM-SHA-{n}=[name={USER},password={PASSWORD}]" for n in (256, 512)]
         arguments = ["format", "--cluster-id", _CLUSTER_ID, "--config", self._settings_file, *users]
-        subprocess.run(self._java("kafka.tools.StorageTool", *arguments), check=True, timeout=180)
+        command = self._java("kafka.tools.StorageTool", *arguments)
+        subprocess.run(command, check=True, timeout=180, stdout=subprocess.DEVNULL)
 
     def _write_certificates(self):
         authority = trustme.CA()

@@ -18,3 +18,8 @@ def explain(error: KafkaError) -> Exception:
             "tls_cert_file and tls_key_file (MILVAION_KAFKA_TLS_*)."
         )
     return ConnectionError(error.str())
+
+
+def is_fatal(error: KafkaError) -> bool:
+    """The client that reports it is of no more use."""
+    return error.fatal() or error.code() == KafkaError._FATAL

@@ -13,6 +13,7 @@ from confluent_kafka import KafkaError, KafkaException
 from milvaion_worker.options.kafka import KafkaOptions
 from milvaion_worker.transports.interface import Console
 from milvaion_worker.transports.kafka import settings
+from milvaion_worker.transports.kafka.errors import is_fatal
 
 _POLL_TIMEOUT = 0.5
 _FIRST_PAUSE = 0.25
@@ -36,7 +37,10 @@ class Producer:
         self._on_error = on_error
         self._loop = asyncio.get_running_loop()
         own = settings.PRODUCER | {"error_cb": on_error}
-        self._client = settings.make_client(confluent_kafka.Producer, options, own)
+        self._new_client = functools.partial(
+            settings.make_client, confluent_kafka.Producer, options, own
+        )
+        self._client = self._new_client()
         self._is_closed = False
         threading.Thread(target=self._poll, name="milvaion-kafka-producer", daemon=True).start()
 
@@ -81,7 +85,7 @@ class Producer:
         pause: float | None,
         error: KafkaError | None,
     ) -> None:
-        if error:
+        if error and not is_fatal(error):
             self._on_error(error)
         if error and error.code() > 0:  # The broker's own refusal, which no outage explains.
             self._console.error("Kafka refused a record for %s: %s", record.topic, error.str())
@@ -93,5 +97,16 @@ class Producer:
 
     def _poll(self) -> None:
         while not self._is_closed:
-            with suppress(KafkaException):  # A fatal error, which the next record reports.
+            try:
                 self._client.poll(_POLL_TIMEOUT)
+            except KafkaException as failure:  # Only a fatal error is raised here.
+                self._replace_client(failure.args[0])
+
+    def _replace_client(self, error: KafkaError) -> None:
+        """Its sequence numbers can fall out of step with a broker that has restarted."""
+        self._console.warning("Replacing the Kafka producer, which failed: %s", error.str())
+        broken, self._client = self._client, self._new_client()
+        broken.purge()
+        while len(broken):  # Its records fail, and so are produced again.
+            with suppress(KafkaException):
+                broken.poll(_POLL_TIMEOUT)

@@ -11,7 +11,7 @@ from milvaion_worker.protocol.outgoing import Outgoing, Stream
 from milvaion_worker.transports.interface import Console, Delivery
 from milvaion_worker.transports.kafka.backlog import Backlog
 from milvaion_worker.transports.kafka.dispenser import Dispenser
-from milvaion_worker.transports.kafka.errors import explain
+from milvaion_worker.transports.kafka.errors import explain, is_fatal
 from milvaion_worker.transports.kafka.member import Member
 from milvaion_worker.transports.kafka.producer import Producer, Record
 from milvaion_worker.transports.kafka.topics import Topics
@@ -121,6 +121,5 @@ class KafkaTransport:
         self._is_in_doubt.set()
         if error.code() != KafkaError._ALL_BROKERS_DOWN:  # The error before it says why.
             self._last_error = error
-        is_fatal = error.fatal() or error.code() == KafkaError._FATAL
-        if is_fatal and not self._broke_down.done():
+        if is_fatal(error) and not self._broke_down.done():
             self._broke_down.set_exception(RuntimeError(f"The Kafka client failed: {error.str()}"))
