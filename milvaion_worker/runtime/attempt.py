@@ -90,6 +90,7 @@ class Attempt:
 
     async def _wait_for(self, permission: asyncio.Future[None]) -> None:
         if not permission.done():
+            self._claim.renew()  # If it has one: a job that only waits is not to blame for a crash.
             if self._message.retry_count or self._message.not_before:
                 self._pulse.start()  # The scheduler has it as Running already.
             await self.patience.wait(permission)

@@ -1,7 +1,6 @@
 """What follows an outcome: logs, status, dead letter or retry, and only then the ack."""
 
 import asyncio
-import math
 import time
 from dataclasses import dataclass
 from typing import assert_never
@@ -86,7 +85,7 @@ class Settlement:
     async def _finish(self, finish: Finish) -> None:
         shop, message = self._shop, self._delivery.message
         self._pulse.stop()
-        await self._begin_report(0 if finish.status in _RETRIED_BY_WORKFLOWS else math.inf)
+        await self._begin_report(may_be_repeated=finish.status in _RETRIED_BY_WORKFLOWS)
         logs_sent = shop.shipper.flush() if self._narrator.has_logged else None
         started_at = self._started_at or time.time()
         await shop.transport.send(
@@ -109,7 +108,7 @@ class Settlement:
             self._narrator.finished(Cancelled(), decision, 0.0)
             await self._carry_out(decision)
             return
-        await self._begin_report(may_recur_at=due_at)
+        await self._begin_report(may_be_repeated=False)
         await self._pulse.fall_silent()
         is_waited_out = transport.holds_retries and time.time() >= due_at
         headers = outgoing.retry_headers(
@@ -121,9 +120,9 @@ class Settlement:
         await self._delivery.send_again(headers)
         await self._ack()
 
-    async def _begin_report(self, may_recur_at: float) -> None:
+    async def _begin_report(self, *, may_be_repeated: bool) -> None:
         self._delivery.enter(Stage.REPORTING)
-        await self._claim.begin_report(may_recur_at)
+        await self._claim.begin_report(may_be_repeated=may_be_repeated)
 
     async def _ack(self) -> None:
         await self._delivery.ack()

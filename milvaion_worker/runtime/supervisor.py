@@ -176,8 +176,9 @@ class Supervisor:
             0 if self._hurrying.done() else timeout,
         )
         self._listeners.emit(events.WorkerStopping, reason=self._stop_reason)
+        self._shop.claims.excuse_all()
         await within(_TIME_TO_STOP_RECEIVING, self._transport.stop_receiving())
-        self._shop.claims.begin_drain()
+        resolve(self._shop.claims.draining)
         self.attempts.withdraw_all()
         await unless(self._hurrying, self.attempts.wait_until_none())
         hurry.cancel()

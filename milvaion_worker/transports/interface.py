@@ -38,7 +38,9 @@ class Delivery(ABC):
     key: str
     """The same for each delivery of one message, and different for its retry."""
     key_is_reused_until = 0.0
-    """A workflow step that fails before this Unix time may come again under the same key."""
+    """A workflow step that fails before this Unix time may come again under its first key."""
+    is_later_attempt = False
+    """A retry or a deferred job, whose own key is never used again."""
     is_redelivered = False
     """It may have run before."""
     may_have_twin = False

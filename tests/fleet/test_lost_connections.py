@@ -120,8 +120,9 @@ def test_jobs_that_end_while_the_broker_is_away_run_once_however_they_end(
 
 
 @only_rabbitmq
+@pytest.mark.parametrize("is_noticed", [True, False])
 def test_a_cut_job_that_fails_at_once_starts_only_one_line_of_retries(
-    scheduler, start_worker, link, runs, gate
+    scheduler, start_worker, link, runs, gate, is_noticed
 ):
     def app(worker):
         @worker.job("ExportJob", base_retry_delay=0)
@@ -134,10 +135,11 @@ def test_a_cut_job_that_fails_at_once_starts_only_one_line_of_retries(
     occurrence = scheduler.dispatch("ExportJob")
     occurrence.wait_until_running()
 
-    link.go_down(worker)
+    link.go_down(worker) if is_noticed else link.proxy.swallow()
     gate.open()
     worker.wait_for_output("failed after")
     link.proxy.restore()
+    link.proxy.cut()
 
     occurrence.wait_until_finished()
     stop_with_nothing_queued(scheduler, worker)

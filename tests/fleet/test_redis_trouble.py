@@ -130,6 +130,7 @@ def test_a_first_delivery_does_not_wait_for_a_slow_redis(
     occurrence = scheduler.dispatch("ExportJob")
 
     assert occurrence.wait_for_log("at the start")["message"] == "0 claims at the start"
+    proxy.latency = 0
     claims.wait_for(occurrence)
 
 

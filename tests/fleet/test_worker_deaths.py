@@ -146,7 +146,6 @@ def test_a_job_that_keeps_taking_its_worker_down_fails_and_its_neighbour_does_no
         assert innocent.dead_letters == []
 
 
-@pytest.mark.parametrize("transport", ["rabbitmq"])
 def test_deploys_are_no_crashes_even_when_they_end_in_a_kill(
     scheduler, start_worker, mortal, claims, runs
 ):

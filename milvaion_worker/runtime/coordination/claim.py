@@ -81,18 +81,19 @@ class Claim:
         if self.must_run_alone:
             self.renew()
 
-    async def begin_report(self, may_recur_at: float) -> None:
-        """`may_recur_at` is the earliest Unix time at which a workflow could repeat this step.
+    async def begin_report(self, *, may_be_repeated: bool) -> None:
+        """A message can be marked as done only if a workflow cannot repeat it under the same key.
 
-        A message can be marked as done only if that repetition cannot have the same key. One that
-        is sure to come again needs the mark, so its report waits for that.
+        So a failure waits until it cannot, if its message is sure to come again, or if the
+        attempt before it has relied on that.
         """
-        reused_until = self._delivery.key_is_reused_until
-        while may_recur_at <= reused_until and (left := reused_until - time.time()) >= 0:
-            if not self._delivery.is_lost or left > _LONGEST_WAIT_FOR_KEY:
-                break
-            await asyncio.sleep(left)
-        self._has_key_to_itself = max(may_recur_at, time.time()) > reused_until
+        delivery = self._delivery
+        reused_until = delivery.key_is_reused_until
+        if may_be_repeated and (delivery.is_lost or delivery.is_later_attempt):
+            while 0 <= (left := reused_until - time.time()) <= _LONGEST_WAIT_FOR_KEY:
+                await asyncio.sleep(left)
+        repeated_at = time.time() if may_be_repeated else math.inf
+        self._has_key_to_itself = delivery.is_later_attempt or repeated_at > reused_until
         self._reporting_since = self._loop.time()
 
     def renew(self) -> asyncio.Future[Answer | None] | None:
@@ -101,7 +102,7 @@ class Claim:
         if self._started_at == math.inf and not self._is_in_redis:
             return None
         self._is_in_redis = True
-        risk = Risk.NONE if self._claims.draining.done() else self._risk
+        risk = Risk.NONE if self._claims.is_death_expected else self._risk
         answer = self._claims.records.request(self._choose_verb(), self._delivery.key, risk)
         answer.add_done_callback(self._on_renewed)
         return answer

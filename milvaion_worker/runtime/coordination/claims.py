@@ -23,6 +23,7 @@ class Claims:
         self.max_crashes = options.max_crashes
         self.held: dict[str, Claim] = {}
         self.done = Recent()
+        self.is_death_expected = False
         self.draining: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._unrecorded: deque[tuple[str, float]] = deque(maxlen=_ACKS_IN_DOUBT)
 
@@ -30,9 +31,9 @@ class Claims:
         for claim in self.held.values():
             claim.renew()
 
-    def begin_drain(self) -> None:
+    def excuse_all(self) -> None:
         """From here on, being killed is part of a deploy and no job's fault."""
-        self.draining.set_result(None)
+        self.is_death_expected = True
         self.renew_all()
 
     def note_unrecorded(self, key: str) -> None:

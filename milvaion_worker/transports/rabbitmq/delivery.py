@@ -48,8 +48,8 @@ class RabbitMQDelivery(Delivery):
         token = self.headers.get(_TOKEN_HEADER, "")
         sent_at = int(properties.timestamp.timestamp()) if properties.timestamp else ""
         self.key = f"{self.message.occurrence_id}:{self.message.retry_count}:{sent_at}:{token[:32]}"
-        if not token:
-            self.key_is_reused_until = int(sent_at) + _TIMESTAMP_PRECISION if sent_at else math.inf
+        self.is_later_attempt = bool(token)
+        self.key_is_reused_until = int(sent_at) + _TIMESTAMP_PRECISION if sent_at else math.inf
         self.is_redelivered = bool(raw.redelivered or headers.get(_COPY_HEADER))
         self.is_copy = _COPY_HEADER in headers
         self.may_have_twin = self.is_redelivered or self.is_copy

@@ -20,6 +20,7 @@ from milvaion_worker.transports.rabbitmq.topology import JobQueue
 TICK = 0.25
 _PATIENCE = 0.5
 """A job that waits longer for a slot may be better off on another instance."""
+_INSPECT_EVERY = 3.0
 _MOST_AHEAD = 128
 _LONGEST_HOLD = 600.0
 """Well within RabbitMQ's consumer_timeout, which closes the channel after 30 minutes."""
@@ -42,6 +43,7 @@ class Feed:
         self._on_message = on_message
         self._tag: str | None = None
         self._window = 0
+        self._inspected_at = time.monotonic()
         self._settled_lately = 0
         self._settled_per_tick = 0
         self._counting_since = time.monotonic()
@@ -72,6 +74,8 @@ class Feed:
         wanted = min(self.queue.max_parallel + 1 + ahead, room)
         if wanted <= 0 or self.is_stalled:
             await self.pause()
+            if self._inspected_at < time.monotonic() - _INSPECT_EVERY:
+                await self._inspect()  # With no consumer, nothing else shows a deleted queue.
         elif not self._waiting and self._needs_new_window(wanted):
             await self.pause()
             await self._channel.basic_qos(prefetch_count=wanted, timeout=ANSWER_TIMEOUT)
@@ -100,6 +104,7 @@ class Feed:
         return (await self._inspect()).message_count or 0
 
     async def _inspect(self) -> Queue.DeclareOk:
+        self._inspected_at = time.monotonic()
         return await self._channel.queue_declare(
             self.queue.name, passive=True, timeout=ANSWER_TIMEOUT
         )
@@ -108,7 +113,8 @@ class Feed:
         await self._on_message(self, raw)
 
     def _needs_new_window(self, wanted: int) -> bool:
-        if self._tag is None or wanted >= 2 * self._window:
+        starves_slots = self._window < min(wanted, self.queue.max_parallel)
+        if self._tag is None or starves_slots or wanted >= 2 * self._window:
             return True
         in_window = [delivery for delivery in self.held if delivery.consumer_tag == self._tag]
         is_full = len(in_window) >= self._window
