@@ -1,5 +1,6 @@
 """Contenders that take Milvaion's messages: this worker on each broker, and the floor."""
 
+import contextlib
 import json
 import time
 import uuid
@@ -94,15 +95,14 @@ class Ours(OnRabbitMQ):
 class OursOnKafka(Ours):
     def start(self):
         self.site.kafka.start()
-        self._settings = {"bootstrap.servers": f"{HOST}:{self.site.kafka.port}"}
+        self._settings = {"bootstrap.servers": f"{HOST}:{self.site.kafka.port}", "log_level": 0}
         self._producer = Producer(self._settings | {"linger.ms": 0})
         self.variables = {
             "MILVAION_TRANSPORT": "kafka",
             "MILVAION_KAFKA_BOOTSTRAP_SERVERS": self._settings["bootstrap.servers"],
         }
+        self._earlier_statuses = self._count_all_statuses()
         super().start()
-        self._earlier_statuses = 0
-        self._earlier_statuses = self.count_statuses()
 
     def publish(self, routing_key, job_id, body, headers):
         self.note_sending()
@@ -112,10 +112,10 @@ class OursOnKafka(Ours):
         self._producer.flush()
 
     def count_statuses(self):
-        reader = Consumer(self._settings | {"group.id": "bench"})
-        partitions = reader.list_topics(_STATUS_TOPIC).topics[_STATUS_TOPIC].partitions
-        ends = [
-            reader.get_watermark_offsets(TopicPartition(_STATUS_TOPIC, p))[1] for p in partitions
-        ]
-        reader.close()
-        return sum(ends) - self._earlier_statuses
+        return self._count_all_statuses() - self._earlier_statuses
+
+    def _count_all_statuses(self):
+        with contextlib.closing(Consumer(self._settings | {"group.id": "bench"})) as reader:
+            topic = reader.list_topics().topics.get(_STATUS_TOPIC)
+            places = [TopicPartition(_STATUS_TOPIC, n) for n in (topic.partitions if topic else ())]
+            return sum(reader.get_watermark_offsets(place)[1] for place in places)

@@ -20,7 +20,7 @@ from tests.support.redis_server import RedisServer
 from tests.support.waiting import Waiter
 
 PROJECT = Path(__file__).parents[1]
-_DEADLINE = 300
+_DEADLINE = 90
 
 
 class _PlainRabbitMQ(RabbitMQServer):
@@ -75,7 +75,9 @@ class Launch:
         self._waiter.witnesses.append(self.process.last_lines)
 
     def wait_until(self, check, what: str):
-        return self._waiter.until(check, what, _DEADLINE)
+        self._waiter.until(lambda: check() or self.process.exit_code is not None, what, _DEADLINE)
+        if self.process.exit_code is not None:
+            self._waiter.fail(f"It exited before {what}.")
 
     def count_times(self) -> int:
         return self._journal.stat().st_size // 8

@@ -1,4 +1,5 @@
 import os
+import sys
 
 from celery import Celery
 
@@ -27,4 +28,5 @@ def make_app(url: str, queue: str, *, reports: bool) -> Celery:
 
 if __name__ == "__main__":
     reports = os.environ["BENCH_REPORTS"] == "True"
-    make_app(os.environ["BENCH_AMQP_URL"], os.environ["BENCH_QUEUE"], reports=reports).start()
+    app = make_app(os.environ["BENCH_AMQP_URL"], os.environ["BENCH_QUEUE"], reports=reports)
+    app.start(sys.argv[1:])
