@@ -22,6 +22,7 @@ from milvaion_worker.protocol.outcomes import Failed, HandlerOutcome, Interrupte
 
 _SPARES = 2
 """Forked ahead, so that a job seldom waits for a fork."""
+_HEAD_START = 0.003
 
 
 class ForkExecutor:
@@ -110,8 +111,8 @@ class ForkExecutor:
             taken.set_result(self._spares.popleft())
         else:
             self._waiting.append(taken)
-        # Soon rather than now, so that the job gets its order before the fork takes a core.
-        self._loop.call_soon(self._fork_ahead)
+        # While a spare is left, the job gets going before the fork takes a core.
+        self._loop.call_later(_HEAD_START if self._spares else 0, self._fork_ahead)
         return await taken
 
     def _fork_ahead(self) -> None:

@@ -2,6 +2,7 @@
 
 import faulthandler
 import os
+import select
 import signal
 import socket
 import sys
@@ -11,6 +12,7 @@ from contextlib import suppress
 
 from milvaion_worker.execution import frames, system
 from milvaion_worker.execution.frames import Abort, FromJob, Run, ToJob
+from milvaion_worker.execution.rehearsal import Rehearsal
 from milvaion_worker.jobs.app import App
 from milvaion_worker.jobs.invoker import Invoker
 from milvaion_worker.jobs.job_log import JobLog
@@ -19,6 +21,9 @@ from milvaion_worker.jobs.stopping import StopRequest
 ABORT_SIGNAL = signal.SIGUSR2
 
 _EVENT_LOOP_PATIENCE = 0.05
+_REHEARSALS_IN_TEMPLATE = 60
+"""The interpreter specialises code only after it has run a number of times."""
+_IDLE_AFTER_MS = 8
 
 
 class JobProcess:
@@ -28,6 +33,9 @@ class JobProcess:
 
     def __init__(self, app: App) -> None:
         self._invoker = Invoker(app, alone_in_process=True)
+        self._rehearsal = Rehearsal(app)
+        for _ in range(_REHEARSALS_IN_TEMPLATE):
+            self._rehearsal.run()
         self._reader = frames.FrameReader(frames.TO_JOB)
         self._received: deque[ToJob] = deque()
         self._pid: int | None = None
@@ -57,6 +65,10 @@ class JobProcess:
         if numpy_random := sys.modules.get("numpy.random"):
             numpy_random.seed()  # The `random` module reseeds itself.
 
+        first_order = select.poll()
+        first_order.register(connection, select.POLLIN)
+        if not first_order.poll(_IDLE_AFTER_MS):
+            self._rehearsal.run()
         while isinstance(frame := self._receive(), Run):
             self._run(frame)
             if frame.is_last:

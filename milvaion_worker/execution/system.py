@@ -43,9 +43,16 @@ def children(pid: int) -> list[int]:
     found: list[int] = []
     with suppress(OSError):
         for thread in os.listdir(f"/proc/{pid}/task"):
-            with suppress(OSError), open(f"/proc/{pid}/task/{thread}/children") as listing:
-                found += map(int, listing.read().split())
+            found += children_of_thread(pid, int(thread))
     return found
+
+
+def children_of_thread(pid: int, thread: int) -> list[int]:
+    try:
+        with open(f"/proc/{pid}/task/{thread}/children", "rb", buffering=0) as listing:
+            return list(map(int, listing.read().split()))
+    except OSError:
+        return []
 
 
 def descendants(pid: int) -> list[int]:

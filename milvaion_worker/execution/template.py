@@ -7,7 +7,7 @@ socket would keep a dead worker's messages locked.
 import gc
 import io
 import os
-import selectors
+import select
 import signal
 import socket
 import sys
@@ -96,13 +96,13 @@ class _Server:
 
     def serve(self) -> None:
         # Unlike epoll, poll() has no descriptor for jobs to inherit.
-        selector = selectors.PollSelector()
-        selector.register(self._worker, selectors.EVENT_READ)
-        selector.register(self._wakeups, selectors.EVENT_READ)
+        readable = select.poll()
+        readable.register(self._worker, select.POLLIN)
+        readable.register(self._wakeups, select.POLLIN)
         try:
             while os.getppid() == self._worker_pid:
-                for key, _ in selector.select(_POLL_INTERVAL if self._dying else None):
-                    if key.fd == self._wakeups:
+                for fd, _ in readable.poll(1000 * _POLL_INTERVAL if self._dying else None):
+                    if fd == self._wakeups:
                         os.read(self._wakeups, frames.READ_SIZE)
                     else:
                         self._obey_worker()
@@ -187,7 +187,8 @@ class _Server:
     def _groups_of_orphans(self, session: int) -> set[int]:
         """Programs such as `timeout` leave the job's group, but stay in its session."""
         groups = set()
-        for pid in set(system.children(os.getpid())).difference(self._groups_of_job):
+        own_pid = os.getpid()
+        for pid in set(system.children_of_thread(own_pid, own_pid)).difference(self._groups_of_job):
             with suppress(OSError):
                 if os.getsid(pid) == session:
                     groups.add(os.getpgid(pid))
