@@ -6,6 +6,7 @@ import inspect
 import logging
 import queue
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import Any, TypeVar
@@ -19,6 +20,8 @@ E = TypeVar("E", bound=Event)
 
 _LONGEST_BACKLOG = 20_000
 _TIME_TO_FINISH = 2.0
+_TIME_TO_GATHER = 0.01
+"""Waking for each call would take the GIL from the event loop twice a job."""
 
 
 @contextmanager
@@ -98,8 +101,15 @@ class _Backlog:
         if self._thread.is_alive():
             self._thread.join(_TIME_TO_FINISH)
 
+    def _next_call(self) -> Callable[[], object] | None:
+        if not self._calls.empty():
+            return self._calls.get()
+        call = self._calls.get()
+        time.sleep(_TIME_TO_GATHER)
+        return call
+
     def _work(self) -> None:
-        while call := self._calls.get():
+        while call := self._next_call():
             with suppress(Exception):  # A broken log handler leaves nowhere to report to.
                 call()
                 if self._dropped and self._calls.qsize() <= 1:

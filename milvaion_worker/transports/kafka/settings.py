@@ -16,7 +16,8 @@ PRODUCER = {
     "enable.idempotence": True,
     # As the scheduler's client, so that one occurrence's statuses share a partition.
     "partitioner": "murmur2_random",
-    "linger.ms": 5,
+    # Each partition costs a request. This lets a short job's two statuses share one.
+    "linger.ms": 25,
     "message.timeout.ms": 30_000,
     # A retry is its job's record plus headers, so only the broker can say whether it fits.
     "message.max.bytes": 100_000_000,
