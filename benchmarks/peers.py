@@ -6,6 +6,7 @@ import dramatiq
 import pika
 import rq
 from celery.signals import before_task_publish
+from dramatiq.brokers.rabbitmq import RabbitmqBroker
 
 from benchmarks.apps.with_celery import make_app
 from benchmarks.apps.work import work
@@ -54,11 +55,12 @@ class RQ(Contender):
 @dataclass(kw_only=True)
 class Dramatiq(Contender):
     def start(self):
-        name = self.launch.name
+        # The worker says that it is ready before it has declared its queue.
+        broker = RabbitmqBroker(url=self.site.rabbitmq.url())
+        broker.declare_queue(self.launch.name, ensure=True)
+        broker.close()
         shape = ["--processes=2", f"--threads={self.slots // 2}"]
         self.launch.start(["-m", "dramatiq", "benchmarks.apps.with_dramatiq", *shape], {})
-        ready = "Worker process is ready"
-        self.launch.wait_until(lambda: self.launch.process.output.count(ready) == 2, name)
 
     def send(self, kind):
         queue = self.launch.name
