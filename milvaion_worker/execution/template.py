@@ -45,13 +45,21 @@ class Template:
         ours, theirs = _socket_pair()
         worker_pid = os.getpid()
         system.flush_output()
+        resume_collecting = gc.enable if gc.isenabled() else gc.disable
 
         def serve() -> None:
+            gc.freeze()
+            resume_collecting()
             ours.close()
             with logging_bridge.installed(app.options.job_log_level):
                 _Server(app, theirs, worker_pid).serve()
 
-        pid = _fork(serve)
+        # The app's garbage must not be finalized a second time, in the template.
+        gc.disable()
+        try:
+            pid = _fork(serve)
+        finally:
+            resume_collecting()
         theirs.close()
         return cls(pid, ours)
 

@@ -156,6 +156,31 @@ def test_a_job_does_not_run_the_apps_exit_hooks(scheduler, start_worker):
     assert worker.output.count("<closing the pool>") == 1
 
 
+def test_the_apps_garbage_is_finalized_only_in_the_worker(scheduler, start_worker):
+    def app(worker):
+        import gc
+
+        class Cycle:
+            def __init__(self):
+                self.itself, self.pid = self, os.getpid()
+
+            def __del__(self):
+                print("<finalized>" if self.pid == os.getpid() else "<finalized again>")
+
+        worker_pid = os.getpid()
+        os.register_at_fork(
+            before=lambda: os.getpid() == worker_pid and Cycle(),
+            after_in_child=lambda: [[] for _ in range(50_000)],  # Enough to start a collection.
+        )
+        worker.add_job("CollectJob", lambda ctx: gc.isenabled())
+
+    worker = start_worker(app)
+    assert results_of(scheduler, "CollectJob", 1) == [True]
+    worker.stop()
+
+    assert "<finalized again>" not in worker.output
+
+
 def test_a_thread_already_running_gets_a_warning_that_names_it(scheduler, start_worker):
     def app(worker):
         @worker.warm_up
