@@ -21,7 +21,7 @@ E = TypeVar("E", bound=Event)
 _LONGEST_BACKLOG = 20_000
 _TIME_TO_FINISH = 2.0
 _TIME_TO_GATHER = 0.01
-"""Waking for each call would take the GIL from the event loop twice a job."""
+"""When calls come faster, waking for each would keep taking the GIL from the event loop."""
 
 
 @contextmanager
@@ -104,8 +104,9 @@ class _Backlog:
     def _next_call(self) -> Callable[[], object] | None:
         if not self._calls.empty():
             return self._calls.get()
+        idle_since = time.monotonic()
         call = self._calls.get()
-        time.sleep(_TIME_TO_GATHER)
+        time.sleep(max(0, idle_since + _TIME_TO_GATHER - time.monotonic()))
         return call
 
     def _work(self) -> None:
