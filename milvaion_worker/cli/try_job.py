@@ -15,7 +15,7 @@ from milvaion_worker.cli.trial import Trial
 from milvaion_worker.jobs.dispatch_data import dispatch_data
 from milvaion_worker.protocol.outcomes import Status
 from milvaion_worker.scheduling.embedded import OFFLINE, find_job
-from milvaion_worker.worker import app_of, warmed_app
+from milvaion_worker.worker import warmed_app
 
 
 @click.command("try")
@@ -44,12 +44,10 @@ def command(
     json_output = reserve_stdout() if as_json else None
     worker = load_offline_worker(app_name)
     with explained(WRONG_CALL):
-        if (cold := app_of(worker)).jobs:
-            find_job(cold, job_name)  # A misspelt name should not wait for a model to load.
         app = warmed_app(worker, **OFFLINE)
         app = debuggable(app) if in_process else app
+        job = find_job(app, job_name)
 
-    job = app[job_name]
     view = LiveView(skips_waits=not wait, err=as_json)
     trial = Trial(app, job, view, skip_waits=not wait)
     try:

@@ -77,11 +77,17 @@ def test_only_a_job_that_would_never_end_is_cut_short(cli, retries, error, statu
     assert ("Use --wait" in done.stderr) == (status == "Cancelled")
 
 
-def test_a_misspelt_job_gets_the_nearest_name_before_any_warm_up(cli):
-    cli.write("worker.warm_up(lambda: 1 / 0)\nworker.add_job('PingJob', lambda ctx: None)")
+def test_a_job_that_a_warm_up_adds_is_found_and_offered_for_a_misspelt_name(cli):
+    cli.write(
+        """
+        worker.add_job("EarlyJob", lambda ctx: None)
+        worker.warm_up(lambda: worker.add_job("PingJob", lambda ctx: None))
+        """
+    )
 
     done = cli("try", "app.py", "PnigJob")
 
+    assert cli("try", "app.py", "PingJob").returncode == 0
     assert done.returncode == 2
     assert done.stderr == "Error: The worker has no job 'PnigJob'. Did you mean 'PingJob'?\n"
 
