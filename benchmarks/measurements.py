@@ -50,12 +50,13 @@ def idle_cpu_percent(contender):
 
 
 def cpu_overhead_percent(contender):
-    """Against a bare pool with a process for each core, timed before and after."""
-    before, began = _bare_seconds(), time.monotonic()
+    """Against a bare pool with a process for each core in use, timed before and after."""
+    cores = min(contender.slots, os.cpu_count())
+    before, began = _bare_seconds(cores), time.monotonic()
     for _ in range(_CPU_JOBS):
         contender.send("burn")
     took = contender.launch.times(_CPU_JOBS)[-1] - began
-    return 100 * (took / statistics.mean([before, _bare_seconds()]) - 1)
+    return 100 * (took / statistics.mean([before, _bare_seconds(cores)]) - 1)
 
 
 def cancel_ms(contender):
@@ -70,8 +71,9 @@ def cancel_ms(contender):
     return statistics.median(samples)
 
 
-def seconds_and_peak_mib(contender, count, kind="nothing", **data):
-    """Until the last handler's first line, or for jobs that end, their last."""
+def seconds_and_added_mib(contender, count, kind="nothing", **data):
+    """Until the last handler has noted its time, and the peak PSS above idle."""
+    idle = contender.launch.pss_mib()
     with contender.launch.frozen():
         for _ in range(count):
             contender.send(kind, **data)
@@ -86,12 +88,12 @@ def seconds_and_peak_mib(contender, count, kind="nothing", **data):
         return has_all
 
     contender.launch.wait_until(is_done, f"{count} job(s)")
-    return contender.launch.times(count)[-1] - began, peak
+    return contender.launch.times(count)[-1] - began, peak - idle
 
 
-def _bare_seconds():
-    with multiprocessing.get_context("spawn").Pool(os.cpu_count()) as pool:
-        pool.starmap(time.sleep, [(0.2,)] * os.cpu_count(), chunksize=1)
+def _bare_seconds(cores):
+    with multiprocessing.get_context("spawn").Pool(cores) as pool:
+        pool.starmap(time.sleep, [(0.2,)] * cores, chunksize=1)
         began = time.monotonic()
         pool.starmap(burn, [()] * _CPU_JOBS, chunksize=1)
         return time.monotonic() - began

@@ -60,7 +60,8 @@ class Dramatiq(Contender):
         broker.declare_queue(self.launch.name, ensure=True)
         broker.close()
         shape = ["--processes=2", f"--threads={self.slots // 2}"]
-        self.launch.start(["-m", "dramatiq", "benchmarks.apps.with_dramatiq", *shape], {})
+        arguments = ["-m", "dramatiq", "benchmarks.apps.with_dramatiq", *shape]
+        self.launch.start(arguments, {"dramatiq_queue_prefetch": 100})
 
     def send(self, kind):
         queue = self.launch.name

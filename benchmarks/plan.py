@@ -50,11 +50,11 @@ def examine(site):
         yield "cpu_overhead", measurements.cpu_overhead_percent(running)
         yield "cancel", measurements.cancel_ms(running)
     with ours.running(site, warm_mb=500) as running:
-        yield "warm_cost", 1000 / measurements.drain_rate(running, 300)
+        yield "warm_gap", 1000 / measurements.drain_rate(running, 300)
     for title, scaled in GROWTH.items():
-        figures = []
-        for changes, work in map(scaled, (1, 10)):
+        for factor in (1, 10):
+            changes, work = scaled(factor)
             with ours.running(site, **changes) as running:
-                figures.append(measurements.seconds_and_peak_mib(running, **work))
-        for name, usual, tenfold in zip(("time", "memory"), *figures, strict=True):
-            yield f"{title}: {name}", tenfold / usual
+                seconds, mib = measurements.seconds_and_added_mib(running, **work)
+            yield f"{title}: seconds at {factor}", seconds
+            yield f"{title}: MiB at {factor}", mib

@@ -27,12 +27,7 @@ _OWN = [
     ("8 CPU-bound jobs, % over a bare pool", "cpu_overhead", 5),
     ("Idle CPU, % of a core", "idle_cpu", 0.5),
     ("Cancel to the job's `finally`, ms", "cancel", None),
-    ("Cost of a job with 500 MB warmed, ms", "warm_cost", None),
-    *(
-        (f"{title}: {name} grows by", f"{title}: {name}", 10)
-        for title in GROWTH
-        for name in ("time", "memory")
-    ),
+    ("With 500 MB warmed, ms a job in a drain", "warm_gap", None),
 ]
 _COMPARE = {"at least": operator.ge, "at most": operator.le}
 
@@ -45,18 +40,20 @@ def tables(results):
         if key in results
     ]
     targets = [
-        _verdict(title, list(map(operator.truediv, results[a][figure], results[b][figure])), *goal)
+        _verdict(title, _ratios(results[a][figure], results[b][figure]), *goal)
         for title, figure, a, b, *goal in _RATIOS
         if a in results and b in results
     ]
+    growth = []
     if own := results.get("ours"):
+        growth = [_growth(title, own) for title in GROWTH]
         targets += [_verdict(title, own[figure], "at most", goal) for title, figure, goal in _OWN]
-    return "\n\n".join(
-        [
-            _table(["", *_COLUMNS.values()], contenders),
-            _table(["", "Result", "Goal", "Met"], targets),
-        ]
-    )
+    sections = [
+        (["", *_COLUMNS.values()], contenders),
+        (["", "Result", "Goal", "Met"], targets),
+        (["Ten times the work", "Time grows by", "MiB above idle", "At ten times"], growth),
+    ]
+    return "\n\n".join(_table(header, rows) for header, rows in sections if rows)
 
 
 def draw_chart(results, path):
@@ -74,6 +71,16 @@ def draw_chart(results, path):
     axes.spines[["top", "right"]].set_visible(False)
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "bench"}):
         figure.savefig(path, metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
+
+
+def _ratios(dividends, divisors):
+    return list(map(operator.truediv, dividends, divisors))
+
+
+def _growth(title, own):
+    slowdown = _ratios(own[f"{title}: seconds at 10"], own[f"{title}: seconds at 1"])
+    memory = [own[f"{title}: MiB at {factor}"] for factor in (1, 10)]
+    return [title, *map(_spread, [slowdown, *memory])]
 
 
 def _verdict(title, values, bound, goal):
