@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import Self, cast
+from typing import Any, NoReturn, Self, cast
 
 from milvaion_worker.client.asynchronous import async_client_on
 from milvaion_worker.client.blocking import Client
@@ -48,6 +48,10 @@ class LocalScheduler(Client):
         self._exits = ExitStack()
         self._is_closed = False
         self._open_blocks = 0
+
+    @classmethod
+    def from_env(cls, **overrides: Any) -> NoReturn:
+        raise TypeError("A LocalScheduler reaches no server. Call LocalScheduler(worker).")
 
     def __enter__(self) -> Self:
         if self._is_closed:

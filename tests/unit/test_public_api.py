@@ -1,8 +1,11 @@
 """Each of these names is a promise. Add to them with care, and never take one away."""
 
 import importlib
+from collections.abc import Mapping
 
 import pytest
+
+from milvaion_worker.testing import run_job
 
 PUBLIC = {
     "milvaion_worker": """
@@ -21,14 +24,40 @@ PUBLIC = {
     "milvaion_worker.contrib.opentelemetry": "install",
     "milvaion_worker.contrib.sentry": "install",
 }
-METHODS = {
+CLIENT = """
+    from_env dispatch get_run stats dead_jobs get_dead_job retry_dead_job resolve_dead_job close
+"""
+SCHEDULED_JOB = "id name display_name raw_data execute_at execution_timeout zombie_timeout"
+RUN = "status logs cancel wait"
+JOB_EVENT = "job_name occurrence_id retry_count"
+LOG_LINE = "timestamp level message category data"
+MEMBERS = {
     "Worker": "job add_job schedule warm_up around_job on run",
     "JobContext": "abort_reason is_aborted raise_if_aborted debug info log warn warning error",
-    "Client": """
-        from_env dispatch get_run stats dead_jobs get_dead_job retry_dead_job resolve_dead_job close
-    """,
-    "Run": "status logs cancel wait",
+    "Depends": "factory scope",
+    "Client": CLIENT,
+    "AsyncClient": CLIENT,
+    "LocalScheduler": CLIENT,
+    "Run": RUN,
+    "AsyncRun": RUN,
+    "RunResult": "status result error",
+    "LogLine": LOG_LINE,
+    "DeadJob": "id job_name occurrence_id data error retry_count failed_at resolved",
+    "Stats": "queued running completed failed cancelled timed_out dead",
+    "AttemptResult": "status result error logs retry_in retry_after dead_lettered",
+    "WorkerStarted": "worker_id instance_id",
+    "WorkerStopping": "reason",
+    "ConnectionLost": "service reason",
+    "ConnectionRestored": "service",
+    "JobStarted": JOB_EVENT,
+    "JobLogged": f"{JOB_EVENT} {LOG_LINE}",
+    "JobFailed": f"{JOB_EVENT} error error_type will_retry",
+    "JobFinished": f"{JOB_EVENT} outcome duration status retry_in dropped_logs",
 }
+
+
+def public(names):
+    return {name for name in names if not name.startswith("_")}
 
 
 @pytest.mark.parametrize("name", PUBLIC)
@@ -39,10 +68,28 @@ def test_a_module_exports_exactly_its_public_names(name):
     assert all(hasattr(module, export) for export in module.__all__)
 
 
-@pytest.mark.parametrize("name", METHODS)
-def test_a_class_has_exactly_its_public_methods(name):
-    cls = getattr(importlib.import_module("milvaion_worker"), name)
+@pytest.mark.parametrize("name", MEMBERS)
+def test_a_class_has_exactly_its_public_methods_and_fields(name):
+    (home,) = (module for module, names in PUBLIC.items() if name in names.split())
+    cls = getattr(importlib.import_module(home), name)
 
-    assert {member for member in dir(cls) if not member.startswith("_")} == set(
-        METHODS[name].split()
-    )
+    members = [*dir(cls), *getattr(cls, "__dataclass_fields__", ())]
+    assert public(members) == set(MEMBERS[name].split())
+
+
+def test_a_context_and_its_job_have_exactly_their_public_attributes(worker):
+    seen = []
+    worker.add_job("PeekJob", seen.append)
+
+    run_job(worker, "PeekJob")
+
+    (ctx,) = seen
+    assert public(vars(ctx)) == {
+        "job",
+        "occurrence_id",
+        "retry_count",
+        "data",
+        "raw_data",
+        "headers",
+    }
+    assert public(dir(ctx.job)) - public(dir(Mapping)) == set(SCHEDULED_JOB.split())
