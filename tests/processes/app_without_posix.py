@@ -26,6 +26,7 @@ if __name__ == "__main__":
     for module, names in MISSING_NAMES.items():
         for name in names.split():
             vars(module).pop(name, None)
+    os.process_cpu_count = os.cpu_count  # As Python 3.13 has it without sched_getaffinity.
     asyncio.SelectorEventLoop.add_signal_handler = not_implemented
     asyncio.SelectorEventLoop.remove_signal_handler = not_implemented
 
