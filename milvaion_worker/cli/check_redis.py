@@ -8,7 +8,7 @@ from redis.exceptions import ResponseError
 
 from milvaion_worker.options import WorkerOptions
 from milvaion_worker.options.kinds import without_login
-from milvaion_worker.protocol.names import cancellation_channel
+from milvaion_worker.protocol.names import cancellation_channel, coordination_prefix
 from milvaion_worker.runtime.cancellation import CancellationListener
 from milvaion_worker.runtime.waiting import unless
 from milvaion_worker.transports.findings import Finding
@@ -26,7 +26,7 @@ async def inspect(url: str, options: WorkerOptions) -> AsyncIterator[Finding]:
         "ok", "Redis", f"Subscribed to {cancellation_channel(prefix)} at {without_login(url)}"
     )
     if options.coordination:
-        yield await _try_to_write(url, f"{prefix}python:{options.worker_id}:")
+        yield await _try_to_write(url, coordination_prefix(prefix, options.worker_id))
 
 
 async def _try_to_write(url: str, prefix: str) -> Finding:

@@ -3,14 +3,13 @@
 import dataclasses
 import logging
 import queue
-import signal
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 
 from milvaion_worker.cli.terminal import echo, lines_of, paint
 from milvaion_worker.events import JobEvent
 from milvaion_worker.jobs.app import App
+from milvaion_worker.runtime.launch import stop_signals
 from milvaion_worker.scheduling.embedded import EmbeddedScheduler
 
 
@@ -34,7 +33,7 @@ class Watch:
         """Closes the scheduler at the end."""
         threading.Thread(target=self._mark_end, args=(wait_for_end,), daemon=True).start()
         try:
-            with _handling_signals(on_signal):
+            with stop_signals(lambda _: on_signal()):
                 while event := self._events.get():
                     show(event)
         finally:
@@ -46,15 +45,6 @@ class Watch:
     def _mark_end(self, wait_for_end: Callable[[], object]) -> None:
         wait_for_end()
         self._events.put(None)
-
-
-@contextmanager
-def _handling_signals(handle: Callable[[], object]) -> Iterator[None]:
-    with ExitStack() as restore:
-        for number in (signal.SIGINT, signal.SIGTERM):
-            before = signal.signal(number, lambda *_: handle())
-            restore.callback(signal.signal, number, before or signal.SIG_DFL)
-        yield
 
 
 class _UnlessShown(logging.Handler):

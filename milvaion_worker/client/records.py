@@ -1,7 +1,6 @@
 """What a scheduler tells about runs."""
 
 import json
-import re
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -10,12 +9,11 @@ import msgspec
 
 from milvaion_worker.protocol.incoming import read_data
 from milvaion_worker.protocol.outcomes import Status
+from milvaion_worker.protocol.outgoing import stock_result
 from milvaion_worker.protocol.payload import read_payload
 
 ENDED = (Status.COMPLETED, Status.FAILED, Status.CANCELLED, Status.TIMED_OUT, Status.SKIPPED)
 """Not `UNKNOWN`: such a run may only be late."""
-
-_NO_RESULT = re.compile(r"Job [^:]+ completed successfully")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,8 +61,8 @@ class Stats:
     dead: int
 
 
-def run_result(status: Status, result: str | None, error: str | None) -> RunResult:
-    returned = status is Status.COMPLETED and not _NO_RESULT.fullmatch(result or "")
+def run_result(job_name: str, status: Status, result: str | None, error: str | None) -> RunResult:
+    returned = status is Status.COMPLETED and result != stock_result(job_name)
     return RunResult(
         status=status, result=decode(result) if returned else None, error=error or None
     )

@@ -97,12 +97,6 @@ class JobMessage:
     job: ScheduledJob
 
 
-@dataclass(frozen=True, slots=True)
-class Cancellation:
-    occurrence_id: str
-    reason: str | None
-
-
 def read_job(
     body: bytes, headers: Mapping[str, object], correlation_id: object = None
 ) -> JobMessage:
@@ -131,17 +125,14 @@ def read_occurrence_id(headers: Mapping[str, object], correlation_id: object = N
     )
 
 
-def read_cancellation(body: bytes) -> Cancellation | None:
+def read_cancellation(body: bytes) -> str | None:
+    """The id of the occurrence to cancel."""
     try:
         fields = {name.lower(): value for name, value in json.loads(body).items()}
     except (ValueError, RecursionError, AttributeError):
         return None
     # When one step of a workflow is cancelled, CorrelationId can be the id of the whole run.
-    occurrence_id = _guid(fields.get("occurrenceid")) or _guid(fields.get("correlationid"))
-    reason = fields.get("reason")
-    if occurrence_id is None:
-        return None
-    return Cancellation(occurrence_id, clean(reason) if isinstance(reason, str) else None)
+    return _guid(fields.get("occurrenceid")) or _guid(fields.get("correlationid"))
 
 
 def read_data(raw_data: str | None) -> Any:

@@ -1,4 +1,4 @@
-"""The names that the scheduler and every SDK derive in the same way."""
+"""The names of queues, channels and keys, which others must derive in the same way."""
 
 DEFAULT_REDIS_KEY_PREFIX = "Milvaion:JobScheduler:"
 
@@ -17,6 +17,11 @@ def job_queue(pattern: str) -> str:
 
 def cancellation_channel(key_prefix: str) -> str:
     return f"{key_prefix}cancellation_channel"
+
+
+def coordination_prefix(key_prefix: str, worker_id: str) -> str:
+    """This SDK's own keys. Every release must find those of the last."""
+    return f"{key_prefix}python:{worker_id}:"
 
 
 def _stem(job_name: str) -> str:

@@ -62,12 +62,17 @@ def running(instance: Instance, message: JobMessage, started_at: float | None) -
     return Outgoing(Stream.STATUS, message.occurrence_id, encode(fields), perishable=True)
 
 
+def stock_result(job_name: str) -> str:
+    """What is reported for a job that returned nothing."""
+    return f"Job {job_name} completed successfully"
+
+
 def final_status(
     instance: Instance, message: JobMessage, finish: Finish, started_at: float, duration: float
 ) -> Outgoing:
     result = finish.result
     if finish.status is Status.COMPLETED and result is None:
-        result = f"Job {message.job.name} completed successfully"
+        result = stock_result(message.job.name)
     fields = _status_fields(instance, message, finish.status) | {
         # Repeated, because the scheduler skips a Running that the final status follows closely.
         "startTime": format_time(started_at),
@@ -175,7 +180,8 @@ def _storable_data(raw_data: str | None) -> str | None:
     """The data goes to a jsonb column, and an older scheduler jams on what that refuses."""
     try:
         data = read_data(raw_data)
-        return raw_data if clean_value(data) == data else None
+        # The text too, since a repeated key hides its earlier value.
+        return raw_data if clean_value([data, raw_data]) == [data, raw_data] else None
     except (ValueError, RecursionError):
         return None
 

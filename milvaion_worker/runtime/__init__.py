@@ -1,1 +1,1 @@
-"""The worker process at work. It knows transports and executors only by their interfaces."""
+"""The worker process at work. Only `launch` and `assembly` know each transport and executor."""

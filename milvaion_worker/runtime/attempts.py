@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable
 
-from milvaion_worker.protocol.incoming import Cancellation
 from milvaion_worker.runtime.attempt import Attempt
 from milvaion_worker.runtime.recent import Recent
 from milvaion_worker.runtime.workshop import Workshop
@@ -34,10 +33,10 @@ class Attempts:
         self.tasks[task] = attempt
         task.add_done_callback(self._forget)
 
-    def cancel(self, cancellation: Cancellation) -> None:
-        self._cancelled.add(cancellation.occurrence_id)
+    def cancel(self, occurrence_id: str) -> None:
+        self._cancelled.add(occurrence_id)
         for attempt in self.tasks.values():
-            if attempt.delivery.message.occurrence_id == cancellation.occurrence_id:
+            if attempt.delivery.message.occurrence_id == occurrence_id:
                 attempt.cancel()
 
     def withdraw_all(self) -> None:

@@ -9,14 +9,14 @@ from redis.exceptions import AuthenticationError, NoPermissionError
 
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.protocol import names
-from milvaion_worker.protocol.incoming import Cancellation, read_cancellation
+from milvaion_worker.protocol.incoming import read_cancellation
 
 _ANSWER_TIMEOUT = 3.0
 _PING_INTERVAL = 5.0
 
 
 class CancellationListener:
-    def __init__(self, url: str, key_prefix: str, cancel: Callable[[Cancellation], None]) -> None:
+    def __init__(self, url: str, key_prefix: str, cancel: Callable[[str], None]) -> None:
         self._url = url
         self._channel = names.cancellation_channel(key_prefix)
         self._cancel = cancel

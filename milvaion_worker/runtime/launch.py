@@ -27,9 +27,9 @@ def launch(warm_app: Callable[[], App], make_transport: "MakeTransport | None" =
         raise _StoppedWhileWarming
 
     early_signals: list[str] = []
-    with _stop_signals(early_signals.append):
+    with stop_signals(early_signals.append):
         app = None
-        with suppress(_StoppedWhileWarming), _stop_signals(interrupt):
+        with suppress(_StoppedWhileWarming), stop_signals(interrupt):
             app = warm_app()
         if app is None:
             return
@@ -69,7 +69,7 @@ def _supervise(
         loop = asyncio.get_running_loop()
         with (
             assemble(app, template, make_transport or configured_transport) as supervisor,
-            _stop_signals(lambda name: loop.call_soon_threadsafe(supervisor.on_signal, name)),
+            stop_signals(lambda name: loop.call_soon_threadsafe(supervisor.on_signal, name)),
         ):
             for name in early_signals:
                 supervisor.on_signal(name)
@@ -79,7 +79,7 @@ def _supervise(
 
 
 @contextmanager
-def _stop_signals(handle: Callable[[str], object]) -> Iterator[None]:
+def stop_signals(handle: Callable[[str], object]) -> Iterator[None]:
     with ExitStack() as restore:
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGTERM, signal.SIGINT):

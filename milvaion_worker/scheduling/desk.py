@@ -39,7 +39,9 @@ class Desk:
         if occurrence.status not in ENDED:
             cause = self._scheduler.stopped.exception()
             raise RuntimeError(f"The scheduler stopped before the run {run_id} ended.") from cause
-        return run_result(occurrence.status, occurrence.result, occurrence.error)
+        return run_result(
+            occurrence.job_name, occurrence.status, occurrence.result, occurrence.error
+        )
 
     def stats(self) -> Stats:
         return self._ledger.stats()

@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from milvaion_worker.errors import InvalidRequestError
 from milvaion_worker.jobs.app import App, Job
-from milvaion_worker.options.fields import did_you_mean
-from milvaion_worker.protocol.incoming import Cancellation
+from milvaion_worker.jobs.selection import hint_of_jobs
 from milvaion_worker.protocol.outcomes import Status
 from milvaion_worker.runtime.assembly import assemble
 from milvaion_worker.runtime.launch import forked_template
@@ -45,8 +44,7 @@ OFFLINE: dict[str, Any] = {
 def find_job(app: App, name: str) -> Job:
     if job := app.find(name):
         return job
-    known = [job.name for job in app.jobs.values()]
-    hint = did_you_mean(name, known) or f" It has: {', '.join(known)}."
+    hint = hint_of_jobs(name, app.jobs.values())
     raise InvalidRequestError(f"The worker has no job {name!r}.{hint}")
 
 
@@ -91,9 +89,9 @@ class EmbeddedScheduler:
             self._on_loop(self._keep_firing, schedule)
 
     def dispatch(self, name: str, raw_data: str | None, delay: float) -> Occurrence:
-        occurrence = Occurrence(raw_data)
-        body = job_body(find_job(self.app, name), raw_data)
-        queued = Queued(body.encode(), {"OccurrenceId": occurrence.id})
+        job = find_job(self.app, name)
+        occurrence = Occurrence(job.name, raw_data)
+        queued = Queued(job_body(job, raw_data).encode(), {"OccurrenceId": occurrence.id})
         # Recorded before the check, so that a worker that stops just now still ends the wait.
         self.ledger.occurrences[occurrence.id] = occurrence
         if self.stopped.done():
@@ -158,4 +156,4 @@ class EmbeddedScheduler:
             occurrence.status = Status.CANCELLED
             occurrence.ended.set()
         else:
-            self._supervisor.attempts.cancel(Cancellation(occurrence.id, None))
+            self._supervisor.attempts.cancel(occurrence.id)

@@ -16,6 +16,7 @@ from milvaion_worker.protocol.outgoing import Outgoing, Stream
 
 @dataclass
 class Occurrence:
+    job_name: str
     raw_data: str | None = field(repr=False)
     id: str = field(default_factory=lambda: str(uuid.uuid4()))
     status: Status = Status.QUEUED

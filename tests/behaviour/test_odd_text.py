@@ -56,9 +56,11 @@ def test_odd_text_from_the_scheduler_is_not_sent_back(scheduler, start_worker):
 
     known = scheduler.dispatch("MailJob", ODD)
     unknown = scheduler.dispatch("MailJob", ODD, jobNameInWorker=ODD, displayName=ODD)
+    hidden = scheduler.dispatch("FaxJob", via="MailJob", jobData='{"a": "\ud83d", "a": 1}')
 
     assert known.wait_until_finished().result == "true"
     assert CLEANED in unknown.wait_until_finished().error
     letter = unknown.wait_for_dead_letter()
     assert letter["displayName"] == letter["jobNameInWorker"] == CLEANED
     assert letter["jobData"] is None
+    assert hidden.wait_for_dead_letter()["jobData"] is None

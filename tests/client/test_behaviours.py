@@ -31,6 +31,7 @@ def app(worker):
         ctx.log("first", data={"n": 1})
         return {"data": ctx.data, "raw": ctx.raw_data}
 
+    worker.add_job("ParrotJob", lambda ctx: ctx.data)
     worker.add_job("BadJob", fail, max_retries=1, backoff=0)
     worker.add_job("HangJob", hang)
     worker.add_job("SlowJob", hang, execution_timeout=0.05)
@@ -76,6 +77,11 @@ def test_a_dispatch_runs_with_its_data_and_can_be_found_again(client, waiter):
     assert (line.level, line.data) == ("Information", {"n": 1})
     assert run.cancel() is False
     assert client.dispatch("echojob").wait(DEADLINE).result == {"data": None, "raw": None}
+
+
+def test_only_the_stock_result_reads_as_none(client):
+    for result in (None, "Job export-42 completed successfully"):
+        assert client.dispatch("parrotjob", result).wait(DEADLINE).result == result
 
 
 def test_wait_returns_every_outcome_and_stats_count_them(client, waiter):

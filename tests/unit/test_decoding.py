@@ -6,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from milvaion_worker.protocol.incoming import (
-    Cancellation,
     UnreadableMessage,
     read_cancellation,
     read_data,
@@ -211,19 +210,16 @@ def test_the_case_of_names_and_a_byte_order_mark_change_nothing(random, mark):
 
 @pytest.mark.parametrize("sample", CANCELLATIONS.values(), ids=CANCELLATIONS)
 def test_cancellations_of_every_scheduler_version_are_read(sample):
-    occurrence_id, reason = sample["expect"]["occurrenceId"], sample["expect"]["reason"]
-
-    expected = occurrence_id and Cancellation(occurrence_id, reason)
-    assert read_cancellation(sample["body"].encode()) == expected
+    assert read_cancellation(sample["body"].encode()) == sample["expect"]["occurrenceId"]
 
 
 @pytest.mark.parametrize(
     ("fields", "expected"),
     [
-        ({"OccurrenceId": FIRST, "CorrelationId": SECOND}, Cancellation(FIRST, None)),
-        ({"OccurrenceId": None, "CorrelationId": SECOND}, Cancellation(SECOND, None)),
-        ({"occurrenceId": FIRST.upper(), "reason": "a\x00"}, Cancellation(FIRST, "a\ufffd")),
-        ({"OccurrenceId": FIRST, "Reason": 7}, Cancellation(FIRST, None)),
+        ({"OccurrenceId": FIRST, "CorrelationId": SECOND}, FIRST),
+        ({"OccurrenceId": None, "CorrelationId": SECOND}, SECOND),
+        ({"occurrenceId": FIRST.upper()}, FIRST),
+        ({"OccurrenceId": FIRST, "Reason": 7}, FIRST),
         ({"JobId": JOB_ID}, None),
     ],
 )

@@ -47,7 +47,7 @@ class OccurrenceRun:
         if (status := await self.status(deadline)) not in ENDED:
             return status
         row = self._found(await self._api.occurrence(self.id, deadline))
-        return run_result(row.status, row.result, row.exception)
+        return run_result(row.job_name or "", row.status, row.result, row.exception)
 
     def _found(self, row: T | None) -> T:
         if row is None:
@@ -85,7 +85,7 @@ class DelayedRun:
     async def outcome(self, deadline: float) -> RunResult | Status:
         state = await self._look(deadline)
         if state is Status.CANCELLED:
-            return run_result(state, None, None)
+            return RunResult(status=state, result=None, error=None)
         return state if isinstance(state, Status) else await state.outcome(deadline)
 
     async def _look(self, deadline: float = math.inf) -> OccurrenceRun | Status:

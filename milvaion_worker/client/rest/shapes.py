@@ -35,6 +35,7 @@ class OccurrenceRow(Struct, rename="camel"):
     id: str
     status: Status
     job_id: str | None = None
+    job_name: str | None = None
     end_time: str | None = None
     created_at: str | None = None
     result: str | None = None

@@ -10,6 +10,7 @@ from redis.asyncio import Redis
 from redis.exceptions import RedisError, ResponseError
 
 from milvaion_worker.options import WorkerOptions
+from milvaion_worker.protocol.names import coordination_prefix
 from milvaion_worker.runtime.connection_news import WITHOUT_COORDINATION
 from milvaion_worker.runtime.coordination.claims import Claims
 from milvaion_worker.runtime.coordination.fleet import Fleet
@@ -43,7 +44,7 @@ class CoordinationLink:
         self._client = Redis.from_url(url, protocol=2, decode_responses=True)
         self._claim_records = self._client.register_script(_CLAIM_RECORDS)
         self._roll_call = self._client.register_script(_ROLL_CALL)
-        self._prefix = f"{options.redis_key_prefix}python:{options.worker_id}:"
+        self._prefix = coordination_prefix(options.redis_key_prefix, options.worker_id)
         self._instance_id = instance_id
         self._claims = claims
         self._fleet = fleet

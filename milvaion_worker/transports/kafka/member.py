@@ -63,10 +63,10 @@ class Member:
         self._paused: set[Partition] = set()
         self._is_leaving = False
 
-    def join(self) -> None:
+    def join_group(self) -> None:
         threading.Thread(target=self._run, name="milvaion-kafka-consumer", daemon=True).start()
 
-    def leave(self) -> None:
+    def leave_group(self) -> None:
         self._is_leaving = True
 
     def _run(self) -> None:

@@ -59,7 +59,7 @@ class KafkaTransport:
         self._dispenser.receive = receive
         self._has_joined = True
         for member in self._members:
-            member.join()
+            member.join_group()
 
     async def stop_receiving(self) -> None:
         self._dispenser.receive = None
@@ -87,7 +87,7 @@ class KafkaTransport:
     async def close(self) -> None:
         self._producer.close()
         for member in self._members:
-            member.leave()
+            member.leave_group()
         if self._has_joined:
             await asyncio.gather(*self._departures, return_exceptions=True)
         if self._backlog:
