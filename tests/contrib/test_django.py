@@ -3,9 +3,12 @@ import subprocess
 import sys
 
 import cloudpickle
+import django
 import pytest
 
 from tests.support.waiting import DEADLINE
+
+POOLS = [{"OPTIONS": {"pool": {"min_size": 2}}}] if django.VERSION >= (5, 1) else []
 
 
 def set_up_django(worker, database):
@@ -50,7 +53,7 @@ def in_new_interpreter(postgres, tmp_path):
     return run
 
 
-@pytest.mark.parametrize("changes", [{}, {"OPTIONS": {"pool": {"min_size": 2}}}], ids=str)
+@pytest.mark.parametrize("changes", [{}, *POOLS], ids=str)
 def test_jobs_neither_use_nor_close_what_was_opened_before_the_fork(in_new_interpreter, changes):
     def scenario(database):
         import asyncio
