@@ -19,6 +19,7 @@ def test_an_earlier_owner_whose_heartbeat_erased_an_ending_reports_its_own(
     first = start_worker(app, claim_timeout=1, job_heartbeat_interval=0.25, **options)
     occurrence = scheduler.dispatch("ExportJob")
     occurrence.allow_another_run()
+    occurrence.wait_for_job_heartbeats(9)  # Long enough for a failure to be remembered as done.
     claims.wait_for(occurrence)
     to_redis.go_down()
     link.go_down(first)

@@ -39,7 +39,8 @@ def test_jobs_find_the_idle_instance_among_busy_ones(scheduler, start_worker):
 
     for occurrence in (taken_early, *(scheduler.dispatch("ExportJob") for _ in range(6))):
         assert occurrence.wait_until_finished().status is Status.COMPLETED
-        assert occurrence.log_messages == ["ran"]
+        # One that was in flight as an instance stopped consuming also has the redelivery note.
+        assert occurrence.log_messages.count("ran") == 1
 
 
 @pytest.mark.parametrize("queue_type", ["quorum"])
