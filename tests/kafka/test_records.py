@@ -50,7 +50,8 @@ def test_an_interrupted_record_is_written_back_and_one_not_started_is_left(
 
     original, _, copy = broker.read_jobs()
     assert (copy.key(), copy.value()) == (original.key(), original.value())
-    assert copy.headers() == [*original.headers(), ("x-redelivered", b"true")]
+    place = f"{broker.jobs}:{original.partition()}:0".encode()
+    assert copy.headers() == [*original.headers(), ("x-redelivered", place)]
     assert broker.commits()[broker.jobs, original.partition()] == (1, "")
 
 

@@ -140,6 +140,13 @@ class KafkaBroker:
         found = self._ask(lambda: self._group_reader.committed(places, DEADLINE), "commits")
         return {(c.topic, c.partition): (max(c.offset, 0), c.metadata or "") for c in found}
 
+    def rewind(self, record):
+        """Move the group's commit back to this record. No worker may be running."""
+        place = TopicPartition(record.topic(), record.partition(), record.offset())
+        self._ask(
+            lambda: self._group_reader.commit(offsets=[place], asynchronous=False), "a commit"
+        )
+
     def lag(self):
         """As Kafka's own tools count it."""
         commits, ends = self.commits(), self._find_ends((self.jobs, self.retries))

@@ -11,7 +11,9 @@ from milvaion_worker.transports.interface import Delivery, Stage
 from milvaion_worker.transports.kafka.partition import Partition
 from milvaion_worker.transports.kafka.producer import Producer, Record, RecordHeaders
 
-_REDELIVERED_HEADER = "x-redelivered"
+REDELIVERED_HEADER = "x-redelivered"
+"""Marks an interrupted record's copy, and gives the place of the original."""
+_PLACE_CHARACTERS = 300
 _CLOCK_SKEW = 5.0
 _TIME_TO_COMMIT = 1.0
 
@@ -44,12 +46,15 @@ class KafkaDelivery(Delivery):
         self._retries = retries
         self._producer = producer
         self._lanes = lanes
+        # A copy shares its original's key: if the last commit failed, both are read.
+        self.is_redelivered = REDELIVERED_HEADER in headers
+        own_place = f"{partition.topic}:{partition.number}:{self._offset}"
+        self._first_place = self.headers.get(REDELIVERED_HEADER, own_place)[:_PLACE_CHARACTERS]
         # With the occurrence, since a topic that is made anew counts from 0 again.
-        place = f"{partition.topic}:{partition.number}:{self._offset}"
-        self.key = f"{self.message.occurrence_id}:{place}"
-        self.is_redelivered = _REDELIVERED_HEADER in headers
+        self.key = f"{self.message.occurrence_id}:{self._first_place}"
         # The partition's last owner may have started whatever was in it then.
-        self.may_have_twin = record.timestamp()[1] / 1000 < partition.assigned_at + _CLOCK_SKEW
+        was_inherited = record.timestamp()[1] / 1000 < partition.assigned_at + _CLOCK_SKEW
+        self.may_have_twin = self.is_redelivered or was_inherited
         self.changed_hands_at = partition.assigned_at
 
     def turn(self) -> asyncio.Future[None] | None:
@@ -70,7 +75,7 @@ class KafkaDelivery(Delivery):
         if self.partition.is_revoked:
             await self.hand_back()
         else:
-            await self._write_to(self.partition.topic, {_REDELIVERED_HEADER: "true"})
+            await self._write_to(self.partition.topic, {REDELIVERED_HEADER: self._first_place})
             await self.ack()
 
     async def hand_back(self) -> None:
@@ -79,7 +84,7 @@ class KafkaDelivery(Delivery):
 
     async def send_again(self, headers: Headers) -> None:
         await self._write_to(
-            self._retries, {NOT_BEFORE_HEADER: None, _REDELIVERED_HEADER: None, **headers}
+            self._retries, {NOT_BEFORE_HEADER: None, REDELIVERED_HEADER: None, **headers}
         )
 
     def _check_commit(self, changes: int) -> None:

@@ -12,7 +12,7 @@ from milvaion_worker.options import WorkerOptions
 from milvaion_worker.protocol.incoming import UnreadableMessage, read_not_before, read_occurrence_id
 from milvaion_worker.protocol.outgoing import Stream
 from milvaion_worker.transports.interface import MOST_HELD, Console, Delivery
-from milvaion_worker.transports.kafka.delivery import KafkaDelivery, headers_of
+from milvaion_worker.transports.kafka.delivery import REDELIVERED_HEADER, KafkaDelivery, headers_of
 from milvaion_worker.transports.kafka.partition import Partition
 from milvaion_worker.transports.kafka.producer import Producer, Record
 from milvaion_worker.transports.kafka.topics import Topics
@@ -97,10 +97,12 @@ class Dispenser:
             lane.in_flight.add(woken)
             lane.woken.pop(woken).set_result(None)
         while self.receive and (record := partition.peek()) is not None:
-            not_before = read_not_before(dict(headers_of(record)))
+            not_before = read_not_before(headers := dict(headers_of(record)))
             must_wait = len(lane.in_flight) >= self._width or (not_before or 0) > time.time()
             if must_wait and not_before is None:
                 return
+            # A copy waits for its original, which may be asleep and need the turn.
+            must_wait |= not_before is not None and REDELIVERED_HEADER in headers
             if not self._has_room(must_wait):
                 self._crowded_out[partition] = None
                 return
