@@ -40,6 +40,34 @@ def errors_of(broker, start_worker):
     return run
 
 
+@pytest.mark.parametrize("is_reachable", [True, False])
+def test_no_client_outlives_the_worker(broker, start_worker, is_reachable):
+    """One that is in a TLS handshake at the exit crashes the process, but only now and then."""
+
+    def counting_app(worker):
+        import atexit
+        from pathlib import Path
+
+        def count_client_threads():
+            names = [comm.read_text() for comm in Path("/proc/self/task").glob("*/comm")]
+            print(f"<{sum(name.startswith('rdk:') for name in names)} client threads>")
+
+        atexit.register(count_client_threads)
+        worker.add_job("MailJob", succeed)
+
+    if is_reachable:
+        worker = start_worker(counting_app)
+        worker.stop()
+    else:
+        with socket.socket() as unheard:
+            unheard.bind((HOST, 0))
+            kafka = broker.options(port=unheard.getsockname()[1])
+            worker = start_worker(counting_app, wait=False, kafka=kafka, startup_timeout=0.5)
+            assert worker.wait_for_exit() == 1
+
+    assert "<0 client threads>" in worker.output
+
+
 def test_variables_alone_move_an_app_to_kafka_and_its_jobs_never_load_the_client(
     scheduler, start_script, tmp_path
 ):

@@ -62,19 +62,25 @@ class Member:
         self._partitions: dict[tuple[str | None, int | None], Partition] = {}
         self._paused: set[Partition] = set()
         self._is_leaving = False
+        self._thread = threading.Thread(
+            target=self._run, name="milvaion-kafka-consumer", daemon=True
+        )
 
     def join_group(self) -> None:
-        threading.Thread(target=self._run, name="milvaion-kafka-consumer", daemon=True).start()
+        self._thread.start()
 
     def leave_group(self) -> None:
         self._is_leaving = True
+        if self._thread.ident is None:  # It never joined, but has a consumer to close.
+            self._thread.start()
 
     def _run(self) -> None:
         self.ended.set_running_or_notify_cancel()
         try:
             try:
-                self._consume()
-                self._commit_the_rest()
+                if not self._is_leaving:
+                    self._consume()
+                    self._commit_the_rest()
             finally:
                 self._consumer.close()
         except Exception as error:

@@ -4,6 +4,7 @@ import asyncio
 import functools
 import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from milvaion_worker.transports.interface import Console
 from milvaion_worker.transports.kafka import settings
 from milvaion_worker.transports.kafka.errors import is_fatal
 
-_POLL_TIMEOUT = 0.5
+_POLL_TIMEOUT = 0.1
 _FIRST_PAUSE = 0.25
 _LONGEST_PAUSE = 30.0
 
@@ -42,6 +43,7 @@ class Producer:
         )
         self._client = self._new_client()
         self._is_closed = False
+        self._ended: Future[None] = Future()
         threading.Thread(target=self._poll, name="milvaion-kafka-producer", daemon=True).start()
 
     def list_topics(self, timeout: float) -> set[str]:
@@ -53,11 +55,12 @@ class Producer:
         self._produce(record, sent, None if once else _FIRST_PAUSE)
         return sent
 
-    def close(self) -> None:
+    async def close(self) -> None:
         self._is_closed = True
+        await asyncio.shield(asyncio.wrap_future(self._ended))
 
     def _produce(self, record: Record, sent: asyncio.Future[bool], pause: float | None) -> None:
-        if sent.done():  # Cancelled at shutdown.
+        if sent.done() or self._is_closed:  # At shutdown.
             return
         conclude = functools.partial(self._conclude, record, sent, pause)
 
@@ -101,6 +104,8 @@ class Producer:
                 self._client.poll(_POLL_TIMEOUT)
             except KafkaException as failure:  # Only a fatal error is raised here.
                 self._replace_client(failure.args[0])
+        del self._client  # This ends its threads.
+        self._ended.set_result(None)
 
     def _replace_client(self, error: KafkaError) -> None:
         """Its sequence numbers can fall out of step with a broker that has restarted."""

@@ -32,7 +32,7 @@ class KafkaTransport:
         self._loop = asyncio.get_running_loop()
         self._last_error: KafkaError | None = None
         self._is_in_doubt = asyncio.Event()
-        self._broke_down: asyncio.Future[None] = self._loop.create_future()
+        self._ended: asyncio.Future[None] = self._loop.create_future()
         self._topics = Topics(options)
         self._producer = Producer(options.kafka, console, self._on_error)
         self._dispenser = Dispenser(options, self._topics, self._producer, console)
@@ -43,13 +43,12 @@ class KafkaTransport:
         self._options = options.kafka
         self._backlog: Backlog | None = None
         self._departures = [asyncio.wrap_future(member.ended) for member in self._members]
-        self._has_joined = False
         self._logs_sent: asyncio.Future[bool] | None = None
 
     async def serve(self) -> None:
         watching = asyncio.create_task(self.reachability.maintain(self._session))
         try:
-            ends = (watching, self._broke_down, *self._departures)
+            ends = (watching, self._ended, *self._departures)
             done, _ = await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
         finally:
@@ -57,7 +56,6 @@ class KafkaTransport:
 
     def start_receiving(self, receive: Callable[[Delivery], None]) -> None:
         self._dispenser.receive = receive
-        self._has_joined = True
         for member in self._members:
             member.join_group()
 
@@ -85,11 +83,12 @@ class KafkaTransport:
         return sent
 
     async def close(self) -> None:
-        self._producer.close()
+        """A client that is still connecting as the process exits can crash it, in OpenSSL."""
+        if not self._ended.done():
+            self._ended.set_result(None)
         for member in self._members:
             member.leave_group()
-        if self._has_joined:
-            await asyncio.gather(*self._departures, return_exceptions=True)
+        await asyncio.gather(self._producer.close(), *self._departures, return_exceptions=True)
         if self._backlog:
             await asyncio.to_thread(self._backlog.close)
 
@@ -121,5 +120,5 @@ class KafkaTransport:
         self._is_in_doubt.set()
         if error.code() != KafkaError._ALL_BROKERS_DOWN:  # The error before it says why.
             self._last_error = error
-        if is_fatal(error) and not self._broke_down.done():
-            self._broke_down.set_exception(RuntimeError(f"The Kafka client failed: {error.str()}"))
+        if is_fatal(error) and not self._ended.done():
+            self._ended.set_exception(RuntimeError(f"The Kafka client failed: {error.str()}"))
