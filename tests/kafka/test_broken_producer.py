@@ -23,7 +23,7 @@ def test_a_producer_that_has_failed_for_good_is_replaced_and_loses_no_record(cap
         await producer.send(Record("status", "key", b"first"))
         cluster.refuse_next_produce(KafkaError.OUT_OF_ORDER_SEQUENCE_NUMBER)
         sent = await asyncio.gather(*(producer.send(Record("status", "key", b"")) for _ in "abc"))
-        producer.close()
+        await producer.close()
         return sent
 
     assert asyncio.run(asyncio.wait_for(produce(), DEADLINE)) == [True] * 3
