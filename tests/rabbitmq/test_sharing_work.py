@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from tests.support.jobs import hang, succeed
+from tests.support.jobs import Gate, hang, succeed, wait_at
 from tests.support.messages import Kind, Status
 
 
@@ -61,3 +61,33 @@ def test_handing_a_job_back_uses_up_no_delivery_limit_but_an_interruption_does(
     assert passed_around.wait_until_finished().status is Status.COMPLETED
     dropped = scheduler.wait_for(Kind.UNREADABLE, 2)
     assert [message["jobData"] for message in dropped] == ['"long"'] * 2
+
+
+def test_it_consumes_again_if_its_jobs_end_while_it_is_pausing(
+    scheduler, start_worker, gate, tmp_path
+):
+    answer = Gate(tmp_path / "answer")
+
+    def slow_to_pause(worker):
+        import asyncio
+
+        from aiormq import Channel
+
+        cancel = Channel.basic_cancel
+
+        async def cancel_slowly(*arguments, **options):
+            await cancel(*arguments, **options)
+            print("<pausing>", flush=True)
+            await asyncio.to_thread(answer.wait)
+
+        Channel.basic_cancel = cancel_slowly
+        worker.add_job("ExportJob", wait_at(gate))
+
+    worker = start_worker(slow_to_pause, max_parallel_jobs=1)
+    *_, waiting = (scheduler.dispatch("ExportJob") for _ in range(2))
+    worker.wait_for_output("<pausing>")
+    gate.open()
+    waiting.wait_until_finished().wait_for_log("started")
+    answer.open()
+
+    assert scheduler.dispatch("ExportJob").wait_until_finished().status is Status.COMPLETED

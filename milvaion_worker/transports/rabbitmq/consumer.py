@@ -74,7 +74,9 @@ class Consumer:
                 on_connected()
                 while not self._was_cancelled_by_broker:
                     await self._regulate()
-                    self._is_ticking = bool(self._resting) or any(f.held for f in self._feeds)
+                    # A feed's last job can end while it is pausing, and then nothing wakes us.
+                    is_unsteady = any(feed.held or feed.could_resume for feed in self._feeds)
+                    self._is_ticking = is_unsteady or bool(self._resting)
                     timeout = TICK if self._is_ticking else None
                     await wait_while_open(channel, self._needs_attention, timeout)
                 raise ConnectionError("it cancelled a consumer, as it does when a queue is deleted")
