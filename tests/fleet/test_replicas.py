@@ -30,6 +30,10 @@ def test_replicas_share_the_worker_id_and_the_jobs(scheduler, start_worker, gate
     assert [occurrence.log_messages.count("started") for occurrence in occurrences] == [1] * 8
 
 
+def instances_that_registered(scheduler, total):
+    return {r["instanceId"] for r in scheduler.registrations if r["maxParallelJobs"] == total}
+
+
 def wait_for_capacity(scheduler, total, **of_jobs):
     """The scheduler goes by the registration that came last."""
 
@@ -57,6 +61,10 @@ def test_the_registered_capacity_follows_the_live_instances(scheduler, start_wor
     stopped = start_worker(two_jobs, wait=False, max_parallel_jobs=2, **options)
     killed = start_worker(two_jobs, max_parallel_jobs=8, jobs="MailJob", **options | mortal)
     wait_for_capacity(scheduler, 14, MailJob=14, ExportJob=2)
+    # Its claim_timeout is shorter than the others' rounds, so they could miss it altogether.
+    scheduler.wait_until(
+        lambda: len(instances_that_registered(scheduler, 14)) == 3, "each instance to count all"
+    )
 
     killed.send_signal(signal.SIGKILL)
     wait_for_capacity(scheduler, 6, MailJob=6, ExportJob=2)
