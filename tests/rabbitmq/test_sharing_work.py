@@ -8,6 +8,8 @@ import pytest
 from tests.support.jobs import Gate, hang, succeed, wait_at
 from tests.support.messages import Kind, Status
 
+REDELIVERY_NOTE = "This message was delivered before, so the job may already have run in part."
+
 
 def app(worker):
     worker.add_job("ExportJob", lambda ctx: hang(ctx) if ctx.data == "long" else succeed(ctx))
@@ -40,7 +42,7 @@ def test_jobs_find_the_idle_instance_among_busy_ones(scheduler, start_worker):
     for occurrence in (taken_early, *(scheduler.dispatch("ExportJob") for _ in range(6))):
         assert occurrence.wait_until_finished().status is Status.COMPLETED
         # One that was in flight as an instance stopped consuming also has the redelivery note.
-        assert occurrence.log_messages.count("ran") == 1
+        assert occurrence.log_messages in (["ran"], [REDELIVERY_NOTE, "ran"])
 
 
 @pytest.mark.parametrize("queue_type", ["quorum"])
