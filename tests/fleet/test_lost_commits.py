@@ -1,11 +1,10 @@
-import json
 import uuid
 
 import pytest
 
 from tests.support.jobs import succeed, wait_at
 from tests.support.kafka_broker import ON_FIRST
-from tests.support.messages import Status, load_samples
+from tests.support.messages import Status
 from tests.support.scheduler import KEY_PREFIX
 
 _OFFSET_COMMIT_V9 = b"\0\x08\0\x09"
@@ -58,10 +57,7 @@ def test_a_retrys_copy_does_not_take_the_only_turn_from_the_twin_that_it_waits_f
     scheduler, broker, start_worker, claims, gate
 ):
     def send_retry(occurrence, headers):
-        body = json.dumps({"id": ON_FIRST, "jobNameInWorker": "ExportJob"})
-        usual = load_samples("kafka-retry")["kafka-retry"]["headers"]
-        own = {"OccurrenceId": occurrence.id, "CorrelationId": occurrence.id, "x-not-before": "1"}
-        broker.produce(broker.retries, ON_FIRST, body, usual | own | headers)
+        broker.write_retry(occurrence, "ExportJob", {"x-not-before": "1"} | headers)
 
     start_worker(
         lambda worker: worker.add_job("ExportJob", wait_at(gate)),

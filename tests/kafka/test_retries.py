@@ -1,6 +1,5 @@
 """Retries wait as records in the retry topic."""
 
-import json
 import time
 import uuid
 
@@ -8,19 +7,12 @@ import pytest
 
 from tests.support.jobs import fail, succeed, wait_at
 from tests.support.kafka_broker import ON_FIRST, ON_SECOND
-from tests.support.messages import Status, load_samples
+from tests.support.messages import Status
 
 
 def write_retry(scheduler, name, not_before):
-    """As a worker of another SDK would."""
     occurrence = scheduler.expect(str(uuid.uuid4()), ON_FIRST)
-    headers = load_samples("kafka-retry")["kafka-retry"]["headers"] | {
-        "OccurrenceId": occurrence.id,
-        "CorrelationId": occurrence.id,
-        "x-not-before": not_before,
-    }
-    body = json.dumps({"id": ON_FIRST, "jobNameInWorker": name})
-    scheduler.broker.produce(scheduler.broker.retries, ON_FIRST, body, headers)
+    scheduler.broker.write_retry(occurrence, name, {"x-not-before": not_before})
     return occurrence
 
 

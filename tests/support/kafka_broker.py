@@ -9,7 +9,7 @@ from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewPartitions, OffsetSpec
 
 from milvaion_worker import KafkaOptions
-from tests.support.messages import Kind, Message
+from tests.support.messages import Kind, Message, load_samples
 from tests.support.network import HOST
 from tests.support.waiting import DEADLINE
 
@@ -110,6 +110,13 @@ class KafkaBroker:
         if dispatch.retry_count:
             headers["x-retry-count"] = str(dispatch.retry_count)
         self.produce(self.jobs, dispatch.job_id, dispatch.body, headers)
+
+    def write_retry(self, occurrence, name, headers):
+        """As a worker of another SDK would."""
+        usual = load_samples("kafka-retry")["kafka-retry"]["headers"]
+        ids = {"OccurrenceId": occurrence.id, "CorrelationId": occurrence.id}
+        body = json.dumps({"id": occurrence.job_id, "jobNameInWorker": name})
+        self.produce(self.retries, occurrence.job_id, body, usual | ids | headers)
 
     def produce(self, topic, key, value, headers, **placement):
         """Return once the broker has accepted it."""
