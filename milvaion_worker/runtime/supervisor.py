@@ -152,7 +152,9 @@ class Supervisor:
             return f"draining ({self._stop_reason})"
         if not broker.is_up:
             return f"no connection to {broker.service}: {broker.problem}"
-        return "" if self.has_started.is_set() else "starting"
+        if not self.has_started.is_set():
+            return "starting"
+        return self._transport.why_not_receiving()
 
     def _announce_start(self) -> None:
         worker_id, instance_id = self._instance.worker_id, self._instance.instance_id

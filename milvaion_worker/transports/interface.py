@@ -106,6 +106,9 @@ class Transport(Protocol):
     async def stop_receiving(self) -> None:
         """Return once the broker sends no more."""
 
+    def why_not_receiving(self) -> str:
+        """What keeps jobs from arriving although the broker answers. Empty if nothing does."""
+
     async def is_empty(self) -> bool:
         """Whether the broker is known to have no job left for this instance."""
 

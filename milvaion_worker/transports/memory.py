@@ -58,6 +58,9 @@ class MemoryTransport:
     async def stop_receiving(self) -> None:
         self._receive = None
 
+    def why_not_receiving(self) -> str:
+        return ""
+
     async def is_empty(self) -> bool:
         return not self.queue
 

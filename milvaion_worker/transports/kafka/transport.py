@@ -62,6 +62,9 @@ class KafkaTransport:
     async def stop_receiving(self) -> None:
         self._dispenser.receive = None
 
+    def why_not_receiving(self) -> str:
+        return ""
+
     async def is_empty(self) -> bool:
         """For the whole group, since any of its partitions can come to this instance."""
         self._backlog = self._backlog or Backlog(self._options, self._topics)

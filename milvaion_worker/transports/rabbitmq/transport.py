@@ -38,6 +38,9 @@ class RabbitMQTransport:
     async def stop_receiving(self) -> None:
         await self._consumer.stop()
 
+    def why_not_receiving(self) -> str:
+        return ""
+
     async def is_empty(self) -> bool:
         return await self._consumer.is_empty()
 
