@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import traceback
 from collections.abc import AsyncIterator, Iterator
 
 import click
@@ -19,6 +20,7 @@ from milvaion_worker.options.kinds import without_login
 from milvaion_worker.runtime.connection_news import WITHOUT_REDIS
 from milvaion_worker.runtime.stderr_log import LOG_VARIABLES, configure_unless_done
 from milvaion_worker.transports.findings import Finding
+from milvaion_worker.transports.problems import Cause, diagnose
 from milvaion_worker.worker import app_of
 
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
@@ -121,7 +123,11 @@ async def _gather(
     except ConfigurationError as refusal:
         findings.append(Finding("fail", service, str(refusal)))
     except Exception as error:
-        why = str(error).rstrip(".") or "it did not answer in time"
-        text = f"No connection to {address}: {why}. Start {service}, or correct {setting}."
+        problem = diagnose(error)
+        text = f"{problem.sentence(address)}."
+        if problem.cause is Cause.OUTAGE:
+            text += f" Start {service}, or correct {setting}."
+        elif problem.cause is Cause.BUG:
+            text += "\n" + "".join(traceback.format_exception(error)).rstrip()
         findings.append(Finding("fail", service, text))
     return findings

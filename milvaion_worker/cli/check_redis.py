@@ -10,6 +10,7 @@ from milvaion_worker.options import WorkerOptions
 from milvaion_worker.options.kinds import without_login
 from milvaion_worker.protocol.names import cancellation_channel, coordination_prefix
 from milvaion_worker.runtime.cancellation import CancellationListener
+from milvaion_worker.runtime.redis_errors import outages_as_os_errors
 from milvaion_worker.runtime.waiting import unless
 from milvaion_worker.transports.findings import Finding
 
@@ -29,6 +30,7 @@ async def inspect(url: str, options: WorkerOptions) -> AsyncIterator[Finding]:
         yield await _try_to_write(url, coordination_prefix(prefix, options.worker_id))
 
 
+@outages_as_os_errors()
 async def _try_to_write(url: str, prefix: str) -> Finding:
     try:
         async with Redis.from_url(url, protocol=2) as client:

@@ -10,6 +10,7 @@ from redis.exceptions import AuthenticationError, NoPermissionError
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.protocol import names
 from milvaion_worker.protocol.incoming import read_cancellation
+from milvaion_worker.runtime.redis_errors import outages_as_os_errors
 
 _ANSWER_TIMEOUT = 3.0
 _PING_INTERVAL = 5.0
@@ -21,6 +22,7 @@ class CancellationListener:
         self._channel = names.cancellation_channel(key_prefix)
         self._cancel = cancel
 
+    @outages_as_os_errors()
     async def session(self, on_connected: Callable[[], None]) -> None:
         client = Redis.from_url(self._url, protocol=2, socket_timeout=None)
         async with client, client.pubsub() as subscription:

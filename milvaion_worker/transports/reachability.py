@@ -7,12 +7,16 @@ from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
 from milvaion_worker.errors import ConfigurationError
+from milvaion_worker.transports.problems import Cause, Problem, diagnose
 
 _FIRST_DELAY = 0.1
 _LONGEST_DELAY = 5.0
 
 Session = Callable[[Callable[[], None]], Awaitable[object]]
-"""Connects, calls its argument, and ends when the connection does."""
+"""Connects, calls its argument, and ends when the connection does.
+
+It reports an outage as an `OSError` or a `ConfigurationError`. Any other error counts as a bug.
+"""
 
 
 class Reachability:
@@ -27,35 +31,44 @@ class Reachability:
         self.refusal_is_fatal = True
         """Only at the start. Later, jobs are running and the server may be in mid-change."""
         self.watchers: list[Callable[[Reachability], None]] = []
-        """Called when it comes up, goes down, or fails its first try."""
-        self._problems: dict[object, str | None] = {}
-        self._reported_up: bool | None = None
-
-    @property
-    def is_up(self) -> bool:
-        return bool(self._reported_up)
+        """Called when it comes up, and for each new kind of problem while it is down."""
+        self.is_up = False
+        self.was_up = False
+        """Before the change that the watchers are being told of."""
+        self.latest = Problem(Cause.OUTAGE, "it has not answered")
+        self.new_bug: Exception | None = None
+        """The error behind `latest`, if that is a bug which the watchers have never been shown."""
+        self._down: dict[object, Problem] = {}
+        self._told_since_up: set[object] = set()
+        self._bugs_shown: set[Problem] = set()
 
     @property
     def problem(self) -> str:
-        return next(filter(None, self._problems.values()), "it has not answered")
+        return self.latest.text
 
-    def report(self, connection: object, problem: str | None) -> None:
-        if problem is None:
-            self._problems.pop(connection, None)
-        else:
-            self._problems[connection] = problem
-        is_up = not self._problems
-        if is_up != self._reported_up and (is_up or problem):
-            self._reported_up = is_up
-            for watcher in self.watchers:
-                watcher(self)
-            self.was_tried.set()
-            if is_up:
-                self.came_up.set()
+    def report(self, connection: object, error: Exception | None) -> None:
+        """Record that a connection is up, or the error that ended it."""
+        if error is None:
+            self._down.pop(connection, None)
+            if self._down:
+                self.latest = next(iter(self._down.values()))
+            elif not self.is_up:
+                self._told_since_up.clear()
+                self._tell_watchers(is_up=True)
+            return
+        problem = self.latest = self._down[connection] = diagnose(error)
+        # One outage takes many wordings as it goes on.
+        kind = Cause.OUTAGE if problem.cause is Cause.OUTAGE else problem
+        if kind not in self._told_since_up:
+            self._told_since_up.add(kind)
+            if problem.cause is Cause.BUG and problem not in self._bugs_shown:
+                self._bugs_shown.add(problem)
+                self.new_bug = error
+            self._tell_watchers(is_up=False)
 
     async def maintain(self, *sessions: Session) -> None:
         """Run each session again and again, with backoff."""
-        self._problems = dict.fromkeys(sessions)
+        self._down = dict.fromkeys(sessions, self.latest)
         tasks = [asyncio.create_task(self._repeat(session)) for session in sessions]
         try:
             await asyncio.gather(*tasks)
@@ -69,19 +82,21 @@ class Reachability:
             began_at = time.monotonic()
             try:
                 await session(lambda: self.report(session, None))
-                problem = "the connection was closed"
+                raise ConnectionError("the connection was closed")
             except Exception as error:
                 if isinstance(error, ConfigurationError) and self.refusal_is_fatal:
                     raise
-                problem = _describe(error)
-            self.report(session, problem)
+                self.report(session, error)
             if time.monotonic() - began_at > _LONGEST_DELAY:
                 delay = _FIRST_DELAY
             await asyncio.sleep(delay * random.uniform(0.5, 1))
             delay = min(2 * delay, _LONGEST_DELAY)
 
-
-def _describe(error: Exception) -> str:
-    if isinstance(error, TimeoutError):
-        return "it did not answer in time"
-    return str(error).rstrip(".") or type(error).__name__
+    def _tell_watchers(self, *, is_up: bool) -> None:
+        self.was_up, self.is_up = self.is_up, is_up
+        for watcher in self.watchers:
+            watcher(self)
+        self.new_bug = None
+        self.was_tried.set()
+        if is_up:
+            self.came_up.set()

@@ -95,6 +95,21 @@ def test_a_server_that_is_silent_or_away_is_named(check, scheduler, unheard):
     assert lines["Redis"].startswith(f"fail No connection to redis://{HOST}:{unheard}")
 
 
+def test_a_bug_is_shown_with_its_traceback_and_not_as_an_outage(cli, scheduler):
+    cli.write(f"""
+        {APP}
+        from milvaion_worker.transports.rabbitmq.topology import Topology
+        Topology.__init__ = lambda *_: {{}}["planted"]
+    """)
+
+    done = cli("check", "app.py", env=scheduler.worker_variables())
+
+    assert done.returncode == 1
+    assert "an internal error (KeyError" in done.stdout
+    assert "KeyError: 'planted'" in done.stdout
+    assert "No connection" not in done.stdout
+
+
 def test_a_wrong_option_is_the_only_line(check):
     code, lines = check(jobs="PongJob")
 

@@ -14,6 +14,7 @@ from milvaion_worker.protocol.names import coordination_prefix
 from milvaion_worker.runtime.connection_news import WITHOUT_COORDINATION
 from milvaion_worker.runtime.coordination.claims import Claims
 from milvaion_worker.runtime.coordination.fleet import Fleet
+from milvaion_worker.runtime.redis_errors import outages_as_os_errors
 from milvaion_worker.transports.interface import Console
 
 _ANSWER_TIMEOUT = 2.0
@@ -54,6 +55,7 @@ class CoordinationLink:
         self._is_refused = False
         self._has_left = False
 
+    @outages_as_os_errors()
     async def session(self, on_connected: Callable[[], None]) -> NoReturn:
         try:
             while True:

@@ -7,13 +7,14 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any, cast
 
 import aiormq
-from aiormq.abc import AbstractChannel
+from aiormq.abc import AbstractChannel, ExceptionType, TimeoutType
 from aiormq.connection import TCPTransportFactory, TLSTransportFactory, TransportFactory, parse_bool
 from yarl import URL
 
 from milvaion_worker.errors import ConfigurationError
 
 ANSWER_TIMEOUT = 10.0
+_BROKER_ERRORS = (aiormq.AMQPError, aiormq.ChannelInvalidStateError)
 _GOODBYE_TIMEOUT = 0.5
 _HEARTBEAT_SECONDS = 5
 """A silent link is given up after about three, which is the default claim_timeout.
@@ -34,7 +35,7 @@ async def open_channel(address: str, *, confirms: bool) -> AsyncIterator[aiormq.
         no_verify_ssl=int(parse_bool(url.query.get("no_verify_ssl"))),
     )
     sockets = _AbortableSockets()
-    connection = aiormq.Connection(url, transport_factory=sockets)
+    connection = _Connection(url, transport_factory=sockets)
     try:
         async with asyncio.timeout(ANSWER_TIMEOUT):
             await _log_in(connection)
@@ -45,6 +46,8 @@ async def open_channel(address: str, *, confirms: bool) -> AsyncIterator[aiormq.
         if _is_being_cancelled():
             raise
         raise ConnectionError("the connection fell silent or was closed") from None
+    except _BROKER_ERRORS as error:
+        raise ConnectionError(str(error)) from error
     finally:
         # A blocked or silent broker never answers, and what is still buffered must not arrive
         # after what the next connection sends.
@@ -61,7 +64,7 @@ async def went_through(call: Awaitable[object]) -> bool:
     """Await a call on a channel that may close, which its session then deals with."""
     try:
         await call
-    except (aiormq.AMQPError, aiormq.ChannelInvalidStateError, OSError):
+    except (*_BROKER_ERRORS, OSError):
         return False
     except asyncio.CancelledError:
         if _is_being_cancelled():
@@ -100,6 +103,8 @@ async def _log_in(connection: aiormq.Connection) -> None:
             "RabbitMQ refused the login. Correct the user and password in rabbitmq_url "
             "(MILVAION_RABBITMQ_URL). The user guest can log in only from localhost."
         ) from None
+    except StopAsyncIteration:  # How aiormq reports the end of the stream between two frames.
+        raise ConnectionError("it closed the connection during the login") from None
     except aiormq.InvalidFrameError as error:
         if "Connection.OpenOk" not in str(error):
             raise ConnectionError("it does not speak AMQP; check the scheme and the port") from None
@@ -108,6 +113,14 @@ async def _log_in(connection: aiormq.Connection) -> None:
             "no permissions on it, or it is down or at its connection limit. Check the path of "
             "rabbitmq_url (MILVAION_RABBITMQ_URL)."
         ) from None
+
+
+class _Connection(aiormq.Connection):
+    async def close(
+        self, exc: ExceptionType | None = asyncio.CancelledError, timeout: TimeoutType = None
+    ) -> None:
+        """When the stream ends between two frames, aiormq fails calls with a bare `Exception`."""
+        await super().close(exc or ConnectionError("the connection was closed"), timeout)
 
 
 class _AbortableSockets(TransportFactory):

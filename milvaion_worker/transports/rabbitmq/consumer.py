@@ -9,6 +9,7 @@ from aiormq.abc import AbstractChannel, DeliveredMessage
 
 from milvaion_worker.protocol.incoming import UnreadableMessage
 from milvaion_worker.transports.interface import MOST_HELD, Console, Delivery, Stage
+from milvaion_worker.transports.problems import Cause, diagnose
 from milvaion_worker.transports.rabbitmq.connection import (
     open_channel,
     wait_while_open,
@@ -43,7 +44,8 @@ class Consumer:
         self._is_paused = asyncio.Event()
         self._is_paused.set()
         self._is_ticking = False
-        self._was_cancelled_by_broker = False
+        self._failure: Exception | None = None
+        """Ends the session. A callback cannot raise it there."""
 
     def start(self, receive: Callable[[Delivery], None]) -> None:
         self._receive = receive
@@ -68,18 +70,18 @@ class Consumer:
         async with open_channel(self._url, confirms=False) as channel:
             await self._topology.declare(channel)
             channel.on_consumer_cancel_callbacks.add(self._on_cancelled_by_broker)
-            self._channel, self._was_cancelled_by_broker = channel, False
+            self._channel, self._failure = channel, None
             self._feeds = [Feed(channel, q, self._on_message) for q in self._topology.taken_queues]
             try:
                 on_connected()
-                while not self._was_cancelled_by_broker:
+                while not self._failure:
                     await self._regulate()
                     # A feed's last job can end while it is pausing, and then nothing wakes us.
                     is_unsteady = any(feed.held or feed.could_resume for feed in self._feeds)
                     self._is_ticking = is_unsteady or bool(self._resting)
                     timeout = TICK if self._is_ticking else None
                     await wait_while_open(channel, self._needs_attention, timeout)
-                raise ConnectionError("it cancelled a consumer, as it does when a queue is deleted")
+                raise self._failure
             finally:
                 self._lose_everything()
 
@@ -101,16 +103,29 @@ class Consumer:
                 self._resting[feed] = now + _LONGEST_REST
 
     async def _on_message(self, feed: Feed, raw: DeliveredMessage) -> None:
-        on_change = functools.partial(self._on_change, feed)
+        """aiormq swallows what this raises, and the message would fill the window for good."""
+        queue = feed.queue.name
         try:
-            delivery = RabbitMQDelivery(raw, feed.queue.name, self._publisher, on_change)
-        except UnreadableMessage as why:
-            self._console.warning("Dead-lettering a message in %s: %s", feed.queue.name, why)
-            await raw.channel.basic_reject(raw.delivery_tag or 0, requeue=False, wait=False)
+            self._take(feed, raw)
             return
+        except UnreadableMessage as why:
+            self._console.warning("Dead-lettering a message in %s: %s", queue, why)
+        except Exception as error:
+            if diagnose(error).cause is Cause.SHORTAGE:
+                self._end_session(error)  # That returns the message, which is not to blame.
+                return
+            # A requeued message would meet the same bug again at once.
+            self._console.error(
+                "Dead-lettering a message in %s after an internal error", queue, exc_info=error
+            )
+        await raw.channel.basic_reject(raw.delivery_tag or 0, requeue=False, wait=False)
+
+    def _take(self, feed: Feed, raw: DeliveredMessage) -> None:
+        on_change = functools.partial(self._on_change, feed)
+        delivery = RabbitMQDelivery(raw, feed.queue.name, self._publisher, on_change)
         if self._receive and raw.channel is self._channel:
-            feed.track(delivery)
             self._receive(delivery)
+            feed.track(delivery)
             if not self._is_ticking:
                 self._is_ticking = True
                 self._needs_attention.set()
@@ -125,7 +140,12 @@ class Consumer:
             self._needs_attention.set()
 
     def _on_cancelled_by_broker(self, _frame: object) -> None:
-        self._was_cancelled_by_broker = True
+        self._end_session(
+            ConnectionError("it cancelled a consumer, as it does when a queue is deleted")
+        )
+
+    def _end_session(self, failure: Exception) -> None:
+        self._failure = failure
         self._needs_attention.set()
 
     def _lose_everything(self) -> None:
