@@ -1,12 +1,18 @@
 """`milvaion-worker dead`: the jobs that failed for good."""
 
+import json
+import re
 from dataclasses import asdict
+from typing import Any
 
 import click
+import msgspec
 
 from milvaion_worker.cli.connection import WORKER_FLAG, connected
-from milvaion_worker.cli.reports import JSON_FLAG, clock_time, print_facts, print_json, print_run_id
+from milvaion_worker.cli.reports import JSON_FLAG, clock_time, print_facts, print_run_id
 from milvaion_worker.cli.terminal import echo, lines_of, paint
+from milvaion_worker.client.records import DeadJob
+from milvaion_worker.protocol.json_text import join_object
 
 
 @click.group("dead")
@@ -23,7 +29,7 @@ def list_(limit: int, worker_id: str | None, as_json: bool) -> None:
     with connected(worker_id) as client:
         dead_jobs = client.dead_jobs(limit)
     if as_json:
-        print_json(dead_jobs)
+        print(f"[{', '.join(map(_as_json, dead_jobs))}]", flush=True)
         return
     for dead in dead_jobs:
         when, why = clock_time(dead.failed_at), lines_of(dead.error)[0]
@@ -41,7 +47,10 @@ def show(dead_id: str, as_json: bool) -> None:
     """Show one, with its data and its error."""
     with connected() as client:
         dead = client.get_dead_job(dead_id)
-    (print_json if as_json else print_facts)(asdict(dead))
+    if as_json:
+        print(_as_json(dead), flush=True)
+    else:
+        print_facts(_facts(dead))
 
 
 @command.command()
@@ -62,3 +71,19 @@ def resolve(dead_id: str, note: str | None) -> None:
     """Take it off the list without running it."""
     with connected() as client:
         client.resolve_dead_job(dead_id, note)
+
+
+def _facts(dead: DeadJob) -> dict[str, Any]:
+    facts = asdict(dead)
+    del facts["raw_data"]
+    return facts if isinstance(dead.data, str) else facts | {"data": dead.raw_data}
+
+
+def _as_json(dead: DeadJob) -> str:
+    """As `print_json` writes it, but with the data's own text, whose numbers are exact."""
+    members = {name: json.dumps(v) for name, v in msgspec.to_builtins(_facts(dead)).items()}
+    if dead.raw_data and not isinstance(dead.data, str):
+        # JSON has line breaks and tabs only between its tokens.
+        one_line = re.sub(r"[\t\n\r]+", " ", dead.raw_data)
+        members["data"] = re.sub(r"[^ -~]", lambda found: json.dumps(found[0])[1:-1], one_line)
+    return join_object(members)

@@ -2,11 +2,11 @@
 
 import json
 import os
-from typing import Any
 
 import click
 
 from milvaion_worker.cli.failures import Failure
+from milvaion_worker.jobs.dispatch_data import JsonText
 from milvaion_worker.protocol.incoming import read_data
 from milvaion_worker.protocol.limits import DATA_BYTES
 
@@ -15,8 +15,8 @@ DATA_FILE_FLAG = click.option(
 )
 
 
-def job_data(argument: str | None, file_name: str | None) -> Any:
-    """The decoded JSON, or `None` if there is none. Errors never quote it."""
+def job_data(argument: str | None, file_name: str | None) -> JsonText | None:
+    """The JSON, or `None` if there is none. Errors never quote it."""
     if argument is not None and file_name is not None:
         raise Failure("Give the data as JSON or with --data-file, not both.")
     if argument == "-":
@@ -53,8 +53,9 @@ def _read(file_name: str) -> str:
     return text
 
 
-def _parse(text: str, hint: str) -> Any:
+def _parse(text: str, hint: str) -> JsonText:
     try:
-        return read_data(text)
+        read_data(text)
     except ValueError as error:
         raise Failure(f"{error}{hint}") from None
+    return JsonText(text)

@@ -46,6 +46,8 @@ class DeadJob:
     retry_count: int
     failed_at: datetime
     resolved: bool = False
+    raw_data: str | None = field(default=None, repr=False)
+    """The JSON text of `data`, in which numbers have all their digits."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,6 +9,8 @@ import msgspec
 import msgspec.inspect
 
 from milvaion_worker.errors import ConfigurationError
+from milvaion_worker.jobs.decimals import quote_decimals
+from milvaion_worker.jobs.pydantic_schema import has_decimal, is_pydantics
 
 _PATH = re.compile(r" - at `(key` in `)?\$[^`]*`$")
 _QUOTES_VALUE = re.compile(r"(Invalid (enum )?value|Object contains unknown field)\b.*", re.DOTALL)
@@ -20,20 +22,51 @@ class UnfitData(Exception):
     """Names the field and never its value, which may be a secret."""
 
 
-def check_data_type(annotation: Any) -> None:
-    try:
-        nodes = list(_nodes_of(msgspec.inspect.type_info(annotation), set()))
-    except (TypeError, NameError) as error:
-        raise ConfigurationError(f"Job data cannot be decoded as {annotation}: {error}.") from None
+class DataDecoder:
+    def __init__(self, annotation: Any) -> None:
+        self._annotation = annotation
+        try:
+            self._type = msgspec.inspect.type_info(annotation)
+        except (TypeError, NameError) as error:
+            raise ConfigurationError(
+                f"Job data cannot be decoded as {annotation}: {error}."
+            ) from None
+        nodes = list(_nodes_of(self._type, set()))
+        _refuse_undecodable(nodes)
+        self._has_decimal = any(isinstance(node, msgspec.inspect.DecimalType) for node in nodes)
+        self._models = [node.cls for node in nodes if is_pydantics(getattr(node, "cls", None))]
+
+    def decode(self, data: Any, raw_data: str | None) -> Any:
+        """`raw_data` is the text that `data` was read from. Raises `UnfitData`."""
+        try:
+            # A model is asked only now, since it may name types that are defined after the job.
+            if self._has_decimal or any(map(has_decimal, self._models)):
+                data = quote_decimals(data, raw_data, self._type)
+            return msgspec.convert(data, self._annotation, str_keys=True, dec_hook=_build_model)
+        except msgspec.ValidationError as error:
+            if data is None and "Expected `object`" in str(error):
+                # No data fits a type whose fields all have defaults, or names what is missing.
+                return self.decode({}, None)
+            problem = _without_values(error)
+        except _FAILED_CHECKS as error:
+            problem = f"The type's own check raised {type(error).__name__}"
+        except RecursionError:
+            problem = "It is nested too deeply"
+        except UnicodeError:
+            problem = "It holds a lone surrogate where text is not expected"
+        raise UnfitData(problem)
+
+
+def _refuse_undecodable(nodes: list[Any]) -> None:
     for node in nodes:
         cls = getattr(node, "cls", object)
-        if isinstance(node, msgspec.inspect.DataclassType) and _is_pydantics(cls):
+        if isinstance(node, msgspec.inspect.DataclassType) and is_pydantics(cls):
             raise ConfigurationError(
                 f"{cls.__name__} is a Pydantic dataclass, whose validators would be skipped. "
                 "Make it a pydantic.BaseModel."
             )
         if isinstance(node, msgspec.inspect.CustomType) and not (
-            cls is object or _is_pydantics(cls)
+            cls is object or is_pydantics(cls)
         ):
             raise ConfigurationError(
                 f"Job data cannot be decoded as {getattr(cls, '__name__', cls)}. Use a dataclass, "
@@ -42,29 +75,8 @@ def check_data_type(annotation: Any) -> None:
             )
 
 
-def convert(data: Any, annotation: Any) -> Any:
-    try:
-        return msgspec.convert(data, annotation, str_keys=True, dec_hook=_build_model)
-    except msgspec.ValidationError as error:
-        if data is None and "Expected `object`" in str(error):
-            # No data fits a type whose fields all have defaults, and else names what is missing.
-            return convert({}, annotation)
-        problem = _without_values(error)
-    except _FAILED_CHECKS as error:
-        problem = f"The type's own check raised {type(error).__name__}"
-    except RecursionError:
-        problem = "It is nested too deeply"
-    except UnicodeError:
-        problem = "It holds a lone surrogate where text is not expected"
-    raise UnfitData(problem)
-
-
 class _ModelRefused(ValueError):
     """Pydantic's refusal, reworded without the input."""
-
-
-def _is_pydantics(cls: object) -> bool:
-    return hasattr(cls, "__pydantic_validator__")
 
 
 def _build_model(cls: Any, data: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.jobs.annotations import function_behind
-from milvaion_worker.jobs.data import UnfitData, check_data_type, convert
+from milvaion_worker.jobs.data import DataDecoder, UnfitData
 from milvaion_worker.jobs.schemas import Schema, flatten, schema_of
 from milvaion_worker.jobs.signature import name_of, read_handler
 from milvaion_worker.options import JobOptions
@@ -28,7 +28,7 @@ class JobDefinition:
         self.handler = handler
         self.options = options
         self.shape = read_handler(handler)
-        check_data_type(self.shape.data_type)
+        self._decoder = DataDecoder(self.shape.data_type)
         self._data_rules = _explicit("data_schema", options.data_schema)
         self.data_schema = _schema(self._data_rules, self.shape.data_type)
         result_rules = _explicit("result_schema", options.result_schema)
@@ -53,14 +53,17 @@ class JobDefinition:
             )
         return pattern
 
-    def arguments_for(self, data: Any) -> tuple[Any, ...]:
-        """The handler's data argument, if it takes one. Raises `UnfitData`."""
-        if self._data_rules and (problem := self._data_rules.problem_with(data)):
+    def arguments_for(self, data: Any, raw_data: str | None = None) -> tuple[Any, ...]:
+        """The handler's data argument, if it takes one. Raises `UnfitData`.
+
+        `raw_data` has the digits that the floats in `data` have lost.
+        """
+        if self._data_rules and (problem := self._data_rules.problem_with(data, raw_data)):
             raise UnfitData(problem)
         parameter = self.shape.data_parameter
         if parameter is None or (data is None and parameter.default is not Parameter.empty):
             return ()
-        return (convert(data, self.shape.data_type),)
+        return (self._decoder.decode(data, raw_data),)
 
 
 def _check_name(name: str) -> None:

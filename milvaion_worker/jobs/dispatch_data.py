@@ -2,12 +2,13 @@
 
 import json
 import re
+from dataclasses import dataclass, field
 from typing import Any
 
 from milvaion_worker.errors import InvalidRequestError
 from milvaion_worker.jobs.encoding import to_plain
 from milvaion_worker.protocol import limits
-from milvaion_worker.protocol.incoming import nests_deeper
+from milvaion_worker.protocol.incoming import nests_deeper, read_data
 from milvaion_worker.protocol.payload import RESERVED_KEY, with_max_attempts
 from milvaion_worker.protocol.text import clean_value
 
@@ -16,18 +17,37 @@ _SECRET_REFERENCE = re.compile(r"\{\{(\s|\\[nrtf])*secret(\s|\\[nrtf])*:", re.IG
 _TOO_DEEP = f"The job data nests more than {limits.JSON_LEVELS} levels."
 
 
+@dataclass(frozen=True)
+class JsonText:
+    """Data that is valid JSON already. It is sent as written, so its numbers keep their digits."""
+
+    text: str = field(repr=False)
+
+
 def dispatch_data(
     data: Any, *, max_attempts: int | None = None, allow_secret_references: bool = False
 ) -> str:
     """Raises `InvalidRequestError`, which never quotes the data."""
-    plain = _plain(data)
+    plain = read_data(data.text) if isinstance(data, JsonText) else _plain(data)
     if isinstance(plain, dict) and RESERVED_KEY in plain:
         raise InvalidRequestError(f"The key {RESERVED_KEY!r} in job data is reserved. Rename it.")
-    if max_attempts is not None:
-        plain = with_max_attempts(plain, max_attempts)
-    text = _json(plain)
+    # The reserved key puts data that is no object two levels down.
+    is_wrapped = max_attempts is not None and not isinstance(plain, dict)
+    if nests_deeper([plain], limits.JSON_LEVELS + 1 - 2 * is_wrapped):
+        raise InvalidRequestError(_TOO_DEEP)
+    encoded = _json(plain)
+    text = data.text.strip() if isinstance(data, JsonText) else encoded
     if not allow_secret_references:
-        refuse_secret_references(text)
+        # Both, since an escape hides a reference in the one, and a repeated key in the other.
+        for form in {text, encoded}:
+            refuse_secret_references(form)
+    if max_attempts is not None:
+        text = with_max_attempts(text, max_attempts)
+    if (size := len(text.encode(errors="replace"))) > limits.DATA_BYTES:
+        raise InvalidRequestError(
+            f"The job data has {size:,} bytes, where the limit is {limits.DATA_BYTES:,}. "
+            "Give the job a path or a key instead of the content."
+        )
     return text
 
 
@@ -51,8 +71,6 @@ def _plain(data: Any) -> Any:
 
 def _json(plain: Any) -> str:
     """Milvaion replaces JSON that it cannot parse with `{}`, and tells no one."""
-    if nests_deeper([plain], limits.JSON_LEVELS + 1):
-        raise InvalidRequestError(_TOO_DEEP)
     try:
         text = json.dumps(plain, allow_nan=False, ensure_ascii=False)
     except ValueError:
@@ -61,10 +79,5 @@ def _json(plain: Any) -> str:
         raise InvalidRequestError(
             "The job data holds a NUL or a lone surrogate, which Milvaion cannot store. "
             "Remove it, or pass bytes, which travel as Base64."
-        )
-    if (size := len(text.encode())) > limits.DATA_BYTES:
-        raise InvalidRequestError(
-            f"The job data has {size:,} bytes, where the limit is {limits.DATA_BYTES:,}. "
-            "Give the job a path or a key instead of the content."
         )
     return text

@@ -1,6 +1,8 @@
 """A JSON Schema that the user wrote. This module is imported only for jobs that have one."""
 
+import decimal
 import json
+from decimal import Decimal
 from typing import Any
 
 import jsonschema
@@ -9,16 +11,20 @@ import referencing.exceptions
 import referencing.jsonschema
 
 from milvaion_worker.errors import ConfigurationError
+from milvaion_worker.jobs.decimals import replace_floats
 from milvaion_worker.jobs.schemas import Schema
 
 _NAMES_ONLY_FIELDS = ("required", "dependentRequired", "additionalProperties")
+_MOST_DIGITS = 1000
+"""Enough to divide the largest float by the smallest, as `multipleOf` may."""
 
 
 class ExplicitSchema:
     def __init__(self, option: str, source: Schema | str) -> None:
         try:
             text = source if isinstance(source, str) else json.dumps(source, allow_nan=False)
-            self.schema: Schema = json.loads(text.removeprefix("\ufeff"))
+            text = text.removeprefix("\ufeff")
+            self.schema: Schema = json.loads(text)
         except (ValueError, TypeError, RecursionError) as error:
             raise ConfigurationError(f"{option} is not valid JSON: {error}.") from None
         if not isinstance(self.schema, dict):
@@ -42,22 +48,35 @@ class ExplicitSchema:
                 f"{option} refers to {error.ref!r}, which is not in it. "
                 "References are never fetched, so put the definition under $defs."
             ) from None
-        self._validator = draft(self.schema, registry=nothing_remote)
+        # Both sides are exact, since in floats 19.99 is no multiple of 0.01.
+        self._validator = draft(json.loads(text, parse_float=Decimal), registry=nothing_remote)
 
-    def problem_with(self, data: Any) -> str | None:
+    def problem_with(self, data: Any, raw_data: str | None) -> str | None:
         """Name the field that does not fit. jsonschema's own messages quote the value."""
         try:
-            error = jsonschema.exceptions.best_match(self._validator.iter_errors(data))
+            with decimal.localcontext(decimal.Context(prec=_MOST_DIGITS)):
+                exact = replace_floats(data, raw_data, self._exact_number)
+                error = jsonschema.exceptions.best_match(self._validator.iter_errors(exact))
         except RecursionError:
             return "It is nested too deeply"
+        except decimal.DecimalException:
+            return "It holds a number that is too large to check"
         if error is None:
             return None
         if error.validator in _NAMES_ONLY_FIELDS:
             return f"{error.message} - at `{error.json_path}`"
         if error.validator is None:
             return f"It holds a value where the schema is `false` - at `{error.json_path}`"
-        rule = json.dumps({error.validator: error.validator_value})[:200]
+        rule = json.dumps({error.validator: error.validator_value}, default=float)[:200]
         return f"Expected {rule} - at `{error.json_path}`"
+
+    def _exact_number(self, text: str) -> Decimal | int:
+        """Since draft 6, 1.0 is an integer, but jsonschema never takes a `Decimal` for one."""
+        number = Decimal(text)
+        is_whole = number == number.to_integral_value()
+        return (
+            int(number) if is_whole and self._validator.is_type(float(text), "integer") else number
+        )
 
 
 def _resource(schema: Any) -> referencing.Resource[Any]:

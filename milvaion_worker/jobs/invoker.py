@@ -109,7 +109,7 @@ class Invoker:
             return self._complete(self._call(job, ctx, stop), stop, on_loop=job.needs_event_loop)
 
     async def _call(self, job: Job, ctx: JobContext, stop: StopRequest) -> Completed:
-        arguments = job.definition.arguments_for(ctx.data)
+        arguments = job.definition.arguments_for(ctx.data, ctx.raw_data)
         scope = Scope(ctx, self._process_scope)
         async with scope.exits:
             result = job.definition.handler(

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NoReturn
 
+from milvaion_worker.protocol.json_text import split_object
 from milvaion_worker.protocol.limits import INT32_MAX, JSON_LEVELS
 from milvaion_worker.protocol.text import clean, parse_time
 
@@ -27,7 +28,8 @@ class ScheduledJob(Mapping[str, Any]):
 
     def __init__(self, body: bytes | str) -> None:
         try:
-            fields = json.loads(body.decode("utf-8-sig") if isinstance(body, bytes) else body)
+            self._body = body.decode("utf-8-sig") if isinstance(body, bytes) else body
+            fields = json.loads(self._body)
         except (ValueError, RecursionError):
             raise UnreadableMessage("its body cannot be read as UTF-8 JSON") from None
         if not isinstance(fields, dict):
@@ -56,7 +58,7 @@ class ScheduledJob(Mapping[str, Any]):
         data = self.get("jobData")
         if data is None or isinstance(data, str):
             return data if data and data.strip() else None
-        return json.dumps(data)
+        return {name.lower(): text for name, text in split_object(self._body).items()}["jobdata"]
 
     @property
     def execute_at(self) -> datetime | None:

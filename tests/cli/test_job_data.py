@@ -7,9 +7,10 @@ from milvaion_worker.protocol.limits import DATA_BYTES
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 def test_a_file_is_read_as_windows_saves_it(tmp_path, encoding):
-    (tmp_path / "data").write_bytes('{\r\n"city": "İzmir"\r\n}\r\n'.encode(encoding))
+    text = '{\r\n"city": "İzmir", "fare": 19.90\r\n}\r\n'
+    (tmp_path / "data").write_bytes(text.encode(encoding))
 
-    assert job_data(None, str(tmp_path / "data")) == {"city": "İzmir"}
+    assert job_data(None, str(tmp_path / "data")).text == text
 
 
 @pytest.mark.parametrize(

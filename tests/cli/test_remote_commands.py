@@ -81,6 +81,20 @@ def test_dead_jobs_are_listed_shown_retried_and_resolved(cli, api, client):
     assert client.dead_jobs() == []
 
 
+def test_numbers_keep_their_digits_through_dispatch_and_a_dead_jobs_retry(cli, api):
+    data = '{"sums": [99999999999999.99,\n19.90], "to": "zoë"}'
+    sent = data[:-1] + ', "__milvaion__": {"maxAttempts": 2}}'
+
+    run_id = cli("dispatch", "MailJob", "-", "--max-attempts", "2", input=data).stdout.strip()
+    dead_id = api.store.bury(run_id)["id"]
+
+    shown = '"data": {"sums": [99999999999999.99, 19.90], "to": "zo\\u00eb"}'
+    assert shown in cli("dead", "list", "--json").stdout
+    assert "99999999999999.99" in cli("dead", "show", dead_id).stdout
+    again = cli("dead", "retry", dead_id).stdout.strip()
+    assert [api.store.occurrences[run]["jobData"] for run in (run_id, again)] == [sent, sent]
+
+
 def test_schedules_shows_next_runs_and_changes_nothing_unless_asked(cli, api):
     cli.write(APP)
 

@@ -34,6 +34,22 @@ def test_it_shows_logs_retries_and_the_result_and_skips_the_waits(cli):
     ]
 
 
+def test_a_decimal_gets_the_digits_that_were_typed(cli):
+    cli.write(
+        """
+        from decimal import Decimal
+
+        @worker.job("PayJob")
+        def pay(ctx, sums: list[Decimal]):
+            return sums
+        """
+    )
+
+    done = cli("try", "app.py", "PayJob", "[99999999999999.99, 19.90]", "--json")
+
+    assert json.loads(done.stdout)["result"] == ["99999999999999.99", "19.90"]
+
+
 @pytest.mark.parametrize("flags", [[], ["--in-process"]])
 def test_nothing_that_the_app_prints_corrupts_the_json(cli, flags):
     cli.write(

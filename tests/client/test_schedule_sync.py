@@ -71,6 +71,17 @@ def test_only_what_differs_is_updated_and_a_pause_survives(api, sync):
     assert (job["cronExpression"], job["isActive"]) == ("0 0 */1 * * *", False)
 
 
+def test_numbers_are_compared_as_milvaion_stores_them(api, sync):
+    timing = {"every": "10m", "data": [1e22, 1.5e-7, -0.0, 99999999999999.98]}
+    sync(MailJob=timing)
+    assert sync(MailJob=timing) == []
+
+    (job,) = api.store.named("/schedule/")
+    job["jobData"] = job["jobData"].replace(".98", ".99")  # The same float.
+
+    assert sync(MailJob=timing) == ["update test-worker/schedule/MailJob (jobData)"]
+
+
 def test_racing_replicas_end_with_the_oldest_copy(api, sync):
     sync()
     all_have_looked = threading.Barrier(4, timeout=DEADLINE)

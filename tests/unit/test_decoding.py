@@ -208,6 +208,13 @@ def test_the_case_of_names_and_a_byte_order_mark_change_nothing(random, mark):
     assert (job.raw_data, job.execution_timeout) == ("[1]", 9)
 
 
+@pytest.mark.parametrize("data", ['{"sum":99999999999999.99, "}": [19.90, "\\""]}', "19.90"])
+def test_data_that_is_not_in_a_string_keeps_its_digits(data):
+    body = f'{{ "id": "{JOB_ID}",\n"JobData" : {data} , "jobNameInWorker": "PayJob"}}'
+
+    assert read_job(body.encode(), {}, FIRST).job.raw_data == data
+
+
 @pytest.mark.parametrize("sample", CANCELLATIONS.values(), ids=CANCELLATIONS)
 def test_cancellations_of_every_scheduler_version_are_read(sample):
     assert read_cancellation(sample["body"].encode()) == sample["expect"]["occurrenceId"]

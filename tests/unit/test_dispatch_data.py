@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from milvaion_worker import InvalidRequestError
-from milvaion_worker.jobs.dispatch_data import dispatch_data
+from milvaion_worker.jobs.dispatch_data import JsonText, dispatch_data
 from milvaion_worker.protocol.incoming import read_data
 from milvaion_worker.protocol.payload import read_payload
 
@@ -36,6 +36,11 @@ def test_a_handler_gets_the_data_that_was_dispatched(data, max_attempts):
     assert (read_data(payload.raw_data), payload.max_attempts) == (data, max_attempts)
 
 
+@pytest.mark.parametrize("text", ['{"a": [19.90,1E-2], "}": "\\""}', "[ 19.90 ]", "19.90", "{}"])
+def test_the_reserved_key_comes_and_goes_without_touching_a_number(text):
+    assert read_payload(dispatch_data(JsonText(f" {text}\r\n"), max_attempts=2)) == (text, 2)
+
+
 def test_the_reserved_key_keeps_its_stored_form():
     assert dispatch_data({"n": 1}, max_attempts=2) == '{"n": 1, "__milvaion__": {"maxAttempts": 2}}'
     assert read_payload('{"__milvaion__":{"maxAttempts":2,"data":[1]}}') == ("[1]", 2)
@@ -48,6 +53,8 @@ def test_the_reserved_key_keeps_its_stored_form():
     [
         ({"a": ["Hi {{secret:s3cr3t}}"]}, "allow_secret_references"),
         ({"{{ Secret\n:s3cr3t}}": 1}, "allow_secret_references"),
+        (JsonText('"\\u007b{secret:s3cr3t}}"'), "allow_secret_references"),
+        (JsonText('{"a": "{{secret:s3cr3t}}", "a": 1}'), "allow_secret_references"),
         ({"__milvaion__": {"data": "s3cr3t"}}, "reserved"),
         ([float("nan"), "s3cr3t"], "NaN"),
         ("s3cr3t\0", "NUL"),
@@ -71,3 +78,9 @@ def test_data_that_would_not_arrive_as_given_is_refused_without_quoting_it(data,
 def test_data_at_the_limits_is_accepted():
     for data in (nested(64), "{{name}} has a secret: none", "\\u0000"):
         assert json.loads(dispatch_data(data)) == data
+
+
+def test_the_levels_that_the_reserved_key_adds_count():
+    assert read_payload(dispatch_data(nested(62), max_attempts=2)).max_attempts == 2
+    with pytest.raises(InvalidRequestError, match="64 levels"):
+        dispatch_data(nested(63), max_attempts=2)

@@ -42,7 +42,7 @@ MEMBERS = {
     "AsyncRun": RUN,
     "RunResult": "status result error",
     "LogLine": LOG_LINE,
-    "DeadJob": "id job_name occurrence_id data error retry_count failed_at resolved",
+    "DeadJob": "id job_name occurrence_id data raw_data error retry_count failed_at resolved",
     "Stats": "queued running completed failed cancelled timed_out dead",
     "AttemptResult": "status result error logs retry_in retry_after dead_lettered",
     "WorkerStarted": "worker_id instance_id",

@@ -12,6 +12,7 @@ from milvaion_worker.client.rest.runs import NO_TIME, DelayedRun, OccurrenceRun
 from milvaion_worker.client.rest.shapes import FailedRow
 from milvaion_worker.errors import InvalidRequestError, NotFoundError
 from milvaion_worker.options.client import ClientOptions
+from milvaion_worker.protocol.payload import read_payload
 from milvaion_worker.protocol.text import parse_time
 
 
@@ -94,4 +95,5 @@ def _dead_job(record: FailedRow) -> DeadJob:
         retry_count=record.retry_count,
         failed_at=parse_time(record.failed_at) or NO_TIME,
         resolved=record.resolved,
+        raw_data=read_payload(record.job_data).raw_data,
     )

@@ -2,17 +2,18 @@
 
 import json
 from collections.abc import Callable, Iterator
+from decimal import Decimal
 from typing import Any
 
 from msgspec import UNSET
 
-from milvaion_worker.client.records import decode_data
 from milvaion_worker.client.rest.api import Api
 from milvaion_worker.client.rest.changes import Change, make_all, raise_first, removal
 from milvaion_worker.client.rest.definitions import Definitions, copies_of
 from milvaion_worker.client.rest.shapes import JobRow
 from milvaion_worker.errors import InvalidRequestError
 from milvaion_worker.jobs.app import App
+from milvaion_worker.protocol.payload import read_payload
 
 
 class Sync:
@@ -84,6 +85,15 @@ def _differences(wanted: dict[str, Any], row: JobRow) -> dict[str, Any]:
     return {name: wanted[name] for name, same in is_same.items() if not same}
 
 
-def _canonical(raw_data: str | None) -> str:
-    """It reads back reformatted. As text, since Python takes `1` and `true` for equal."""
-    return json.dumps(decode_data(raw_data), sort_keys=True)
+def _canonical(raw_data: str | None) -> Any:
+    """Milvaion stores data as jsonb, so it reads back reformatted."""
+    text = read_payload(raw_data).raw_data or "null"
+    try:
+        return json.loads(text, parse_int=_as_stored, parse_float=_as_stored)
+    except ValueError:
+        return text
+
+
+def _as_stored(number: str) -> tuple[str]:
+    """jsonb keeps every digit, but no exponent or negative zero. No JSON value equals a tuple."""
+    return (format(Decimal(number), "zf"),)

@@ -5,6 +5,9 @@ import json
 import re
 import uuid
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+
+import msgspec
 
 from tests.support.rest.envelopes import VALIDATION, Refusal, filtered, found, only, paged, success
 
@@ -243,4 +246,10 @@ def _is_json(text):
 
 
 def _as_jsonb(text):
-    return json.dumps(json.loads(text), sort_keys=True, indent=1)
+    """With its keys reordered and its spacing changed. Numbers keep their digits."""
+
+    def numeric(number):
+        return msgspec.Raw(format(Decimal(number), "zf"))
+
+    value = json.loads(text, parse_float=numeric)
+    return msgspec.json.format(msgspec.json.encode(value, order="sorted"), indent=1).decode()

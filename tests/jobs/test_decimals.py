@@ -1,0 +1,222 @@
+"""Numbers reach a `Decimal` with the digits that were sent, as .NET sends money."""
+
+import json
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Annotated, Any, Literal, NamedTuple, TypedDict
+
+import msgspec
+import pydantic
+import pytest
+from pydantic import AliasChoices, AliasPath, BaseModel, Field
+
+from milvaion_worker.jobs.data import UnfitData
+from milvaion_worker.jobs.definition import JobDefinition
+from milvaion_worker.options import JobOptions
+from milvaion_worker.testing import LocalScheduler
+from tests.support.waiting import DEADLINE
+
+BIG = "99999999999999.99"
+
+
+@dataclass
+class AsDataclass:
+    total: Decimal
+    rate: float = 0.0
+    note: Any = None
+
+
+class AsTypedDict(TypedDict):
+    total: Decimal
+    rate: float
+    note: Any
+
+
+class AsStruct(msgspec.Struct):
+    total: Decimal
+    rate: float
+    note: Any
+
+
+class AsModel(BaseModel):
+    total: Decimal
+    rate: float
+    note: Any
+
+
+class AsStrictModel(AsModel, strict=True):
+    pass
+
+
+class Pair(NamedTuple):
+    rate: float
+    total: Decimal
+
+
+class Payment(msgspec.Struct, tag=True, rename="pascal"):
+    amount: Decimal
+
+
+class Reading(msgspec.Struct, tag=True, rename="pascal"):
+    amount: float
+
+
+class Row(msgspec.Struct, tag=True, array_like=True):
+    amount: Decimal
+
+
+class PaymentModel(BaseModel):
+    kind: Literal["payment"]
+    amount: Decimal
+
+
+class ReadingModel(BaseModel):
+    kind: Literal["reading"]
+    amount: float
+
+
+class Aliased(BaseModel, populate_by_name=True):
+    amount: Decimal = Field(validation_alias=AliasChoices("Amount", AliasPath("sums", 1)))
+
+
+class Account(BaseModel):
+    balance: Decimal | None = None
+    parts: list["Account"] = []
+
+
+def received(kind, text, **options):
+    def handler(ctx, data: kind):
+        pass
+
+    definition = JobDefinition("PayJob", handler, JobOptions(**options))
+    (data,) = definition.arguments_for(json.loads(text), text)
+    return data
+
+
+def received_by_model(kind, text):
+    return received(pydantic.RootModel[kind], text).root
+
+
+@pytest.mark.parametrize("kind", [AsDataclass, AsTypedDict, AsStruct, AsModel, AsStrictModel])
+@pytest.mark.parametrize("number", [BIG, "19.90", "1.5E+400", "0.1234567890123456789012345678901"])
+def test_a_decimal_field_is_exact_and_other_fields_get_floats(kind, number):
+    data = received(kind, f'{{"total": {number}, "rate": 19.90, "note": {{"a": [19.90]}}}}')
+
+    assert repr(data) == repr(kind(total=Decimal(number), rate=19.9, note={"a": [19.9]}))
+
+
+@pytest.mark.parametrize("receive", [received, received_by_model])
+@pytest.mark.parametrize(
+    ("kind", "text", "expected"),
+    [
+        (Decimal | None, "19.90", Decimal("19.90")),
+        (list[int | Decimal], "[1, 19.9, 19.90]", [1, Decimal("19.9"), Decimal("19.90")]),
+        (Decimal | float, "19.90", 19.9),
+        (dict, '{"a": 19.90}', {"a": 19.9}),
+        (dict[str, set[Decimal]], '{"a": [19.90]}', {"a": {Decimal("19.90")}}),
+        (tuple[Any, Decimal], "[19.90, 19.90]", (19.9, Decimal("19.90"))),
+        (tuple[Decimal, ...], "[1.0, 1.00]", (Decimal("1.0"), Decimal("1.00"))),
+        (Pair, "[19.90, 19.90]", Pair(19.9, Decimal("19.90"))),
+        (list[AsDataclass], '[{"total": 19.90}]', [AsDataclass(Decimal("19.90"))]),
+        (
+            list[Account | None],
+            f'[{{"parts": [{{"balance": {BIG}}}]}}]',
+            [Account(parts=[Account(balance=BIG)])],
+        ),
+    ],
+)
+def test_decimals_are_found_at_any_depth(receive, kind, text, expected):
+    assert repr(receive(kind, text)) == repr(expected)
+
+
+def test_the_tag_of_a_struct_decides_between_decimal_and_float():
+    text = '[{"type": "Payment", "Amount": 1.10}, {"type": "Reading", "Amount": 1.10}]'
+
+    data = received(list[Payment | Reading], text)
+
+    assert [repr(item.amount) for item in data] == ["Decimal('1.10')", "1.1"]
+    assert str(received(Row, '["Row", 1.10]').amount) == "1.10"
+
+
+@pytest.mark.parametrize("discriminator", [None, "kind"])
+def test_the_literal_of_a_model_decides_between_decimal_and_float(discriminator):
+    kind = Annotated[PaymentModel | ReadingModel, Field(discriminator=discriminator)]
+    text = '[{"kind": "payment", "amount": 1.10}, {"kind": "reading", "amount": 1.10}]'
+
+    data = received_by_model(list[kind], text)
+
+    assert [repr(item.amount) for item in data] == ["Decimal('1.10')", "1.1"]
+
+
+@pytest.mark.parametrize("text", ['{"amount": 1.10}', '{"Amount": 1.10}', '{"sums": [0.5, 1.10]}'])
+def test_a_models_aliases_are_followed(text):
+    assert str(received(Aliased, text).amount) == "1.10"
+
+
+def test_a_models_rules_judge_the_exact_number():
+    kind = Annotated[Decimal, Field(le=Decimal("99999999999999.98"))]
+
+    with pytest.raises(UnfitData, match="less_than_equal"):
+        received_by_model(kind, BIG)
+
+
+def test_a_number_never_becomes_text():
+    assert received_by_model(Decimal | str, "19.5") == Decimal("19.5")
+    with pytest.raises(UnfitData, match=r"Expected `str`, got `float` - at `\$\[1\]`"):
+        received(tuple[Decimal, str], "[1.5, 1.5]")
+
+
+@pytest.mark.parametrize(
+    ("schema", "fits", "unfit"),
+    [
+        ({"multipleOf": 0.01}, "19.99", "19.991"),
+        ({"multipleOf": 0.01}, "1e300", "1e999999"),
+        ('{"maximum": 99999999999999.98}', "99999999999999.98", BIG),
+        ({"enum": [19.9]}, "19.90", "19.900000000000000001"),
+        ({"type": "integer"}, "1.0", "1.000000000000000001"),
+        ({"$schema": "http://json-schema.org/draft-04/schema#", "type": "integer"}, "1", "1.0"),
+    ],
+)
+def test_a_data_schema_judges_the_exact_number(schema, fits, unfit):
+    assert repr(received(Any, fits, data_schema=schema)) == repr(json.loads(fits))
+    with pytest.raises(UnfitData):
+        received(Any, unfit, data_schema=schema)
+
+
+def test_what_a_hook_changes_counts_and_the_rest_stays_exact():
+    def handler(ctx, sums: list[Decimal]):
+        pass
+
+    definition = JobDefinition("PayJob", handler, JobOptions())
+
+    (sums,) = definition.arguments_for([19.9, 2.5, 3.5], "[19.90, 1.50]")
+
+    assert list(map(str, sums)) == ["19.90", "2.5", "3.5"]
+
+
+def test_a_dispatched_decimal_arrives_as_it_was(worker):
+    @worker.job("PayJob")
+    def pay(ctx, invoice: AsDataclass):
+        return [invoice.total]
+
+    with LocalScheduler(worker, isolated=False) as client:
+        run = client.dispatch("PayJob", AsDataclass(Decimal(BIG)), max_attempts=1)
+
+        assert run.wait(DEADLINE).result == [BIG]
+
+
+@pytest.mark.parametrize("transport", ["rabbitmq", "kafka"])
+def test_digits_survive_the_reserved_key_a_retry_and_the_dead_letter(scheduler, start_worker):
+    def app(worker):
+        @worker.job("PayJob", backoff=0)
+        def pay(ctx, sums: dict[str, Decimal]):
+            ctx.log(f"got {sums['a']} {ctx.raw_data} {ctx.data}")
+            raise OSError("The bank is closed.")
+
+    start_worker(app)
+    sent = f'{{"a": {BIG}, "__milvaion__": {{"maxAttempts": 2}}}}'
+
+    occurrence = scheduler.dispatch("PayJob", jobData=sent)
+
+    occurrence.wait_for_log(f"""got {BIG} {{"a": {BIG}}} {{'a': 99999999999999.98}}""", count=2)
+    assert occurrence.wait_for_dead_letter()["jobData"] == sent
