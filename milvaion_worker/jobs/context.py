@@ -5,6 +5,7 @@ from typing import Any
 
 from milvaion_worker.errors import AbortReason
 from milvaion_worker.jobs.job_log import JobLog
+from milvaion_worker.jobs.log_call import read_log_call
 from milvaion_worker.jobs.stopping import StopRequest
 from milvaion_worker.protocol.incoming import ScheduledJob
 from milvaion_worker.protocol.logs import Level
@@ -53,26 +54,30 @@ class JobContext:
         """Raise `JobAborted` if the job has been told to stop. Jobs in threads need to call it."""
         self._stop.raise_if_made()
 
-    def debug(self, message: object, error: BaseException | None = None, data: Any = None) -> None:
-        self._write("Debug", message, error, data)
+    def debug(self, message: object, *arguments: Any, **keywords: Any) -> None:
+        self._write("Debug", message, arguments, keywords)
 
-    def info(self, message: object, error: BaseException | None = None, data: Any = None) -> None:
-        """Write a line to the dashboard and to the worker's logger."""
-        self._write("Information", message, error, data)
+    def info(self, message: object, *arguments: Any, **keywords: Any) -> None:
+        """Write a line to the dashboard and to the worker's logger.
 
-    def warning(
-        self, message: object, error: BaseException | None = None, data: Any = None
-    ) -> None:
-        self._write("Warning", message, error, data)
+        It takes `error` and `data`, by name or by position. Arguments that fit the message's
+        placeholders fill them, as in `logging`, whose `exc_info` and `extra` work too.
+        """
+        self._write("Information", message, arguments, keywords)
 
-    def error(self, message: object, error: BaseException | None = None, data: Any = None) -> None:
-        self._write("Error", message, error, data)
+    def warning(self, message: object, *arguments: Any, **keywords: Any) -> None:
+        self._write("Warning", message, arguments, keywords)
+
+    def error(self, message: object, *arguments: Any, **keywords: Any) -> None:
+        self._write("Error", message, arguments, keywords)
 
     log = info
     warn = warning
 
-    def _write(self, level: Level, message: object, error: BaseException | None, data: Any) -> None:
-        self._log.write(level, message, error, data)
+    def _write(
+        self, level: Level, message: object, arguments: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> None:
+        self._log.write(level, *read_log_call(message, arguments, keywords))
         self._stop.checkpoint()
 
     def __repr__(self) -> str:
