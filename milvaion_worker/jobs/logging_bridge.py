@@ -20,6 +20,7 @@ class _Route(NamedTuple):
 
 _route_of_context: ContextVar[_Route | None] = ContextVar("milvaion_job_log", default=None)
 _routes_of_process: list[_Route] = []
+_is_muted = ContextVar("milvaion_job_log_is_muted", default=False)
 
 
 @contextmanager
@@ -35,6 +36,16 @@ def routed_to(log: JobLog, level: str | int | None, *, whole_process: bool) -> I
         if whole_process:
             _routes_of_process.remove(route)
         _route_of_context.reset(token)
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """Keep this context's records below WARNING out of the job's log. Other handlers get them."""
+    token = _is_muted.set(True)
+    try:
+        yield
+    finally:
+        _is_muted.reset(token)
 
 
 @contextmanager
@@ -92,6 +103,8 @@ class _Bridge(logging.Handler):
         if route is None and len(_routes_of_process) == 1:
             route = _routes_of_process[0]
         if route is None or record.levelno < route.lowest_level:
+            return False
+        if record.levelno < logging.WARNING and _is_muted.get():
             return False
         try:
             message: object = record.getMessage()

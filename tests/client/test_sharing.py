@@ -1,11 +1,13 @@
 """One client among threads, event loops, forks and jobs."""
 
 import asyncio
+import contextlib
 import inspect
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 
 from milvaion_worker import AsyncClient, AsyncRun, Client, ConfigurationError, Run
@@ -132,3 +134,21 @@ def test_importing_the_package_loads_no_broker_or_http_library():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
 
     assert not {"httpx", "aiormq", "redis", "confluent_kafka", "asyncio"} & set(loaded)
+
+
+@pytest.mark.parametrize("client_class", [Client, AsyncClient])
+def test_only_the_apps_own_http_calls_reach_a_jobs_log(api, connect, make_worker):
+    worker = make_worker(job_log_level="DEBUG")
+
+    @worker.job("ParentJob")
+    def parent(ctx):
+        with contextlib.closing(connect()) as client:
+            client.dispatch("MailJob")
+        ctx.log("now the app's own")
+        httpx.get(f"{api.url}/own")
+
+    logs = run_job(worker, "ParentJob").logs
+
+    assert logs[0].message == "now the app's own"
+    (request,) = [line for line in logs if line.category == "httpx"]
+    assert f"GET {api.url}/own" in request.message

@@ -1,4 +1,7 @@
-"""The only part of the client that waits: once blocking, and once on an event loop."""
+"""The only part of the client that waits: once blocking, and once on an event loop.
+
+httpx logs each request. Ours are muted, since a job that uses the client did not make them itself.
+"""
 
 import asyncio
 import os
@@ -13,6 +16,7 @@ from typing import Any, Protocol
 import httpx
 
 from milvaion_worker.errors import ConfigurationError
+from milvaion_worker.jobs import logging_bridge
 
 
 class Link(Protocol):
@@ -36,7 +40,8 @@ class BlockingLink:
     async def request(self, method: str, url: str, **options: Any) -> httpx.Response:
         pid = os.getpid()
         pool = self._pools.get(pid) or self._pools.setdefault(pid, httpx.Client(verify=self._tls))
-        return pool.request(method, url, **options)
+        with logging_bridge.muted():
+            return pool.request(method, url, **options)
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
@@ -48,7 +53,8 @@ class BlockingLink:
 
     async def close(self) -> None:
         if pool := self._pools.pop(os.getpid(), None):
-            pool.close()
+            with logging_bridge.muted():
+                pool.close()
 
 
 class _OfOneLoop:
@@ -65,7 +71,8 @@ class AsyncLink:
         self._loops: dict[asyncio.AbstractEventLoop, _OfOneLoop] = {}
 
     async def request(self, method: str, url: str, **options: Any) -> httpx.Response:
-        return await self._own().pool.request(method, url, **options)
+        with logging_bridge.muted():
+            return await self._own().pool.request(method, url, **options)
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
@@ -75,7 +82,8 @@ class AsyncLink:
 
     async def close(self) -> None:
         if own := self._loops.pop(asyncio.get_running_loop(), None):
-            await own.pool.aclose()
+            with logging_bridge.muted():
+                await own.pool.aclose()
 
     def _own(self) -> _OfOneLoop:
         if (loop := asyncio.get_running_loop()) not in self._loops:
