@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 import typing
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -10,6 +11,17 @@ from typing import Any
 from milvaion_worker.errors import ConfigurationError
 
 _PACKAGE = __name__.partition(".")[0]
+
+DEFINE_IT_FIRST = "Define or import it before the job is registered, outside `if TYPE_CHECKING`."
+
+
+def signature_of(target: Callable[..., Any]) -> inspect.Signature:
+    """A name that is not defined stays in its annotation as a `ForwardRef`."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(target, annotation_format=Format.FORWARDREF)
+    return inspect.signature(target)
 
 
 def function_behind(target: Callable[..., Any]) -> Any:
@@ -30,12 +42,13 @@ def resolve(annotation: Any, owner: Callable[..., Any]) -> Any:
     module_names = getattr(function_behind(owner), "__globals__", {})
     try:
         hints = typing.get_type_hints(holder, module_names, _registrar_names(), include_extras=True)
+        hint = hints["value"]
+        # What a `type` statement makes, from Python 3.12 on.
+        return hint.__value__ if type(hint).__name__ == "TypeAliasType" else hint
     except (NameError, AttributeError, SyntaxError, TypeError) as error:
         raise ConfigurationError(
-            f"The annotation {annotation!r} cannot be resolved ({error}). "
-            "Define or import it before the job is registered, outside `if TYPE_CHECKING`."
+            f"The annotation {annotation!r} cannot be resolved ({error}). {DEFINE_IT_FIRST}"
         ) from None
-    return hints["value"]
 
 
 def _registrar_names() -> dict[str, Any]:

@@ -9,6 +9,7 @@ import msgspec
 import msgspec.inspect
 
 from milvaion_worker.errors import ConfigurationError
+from milvaion_worker.jobs.annotations import DEFINE_IT_FIRST
 from milvaion_worker.jobs.decimals import quote_decimals
 from milvaion_worker.jobs.pydantic_schema import has_decimal, is_pydantics
 
@@ -28,8 +29,9 @@ class DataDecoder:
         try:
             self._type = msgspec.inspect.type_info(annotation)
         except (TypeError, NameError) as error:
+            advice = f" {DEFINE_IT_FIRST}" if isinstance(error, NameError) else ""
             raise ConfigurationError(
-                f"Job data cannot be decoded as {annotation}: {error}."
+                f"Job data cannot be decoded as {annotation}: {error}.{advice}"
             ) from None
         nodes = list(_nodes_of(self._type, set()))
         _refuse_undecodable(nodes)

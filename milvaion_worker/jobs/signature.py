@@ -5,10 +5,10 @@ import typing
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
 from inspect import Parameter
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ForwardRef, Literal
 
 from milvaion_worker.errors import ConfigurationError
-from milvaion_worker.jobs.annotations import function_behind, resolve
+from milvaion_worker.jobs.annotations import DEFINE_IT_FIRST, function_behind, resolve, signature_of
 from milvaion_worker.jobs.context import JobContext
 
 Factory = Callable[..., Any]
@@ -63,7 +63,7 @@ def read_handler(handler: Callable[..., Any]) -> HandlerShape:
         raise ConfigurationError(f"The handler must be a function that takes {_SHAPES}.")
     if is_generator(handler):
         raise ConfigurationError("The handler is a generator. Replace its `yield` with `return`.")
-    signature = inspect.signature(handler)
+    signature = signature_of(handler)
     context = next(iter(signature.parameters.values()), None)
     if not context or context.kind in (Parameter.KEYWORD_ONLY, Parameter.VAR_KEYWORD):
         raise ConfigurationError(f"The handler takes no context. It must take {_SHAPES}.")
@@ -148,7 +148,7 @@ def needs_event_loop(target: Factory, dependencies: Mapping[str, Dependency]) ->
 def check_parameters(role: str, function: Callable[..., Any], *names: str) -> None:
     """Refuse a function that cannot be called with one argument for each name."""
     try:
-        inspect.signature(function).bind(*names)
+        signature_of(function).bind(*names)
     except ValueError:  # A built-in such as `print` has no signature.
         pass
     except TypeError:
@@ -175,11 +175,11 @@ def _dependencies_among(
             raise ConfigurationError(
                 f"Write `{parameter.name}: Annotated[T, Depends(...)]`, not `= Depends(...)`."
             )
-        # An annotation that cannot be resolved matters only if it hides a dependency.
-        read = resolve if "Depends" in str(parameter.annotation) else _lenient
-        annotation = read(parameter.annotation, owner)
-        extras = annotation.__metadata__ if typing.get_origin(annotation) is Annotated else ()
-        if marker := next((extra for extra in extras if isinstance(extra, Depends)), None):
+        annotation = parameter.annotation
+        if not _marker_in(annotation):  # With one, the type beside it is never needed.
+            # An annotation that cannot be resolved matters only if it hides a dependency.
+            annotation = (resolve if "Depends" in str(annotation) else _lenient)(annotation, owner)
+        if marker := _marker_in(annotation):
             if parameter.kind is Parameter.POSITIONAL_ONLY:
                 raise ConfigurationError(f"Move {parameter.name!r} behind the `/`.")
             found[parameter.name] = _read_dependency(marker, path)
@@ -189,6 +189,20 @@ def _dependencies_among(
                 "and nothing around Annotated."
             )
     return found
+
+
+def _marker_in(annotation: Any) -> Depends | None:
+    extras = annotation.__metadata__ if typing.get_origin(annotation) is Annotated else ()
+    for extra in extras:
+        # From Python 3.14 on, a name that is not defined becomes a ForwardRef even here.
+        needed = extra.factory if isinstance(extra, Depends) else extra
+        if isinstance(needed, ForwardRef) and "Depends" in str(extra):
+            raise ConfigurationError(
+                f"The dependency {needed.__forward_arg__} cannot be resolved. {DEFINE_IT_FIRST}"
+            )
+        if isinstance(extra, Depends):
+            return extra
+    return None
 
 
 def _mentions_depends(annotation: Any) -> bool:
@@ -201,7 +215,7 @@ def _read_dependency(marker: Depends, path: tuple[Depends, ...]) -> Dependency:
     if marker in path:
         raise ConfigurationError(f"The dependency {name} depends on itself.")
     try:
-        parameters = list(inspect.signature(factory).parameters.values())
+        parameters = list(signature_of(factory).parameters.values())
     except ValueError:  # A built-in such as `dict` has no signature.
         parameters = []
     dependencies = _dependencies_among(parameters, factory, (*path, marker))
