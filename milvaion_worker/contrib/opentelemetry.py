@@ -89,7 +89,9 @@ def _start_span(
     start_time: int | None = None,
 ) -> Span:
     attributes: dict[str, str | int] = {
-        "messaging.system": "milvaion",
+        "messaging.system.name": "milvaion",
+        "messaging.system": "milvaion",  # Its earlier name, which backends still read.
+        "messaging.operation.name": "process",
         "messaging.operation.type": "process",
         "messaging.destination.name": job_name,
         "messaging.message.id": occurrence_id,

@@ -3,6 +3,7 @@ import threading
 import uuid
 
 import pytest
+from opentelemetry.semconv._incubating.attributes import messaging_attributes as messaging
 
 from tests.contrib import endings
 from tests.support import amqp, jobs
@@ -102,6 +103,15 @@ def test_a_trace_goes_on_through_a_crash_its_retry_and_the_handler(
     assert crashed["parent_id"] == completed["parent_id"] == f"0x{PARENT}"
     assert pack["parent_id"] == completed["context"]["span_id"]
     assert (crashed["name"], crashed["status"]["status_code"]) == ("process ShipJob", "ERROR")
+    assert completed["attributes"] == {
+        messaging.MESSAGING_SYSTEM: "milvaion",
+        messaging.MESSAGING_SYSTEM_NAME: "milvaion",
+        messaging.MESSAGING_OPERATION_NAME: "process",
+        messaging.MESSAGING_OPERATION_TYPE: messaging.MessagingOperationTypeValues.PROCESS.value,
+        messaging.MESSAGING_DESTINATION_NAME: "ShipJob",
+        messaging.MESSAGING_MESSAGE_ID: occurrence.id,
+        "milvaion.retry_count": 1,
+    }
 
 
 def test_an_exporter_that_hangs_does_not_hold_a_job(scheduler, start_worker):
