@@ -84,13 +84,8 @@ class AsyncClient(Connecting):
         allow_secret_references: bool = False,
     ) -> AsyncRun:
         """Have the job `name` run. `max_attempts` replaces its `max_retries` for this run."""
-        raw_data = dispatch_data(
-            data,
-            max_attempts=_argument("max_attempts", max_attempts, _ATTEMPTS),
-            allow_secret_references=allow_secret_references,
-        )
-        name, wait = _argument("name", name, kinds.TEXT), _argument("delay", delay, _DELAY) or 0
-        return AsyncRun(self._backend, await self._backend.dispatch(name, raw_data, wait))
+        request = checked_dispatch(name, data, delay, max_attempts, allow_secret_references)
+        return AsyncRun(self._backend, await self._backend.dispatch(*request))
 
     async def get_run(self, run_id: str | uuid.UUID) -> AsyncRun:
         return AsyncRun(self._backend, await self._backend.find_run(_id_of("run", run_id)))
@@ -144,6 +139,22 @@ def async_client_on(backend: Backend) -> AsyncClient:
     client = AsyncClient.__new__(AsyncClient)
     client._backend = backend
     return client
+
+
+def checked_dispatch(
+    name: str,
+    data: Any,
+    delay: Duration | None,
+    max_attempts: int | None,
+    allow_secret_references: bool,
+) -> tuple[str, str, float]:
+    """The name, the JSON and the delay, as a backend takes them. Raises `InvalidRequestError`."""
+    raw_data = dispatch_data(
+        data,
+        max_attempts=_argument("max_attempts", max_attempts, _ATTEMPTS),
+        allow_secret_references=allow_secret_references,
+    )
+    return _argument("name", name, kinds.TEXT), raw_data, _argument("delay", delay, _DELAY) or 0
 
 
 def _argument(name: str, value: Any, kind: kinds.Kind) -> Any:

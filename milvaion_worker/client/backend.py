@@ -25,6 +25,9 @@ class Backend(Protocol):
     longest_pause: float
     """Between two looks at a run."""
 
+    def check_job(self, name: str) -> None:
+        """Raise `InvalidRequestError` if it takes no request to tell that a dispatch would fail."""
+
     async def dispatch(self, name: str, raw_data: str, delay: float) -> RunHandle: ...
 
     async def find_run(self, run_id: str) -> RunHandle: ...

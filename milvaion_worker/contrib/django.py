@@ -2,22 +2,23 @@
 
 import functools
 import inspect
-import json
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import django
-from asgiref.sync import SyncToAsync
+from asgiref.sync import SyncToAsync, ThreadSensitiveContext
 from django.apps import apps
 from django.core.cache import caches
 from django.db import close_old_connections, connections, reset_queries, transaction
 
-from milvaion_worker import JobContext, Worker
-from milvaion_worker.jobs.dispatch_data import dispatch_data
+from milvaion_worker import Client, JobContext, Worker
+from milvaion_worker.client.asynchronous import checked_dispatch
+from milvaion_worker.client.records import decode_data
+from milvaion_worker.jobs.annotations import signature_of
 
 __all__ = ["dispatch_on_commit", "install"]
 
@@ -43,14 +44,30 @@ def dispatch_on_commit(
 
     After a rollback, nothing is sent.
     """
-    if inspect.iscoroutinefunction(client.dispatch):
+    if _is_async(client.dispatch):
         raise TypeError(
             "Django cannot await a commit's callbacks. Pass a Client, not an async one."
         )
-    # Now, so that bad data can still roll the transaction back, and later changes are not sent.
-    allowed = options.get("allow_secret_references", False)
-    copy = json.loads(dispatch_data(data, allow_secret_references=allowed))
+    # Checked now, while a mistake can still roll the transaction back.
+    signature_of(client.dispatch).bind(name, data, **options)
+    job_name, raw_data, _ = checked_dispatch(
+        name,
+        data,
+        options.get("delay"),
+        options.get("max_attempts"),
+        options.get("allow_secret_references", False),
+    )
+    # A mock, or a subclass with a `dispatch` of its own, may never reach a backend.
+    if isinstance(client, Client) and getattr(client.dispatch, "__func__", None) is Client.dispatch:
+        client._backend.check_job(job_name)
+    copy = decode_data(raw_data)  # So that later changes to the data are not sent.
     transaction.on_commit(functools.partial(client.dispatch, name, copy, **options), using=using)
+
+
+def _is_async(method: Callable[..., object]) -> bool:
+    # A method of an autospec has a mock for its flags, in which `inspect` finds every flag set.
+    flags = getattr(getattr(method, "__code__", None), "co_flags", 0)
+    return isinstance(flags, int) and inspect.iscoroutinefunction(method)
 
 
 @dataclass
@@ -95,7 +112,7 @@ def _abandon_inherited() -> None:
 
 
 def _around_job(ctx: JobContext) -> Iterator[None]:
-    yield from _in_own_process(ctx) if os.getpid() != _fork.worker_pid else _in_shared_process()
+    yield from _in_own_process(ctx) if os.getpid() != _fork.worker_pid else _in_shared_process(ctx)
 
 
 def _in_own_process(ctx: JobContext) -> Iterator[None]:
@@ -107,15 +124,33 @@ def _in_own_process(ctx: JobContext) -> Iterator[None]:
             _in_each_thread(close_old_connections)
 
 
-def _in_shared_process() -> Iterator[None]:
+def _in_shared_process(ctx: JobContext) -> Iterator[None]:
     """Close only what the job opened: under `run_job`, the rest belongs to the calling test."""
     callers = _open_databases()
     try:
-        yield
+        with _own_async_thread(ctx):
+            yield
     finally:
         for database in _open_databases():
             if database not in callers:
                 database.close()
+
+
+@contextmanager
+def _own_async_thread(ctx: JobContext) -> Iterator[None]:
+    """Have the job's async code reach the ORM through a thread of its own, as an ASGI request does.
+
+    Otherwise all jobs share one thread, and its connection is never checked or closed.
+    """
+    context = ThreadSensitiveContext()  # Entered by hand, since a hook cannot use `async with`.
+    token = SyncToAsync.thread_sensitive_context.set(context)
+    try:
+        yield
+    finally:
+        SyncToAsync.thread_sensitive_context.reset(token)
+        if executor := SyncToAsync.context_to_thread_executor.pop(context, None):
+            executor.submit(connections.close_all)
+            executor.shutdown(wait=not ctx.is_aborted)  # Else a query may still be running.
 
 
 def _in_each_thread(tidy: Callable[[], None]) -> None:

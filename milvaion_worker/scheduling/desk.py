@@ -5,7 +5,7 @@ from dataclasses import replace
 from milvaion_worker.client.records import ENDED, DeadJob, LogLine, RunResult, Stats, run_result
 from milvaion_worker.errors import NotFoundError
 from milvaion_worker.protocol.outcomes import Status
-from milvaion_worker.scheduling.embedded import EmbeddedScheduler
+from milvaion_worker.scheduling.embedded import EmbeddedScheduler, find_job
 from milvaion_worker.scheduling.ledger import Occurrence
 
 
@@ -15,6 +15,9 @@ class Desk:
     def __init__(self, scheduler: EmbeddedScheduler) -> None:
         self._scheduler = scheduler
         self._ledger = scheduler.ledger
+
+    def check_job(self, name: str) -> None:
+        find_job(self._scheduler.app, name)
 
     def dispatch(self, name: str, raw_data: str | None, delay: float) -> str:
         return self._scheduler.dispatch(name, raw_data, delay).id

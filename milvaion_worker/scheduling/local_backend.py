@@ -17,6 +17,9 @@ class LocalBackend:
         self._desk = desk
         self._blocks = blocks
 
+    def check_job(self, name: str) -> None:
+        self._desk().check_job(name)
+
     async def dispatch(self, name: str, raw_data: str, delay: float) -> RunHandle:
         return _LocalRun(self._desk, self._desk().dispatch(name, raw_data, delay))
 

@@ -111,17 +111,46 @@ def test_a_reused_process_keeps_its_connection_until_that_is_stale(
         assert result_of(scheduler, name) != first
 
 
+def test_in_threads_a_dropped_connection_fails_no_other_job(
+    postgres, scheduler, start_worker, gate
+):
+    database = postgres.django_database() | {"CONN_MAX_AGE": None}
+
+    def app(worker):
+        set_up_django(worker, database)
+        worker.add_job("AsyncJob", async_backend_pid)
+
+        @worker.job("LongJob")
+        async def long(ctx):
+            ctx.log("connected", data={"pid": await async_backend_pid()})
+            gate.wait()
+            return await async_backend_pid()
+
+    start_worker(app, isolation="thread", default_max_retries=0, max_parallel_jobs=2)
+    long = scheduler.dispatch("LongJob")
+    its_pid = long.wait_for_log("connected")["data"]["pid"]
+
+    postgres.execute("select pg_terminate_backend(%s, 30000)", result_of(scheduler, "AsyncJob"))
+
+    assert result_of(scheduler, "AsyncJob") != its_pid
+    gate.open()
+    assert long.wait_until_finished().result == str(its_pid)
+
+
+@pytest.mark.parametrize("handler", [backend_pid, async_backend_pid])
 @pytest.mark.parametrize("isolation", ["fork", "thread"])
-def test_a_connection_ends_with_its_job_by_default(postgres, scheduler, start_worker, isolation):
+def test_a_connection_ends_with_its_job_by_default(
+    postgres, scheduler, start_worker, isolation, handler
+):
     database = postgres.django_database()
 
     def app(worker):
         set_up_django(worker, database)
-        worker.add_job("PlainJob", backend_pid)
+        worker.add_job("QueryJob", handler)
 
     start_worker(app, jobs_per_process=0, isolation=isolation)
 
-    pid = result_of(scheduler, "PlainJob")
+    pid = result_of(scheduler, "QueryJob")
 
     scheduler.wait_until(
         lambda: not postgres.execute("select 1 from pg_stat_activity where pid = %s", pid),
@@ -167,5 +196,41 @@ def test_a_dispatch_waits_for_the_commit_and_a_rollback_drops_it(in_new_interpre
             assert delayed.status() is Status.QUEUED
         with pytest.raises(TypeError, match="not an async one"):
             dispatch_on_commit(Async(), "EchoJob")
+
+    in_new_interpreter(scenario)
+
+
+def test_a_wrong_dispatch_is_refused_while_the_transaction_can_still_roll_back(in_new_interpreter):
+    def scenario(database):
+        from unittest.mock import create_autospec
+
+        from django.db import transaction
+
+        from milvaion_worker import AsyncClient, Client, InvalidRequestError, Worker, WorkerOptions
+        from milvaion_worker.contrib.django import dispatch_on_commit
+        from milvaion_worker.testing import LocalScheduler
+
+        worker = Worker(WorkerOptions(worker_id="shop"))
+        set_up_django(worker, database)
+        worker.add_job("EchoJob", lambda ctx: ctx.data)
+        mock = create_autospec(Client)
+
+        with LocalScheduler(worker) as local, transaction.atomic():
+            for client, name, options, error, message in [
+                (local, "EchoJob", {"countdown": 60}, TypeError, "countdown"),
+                (mock, "EchoJob", {"countdown": 60}, TypeError, "countdown"),
+                (mock, "EchoJob", {"delay": -1}, InvalidRequestError, "delay"),
+                (local, "EchoJob", {"max_attempts": 0}, InvalidRequestError, "max_attempts"),
+                (local, "", {}, InvalidRequestError, "name"),
+                (local, "EchoJbo", {}, InvalidRequestError, "Did you mean"),
+                (Client("http://127.0.0.1:1"), "EchoJob", {}, InvalidRequestError, "worker_id"),
+                (create_autospec(AsyncClient), "EchoJob", {}, TypeError, "not an async one"),
+            ]:
+                with pytest.raises(error, match=message):
+                    dispatch_on_commit(client, name, **options)
+            dispatch_on_commit(mock, "EchoJob", {"n": 1}, delay=60)
+            mock.dispatch.assert_not_called()
+
+        mock.dispatch.assert_called_once_with("EchoJob", {"n": 1}, delay=60)
 
     in_new_interpreter(scenario)

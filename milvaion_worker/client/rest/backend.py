@@ -25,13 +25,11 @@ class RestBackend:
         self._worker_id = options.worker_id
         self._dispatcher = Dispatcher(api, options.worker_id) if options.worker_id else None
 
+    def check_job(self, name: str) -> None:
+        self._dispatcher_for(name)
+
     async def dispatch(self, name: str, raw_data: str, delay: float) -> RunHandle:
-        if self._dispatcher is None:
-            raise InvalidRequestError(
-                f"The client does not know which worker runs {name}. "
-                "Set MILVAION_WORKER_ID, or pass worker_id."
-            )
-        return await self._dispatcher.dispatch(name, raw_data, delay)
+        return await self._dispatcher_for(name).dispatch(name, raw_data, delay)
 
     async def find_run(self, run_id: str) -> RunHandle:
         if await self._api.occurrence(run_id):
@@ -78,6 +76,14 @@ class RestBackend:
 
     async def close(self) -> None:
         await self._link.close()
+
+    def _dispatcher_for(self, name: str) -> Dispatcher:
+        if self._dispatcher is None:
+            raise InvalidRequestError(
+                f"The client does not know which worker runs {name}. "
+                "Set MILVAION_WORKER_ID, or pass worker_id."
+            )
+        return self._dispatcher
 
     async def _failed(self, dead_id: str) -> FailedRow:
         if record := await self._api.failed(dead_id):
