@@ -6,6 +6,9 @@ from typing import Literal
 
 AbortReason = Literal["timeout", "cancelled", "shutdown"]
 
+_EARLIEST, _LATEST = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
+_MOST_SECONDS = (_LATEST - _EARLIEST).total_seconds()
+
 
 class ConfigurationError(ValueError):
     """An option, a job's definition or the broker's set-up must change before the worker runs."""
@@ -42,7 +45,10 @@ class RetryAfter(Exception):
 
 
 class Defer(Exception):
-    """Run the job again after a delay or at an aware datetime, without spending a retry."""
+    """Run the job again after a delay or at an aware datetime, without spending a retry.
+
+    The longest wait is 68 years, and a longer one is cut to that.
+    """
 
     def __init__(self, when: datetime | timedelta | float) -> None:
         self.run_at = _moment(when)
@@ -50,6 +56,7 @@ class Defer(Exception):
 
 
 def _moment(when: datetime | timedelta | float) -> datetime:
+    now = datetime.now(UTC)
     match when:
         case datetime() if when.utcoffset() is None:
             raise ValueError(
@@ -57,11 +64,11 @@ def _moment(when: datetime | timedelta | float) -> datetime:
                 "datetime.now(UTC) + timedelta(hours=1), or a timedelta."
             )
         case datetime():
-            return when.astimezone(UTC)
+            return min(max(when, _EARLIEST), _LATEST).astimezone(UTC)
         case timedelta():
-            return datetime.now(UTC) + when
-        case int() | float() if math.isfinite(when):
-            return datetime.now(UTC) + timedelta(seconds=when)
+            return now + min(max(when, _EARLIEST - now), _LATEST - now)
+        case int() | float() if -math.inf < when < math.inf:
+            return _moment(timedelta(seconds=min(max(when, -_MOST_SECONDS), _MOST_SECONDS)))
     raise TypeError("Pass an aware datetime, a timedelta or a finite number of seconds.")
 
 

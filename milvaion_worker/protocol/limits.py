@@ -19,3 +19,6 @@ LOG_ENTRIES_PER_ATTEMPT = 10_000
 LOG_BYTES_PER_ATTEMPT = 10_000_000
 
 INT32_MAX = 2**31 - 1
+
+WAIT_SECONDS = INT32_MAX
+"""68 years, as for every duration in the options. A due time must still be a date."""

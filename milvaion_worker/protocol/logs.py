@@ -68,6 +68,8 @@ def _what_happens_next(outcome: Outcome, decision: Decision) -> LogEntry | None:
         case RunAgain(delay) if isinstance(outcome, Deferred):
             data = {"DelaySeconds": delay, "NextRunTime": format_time(time.time() + delay)}
             message = f"Job deferred. Running again in {_seconds(delay)}s..."
+            if delay < outcome.delay:
+                message += " That is the longest wait."
             return LogEntry("Information", message, "Retry", data)
         case RunAgain(delay, retry_count, max_retries):
             limit = "unlimited" if max_retries == INT32_MAX else max_retries

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import assert_never
 
-from milvaion_worker.protocol.limits import INT32_MAX
+from milvaion_worker.protocol.limits import INT32_MAX, WAIT_SECONDS
 from milvaion_worker.protocol.outcomes import (
     Cancelled,
     Completed,
@@ -108,7 +108,7 @@ def decide(
         case Failed() | TimedOut():
             return RunAgain(policy.delay(next_count), next_count, policy.max_retries)
         case Deferred(delay):
-            return RunAgain(delay, retry_count, policy.max_retries)
+            return RunAgain(min(delay, WAIT_SECONDS), retry_count, policy.max_retries)
         case RetryRequested(at, error):
             text = f"[RETRY AFTER {format_time(at)}] {error}"
             return Finish(Status.FAILED, exception=text, retry_after=at)

@@ -1,5 +1,7 @@
 """Jobs that ask to run again later."""
 
+from datetime import UTC, datetime
+
 from milvaion_worker import Defer
 from tests.support.messages import Status
 
@@ -16,11 +18,11 @@ def test_a_deferred_job_runs_again_on_time_and_spends_no_retry(scheduler, start_
 
         @worker.job("LaterJob")
         def later(ctx):
-            raise Defer(600)
+            raise Defer(datetime.max.replace(tzinfo=UTC))
 
     worker = start_worker(app, max_parallel_jobs=1, job_heartbeat_interval=0.1)
     waiting = scheduler.dispatch("LaterJob")
-    waiting.wait_for_log("Job deferred")
+    waiting.wait_for_log("Job deferred. Running again in 2147483647s... That is the longest wait.")
 
     polling = scheduler.dispatch("PollJob", retry_count=2).wait_until_finished()
     waiting.wait_for_job_heartbeats(2)
