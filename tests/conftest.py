@@ -23,6 +23,7 @@ After each test, every message that its workers sent is validated and their proc
 
 import contextlib
 
+import httpx
 import pytest
 
 from milvaion_worker import Worker, WorkerOptions
@@ -31,6 +32,7 @@ from tests.support.jobs import Gate
 from tests.support.kafka_broker import KafkaBroker
 from tests.support.kafka_mock import MockCluster, MockReport
 from tests.support.memory_broker import MemoryBroker
+from tests.support.network import HOST, free_port
 from tests.support.processes import Sandbox
 from tests.support.proxy import Proxy
 from tests.support.rabbitmq_broker import RabbitMQBroker
@@ -168,3 +170,16 @@ def kafka_proxy(kafka_server):
     proxy = Proxy(kafka_server.ports["PROXIED"], port=kafka_server.proxy_port)
     with contextlib.closing(proxy):
         yield proxy
+
+
+@pytest.fixture
+def port():
+    """For a worker's `health_port`."""
+    return free_port()
+
+
+@pytest.fixture
+def get(port):
+    """`get("/readyz")` asks the worker that listens on `port`."""
+    with httpx.Client(base_url=f"http://{HOST}:{port}", trust_env=False, timeout=30) as client:
+        yield client.get

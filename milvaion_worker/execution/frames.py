@@ -25,11 +25,8 @@ class Fork(Struct, frozen=True, tag=True):
     pass
 
 
-class Signal(Struct, frozen=True, tag=True):
-    """Tell a job to stop, or kill it with all that it started."""
-
-    pid: int
-    kill: bool
+class Ping(Struct, frozen=True, tag=True):
+    """The template sends it back."""
 
 
 class Forked(Struct, frozen=True, tag=True):
@@ -39,7 +36,7 @@ class Forked(Struct, frozen=True, tag=True):
 
 
 class ForkFailed(Struct, frozen=True, tag=True):
-    error: str
+    cause: str
 
 
 class Exited(Struct, frozen=True, tag=True):
@@ -48,6 +45,10 @@ class Exited(Struct, frozen=True, tag=True):
     pid: int
     code: int
     """Negative for a signal."""
+
+
+class Ready(Struct, frozen=True, tag=True):
+    """A new process has come through the app's at-fork hooks, and can take a job."""
 
 
 class Run(Struct, frozen=True, tag=True):
@@ -61,10 +62,10 @@ class Abort(Struct, frozen=True, tag=True):
     reason: AbortReason
 
 
-ToTemplate = Fork | Signal
-FromTemplate = Forked | ForkFailed | Exited
+ToTemplate = Fork | Ping
+FromTemplate = Forked | ForkFailed | Exited | Ping
 ToJob = Run | Abort
-FromJob = LogEntry | Dropped | HandlerOutcome
+FromJob = Ready | LogEntry | Dropped | HandlerOutcome
 
 TO_TEMPLATE: msgspec.json.Decoder[ToTemplate] = msgspec.json.Decoder(ToTemplate)
 FROM_TEMPLATE: msgspec.json.Decoder[FromTemplate] = msgspec.json.Decoder(FromTemplate)

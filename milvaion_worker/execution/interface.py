@@ -10,17 +10,35 @@ from milvaion_worker.jobs.job_log import LogSink
 from milvaion_worker.protocol.outcomes import HandlerOutcome
 
 
+class Reservation(Protocol):
+    """A process or a thread for one attempt."""
+
+    ready: asyncio.Future[None]
+    """Done once there is one. While the system grants none, the executor keeps trying."""
+
+    async def run(
+        self, order: Order, sink: LogSink, stop: asyncio.Future[AbortReason]
+    ) -> HandlerOutcome:
+        """Run the attempt. Once `stop` is done, end it soon and return `Interrupted`."""
+
+    def still_running(self) -> asyncio.Future[HandlerOutcome] | None:
+        """After `run`: the end of a handler that could not be stopped."""
+
+    def close(self) -> None:
+        """Call this in any case, whether or not it became ready or ran."""
+
+
 class Executor(Protocol):
     async def serve(self) -> None:
         """Run until cancelled. Raises if no more jobs can be run."""
 
-    async def run(
-        self, job: Job, order: Order, sink: LogSink, stop: asyncio.Future[AbortReason]
-    ) -> HandlerOutcome:
-        """Run one attempt. Once `stop` is done, end it soon and return `Interrupted`."""
+    def reserve(self, job: Job) -> Reservation: ...
 
-    def still_running(self, order: Order) -> asyncio.Future[HandlerOutcome] | None:
-        """After `run`: the end of a handler that could not be stopped."""
+    def why_unavailable(self) -> str:
+        """What keeps jobs from starting. Empty if nothing does."""
+
+    def why_stuck(self) -> str:
+        """The same, for a cause that a restart of the worker would cure."""
 
     async def close(self) -> None:
         """Let idle processes close their dependencies."""

@@ -10,8 +10,8 @@ import threading
 from collections import deque
 from contextlib import suppress
 
-from milvaion_worker.execution import frames, system
-from milvaion_worker.execution.frames import Abort, FromJob, Run, ToJob
+from milvaion_worker.execution import frames, stacks, system
+from milvaion_worker.execution.frames import Abort, FromJob, Ready, Run, ToJob
 from milvaion_worker.execution.rehearsal import Rehearsal
 from milvaion_worker.jobs.app import App
 from milvaion_worker.jobs.invoker import Invoker
@@ -30,6 +30,7 @@ class JobProcess:
     """Built once in the template, so that each fork inherits it ready for use."""
 
     _connection: socket.socket
+    _stack_pipe: int
 
     def __init__(self, app: App) -> None:
         self._invoker = Invoker(app, alone_in_process=True)
@@ -58,12 +59,13 @@ class JobProcess:
         )
 
     def serve(self, connection: socket.socket, stack_pipe: int) -> None:
-        self._pid, self._connection = os.getpid(), connection
+        self._pid, self._connection, self._stack_pipe = os.getpid(), connection, stack_pipe
         # Written from C, so it works while the job holds the GIL.
         faulthandler.enable(stack_pipe, all_threads=False)
         faulthandler.register(ABORT_SIGNAL, stack_pipe, all_threads=False, chain=True)
         if numpy_random := sys.modules.get("numpy.random"):
             numpy_random.seed()  # The `random` module reseeds itself.
+        self._send(Ready())
 
         first_order = select.poll()
         first_order.register(connection, select.POLLIN)
@@ -114,6 +116,9 @@ class JobProcess:
 
     def _read_abort(self) -> bool:
         if self._stop and isinstance(frame := self._receive(socket.MSG_DONTWAIT), Abort):
+            if awaiting := stacks.of_waiting_task(self._stop):
+                with suppress(OSError):
+                    os.write(self._stack_pipe, awaiting.encode(errors="replace"))
             self._stop.make(frame.reason)
             return True
         return False

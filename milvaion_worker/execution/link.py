@@ -2,7 +2,6 @@
 
 import asyncio
 import socket
-from collections import deque
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
@@ -29,7 +28,7 @@ class Link(Generic[T]):
         takes_descriptors: bool = False,
     ) -> None:
         """`on_end` is told whether the peer sent something that is no frame."""
-        self.descriptors: deque[int] = deque()
+        self._descriptors: list[int] = []
         self._connection = connection
         self._reader = frames.FrameReader(decoder)
         self._on_frame = on_frame
@@ -52,6 +51,11 @@ class Link(Generic[T]):
         self._unsent += frames.encode(frame)
         if not was_behind and not self._write():
             self._loop.add_writer(self._connection.fileno(), self._catch_up)
+
+    def take_descriptors(self) -> list[int]:
+        """Those that came with the current frame."""
+        taken, self._descriptors = self._descriptors, []
+        return taken
 
     def drain(self) -> None:
         """Take in what the peer wrote before it exited."""
@@ -97,10 +101,9 @@ class Link(Generic[T]):
     def _receive(self) -> bytes:
         if not self._takes_descriptors:
             return self._connection.recv(frames.READ_SIZE)
-        data, descriptors, flags, _ = socket.recv_fds(self._connection, frames.READ_SIZE, 16)
-        self.descriptors += descriptors
-        if flags & socket.MSG_CTRUNC:
-            raise OSError("too many open files")
+        # A read ends with the first frame that carries descriptors.
+        data, descriptors, _, _ = socket.recv_fds(self._connection, frames.READ_SIZE, 16)
+        self._descriptors += descriptors
         return data
 
     def _end(self, *, garbled: bool) -> bool:

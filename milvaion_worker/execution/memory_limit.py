@@ -1,37 +1,100 @@
 """Kills a job that takes more memory than it may."""
 
 import asyncio
-import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 
 import psutil
 
+from milvaion_worker.execution import system
 from milvaion_worker.execution.child import Child
 
 _INTERVAL = 0.25
 _MEGABYTE = 2**20
 
 
-async def enforce(limit_mb: int, child: Child) -> None:
-    while True:
-        await asyncio.sleep(_INTERVAL)
-        used_mb = await asyncio.to_thread(_private_bytes, child.pid) / _MEGABYTE
-        if used_mb > limit_mb:
-            child.kill(f"it used {used_mb:.0f} MB, above its memory_limit_mb of {limit_mb}")
+@dataclass(eq=False)
+class _Limit:
+    child: Child
+    megabytes: int
+    counters: list[system.PageCounters | None] = field(default_factory=list)
+    """Those of the job's processes at the last exact measurement."""
+
+
+class MemoryLimits:
+    """Measures all limited jobs in one round, off the event loop."""
+
+    def __init__(self, template_pid: int) -> None:
+        self._template_pid = template_pid
+        self._limits: set[_Limit] = set()
+        self._loop = asyncio.get_running_loop()
+        self._is_measuring = False
+
+    @contextmanager
+    def enforced(self, child: Child, limit_mb: int | None) -> Iterator[None]:
+        if limit_mb is None:
+            yield
             return
+        self._limits.add(limit := _Limit(child, limit_mb))
+        self._plan_round()
+        try:
+            yield
+        finally:
+            self._limits.remove(limit)
+
+    def _plan_round(self) -> None:
+        if self._limits and not self._is_measuring:
+            self._is_measuring = True
+            self._loop.call_later(_INTERVAL, self._begin_round)
+
+    def _begin_round(self) -> None:
+        measuring = self._loop.run_in_executor(None, self._find_excesses, list(self._limits))
+        measuring.add_done_callback(self._end_round)
+
+    def _end_round(self, measuring: asyncio.Future[dict[_Limit, float]]) -> None:
+        self._is_measuring = False
+        self._plan_round()
+        for limit, used_mb in measuring.result().items():
+            if limit in self._limits:
+                because = (
+                    f"it used {used_mb:.0f} MB, above its memory_limit_mb of {limit.megabytes}"
+                )
+                limit.child.kill(because)
+
+    def _find_excesses(self, limits: list[_Limit]) -> dict[_Limit, float]:
+        excesses = {}
+        sessions = system.children_by_session(self._template_pid)
+        for limit in limits:
+            # A job leads its session, and the template has adopted the job's orphans.
+            roots = sessions.get(limit.child.pid, [])
+            pids = [pid for root in roots for pid in (root, *system.descendants(root))]
+            with suppress(psutil.Error, OSError):  # Then the next round decides.
+                if (used_mb := self._measure(limit, pids) / _MEGABYTE) > limit.megabytes:
+                    excesses[limit] = used_mb
+        return excesses
+
+    def _measure(self, limit: _Limit, pids: list[int]) -> int:
+        """0 if the job cannot have passed its limit. To know more, the kernel walks each page."""
+        counters = list(map(system.page_counters, pids))
+        if all(counters):
+            resident = sum(each.resident_bytes for each in counters if each)
+            if resident <= limit.megabytes * _MEGABYTE or counters == limit.counters:
+                return 0
+        used = _private_bytes(pids, self._template_pid)
+        limit.counters = counters
+        return used
 
 
-def _private_bytes(job_pid: int) -> int:
-    """Less the warmed state, which it shares with the template. It errs on the low side."""
+def _private_bytes(pids: list[int], template_pid: int) -> int:
+    """Less the warmed state, which they share with the template. It errs on the low side."""
     unshared = largest_growth = 0
-    with suppress(psutil.Error):
-        job = psutil.Process(job_pid)
-        template = psutil.Process(job.ppid())
-        warmed = _anonymous_bytes(template)
-        for process in _family(job, template):
-            with suppress(psutil.Error):
-                unshared += process.memory_full_info().uss
-                largest_growth = max(largest_growth, _anonymous_bytes(process) - warmed)
+    warmed = _anonymous_bytes(psutil.Process(template_pid))
+    for pid in pids:
+        with suppress(psutil.Error):
+            process = psutil.Process(pid)
+            unshared += process.memory_full_info().uss
+            largest_growth = max(largest_growth, _anonymous_bytes(process) - warmed)
     # What a job loads and then shares with a fork of its own is in nobody's USS.
     return max(unshared, largest_growth)
 
@@ -40,12 +103,3 @@ def _anonymous_bytes(process: psutil.Process) -> int:
     """A mapped file is in the RSS only of those that read it, which the template never does."""
     memory = process.memory_info()
     return memory.rss - getattr(memory, "shared", 0)  # Only Linux tells.
-
-
-def _family(job: psutil.Process, template: psutil.Process) -> set[psutil.Process]:
-    family = {job, *job.children(recursive=True)}
-    for process in template.children(recursive=True):
-        with suppress(OSError):
-            if os.getsid(process.pid) == job.pid:  # An orphan of the job, which the template took.
-                family.add(process)
-    return family

@@ -1,17 +1,28 @@
-"""The system calls that Python does not wrap. Off Linux they do nothing."""
+"""What Python does not wrap of Linux's processes. Elsewhere most of it does nothing."""
 
 import ctypes
 import os
+import signal
 import sys
 from contextlib import suppress
+from typing import NamedTuple
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _PR_GET_CHILD_SUBREAPER = 37
 
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+
 _libc = ctypes.CDLL(None)
 _prctl = getattr(_libc, "prctl", None)
 _fflush = _libc.fflush
+
+
+class PageCounters(NamedTuple):
+    """A process cannot take memory, or copy a page that it shared, without changing these."""
+
+    faults: int
+    resident_bytes: int
 
 
 def signal_on_parent_death(signal_number: int) -> None:
@@ -40,6 +51,11 @@ def flush_output() -> None:
 
 
 def children(pid: int) -> list[int]:
+    if sys.platform != "linux":
+        import psutil
+
+        with suppress(psutil.Error):
+            return [child.pid for child in psutil.Process(pid).children()]
     found: list[int] = []
     with suppress(OSError):
         for thread in os.listdir(f"/proc/{pid}/task"):
@@ -60,6 +76,41 @@ def descendants(pid: int) -> list[int]:
     for child in found:  # Grows as it goes.
         found += children(child)
     return found
+
+
+def children_by_session(pid: int) -> dict[int, list[int]]:
+    sessions: dict[int, list[int]] = {}
+    for child in children(pid):
+        with suppress(OSError):
+            sessions.setdefault(os.getsid(child), []).append(child)
+    return sessions
+
+
+def page_counters(pid: int) -> PageCounters | None:
+    try:
+        with open(f"/proc/{pid}/stat", "rb", buffering=0) as stat:
+            fields = stat.read(1024).rpartition(b")")[2].split()
+    except OSError:
+        return None
+    minor_faults, major_faults, resident_pages = int(fields[7]), int(fields[9]), int(fields[21])
+    return PageCounters(minor_faults + major_faults, resident_pages * _PAGE_BYTES)
+
+
+def describe_exit(code: int) -> str:
+    """`code` is negative for a signal."""
+    if code >= 0:
+        return f"exited with code {code}"
+    try:
+        return f"was killed by {signal.Signals(-code).name}"
+    except ValueError:
+        return f"was killed by signal {-code}"
+
+
+def explain_exit(code: int) -> str:
+    """Ends the sentence that `describe_exit` is part of."""
+    if code == -signal.SIGKILL:
+        return ". The worker did not send it; the usual cause is running out of memory."
+    return "."
 
 
 def kill_group(group: int) -> bool:

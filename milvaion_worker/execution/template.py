@@ -19,8 +19,9 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from milvaion_worker.execution import frames, system
-from milvaion_worker.execution.frames import Exited, Fork, Forked, ForkFailed, FromTemplate, Signal
-from milvaion_worker.execution.job_process import ABORT_SIGNAL, JobProcess
+from milvaion_worker.execution.frames import Exited, Fork, Forked, ForkFailed, FromTemplate, Ping
+from milvaion_worker.execution.job_process import JobProcess
+from milvaion_worker.execution.resources import explain_refusal
 from milvaion_worker.jobs import logging_bridge
 from milvaion_worker.jobs.app import App
 
@@ -30,12 +31,13 @@ UNKILLABLE_AFTER = 5.0
 _POLL_INTERVAL = 0.005
 
 
-@dataclass(frozen=True)
+@dataclass
 class Template:
     """The worker's handle on its template."""
 
     pid: int
     connection: socket.socket
+    _exit_code: int | None = None
 
     @classmethod
     def start(cls, app: App) -> "Template":
@@ -58,6 +60,10 @@ class Template:
         gc.disable()
         try:
             pid = _fork(serve)
+        except OSError as error:
+            raise RuntimeError(
+                f"The worker cannot fork, because {explain_refusal(error)}."
+            ) from None
         finally:
             resume_collecting()
         theirs.close()
@@ -66,13 +72,32 @@ class Template:
     def close(self) -> None:
         """The template kills whatever is left, and exits."""
         frames.hang_up(self.connection)
-        deadline = time.monotonic() + UNKILLABLE_AFTER + 1
-        with suppress(ChildProcessError):
-            while os.waitpid(self.pid, os.WNOHANG) == (0, 0):
-                if time.monotonic() > deadline:
-                    os.kill(self.pid, signal.SIGKILL)
-                    return
+        if self._wait(UNKILLABLE_AFTER + 1) is None:
+            self.kill()
+
+    def kill(self) -> int:
+        """Kill it with all that it forked, unless it has ended. Returns its exit code."""
+        if self._wait(0) is None:
+            for pid in (self.pid, *system.descendants(self.pid)):
+                with suppress(OSError):
+                    os.kill(pid, signal.SIGKILL)
+        code = self._wait(1)
+        return -signal.SIGKILL if code is None else code
+
+    def _wait(self, timeout: float) -> int | None:
+        deadline = time.monotonic() + timeout
+        while self._exit_code is None:
+            try:
+                pid, status = os.waitpid(self.pid, os.WNOHANG)
+            except ChildProcessError:  # The app has reaped it.
+                pid, status = self.pid, 0
+            if pid:
+                self._exit_code = os.waitstatus_to_exitcode(status)
+            elif time.monotonic() >= deadline:
+                break
+            else:
                 time.sleep(_POLL_INTERVAL)
+        return self._exit_code
 
 
 @dataclass
@@ -87,7 +112,7 @@ class _Server:
         self._worker = worker
         self._worker_pid = worker_pid
         self._reader = frames.FrameReader(frames.TO_TEMPLATE)
-        self._groups_of_job: dict[int, set[int]] = {}
+        self._jobs: set[int] = set()
         self._dying: dict[int, _Dying] = {}
 
         _leave_terminal()
@@ -129,8 +154,8 @@ class _Server:
             match frame:
                 case Fork():
                     self._fork_job()
-                case Signal(pid, kill) if pid in self._groups_of_job:
-                    self._signal(pid, signal.SIGKILL if kill else ABORT_SIGNAL)
+                case Ping():
+                    self._tell_worker(frame)
 
     def _fork_job(self) -> None:
         descriptors: list[int] = []
@@ -139,11 +164,10 @@ class _Server:
             descriptors += os.pipe()
             template_pid = os.getpid()
             pid = _fork(lambda: self._become_job(template_pid, *descriptors))
-        except OSError as error:
-            self._tell_worker(ForkFailed(str(error)))
-        else:
-            self._groups_of_job[pid] = {pid}
+            self._jobs.add(pid)
             self._tell_worker(Forked(pid), descriptors[::2])
+        except OSError as error:
+            self._tell_worker(ForkFailed(explain_refusal(error)))
         finally:
             for descriptor in descriptors:
                 os.close(descriptor)
@@ -164,13 +188,6 @@ class _Server:
         connection.setblocking(True)
         self._job_process.serve(connection, stack_pipe)
 
-    def _signal(self, pid: int, signal_number: int) -> None:
-        # A subprocess may have left the job's group. Only while the job lives can it be traced.
-        for descendant in system.descendants(pid):
-            with suppress(OSError):
-                self._groups_of_job[pid].add(os.getpgid(descendant))
-        os.kill(pid, signal_number)
-
     def _reap(self) -> bool:
         """Say whether any child is left."""
         while True:
@@ -180,9 +197,10 @@ class _Server:
                 return False
             if not pid:
                 return True
-            if groups := self._groups_of_job.pop(pid, None):
+            if pid in self._jobs:
+                self._jobs.remove(pid)
                 deadline = time.monotonic() + UNKILLABLE_AFTER
-                self._dying[pid] = _Dying(groups, os.waitstatus_to_exitcode(status), deadline)
+                self._dying[pid] = _Dying({pid}, os.waitstatus_to_exitcode(status), deadline)
 
     def _report_the_dead(self) -> None:
         for pid, dying in list(self._dying.items()):
@@ -196,7 +214,7 @@ class _Server:
         """Programs such as `timeout` leave the job's group, but stay in its session."""
         groups = set()
         own_pid = os.getpid()
-        for pid in set(system.children_of_thread(own_pid, own_pid)).difference(self._groups_of_job):
+        for pid in set(system.children_of_thread(own_pid, own_pid)).difference(self._jobs):
             with suppress(OSError):
                 if os.getsid(pid) == session:
                     groups.add(os.getpgid(pid))
@@ -204,10 +222,10 @@ class _Server:
 
     def _kill_everything(self) -> None:
         deadline = time.monotonic() + UNKILLABLE_AFTER
-        for group in (*self._groups_of_job, *self._dying):
+        for group in (*self._jobs, *self._dying):
             system.kill_group(group)
         while self._reap() and time.monotonic() < deadline:
-            for pid in (*self._groups_of_job, *system.descendants(os.getpid())):
+            for pid in (*self._jobs, *system.descendants(os.getpid())):
                 with suppress(OSError):
                     os.kill(pid, signal.SIGKILL)
             time.sleep(_POLL_INTERVAL)

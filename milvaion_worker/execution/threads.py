@@ -1,82 +1,169 @@
 """Thread isolation: jobs run inside the worker, and can only be asked to stop."""
 
 import asyncio
+import queue
 import threading
+from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any
 
 from milvaion_worker.errors import AbortReason
+from milvaion_worker.execution import stacks
+from milvaion_worker.execution.backoff import Backoff
+from milvaion_worker.execution.resources import explain_refusal
 from milvaion_worker.jobs import logging_bridge
 from milvaion_worker.jobs.app import App, Job
 from milvaion_worker.jobs.invoker import Invoker, Order
-from milvaion_worker.jobs.job_log import JobLog, LogSink
+from milvaion_worker.jobs.job_log import Dropped, JobLog, LogSink
 from milvaion_worker.jobs.stopping import StopRequest
 from milvaion_worker.options import seconds
-from milvaion_worker.protocol.outcomes import Failed, HandlerOutcome, Interrupted
+from milvaion_worker.protocol.logs import LogEntry
+from milvaion_worker.protocol.outcomes import HandlerOutcome, Interrupted
 
 
 class ThreadExecutor:
     def __init__(self, app: App) -> None:
-        self._app = app
-        self._grace = seconds(app.options.kill_grace)
-        self._loop = asyncio.get_running_loop()
-        self._stuck: dict[asyncio.Future[HandlerOutcome], Order] = {}
+        self.app = app
+        self.waiting: dict[_JobThread, None] = {}
+        self._backoff = Backoff(self._try_again)
+        self._refused: Job | None = None
+        self._stuck: Counter[Job] = Counter()
         self._all_stuck = asyncio.Event()
 
     async def serve(self) -> None:
-        with logging_bridge.installed(self._app.options.job_log_level):
+        with logging_bridge.installed(self.app.options.job_log_level):
             await self._all_stuck.wait()
         raise RuntimeError(
-            f"{len(self._stuck)} jobs ignored the request to stop and are stuck in threads, which "
-            "cannot be killed, so the worker stops. Use isolation='fork', or call "
+            f"{self._stuck.total()} jobs ignored the request to stop and are stuck in threads, "
+            "which cannot be killed, so the worker stops. Use isolation='fork', or call "
             "ctx.raise_if_aborted() in long loops."
         )
 
-    async def run(
-        self, job: Job, order: Order, sink: LogSink, stop: asyncio.Future[AbortReason]
-    ) -> HandlerOutcome:
-        ended: asyncio.Future[HandlerOutcome] = self._loop.create_future()
-        log = JobLog(lambda entry: self._on_loop(sink, entry))
-        request = StopRequest(cooperative=True)
+    def reserve(self, job: Job) -> "_JobThread":
+        thread = _JobThread(job, self)
+        self.waiting[thread] = None
+        self._start_threads()
+        return thread
 
-        def work() -> None:
-            invoker = Invoker(self._app, alone_in_process=False)
-            outcome = invoker.run(order, log, request)
-            invoker.close()
-            self._on_loop(ended.set_result, outcome)
+    def why_unavailable(self) -> str:
+        return self._backoff.problem
 
-        try:
-            # A daemon, so that a stuck job cannot keep the worker from exiting.
-            threading.Thread(target=work, name=f"job-{job.name}", daemon=True).start()
-        except RuntimeError as error:
-            return Failed(f"The worker could not start a thread: {error}.")
-        await asyncio.wait((ended, stop), return_when=asyncio.FIRST_COMPLETED)
-        if ended.done():
-            return ended.result()
-
-        request.make(stop.result())
-        await asyncio.wait((ended,), timeout=self._grace)
-        if ended.done():
-            return Interrupted()
-        log.close()
-        await asyncio.sleep(0)  # Its last lines are queued on the loop.
-        self._stuck[ended] = order
-        ended.add_done_callback(self._stuck.pop)
-        of_this_job = sum(stuck.job_name == job.name for stuck in self._stuck.values())
-        all_slots = self._app.options.max_parallel_jobs
-        if len(self._stuck) >= all_slots or of_this_job >= job.max_parallel:
-            self._all_stuck.set()
-        return Interrupted(
-            f"The job did not stop within {self._grace:g} s. A thread cannot be killed, "
-            "so it may still be running."
-        )
-
-    def still_running(self, order: Order) -> asyncio.Future[HandlerOutcome] | None:
-        return next((ended for ended, stuck in self._stuck.items() if stuck is order), None)
+    def why_stuck(self) -> str:
+        return ""
 
     async def close(self) -> None:
         """Nothing outlives its job here."""
+
+    def count_stuck(self, job: Job, until: asyncio.Future[HandlerOutcome]) -> None:
+        self._stuck[job] += 1
+        until.add_done_callback(lambda _: self._stuck.subtract([job]))
+        all_slots = self.app.options.max_parallel_jobs
+        if self._stuck.total() >= all_slots or self._stuck[job] >= job.max_parallel:
+            self._all_stuck.set()
+
+    def _start_threads(self) -> None:
+        while self.waiting and not self._backoff.is_waiting:
+            thread = next(iter(self.waiting))
+            try:
+                thread.start()
+            except (OSError, RuntimeError) as error:
+                self._refused = thread.job
+                cause = explain_refusal(error)
+                self._backoff.fail(f"the worker cannot set up a job's thread, because {cause}")
+            else:
+                del self.waiting[thread]
+                self._backoff.succeed()
+
+    def _try_again(self) -> None:
+        if self.waiting:
+            self._start_threads()
+        elif self._refused:  # Only a thread shows that threads can be had again.
+            self.reserve(self._refused).close()
+
+
+class _JobThread:
+    def __init__(self, job: Job, executor: ThreadExecutor) -> None:
+        self._loop = asyncio.get_running_loop()
+        self.job = job
+        self.ready: asyncio.Future[None] = self._loop.create_future()
+        self._executor = executor
+        self._orders: queue.SimpleQueue[tuple[Order, JobLog] | None] = queue.SimpleQueue()
+        self._request = StopRequest(cooperative=True)
+        self._ended: asyncio.Future[HandlerOutcome] = self._loop.create_future()
+        self._invoker = Invoker(executor.app, alone_in_process=False)
+        self._thread_id = 0
+        self._is_stuck = False
+
+    def start(self) -> None:
+        """Raises if the system grants no thread, or no descriptors for its event loop."""
+        if not self._thread_id:
+            # A daemon, so that a stuck job cannot keep the worker from exiting.
+            thread = threading.Thread(target=self._work, name=f"job-{self.job.name}", daemon=True)
+            thread.start()
+            self._thread_id = thread.ident or 0
+        if self.job.needs_event_loop:
+            self._invoker.event_loop()
+        self.ready.set_result(None)
+
+    async def run(
+        self, order: Order, sink: LogSink, stop: asyncio.Future[AbortReason]
+    ) -> HandlerOutcome:
+        def pass_on(entry: LogEntry | Dropped) -> None:
+            try:
+                sink(entry)
+            except Exception as error:  # The attempt deals with it, as with any error of its own.
+                self._request.make("shutdown")
+                self._end(error)
+
+        log = JobLog(lambda entry: self._on_loop(pass_on, entry))
+        self._orders.put((order, log))
+        await asyncio.wait((self._ended, stop), return_when=asyncio.FIRST_COMPLETED)
+        if self._ended.done():
+            return self._ended.result()
+
+        dump = stacks.of_waiting_task(self._request) or stacks.of_thread(self._thread_id)
+        stack = stacks.own_part(dump)
+        self._request.make(stop.result())
+        grace = seconds(self._executor.app.options.kill_grace)
+        await asyncio.wait((self._ended,), timeout=grace)
+        if self._ended.done():
+            self._ended.result()  # Raises an error of ours.
+            return Interrupted(stack if stop.result() == "timeout" else "")
+        log.close()
+        await asyncio.sleep(0)  # Its last lines are queued on the loop.
+        self._is_stuck = True
+        self._executor.count_stuck(self.job, until=self._ended)
+        return Interrupted(
+            f"The job did not stop within {grace:g} s. A thread cannot be killed, "
+            f"so it may still be running.\n{stack}"
+        )
+
+    def still_running(self) -> asyncio.Future[HandlerOutcome] | None:
+        return self._ended if self._is_stuck else None
+
+    def close(self) -> None:
+        self._executor.waiting.pop(self, None)
+        self._orders.put(None)
+
+    def _work(self) -> None:
+        ending: HandlerOutcome | Exception = Interrupted()
+        try:
+            with closing(self._invoker):
+                if ordered := self._orders.get():
+                    ending = self._invoker.run(*ordered, self._request)
+        except Exception as error:
+            ending = error
+        finally:
+            self._on_loop(self._end, ending)
+
+    def _end(self, ending: HandlerOutcome | Exception) -> None:
+        if self._ended.done():
+            return
+        if isinstance(ending, Exception):
+            self._ended.set_exception(ending)
+        else:
+            self._ended.set_result(ending)
 
     def _on_loop(self, callback: Callable[[Any], object], argument: object) -> None:
         with suppress(RuntimeError):  # The worker has stopped.

@@ -64,6 +64,18 @@ class App:
     def __getitem__(self, name: str) -> Job:
         return self.jobs[name.lower()]
 
+    def with_options(self, **changes: Any) -> "App":
+        options = replace(self.options, **changes)
+        jobs = {
+            key: replace(
+                resolve_job(job.definition, options, {}),
+                dependencies=job.dependencies,
+                needs_event_loop=job.needs_event_loop,
+            )
+            for key, job in self.jobs.items()
+        }
+        return replace(self, options=options, jobs=jobs)
+
 
 def resolve_job(definition: JobDefinition, worker: WorkerOptions, overrides: Overrides) -> Job:
     own = definition.options
@@ -117,7 +129,7 @@ def _delay_from(
             raise ValueError(f"it returned {delay!r}")
     except OverflowError:
         return float("inf")
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         logger.warning("The backoff of %s failed (%r), so it waits %g s", name, error, fallback)
         return fallback
     return delay

@@ -28,18 +28,24 @@ class EventLoop:
                 self._loop.call_soon_threadsafe(cancel)
 
         stop.cancel_task = cancel_from_anywhere
+        stop.suspended_coroutine = lambda: None if asyncio.current_task(self._loop) else work
         try:
             if stop.reason:
                 cancel()
             return self._loop.run_until_complete(task)
         finally:
-            stop.cancel_task = None
+            stop.cancel_task, stop.suspended_coroutine = None, lambda: None
 
     def close(self) -> None:
-        leftovers: set[asyncio.Task[Any]] = asyncio.all_tasks(self._loop)
-        for task in leftovers:
-            task.cancel()
-        if leftovers:
-            self._loop.run_until_complete(asyncio.wait(leftovers, timeout=1))
-        self._loop.run_until_complete(self._loop.shutdown_asyncgens())
-        self._loop.close()
+        close_loop(self._loop, patience=1)
+
+
+def close_loop(loop: asyncio.AbstractEventLoop, patience: float) -> None:
+    """Cancel the tasks that are left, and give them so many seconds to end."""
+    leftovers: set[asyncio.Task[Any]] = asyncio.all_tasks(loop)
+    for task in leftovers:
+        task.cancel()
+    if leftovers:
+        loop.run_until_complete(asyncio.wait(leftovers, timeout=patience))
+    loop.run_until_complete(loop.shutdown_asyncgens())
+    loop.close()

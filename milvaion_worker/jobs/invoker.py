@@ -93,6 +93,14 @@ class Invoker:
             finally:
                 log.close()
 
+    def event_loop(self) -> "EventLoop":
+        """The first call opens it, which takes descriptors."""
+        if self._loop is None:
+            from milvaion_worker.jobs.event_loop import EventLoop
+
+            self._loop = EventLoop()
+        return self._loop
+
     def close(self) -> None:
         closing = self._process_scope.exits.aclose()
         try:
@@ -134,11 +142,7 @@ class Invoker:
         raise RuntimeError("A dependency returned a coroutine. Declare it with `async def`.")
 
     def _on_loop(self, work: Awaitable[T], stop: StopRequest) -> T:
-        if self._loop is None:
-            from milvaion_worker.jobs.event_loop import EventLoop
-
-            self._loop = EventLoop()
-        return self._loop.run(work, stop)
+        return self.event_loop().run(work, stop)
 
 
 def _outcome_of(error: BaseException) -> HandlerOutcome:

@@ -1,10 +1,13 @@
 """Chooses the transport and the executor, and imports only those."""
 
+import asyncio
+import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from milvaion_worker.execution.interface import Executor
+from milvaion_worker.execution.resources import raise_descriptor_limit
 from milvaion_worker.jobs.app import App
 from milvaion_worker.runtime.observers import observers_of
 from milvaion_worker.runtime.supervisor import Supervisor
@@ -32,6 +35,10 @@ def assemble(
 ) -> Iterator[Supervisor]:
     """Call this on the event loop that the supervisor will run on."""
     with observers_of(app) as (console, listeners):
+        # Nothing may log from the event loop itself, which a full pipe would block.
+        asyncio.get_running_loop().set_exception_handler(functools.partial(_log_error, console))
+        app = app.with_options(logger=console)
+        raise_descriptor_limit(app)
         transport = make_transport(app, console)
         yield Supervisor(app, transport, make_executor(app, template), console, listeners)
 
@@ -44,3 +51,9 @@ def make_executor(app: App, template: "Template | None") -> Executor:
     from milvaion_worker.execution.forking import ForkExecutor
 
     return ForkExecutor(app, template)
+
+
+def _log_error(console: Console, _loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """Without asyncio's own wording of a callback, whose arguments may be job data."""
+    what = "Exception in a callback" if "handle" in context else context["message"]
+    console.error("An internal error: %s", what, exc_info=context.get("exception"))

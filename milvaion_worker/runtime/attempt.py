@@ -2,8 +2,10 @@
 
 import asyncio
 import time
+from contextlib import closing
 
 from milvaion_worker.errors import AbortReason
+from milvaion_worker.execution.interface import Reservation
 from milvaion_worker.jobs.app import Job
 from milvaion_worker.jobs.invoker import Order
 from milvaion_worker.options import seconds
@@ -60,6 +62,8 @@ class Attempt:
                 await self._settlement.conclude(outcome, policy)
             else:
                 await self._settlement.hand_back()
+        except Exception as error:
+            await self._settlement.fail_after(error)
         finally:
             self._pulse.stop()
 
@@ -83,7 +87,10 @@ class Attempt:
             try:
                 await self._wait_for(grant)
                 if self.patience.lasts:
-                    return await self._run(self._job)
+                    with closing(self._shop.executor.reserve(self._job)) as reservation:
+                        await self._wait_for(reservation.ready)
+                        if self.patience.lasts:
+                            return await self._run(self._job, reservation)
             finally:
                 self._shop.slots.leave(self._job, grant)
         return Cancelled() if self.patience.is_cancelled and not self.delivery.is_lost else None
@@ -95,7 +102,7 @@ class Attempt:
                 self._pulse.start()  # The scheduler has it as Running already.
             await self.patience.wait(permission)
 
-    async def _run(self, job: Job) -> Outcome:
+    async def _run(self, job: Job, reservation: Reservation) -> Outcome:
         message, shop = self._message, self._shop
         timeout = message.job.execution_timeout
         limit = job.timeout if timeout is None else timeout
@@ -111,16 +118,16 @@ class Attempt:
         self._narrator.started(is_redelivered=self.delivery.is_redelivered)
         self._pulse.start(started_at)
         timer = limit and self._loop.call_later(limit, self.abort, "timeout")
-
-        outcome = await shop.executor.run(job, order, self._narrator.hear, self._stop)
-
-        duration = self._loop.time() - began
-        if timer:
-            timer.cancel()
-        if stuck := shop.executor.still_running(order):
+        try:
+            outcome = await reservation.run(order, self._narrator.hear, self._stop)
+        finally:
+            duration = self._loop.time() - began
+            if timer:
+                timer.cancel()
+            self._claim.end_run()
+            self._settlement.note_run(started_at, duration)
+        if stuck := reservation.still_running():
             shop.slots.block(job, until=stuck)
-        self._claim.end_run()
-        self._settlement.note_run(started_at, duration)
         self.delivery.enter(Stage.REPORTING)
         if not isinstance(outcome, Interrupted):
             return outcome

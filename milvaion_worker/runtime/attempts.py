@@ -1,7 +1,6 @@
 """All the attempts that an instance has in hand."""
 
 import asyncio
-from collections.abc import Callable
 
 from milvaion_worker.runtime.attempt import Attempt
 from milvaion_worker.runtime.recent import Recent
@@ -10,11 +9,10 @@ from milvaion_worker.transports.interface import Delivery, Stage
 
 
 class Attempts:
-    def __init__(self, shop: Workshop, on_task_done: Callable[[asyncio.Task[None]], None]) -> None:
+    def __init__(self, shop: Workshop) -> None:
         self.tasks: dict[asyncio.Task[None], Attempt] = {}
         self.received = 0
         self._shop = shop
-        self._on_task_done = on_task_done
         self._cancelled = Recent()
         """A cancel can overtake its job's message."""
         self._is_withdrawing = False
@@ -55,4 +53,5 @@ class Attempts:
 
     def _forget(self, task: asyncio.Task[None]) -> None:
         del self.tasks[task]
-        self._on_task_done(task)
+        if not task.cancelled() and (error := task.exception()):
+            self._shop.console.error("A job's message could not be settled", exc_info=error)

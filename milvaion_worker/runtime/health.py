@@ -27,6 +27,7 @@ class Health:
         self._options = shop.app.options
         self._loop = asyncio.get_running_loop()
         self._why_unready = why_unready
+        self._why_stuck = shop.executor.why_stuck
         self._metrics = _metrics_page(shop, attempts)
 
     async def serve(self) -> NoReturn:
@@ -59,6 +60,8 @@ class Health:
         match path:
             case "/readyz" if reason := self._why_unready():
                 return HTTPStatus.SERVICE_UNAVAILABLE, f"{reason}\n".encode()
+            case "/livez" if reason := self._why_stuck():
+                return HTTPStatus.SERVICE_UNAVAILABLE, f"{reason}\n".encode()
             case "/livez" | "/readyz":
                 return HTTPStatus.OK, b"ok\n"
             case "/metrics":
@@ -88,6 +91,12 @@ class _Server(socketserver.ThreadingTCPServer):
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         self.reply = reply
         super().__init__((host, port), _Handler)
+
+    def process_request(self, request: Any, client_address: Any) -> None:
+        try:
+            super().process_request(request, client_address)
+        except RuntimeError:  # Jobs have used up the threads, and a failed probe would kill them.
+            self.process_request_thread(request, client_address)
 
     def handle_error(self, *_request: Any) -> None:
         """A probe that hangs up early is no news."""

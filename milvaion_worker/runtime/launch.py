@@ -4,41 +4,50 @@ The order matters: whatever is imported or started before the template forks is 
 """
 
 import gc
+import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
+from milvaion_worker.execution.orphans import OrphanReaper
+from milvaion_worker.execution.resources import find_descriptor_shortage
 from milvaion_worker.jobs.app import App
-from milvaion_worker.runtime.stderr_log import configure_unless_done
+from milvaion_worker.runtime.blocked_output import unblock_output
+from milvaion_worker.runtime.stderr_log import configure_unless_done, enabled
 
 if TYPE_CHECKING:
     from milvaion_worker.execution.template import Template
     from milvaion_worker.runtime.assembly import MakeTransport
 
 
-class _StoppedWhileWarming(BaseException):
+class _StoppedWhileStarting(BaseException):
     pass
 
 
 def launch(warm_app: Callable[[], App], make_transport: "MakeTransport | None" = None) -> None:
-    def interrupt(_name: str) -> None:
-        raise _StoppedWhileWarming
-
     early_signals: list[str] = []
-    with stop_signals(early_signals.append):
-        app = None
-        with suppress(_StoppedWhileWarming), stop_signals(interrupt):
+    worker_pid = os.getpid()
+
+    def interrupt(name: str) -> None:
+        early_signals.append(name)  # An at-fork hook swallows the exception.
+        if os.getpid() == worker_pid:
+            raise _StoppedWhileStarting
+
+    with stop_signals(early_signals.append), ExitStack() as exits:
+        with suppress(_StoppedWhileStarting), stop_signals(interrupt):
+            reaper = OrphanReaper()
             app = warm_app()
-        if app is None:
-            return
-        configure_unless_done(app.options.logger)
-        _warn_of_threads(app)
-        # A collection would touch, and so copy, every page that is shared with the template.
-        gc.freeze()
-        with forked_template(app) as template:
-            _supervise(app, template, make_transport, early_signals)
+            configure_unless_done(app.options.logger)
+            exits.callback(unblock_output, enabled(app.options.logger))
+            app = _fit_to_descriptor_limit(app)
+            _warn_of_threads(app)
+            # A collection would touch, and so copy, every page that is shared with the template.
+            gc.freeze()
+            template = exits.enter_context(forked_template(app))
+        if not early_signals:
+            _supervise(app, template, make_transport, reaper, early_signals)
 
 
 @contextmanager
@@ -59,14 +68,17 @@ def _supervise(
     app: App,
     template: "Template | None",
     make_transport: "MakeTransport | None",
+    reaper: OrphanReaper,
     early_signals: list[str],
 ) -> None:
     import asyncio
 
     from milvaion_worker.runtime.assembly import assemble, configured_transport
+    from milvaion_worker.runtime.event_loop import run_on_new_loop
 
     async def main() -> None:
         loop = asyncio.get_running_loop()
+        reaper.start(loop)
         with (
             assemble(app, template, make_transport or configured_transport) as supervisor,
             stop_signals(lambda name: loop.call_soon_threadsafe(supervisor.on_signal, name)),
@@ -75,7 +87,7 @@ def _supervise(
                 supervisor.on_signal(name)
             await supervisor.run()
 
-    asyncio.run(main())
+    run_on_new_loop(main())
 
 
 @contextmanager
@@ -86,6 +98,13 @@ def stop_signals(handle: Callable[[str], object]) -> Iterator[None]:
                 before = signal.signal(number, lambda n, _: handle(signal.Signals(n).name))
                 restore.callback(signal.signal, number, before or signal.SIG_DFL)
         yield
+
+
+def _fit_to_descriptor_limit(app: App) -> App:
+    if not (shortage := find_descriptor_shortage(app)):
+        return app
+    app.options.logger.warning("%s Until then, the worker uses only those that fit.", shortage.text)
+    return app.with_options(max_parallel_jobs=shortage.slots)
 
 
 def _warn_of_threads(app: App) -> None:

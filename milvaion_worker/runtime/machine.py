@@ -46,8 +46,12 @@ class TreeUsage:
 
     def sample(self) -> None:
         """Slow enough to belong off the event loop."""
+        try:
+            processes = [self._root, *self._root.children(recursive=True)]
+        except (psutil.Error, OSError):  # As when no descriptor is free. The last sample stands.
+            return
         memory, cpu_seconds = 0, 0.0
-        for process in (self._root, *self._root.children(recursive=True)):
+        for process in processes:
             with suppress(psutil.Error, OSError):
                 # With its ended children, or short jobs would never be seen.
                 cpu_seconds += sum(process.cpu_times()[:4])

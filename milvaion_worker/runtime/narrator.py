@@ -102,6 +102,10 @@ class Narrator:
             dropped_logs=dropped,
         )
 
+    def internal_error(self, error: Exception) -> None:
+        text = "%s: an internal error of the worker"
+        self._console.error(text, self._label, exc_info=error, extra=self._about)
+
     def _ship(self, entry: LogEntry) -> None:
         self.has_logged = True
         self._shipper.add(self._occurrence_id, entry)

@@ -5,6 +5,7 @@ import functools
 import inspect
 import logging
 import queue
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -14,6 +15,7 @@ from typing import Any, TypeVar
 from milvaion_worker.events import Event
 from milvaion_worker.jobs.app import App, Listener
 from milvaion_worker.jobs.signature import name_of
+from milvaion_worker.runtime.stderr_log import enabled
 from milvaion_worker.transports.interface import Console
 
 E = TypeVar("E", bound=Event)
@@ -40,7 +42,9 @@ class _BackgroundConsole(Console):
         self.close = self._backlog.close
 
     def log(self, level: int, msg: object, *args: object, **options: Any) -> None:
-        if self.isEnabledFor(level):
+        if enabled(self.logger).isEnabledFor(level):
+            if options.get("exc_info") is True:  # The console's thread has no current exception.
+                options["exc_info"] = sys.exception()
             self._backlog.add(functools.partial(self.logger.log, level, msg, *args, **options))
 
     def _tell_of_dropped(self, count: int) -> None:
@@ -79,18 +83,16 @@ class Listeners:
 
 
 class _Backlog:
-    """Makes calls in order, in a thread that starts with the first."""
+    """Makes calls in order, in a thread. It starts now, before a job can use up the threads."""
 
     def __init__(self, name: str, on_dropped: Callable[[int], None]) -> None:
         self._calls: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._work, name=f"milvaion-{name}", daemon=True)
-        self._unstarted = threading.Lock()
         self._on_dropped = on_dropped
         self._dropped = 0
+        self._thread.start()
 
     def add(self, call: Callable[[], object]) -> None:
-        if self._unstarted.acquire(blocking=False):
-            self._thread.start()
         if self._calls.qsize() < _LONGEST_BACKLOG:
             self._calls.put(call)
         else:
@@ -98,8 +100,7 @@ class _Backlog:
 
     def close(self) -> None:
         self._calls.put(None)
-        if self._thread.is_alive():
-            self._thread.join(_TIME_TO_FINISH)
+        self._thread.join(_TIME_TO_FINISH)
 
     def _next_call(self) -> Callable[[], object] | None:
         if not self._calls.empty():

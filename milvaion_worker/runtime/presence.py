@@ -12,6 +12,7 @@ from milvaion_worker.protocol.outgoing import Instance, Outgoing
 from milvaion_worker.protocol.registration import JobOffer, registration
 from milvaion_worker.runtime.coordination.fleet import Fleet
 from milvaion_worker.runtime.machine import TreeUsage, describe_host
+from milvaion_worker.runtime.waiting import within
 from milvaion_worker.transports.interface import Transport
 
 _HEARTBEATS_PER_REGISTRATION = 4
@@ -19,6 +20,7 @@ _SHORTEST_GAP = 0.25
 _GAP_BEFORE_GOODBYE = 0.3
 """The scheduler applies a goodbye ahead of a heartbeat just before it, which then undoes it."""
 _LONGEST_SAMPLE_INTERVAL = 5.0
+_TIME_FOR_FIRST_SAMPLE = 2.0
 
 
 class Presence:
@@ -31,6 +33,7 @@ class Presence:
         self._interval = seconds(app.options.heartbeat_interval)
         self._host = describe_host()
         self._usage = TreeUsage()
+        self._was_sampled = asyncio.Event()
         self._jobs = 0
         self._has_news = asyncio.Event()
         self._register_at = 0.0
@@ -45,27 +48,15 @@ class Presence:
         self._register_at = 0.0
         self._has_news.set()
 
-    async def serve(self) -> None:
-        await self._register_if_due()  # First, since the worker may stop before the sample ends.
-        await asyncio.to_thread(self._usage.sample)
-        await asyncio.gather(self._keep_sampling(), self._keep_beating())
-
-    async def say_goodbye(self) -> None:
-        """Call this once `serve` is cancelled."""
-        if self._last_sent is None:
-            return
-        if not self._last_sent.done():
-            await self._last_sent
-            self._last_sent_at = time.monotonic()
-        await asyncio.sleep(self._last_sent_at + _GAP_BEFORE_GOODBYE - time.monotonic())
-        await self._transport.send(self._heartbeat(stopping=True))
-
-    async def _keep_sampling(self) -> NoReturn:
+    async def keep_sampling(self) -> NoReturn:
         while True:
-            await asyncio.sleep(min(self._interval, _LONGEST_SAMPLE_INTERVAL))
             await asyncio.to_thread(self._usage.sample)
+            self._was_sampled.set()
+            await asyncio.sleep(min(self._interval, _LONGEST_SAMPLE_INTERVAL))
 
-    async def _keep_beating(self) -> NoReturn:
+    async def keep_beating(self) -> NoReturn:
+        await self._register_if_due()  # First, since the worker may stop before the sample ends.
+        await within(_TIME_FOR_FIRST_SAMPLE, self._was_sampled.wait())
         while True:
             self._has_news.clear()
             if await self._register_if_due():
@@ -76,6 +67,16 @@ class Presence:
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(due_at):
                     await self._has_news.wait()
+
+    async def say_goodbye(self) -> None:
+        """Call this once `keep_beating` is cancelled."""
+        if self._last_sent is None:
+            return
+        if not self._last_sent.done():
+            await self._last_sent
+            self._last_sent_at = time.monotonic()
+        await asyncio.sleep(self._last_sent_at + _GAP_BEFORE_GOODBYE - time.monotonic())
+        await self._transport.send(self._heartbeat(stopping=True))
 
     async def _register_if_due(self) -> bool:
         """Says whether the instance is registered now."""

@@ -2,11 +2,12 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import assert_never
 
 from milvaion_worker.events import WorkerIdle
-from milvaion_worker.protocol import outgoing
+from milvaion_worker.protocol import outcomes, outgoing
 from milvaion_worker.protocol.outcomes import Cancelled, Completed, Outcome, Status
 from milvaion_worker.protocol.policy import Decision, Finish, Requeue, RetryPolicy, RunAgain, decide
 from milvaion_worker.runtime.coordination.claim import Claim
@@ -18,6 +19,7 @@ from milvaion_worker.runtime.workshop import Workshop
 from milvaion_worker.transports.interface import Delivery, Stage
 
 _PATIENCE_FOR_LOGS = 5.0
+_PAUSE_BEFORE_NEXT_TRY = 5.0
 _RETRIED_BY_WORKFLOWS = (Status.FAILED, Status.TIMED_OUT)
 
 
@@ -31,6 +33,7 @@ class Settlement:
     _patience: Patience
     _started_at: float | None = None
     _duration: float = 0.0
+    _is_reported: bool = False
 
     def note_run(self, started_at: float, duration: float) -> None:
         self._started_at, self._duration = started_at, duration
@@ -52,6 +55,27 @@ class Settlement:
         self._narrator.finished(outcome, decision, self._duration)
         if self._started_at and shop.slots.is_idle:
             shop.listeners.emit(WorkerIdle)
+        await self._report(outcome, decision)
+
+    async def fail_after(self, error: Exception) -> None:
+        """An error of the worker's own costs this job and no other."""
+        self._narrator.internal_error(error)
+        try:
+            if self._is_reported:
+                await self._ack()
+                return
+            outcome = outcomes.internal_error(error)
+            decision = decide(outcome, self._delivery.message.retry_count, RetryPolicy())
+            with suppress(Exception):  # The error may lie there, and the status matters more.
+                self._narrator.finished(outcome, decision, self._duration)
+            await self._report(outcome, decision)
+        except Exception as second:
+            # Nothing is acknowledged unreported. Another instance may be able to report it.
+            self._narrator.internal_error(second)
+            await self._patience.wait(timeout=_PAUSE_BEFORE_NEXT_TRY)
+            await self.hand_back()
+
+    async def _report(self, outcome: Outcome, decision: Decision) -> None:
         if isinstance(outcome, Completed):
             await self._carry_out(decision)
             return
@@ -91,6 +115,7 @@ class Settlement:
         await shop.transport.send(
             outgoing.final_status(shop.instance, message, finish, started_at, self._duration)
         )
+        self._is_reported = True
         if finish.dead_letter:
             room = shop.transport.max_message_bytes
             await shop.transport.send(outgoing.dead_letter(message, finish.dead_letter, room))

@@ -4,6 +4,7 @@ import asyncio
 import secrets
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from milvaion_worker import events
@@ -12,6 +13,7 @@ from milvaion_worker.jobs.app import App
 from milvaion_worker.options import seconds
 from milvaion_worker.protocol.outgoing import Instance
 from milvaion_worker.runtime.attempts import Attempts
+from milvaion_worker.runtime.availability import watch_availability
 from milvaion_worker.runtime.connection_news import WITHOUT_REDIS, announce
 from milvaion_worker.runtime.coordination.claims import Claims
 from milvaion_worker.runtime.coordination.fleet import Fleet
@@ -19,6 +21,7 @@ from milvaion_worker.runtime.log_shipper import LogShipper
 from milvaion_worker.runtime.observers import Listeners
 from milvaion_worker.runtime.presence import Presence
 from milvaion_worker.runtime.schedule_keeper import keep_schedules
+from milvaion_worker.runtime.side_tasks import restart_on_error
 from milvaion_worker.runtime.slots import Slots
 from milvaion_worker.runtime.stop_conditions import stop_conditions
 from milvaion_worker.runtime.waiting import resolve, unless, within
@@ -63,7 +66,7 @@ class Supervisor:
             console=console,
             listeners=listeners,
         )
-        self.attempts = Attempts(self._shop, self._on_task_done)
+        self.attempts = Attempts(self._shop)
         self.has_started = asyncio.Event()
         self._services: list[asyncio.Task[None]] = []
         self._reachabilities: list[Reachability] = []
@@ -130,14 +133,17 @@ class Supervisor:
         return self._redis.reachability
 
     async def _work(self) -> None:
-        heartbeats = self._serve(self._presence.serve())
+        heartbeats = self._keep_running("sends heartbeats", self._presence.keep_beating)
+        self._keep_running("measures memory and CPU", self._presence.keep_sampling)
+        self._keep_running("watches the executor", partial(watch_availability, self._shop))
         for condition in stop_conditions(self._shop, self.attempts):
-            self._serve(self._stop_when(condition))
+            self._keep_running("watches a stop condition", partial(self._stop_when, condition))
         self._transport.start_receiving(self.attempts.receive)
         for reachability in self._reachabilities:
             reachability.refusal_is_fatal = False
         self._announce_start()
-        self._serve(keep_schedules(self._shop.app, self._console))
+        sync = partial(keep_schedules, self._shop.app, self._console)
+        self._keep_running("syncs the schedules", sync)
         await asyncio.wait((self._stopping,))
         await self._drain()
         heartbeats.cancel()
@@ -154,7 +160,7 @@ class Supervisor:
             return f"no connection to {broker.service}: {broker.problem}"
         if not self.has_started.is_set():
             return "starting"
-        return self._transport.why_not_receiving()
+        return self._shop.executor.why_unavailable() or self._transport.why_not_receiving()
 
     def _announce_start(self) -> None:
         worker_id, instance_id = self._instance.worker_id, self._instance.instance_id
@@ -207,6 +213,11 @@ class Supervisor:
         await asyncio.wait(self._services, timeout=_TIME_TO_CLOSE)
         if self.has_started.is_set():
             self._console.info("%s has stopped", self._instance.instance_id)
+
+    def _keep_running(
+        self, purpose: str, work: Callable[[], Awaitable[None]]
+    ) -> asyncio.Task[None]:
+        return self._serve(restart_on_error(purpose, work, self._console))
 
     def _serve(self, service: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(service)

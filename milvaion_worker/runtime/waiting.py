@@ -8,7 +8,9 @@ from typing import Any
 
 async def within(timeout: float, work: Awaitable[object]) -> None:
     with suppress(TimeoutError):
-        await asyncio.wait_for(work, timeout)
+        # Before Python 3.12, wait_for loses a cancellation that comes just as the work ends.
+        async with asyncio.timeout(timeout):
+            await work
 
 
 async def unless(end: asyncio.Future[None], work: Coroutine[Any, Any, None]) -> bool:

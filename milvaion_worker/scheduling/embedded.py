@@ -15,6 +15,7 @@ from milvaion_worker.jobs.app import App, Job
 from milvaion_worker.jobs.selection import hint_of_jobs
 from milvaion_worker.protocol.outcomes import Status
 from milvaion_worker.runtime.assembly import assemble
+from milvaion_worker.runtime.event_loop import run_on_new_loop
 from milvaion_worker.runtime.launch import forked_template
 from milvaion_worker.runtime.supervisor import Supervisor
 from milvaion_worker.scheduling.ledger import Ledger, Occurrence
@@ -116,7 +117,7 @@ class EmbeddedScheduler:
 
     def _run(self, template: "Template | None") -> None:
         try:
-            asyncio.run(self._supervise(template))
+            run_on_new_loop(self._supervise(template))
         except BaseException as error:
             self.stopped.set_exception(error)
         else:

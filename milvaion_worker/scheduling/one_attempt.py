@@ -5,7 +5,7 @@ import contextvars
 import threading
 import time
 import uuid
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -30,6 +30,7 @@ from milvaion_worker.protocol.logs import LogEntry
 from milvaion_worker.protocol.outcomes import Completed, Failed, Outcome, Status, TimedOut
 from milvaion_worker.protocol.policy import Decision, Finish, RunAgain, decide
 from milvaion_worker.runtime.assembly import make_executor
+from milvaion_worker.runtime.event_loop import run_on_new_loop
 from milvaion_worker.runtime.launch import forked_template
 from milvaion_worker.runtime.narrator import Narrator
 from milvaion_worker.runtime.observers import observers_of
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _JOBS_OWN_ERRORS = (Exception, SystemExit, asyncio.CancelledError, JobAborted)
+_PATIENCE_FOR_PROCESS = 1.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,7 +85,7 @@ def run_job(
     if isolated:
         with forked_template(app) as template:
             work = _run_isolated(app, template, job, order, said.append)
-            outcome = _off_any_loop(lambda: _run_on_new_loop(work))
+            outcome = _off_any_loop(lambda: run_on_new_loop(work))
     else:
         outcome = _off_any_loop(lambda: _run_here(app, order, said.append))
     duration = time.monotonic() - began
@@ -130,12 +132,19 @@ async def _run_isolated(
     serving = asyncio.create_task(executor.serve())
     await asyncio.sleep(0)  # The executor must be serving before the job logs its first line.
     stop: asyncio.Future[AbortReason] = loop.create_future()
-    began = loop.time()
-    if job.timeout:
-        loop.call_later(job.timeout, stop.set_result, "timeout")
     try:
-        outcome = await executor.run(job, order, sink, stop)
-        duration = loop.time() - began
+        with closing(executor.reserve(job)) as reservation:
+            while not reservation.ready.done():
+                await asyncio.wait((reservation.ready,), timeout=_PATIENCE_FOR_PROCESS)
+                if serving.done():
+                    serving.result()
+                if not reservation.ready.done() and (problem := executor.why_unavailable()):
+                    raise RuntimeError(f"The job cannot start: {problem}.")
+            began = loop.time()
+            if job.timeout:
+                loop.call_later(job.timeout, stop.set_result, "timeout")
+            outcome = await reservation.run(order, sink, stop)
+            duration = loop.time() - began
     finally:
         serving.cancel()
         await asyncio.gather(serving, return_exceptions=True)  # The outcome says what went wrong.
@@ -143,12 +152,6 @@ async def _run_isolated(
     if isinstance(outcome, outcomes.Interrupted) and stop.done():
         return outcomes.timed_out(job.timeout, duration, outcome.detail)
     return outcome
-
-
-def _run_on_new_loop(work: Coroutine[Any, Any, T]) -> T:
-    # Without a factory, the runner would unset the calling thread's current loop.
-    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
-        return runner.run(work)
 
 
 def _off_any_loop(work: Callable[[], T]) -> T:

@@ -1,8 +1,16 @@
 """What a worker writes to its console."""
 
+import atexit
+import contextlib
 import json
+import logging.config
+import os
+import threading
 
 import pytest
+
+from tests.support.jobs import fail
+from tests.support.messages import Status
 
 pytestmark = pytest.mark.parametrize("transport", ["memory"])
 
@@ -42,3 +50,61 @@ def test_the_json_format_gives_one_object_for_each_line(scheduler, start_worker)
         "failed",
     )
     assert "s3cret-value" not in worker.output
+
+
+@pytest.mark.parametrize("when", ["import", "a job"])
+def test_a_logging_configuration_does_not_silence_the_worker(scheduler, start_worker, when):
+    def configure(ctx=None):
+        logging.config.dictConfig(
+            {
+                "version": 1,
+                "handlers": {"console": {"class": "logging.StreamHandler"}},
+                "root": {"handlers": ["console"], "level": "INFO"},
+            }
+        )
+
+    def app(worker):
+        worker.add_job("MailJob", configure)
+        if when == "import":
+            configure()
+
+    worker = start_worker(app, isolation="thread")
+
+    occurrence = scheduler.dispatch("MailJob").wait_until_finished()
+    worker.stop()
+
+    assert worker.output.count(f"MailJob {occurrence.id}: completed") == 1
+
+
+def fill_stderr():
+    """Make it a pipe that is full, and that nobody reads."""
+    _, pipe = os.pipe()
+    os.set_blocking(pipe, False)
+    with contextlib.suppress(BlockingIOError):
+        while True:
+            os.write(pipe, b"x" * 4096)
+    os.set_blocking(pipe, True)
+    os.dup2(pipe, 2)
+
+
+def hang_in_a_handler():
+    handler = logging.Handler()
+    handler.emit = lambda record: threading.Event().wait()
+    logging.basicConfig(level="INFO", handlers=[handler])
+
+
+@pytest.mark.parametrize("block_output", [fill_stderr, hang_in_a_handler])
+def test_a_worker_whose_output_is_blocked_runs_jobs_and_exits(
+    scheduler, start_worker, block_output
+):
+    def app(worker):
+        block_output()
+        atexit.register(print, "<exit hooks ran>", flush=True)
+        # The broken backoff function makes the worker warn from its event loop.
+        worker.add_job("MailJob", fail, max_retries=1, base_retry_delay=0, backoff=lambda _: None)
+
+    worker = start_worker(app, wait=False)
+
+    assert scheduler.dispatch("MailJob").wait_until_finished().status is Status.FAILED
+    worker.stop()
+    assert "<exit hooks ran>" in worker.output

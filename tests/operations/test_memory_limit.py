@@ -81,3 +81,29 @@ def test_a_file_that_was_mapped_in_a_warm_up_does_not_count(scheduler, start_wor
     start_worker(app)
 
     assert scheduler.dispatch("ScoreJob").wait_until_finished().status is Status.TIMED_OUT
+
+
+@pytest.mark.parametrize("transport", ["memory"])
+def test_pages_that_a_job_copies_after_a_quiet_spell_count(scheduler, start_worker, gate):
+    """Its resident size stays the same, and it had been measured and found small."""
+
+    def app(worker):
+        warmed = bytearray(b"x") * 120 * 2**20
+
+        @worker.job("ScoreJob", memory_limit_mb=60, max_retries=0)
+        def write_to_the_model(ctx):
+            gate.wait()
+            warmed[::4096] = bytes(len(warmed) // 4096)
+            signal.pause()
+
+        worker.add_job("HoardJob", lambda ctx: exec(HOARD), memory_limit_mb=60, max_retries=0)
+
+    start_worker(app)
+    quiet = scheduler.dispatch("ScoreJob")
+    quiet.wait_until_running()
+    scheduler.dispatch("HoardJob").wait_until_finished()  # The same round measures both.
+    assert quiet.status is Status.RUNNING
+
+    gate.open()
+
+    assert "memory_limit_mb of 60" in quiet.wait_until_finished().error

@@ -3,24 +3,12 @@
 import signal
 import socket
 
-import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from milvaion_worker.protocol.limits import LOG_ENTRIES_PER_ATTEMPT
 from tests.support.jobs import fail, succeed, wait_at
-from tests.support.network import HOST, free_port
-
-
-@pytest.fixture
-def port():
-    return free_port()
-
-
-@pytest.fixture
-def get(port):
-    with httpx.Client(base_url=f"http://{HOST}:{port}", trust_env=False, timeout=30) as client:
-        yield client.get
+from tests.support.network import HOST
 
 
 def samples(page):

@@ -58,7 +58,7 @@ def test_when_the_template_dies_the_worker_requeues_its_jobs_and_exits_1(
     processes_of(occurrence)[0].parent().kill()
 
     assert worker.wait_for_exit() == 1
-    assert "The process that forks jobs has died" in worker.output
+    assert "The process that forks jobs has died: it was killed by SIGKILL" in worker.output
     waiter.until(lambda: not worker.family(), "all of the worker's processes to end")
     start_worker(healthy_app)
     assert occurrence.wait_until_finished().result == "done at retry 0"

@@ -1,12 +1,15 @@
 """No zombies gather, whoever inherits the orphans."""
 
+import os
 import subprocess
 import sys
+import time
 import warnings
 
 import psutil
 import pytest
 
+from milvaion_worker.events import JobFinished
 from tests.processes.stubborn import remaining
 
 PID_1 = ["unshare", "--user", "--map-root-user", "--pid", "--fork", "--mount-proc"]
@@ -58,6 +61,33 @@ def run_untidy_jobs_and_expect_no_trace(scheduler, worker, waiter):
 
 def test_what_finished_jobs_leave_behind_is_ended_and_reaped(scheduler, start_worker, waiter):
     run_untidy_jobs_and_expect_no_trace(scheduler, start_worker(untidy_app), waiter)
+
+
+@pytest.mark.parametrize("transport", ["memory"])
+@pytest.mark.parametrize("isolation", ["fork", "thread"])
+def test_pid_1_leaves_the_apps_subprocesses_their_exit_codes(
+    scheduler, start_worker, as_pid_1, isolation
+):
+    def app(worker):
+        started = []
+        worker.warm_up(lambda: started.append(subprocess.Popen("exit 4", shell=True)))
+        worker.add_job("MailJob", lambda ctx: None)
+
+        @worker.on(JobFinished)
+        def run_a_command(_event):
+            command = subprocess.Popen("exit 3", shell=True)
+            os.waitid(os.P_PID, command.pid, os.WEXITED | os.WNOWAIT)
+            # Once a later orphan is reaped, the worker has had its chance at both zombies.
+            orphan = int(subprocess.check_output("true & echo $!", shell=True))
+            while psutil.pid_exists(orphan):
+                time.sleep(0.01)
+            print(f"<exit codes {command.wait()} {started[0].wait()}>", flush=True)
+
+    worker = start_worker(app, launcher=as_pid_1, isolation=isolation)
+
+    scheduler.dispatch("MailJob")
+
+    worker.wait_for_output("<exit codes 3 4>")
 
 
 @pytest.mark.parametrize("role", ["PID 1", "subreaper"])

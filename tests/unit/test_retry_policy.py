@@ -1,4 +1,5 @@
 import math
+import sys
 from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
@@ -27,6 +28,7 @@ from milvaion_worker.protocol.policy import (
     RunAgain,
     decide,
 )
+from milvaion_worker.testing import run_job
 
 INT32_MAX = 2**31 - 1
 MIDNIGHT = datetime(2026, 12, 15, tzinfo=UTC)
@@ -168,11 +170,32 @@ def test_zero_retries_on_a_job_beats_the_workers_default():
 
 
 @pytest.mark.parametrize(
-    "backoff", [lambda _: 1 / 0, lambda _: None, lambda _: -1, lambda _: math.nan]
+    "backoff", [lambda _: 1 / 0, lambda _: None, lambda _: -1, lambda _: math.nan, sys.exit]
 )
 def test_a_broken_backoff_function_warns_and_waits_the_base_delay(backoff, caplog):
     assert policy_of(backoff=backoff).delay(1) == 5
     assert "The backoff of SomeJob failed" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("when", "wait"),
+    [
+        (datetime.max.replace(tzinfo=timezone(timedelta(hours=-5))), INT32_MAX),
+        (timedelta.max, INT32_MAX),
+        (1e300, INT32_MAX),
+        (10**400, INT32_MAX),
+        (datetime.min.replace(tzinfo=timezone(timedelta(hours=5))), 0),
+        (timedelta.min, 0),
+        (-1e300, 0),
+    ],
+    ids=lambda value: repr(value)[:30],
+)
+def test_a_defer_waits_from_nothing_to_the_longest_wait(worker, when, wait):
+    @worker.job("PollJob")
+    def poll(ctx):
+        raise Defer(when)
+
+    assert run_job(worker, "PollJob").retry_in == wait
 
 
 def test_retry_after_gives_its_time_in_utc():

@@ -1,0 +1,45 @@
+"""As PID 1, the worker inherits what a container's entry point and exec probes leave behind."""
+
+import os
+import signal
+import sys
+import threading
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import asyncio
+
+
+class OrphanReaper:
+    """Create it before the warm-ups. Reaping the app's subprocesses would lose their exit codes."""
+
+    def __init__(self) -> None:
+        self._inherited = _children_of_main_thread()
+
+    def start(self, loop: "asyncio.AbstractEventLoop") -> None:
+        if (children := _children_of_main_thread()) is None:
+            return
+        # The template, and what the warm-ups have started.
+        own = children.difference(self._inherited or ())
+
+        def reap() -> None:
+            for pid in (_children_of_main_thread() or set()) - own:
+                with suppress(ChildProcessError):
+                    os.waitpid(pid, os.WNOHANG)
+
+        loop.add_signal_handler(signal.SIGCHLD, reap)
+        reap()
+
+
+def _children_of_main_thread() -> set[int] | None:
+    """Linux gives orphans to the main thread, while a listener's subprocess is its own thread's.
+
+    `None` if no orphans come to us, or if they are a host's to reap, which has the main thread.
+    """
+    if sys.platform != "linux" or threading.current_thread() is not threading.main_thread():
+        return None
+    from milvaion_worker.execution import system
+
+    pid = os.getpid()
+    return set(system.children_of_thread(pid, pid)) if system.inherits_orphans() else None

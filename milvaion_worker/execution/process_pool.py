@@ -1,0 +1,151 @@
+"""The job processes of a worker: those that are being forked, spare, busy or idle."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+
+from milvaion_worker.execution import system
+from milvaion_worker.execution.backoff import Backoff
+from milvaion_worker.execution.child import Child
+from milvaion_worker.execution.resources import IDLE_PROCESSES_PER_SLOT
+from milvaion_worker.execution.template import Template
+from milvaion_worker.execution.template_link import LONGEST_SILENCE, TemplateLink
+from milvaion_worker.jobs.app import App, Job
+from milvaion_worker.options import seconds
+
+_SPARES = 2
+"""Forked ahead, so that a job seldom waits for a fork."""
+_HEAD_START = 0.003
+_MOST_FORKS_ASKED = 16
+"""Descriptors that are on their way to the worker count toward the template's limit."""
+
+Receiver = Callable[[Child], None]
+
+
+class ProcessPool:
+    def __init__(self, app: App, template: Template) -> None:
+        self.template = TemplateLink(template, self)
+        self.backoff = Backoff(self.fork_ahead)
+        self._grace = seconds(app.options.kill_grace)
+        self._most_idle = IDLE_PROCESSES_PER_SLOT * app.options.max_parallel_jobs
+        self._loop = asyncio.get_running_loop()
+        self._forks_asked = 0
+        self._children: dict[int, Child] = {}
+        self._starting: dict[Child, asyncio.TimerHandle] = {}
+        """Forked, and not yet through the app's at-fork hooks."""
+        self._spares: deque[Child] = deque()
+        self._idle: dict[Child, Job] = {}
+        """Used processes that wait for their job name's next job, oldest first."""
+        self._waiting: dict[Receiver, None] = {}
+
+    def request(self, job: Job, receive: Receiver) -> None:
+        """Call `receive` with a process for the job, now or once there is one."""
+        if child := self._take_idle(job):
+            receive(child)
+            return
+        self._waiting[receive] = None
+        self._hand_out()
+        # While a spare is left, the job gets going before the fork takes a core.
+        self._loop.call_later(_HEAD_START if self._spares else 0, self.fork_ahead)
+
+    def withdraw(self, receive: Receiver) -> None:
+        del self._waiting[receive]
+
+    def take_back(self, child: Child, job: Job) -> None:
+        if not child.can_take_job:
+            child.retire()
+        elif not child.jobs_run:
+            self._spares.append(child)
+            self._hand_out()
+        else:
+            self._idle[child] = job
+            self._retire_idle(keep=self._most_idle)
+
+    def fork_ahead(self) -> None:
+        if self.backoff.is_waiting:
+            return
+        coming = len(self._spares) + len(self._starting) + self._forks_asked
+        if self.backoff.problem:
+            # One at a time, and also with no need, since only a fork shows that forks work again.
+            wanted = int(coming == len(self._spares))
+        else:
+            wanted = len(self._waiting) + _SPARES - coming
+        for _ in range(min(wanted, _MOST_FORKS_ASKED - self._forks_asked)):
+            self._forks_asked += 1
+            self.template.ask_for_fork()
+
+    def on_forked(self, pid: int, connection: int, stack_pipe: int) -> None:
+        self._forks_asked -= 1
+        child = Child(pid, connection, stack_pipe, self.template, self._grace, self._on_ready)
+        self._children[pid] = child
+        because = f"it was still in an at-fork hook after {LONGEST_SILENCE:g} s"
+        self._starting[child] = self._loop.call_later(LONGEST_SILENCE, child.kill, because)
+        self.fork_ahead()
+
+    def on_fork_failed(self, cause: str) -> None:
+        self._forks_asked -= 1
+        self.backoff.fail(f"the worker cannot fork, because {cause}")
+        if self._waiting:
+            self._retire_idle(keep=0)  # They hold what the waiting jobs lack.
+
+    def on_exited(self, pid: int, code: int) -> None:
+        if not (child := self._children.pop(pid, None)):
+            return
+        self._idle.pop(child, None)
+        if child in self._spares:
+            self._spares.remove(child)
+        child.on_exit(code)
+        if timer := self._starting.pop(child, None):
+            timer.cancel()
+            how = child.describe_exit(code)
+            self.backoff.fail(f"a new process {how} before it could take a job")
+
+    async def close(self) -> None:
+        for child in self._children.values():
+            child.retire()
+        used = [child.exited for child in self._children.values() if child.jobs_run]
+        if used and not self.template.is_silent:
+            await asyncio.wait(used, timeout=self._grace)
+        self.template.close()
+        self._forget_children()
+
+    def kill_all(self) -> None:
+        """For when the template is gone, and so cannot."""
+        for pid in self._children:
+            system.kill_group(pid)
+        self._forget_children()
+
+    def _on_ready(self, child: Child) -> None:
+        if timer := self._starting.pop(child, None):
+            timer.cancel()
+            self._spares.append(child)
+            self._hand_out()
+            if self.backoff.problem:
+                self.backoff.succeed()
+                self.fork_ahead()
+
+    def _hand_out(self) -> None:
+        while self._waiting and self._spares:
+            if (child := self._spares.popleft()).can_take_job:
+                receive = next(iter(self._waiting))
+                del self._waiting[receive]
+                receive(child)
+
+    def _take_idle(self, job: Job) -> Child | None:
+        for child in reversed(self._idle):
+            if self._idle[child] is job and child.can_take_job:
+                del self._idle[child]
+                return child
+        return None
+
+    def _retire_idle(self, *, keep: int) -> None:
+        while len(self._idle) > keep:
+            oldest = next(iter(self._idle))
+            del self._idle[oldest]
+            oldest.retire()
+
+    def _forget_children(self) -> None:
+        self._spares.clear()
+        self._idle.clear()
+        while self._children:
+            self._children.popitem()[1].on_exit(None)

@@ -1,0 +1,92 @@
+"""The system's limits on a worker: how many slots fit in them, and which one was hit."""
+
+import errno
+import os
+from typing import NamedTuple
+
+from milvaion_worker.errors import ConfigurationError
+from milvaion_worker.jobs.app import App
+
+_HAS_LIMITS = hasattr(os, "fork")
+"""Windows has neither."""
+
+_OWN_DESCRIPTORS = 48
+"""For the brokers, Redis, the probes and spare processes. A worker on Kafka has about 40 open."""
+_PER_PROCESS = 3
+"""Its socket, the pipe for its stack, and the pipe of the process before it, which is exiting."""
+_PER_IDLE_PROCESS = 2
+_PER_EVENT_LOOP = 4
+"""Its selector, the two ends of its wake-up socket, and one connection of the job's."""
+_HEADROOM = 256
+
+IDLE_PROCESSES_PER_SLOT = 2
+
+_RAISE_DESCRIPTORS = "ulimit -n, LimitNOFILE= in systemd, or --ulimit nofile= in Docker"
+_PROCESS_LIMIT = "a limit on processes and threads is reached (ulimit -u, or a container's pids)"
+_CAUSES = {
+    errno.EAGAIN: _PROCESS_LIMIT,
+    errno.EMFILE: f"the limit on open files is reached ({_RAISE_DESCRIPTORS})",
+    errno.ENFILE: "the machine's limit on open files is reached (fs.file-max)",
+    errno.ENOMEM: "there is not enough memory",
+}
+
+
+class DescriptorShortage(NamedTuple):
+    slots: int
+    """How many fit."""
+    text: str
+
+
+def find_descriptor_shortage(app: App) -> DescriptorShortage | None:
+    """Judged by the hard limit. Raises `ConfigurationError` if not even one slot fits."""
+    if not _HAS_LIMITS or not (per_slot := _descriptors_per_slot(app)):
+        return None
+    import resource
+
+    limit, slots = resource.getrlimit(resource.RLIMIT_NOFILE)[1], app.options.max_parallel_jobs
+    own = _count_open_descriptors() + _OWN_DESCRIPTORS
+    needed = own + slots * per_slot
+    if limit == resource.RLIM_INFINITY or needed <= limit:
+        return None
+    fitting = max(0, (limit - own) // per_slot)
+    text = (
+        f"The limit on open files is {limit}, which leaves room for {fitting} of {slots} slot(s). "
+        f"Raise it to at least {needed} ({_RAISE_DESCRIPTORS}), or lower max_parallel_jobs."
+    )
+    if not fitting:
+        raise ConfigurationError(text)
+    return DescriptorShortage(fitting, text)
+
+
+def raise_descriptor_limit(app: App) -> None:
+    """Forked jobs keep the limit that the template was forked with."""
+    if not _HAS_LIMITS:
+        return
+    import resource
+
+    for_jobs = app.options.max_parallel_jobs * _descriptors_per_slot(app)
+    wanted = _count_open_descriptors() + for_jobs + _HEADROOM
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < wanted:
+        allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+
+
+def explain_refusal(error: Exception) -> str:
+    """Why the system granted no process, thread or descriptor."""
+    if isinstance(error, OSError):
+        return _CAUSES.get(error.errno or 0, str(error))
+    return f"{error}, so memory is short or {_PROCESS_LIMIT}"
+
+
+def _descriptors_per_slot(app: App) -> int:
+    jobs = app.jobs.values()
+    if app.options.isolation == "thread":
+        return _PER_EVENT_LOOP if any(job.needs_event_loop for job in jobs) else 0
+    if any(job.jobs_per_process != 1 for job in jobs):
+        return _PER_PROCESS + IDLE_PROCESSES_PER_SLOT * _PER_IDLE_PROCESS
+    return _PER_PROCESS
+
+
+def _count_open_descriptors() -> int:
+    return len(os.listdir("/dev/fd"))

@@ -1,0 +1,94 @@
+"""The worker's side of its talk with the template: it asks for forks, and sees that it answers."""
+
+import asyncio
+import errno
+import os
+from typing import Protocol
+
+from milvaion_worker.execution import frames, system
+from milvaion_worker.execution.frames import Exited, Fork, Forked, ForkFailed, FromTemplate, Ping
+from milvaion_worker.execution.link import Link
+from milvaion_worker.execution.resources import explain_refusal
+from milvaion_worker.execution.template import Template
+
+LONGEST_SILENCE = 30.0
+
+_PING_INTERVAL = 1.0
+_SILENT_AFTER = 3.0
+_WHY_SILENT = "it is stopped, or blocked in a hook that the app gave to os.register_at_fork"
+
+
+class ForkListener(Protocol):
+    def on_forked(self, pid: int, connection: int, stack_pipe: int) -> None: ...
+
+    def on_fork_failed(self, cause: str) -> None: ...
+
+    def on_exited(self, pid: int, code: int) -> None: ...
+
+
+class TemplateLink:
+    def __init__(self, template: Template, listener: ForkListener) -> None:
+        self.pid = template.pid
+        self._template = template
+        self._listener = listener
+        self._silence = 0.0
+        self._has_hung_up = asyncio.Event()
+        self._link = Link(
+            template.connection,
+            frames.FROM_TEMPLATE,
+            self._on_frame,
+            lambda _garbled: self._has_hung_up.set(),
+            takes_descriptors=True,
+        )
+
+    @property
+    def is_silent(self) -> bool:
+        return self._silence >= _SILENT_AFTER
+
+    def why_stuck(self) -> str:
+        if not self.is_silent:
+            return ""
+        return f"the process that forks jobs does not answer, so {_WHY_SILENT}"
+
+    def ask_for_fork(self) -> None:
+        self._link.send(Fork())
+
+    async def watch(self) -> str:
+        """Return once the template has died or was killed for its silence, and say which."""
+        while self._silence < LONGEST_SILENCE:
+            self._link.send(Ping())
+            # Counted in rounds, so that a freeze of the whole container is not held against it.
+            self._silence += _PING_INTERVAL
+            try:
+                async with asyncio.timeout(_PING_INTERVAL):
+                    await self._has_hung_up.wait()
+            except TimeoutError:
+                continue
+            code = self._template.kill()
+            return f"has died: it {system.describe_exit(code)}{system.explain_exit(code)}"
+        self.close()
+        return f"has not answered for {LONGEST_SILENCE:g} s, so {_WHY_SILENT}."
+
+    def close(self) -> None:
+        self._link.close()
+        if self.is_silent:  # It would not notice, and so not end the jobs.
+            self._template.kill()
+
+    def _on_frame(self, frame: FromTemplate) -> None:
+        self._silence = 0.0
+        match frame:
+            case Forked(pid):
+                self._on_forked(pid, self._link.take_descriptors())
+            case ForkFailed(cause):
+                self._listener.on_fork_failed(cause)
+            case Exited(pid, code):
+                self._listener.on_exited(pid, code)
+
+    def _on_forked(self, pid: int, descriptors: list[int]) -> None:
+        if len(descriptors) == 2:
+            self._listener.on_forked(pid, *descriptors)
+            return
+        # The kernel drops those for which we have no room. Without its socket, the process exits.
+        for descriptor in descriptors:
+            os.close(descriptor)
+        self._listener.on_fork_failed(explain_refusal(OSError(errno.EMFILE, "")))

@@ -1,0 +1,50 @@
+"""Lets a process exit although nobody takes its output.
+
+A thread that is blocked in a write holds the locks of its stream and of its log handler, and
+Python's exit waits for both.
+"""
+
+import logging
+import os
+import select
+import signal
+import sys
+import threading
+
+_PATIENCE = 1.0
+
+
+def unblock_output(logger: logging.Logger) -> None:
+    """Call this once the worker has stopped."""
+    if sys.platform != "win32" and threading.current_thread() is threading.main_thread():
+        for descriptor in filter(_is_full, (1, 2)):
+            _discard_writes(descriptor)
+    ancestor: logging.Logger | None = logger
+    while ancestor:
+        for handler in ancestor.handlers:
+            _renew_lock_if_held(handler)
+        ancestor = ancestor.parent
+
+
+def _is_full(descriptor: int) -> bool:
+    writable = select.poll()
+    writable.register(descriptor, select.POLLOUT)
+    return not writable.poll(1000 * _PATIENCE)
+
+
+def _discard_writes(descriptor: int) -> None:
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), descriptor)
+    # A signal ends a blocked write, which Python then repeats. By default this one is ignored.
+    signal.signal(signal.SIGURG, lambda *_: None)
+    for thread in threading.enumerate():
+        if thread.ident and thread.is_alive():
+            signal.pthread_kill(thread.ident, signal.SIGURG)
+
+
+def _renew_lock_if_held(handler: logging.Handler) -> None:
+    """For a handler that hangs elsewhere, as on a log server's socket."""
+    if handler.lock and handler.lock.acquire(timeout=_PATIENCE):
+        handler.lock.release()
+    elif handler.lock:
+        handler.createLock()

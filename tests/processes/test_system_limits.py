@@ -1,0 +1,193 @@
+"""A limit on processes or open files neither ends the worker nor fails a job."""
+
+import contextlib
+import os
+import resource
+import secrets
+import signal
+
+import psutil
+import pytest
+
+from milvaion_worker.events import JobFailed
+from tests.support.jobs import succeed, wait_at
+from tests.support.messages import Status
+
+
+@pytest.fixture
+def as_own_user():
+    """A launcher under which RLIMIT_NPROC counts only the worker's processes. Root has no limit."""
+    if os.geteuid():
+        return ["unshare", "--user", "--map-current-user"]
+    may_use_all_files = ["--inh-caps=+dac_override", "--ambient-caps=+dac_override"]
+    return ["setpriv", f"--reuid={100_000 + secrets.randbelow(100_000)}", *may_use_all_files]
+
+
+@contextlib.contextmanager
+def lowered(pid, limit, value):
+    before = resource.prlimit(pid, limit)
+    resource.prlimit(pid, limit, (value, before[1]))
+    yield
+    resource.prlimit(pid, limit, before)
+
+
+def template_of(worker):
+    return psutil.Process(worker.pid).children()[0]
+
+
+@pytest.mark.parametrize("transport", ["memory"])
+def test_a_job_that_uses_up_all_processes_leaves_listeners_and_probes_working(
+    scheduler, start_worker, as_own_user, gate, port, get
+):
+    def app(worker):
+        worker.add_job("MailJob", succeed)
+        worker.on(JobFailed)(lambda event: print(f"<heard {event.job_name}>", flush=True))
+
+        @worker.job("ShortJob", max_retries=0)
+        def fail_later(ctx):
+            gate.wait()
+            raise ValueError
+
+        @worker.job("GreedyJob")
+        def fork_many(ctx):
+            try:
+                for _ in range(200):
+                    if not os.fork():
+                        break
+            except BlockingIOError:
+                ctx.log("used up")
+            signal.pause()
+
+    worker = start_worker(app, launcher=[*as_own_user, "prlimit", "--nproc=60"], health_port=port)
+    short = scheduler.dispatch("ShortJob")
+    short.wait_until_running()
+    greedy = scheduler.dispatch("GreedyJob")
+    greedy.wait_for_log("used up")
+
+    with lowered(worker.pid, resource.RLIMIT_NPROC, 1):  # Also as other processes end.
+        assert get("/livez").status_code == 200
+        gate.open()
+        worker.wait_for_output("<heard ShortJob>")
+        greedy.cancel()
+        assert greedy.wait_until_finished().status is Status.CANCELLED
+        assert scheduler.dispatch("MailJob").wait_until_finished().result == "done"
+        worker.stop()
+
+
+@pytest.mark.parametrize("transport", ["memory"])
+@pytest.mark.parametrize(
+    ("isolation", "limit", "cause"),
+    [
+        ("fork", resource.RLIMIT_NPROC, "cannot fork, because a limit on processes"),
+        ("fork", resource.RLIMIT_NOFILE, "cannot fork, because the limit on open files"),
+        ("thread", resource.RLIMIT_NPROC, "thread, because can't start new thread"),
+        ("thread", resource.RLIMIT_NOFILE, "thread, because the limit on open files"),
+    ],
+    ids=["forks", "descriptors", "threads", "event loops"],
+)
+def test_jobs_wait_for_free_while_the_system_lets_none_start(
+    scheduler, start_worker, as_own_user, isolation, limit, cause
+):
+    async def mail(ctx):
+        return "done"
+
+    def app(worker):
+        worker.add_job("MailJob", mail, max_retries=0)
+
+    worker = start_worker(app, launcher=as_own_user, isolation=isolation, heartbeat_interval=0.1)
+    scheduler.dispatch("MailJob").wait_until_finished()
+    is_the_templates = (isolation, limit) == ("fork", resource.RLIMIT_NPROC)
+
+    with lowered(template_of(worker).pid if is_the_templates else worker.pid, limit, 3):
+        *occurrences, cancelled = [scheduler.dispatch("MailJob") for _ in range(8)]
+        worker.wait_for_output(cause)
+        scheduler.wait_for_heartbeat()
+        cancelled.cancel()
+        assert cancelled.wait_until_finished().status is Status.CANCELLED
+        assert occurrences[-1].statuses == []
+
+    assert [each.wait_until_finished().result for each in occurrences] == ["done"] * 7
+    assert [len(each.starts) for each in occurrences] == [1] * 7
+    worker.wait_for_output("Jobs can start again")
+    worker.stop()
+
+
+@pytest.mark.parametrize("transport", ["rabbitmq", "kafka"])
+def test_an_instance_that_cannot_fork_is_unready_and_leaves_its_jobs_to_another(
+    scheduler, start_worker, as_own_user, waiter, port, get
+):
+    def app(worker):
+        worker.add_job("MailJob", succeed, max_retries=0)
+
+    troubled = start_worker(app, launcher=as_own_user, health_port=port)
+    template = template_of(troubled)
+    scheduler.dispatch("MailJob").wait_until_finished()
+
+    with lowered(template.pid, resource.RLIMIT_NPROC, 1):
+        occurrences = [scheduler.dispatch("MailJob") for _ in range(12)]
+        troubled.wait_for_output("No job can start")
+        assert get("/livez").status_code == 200
+        assert (get("/readyz").status_code, "cannot fork" in get("/readyz").text) == (503, True)
+        healthy = start_worker(app)
+        assert [each.wait_until_finished().result for each in occurrences] == ["done"] * 12
+        assert [len(each.starts) for each in occurrences] == [1] * 12
+        healthy.stop()
+
+    assert scheduler.dispatch("MailJob").wait_until_finished().result == "done"
+    waiter.until(lambda: get("/readyz").status_code == 200, "the worker to be ready again")
+
+
+@pytest.mark.parametrize("transport", ["memory"])
+def test_a_process_that_dies_before_it_can_take_a_job_is_no_jobs_failure(
+    scheduler, start_worker, tmp_path
+):
+    is_broken = tmp_path / "broken"
+
+    def app(worker):
+        os.register_at_fork(after_in_child=lambda: is_broken.exists() and os._exit(9))
+        worker.add_job("MailJob", succeed, max_retries=0)
+
+    worker = start_worker(app)
+    scheduler.dispatch("MailJob").wait_until_finished()
+    is_broken.touch()
+
+    occurrences = [scheduler.dispatch("MailJob") for _ in range(4)]
+    worker.wait_for_output("a new process exited with code 9 before it could take a job")
+    is_broken.unlink()
+
+    assert [each.wait_until_finished().result for each in occurrences] == ["done"] * 4
+
+
+@pytest.mark.parametrize(("isolation", "slots"), [("fork", 4), ("thread", 3)])
+def test_a_worker_uses_only_the_slots_for_which_it_has_descriptors(
+    scheduler, start_worker, gate, isolation, slots
+):
+    async def export(ctx):
+        return wait_at(gate)(ctx)
+
+    worker = start_worker(
+        lambda worker: worker.add_job("ExportJob", export, max_retries=0),
+        launcher=["prlimit", "--nofile=64"],
+        max_parallel_jobs=40,
+        isolation=isolation,
+    )
+
+    occurrences = [scheduler.dispatch("ExportJob") for _ in range(40)]
+    scheduler.wait_for_heartbeat(lambda beat: beat["currentJobs"] == slots)
+    gate.open()
+
+    assert [each.wait_until_finished().result for each in occurrences] == ["done"] * 40
+    assert f"The limit on open files is 64, which leaves room for {slots} of 40" in worker.output
+    assert {each["maxParallelJobs"] for each in scheduler.registrations} == {slots}
+
+
+@pytest.mark.parametrize("transport", ["memory"])
+def test_a_worker_with_descriptors_for_no_slot_does_not_start(start_worker):
+    worker = start_worker(
+        lambda worker: worker.add_job("MailJob", succeed),
+        launcher=["prlimit", "--nofile=32"],
+        wait=False,
+    )
+
+    assert worker.wait_for_exit() == 1
+    assert "The limit on open files is 32, which leaves room for 0 of 4" in worker.output
