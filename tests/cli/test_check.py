@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from tests.support import kafka_server, rabbitmq_server, redis_server
+from tests.support import amqp, kafka_server, rabbitmq_server, redis_server
 from tests.support.messages import Kind
 from tests.support.network import HOST
 
@@ -70,6 +70,42 @@ def test_a_wrong_queue_type_and_a_redis_that_refuses_writes_get_their_fixes(chec
     assert code == 1
     assert "(MILVAION_RABBITMQ_QUEUE_TYPE) to 'classic'" in lines["queues"]
     assert lines["claims"].startswith("fail Redis refuses writes")
+
+
+@pytest.mark.parametrize("user", rabbitmq_server.LIMITED_USERS)
+def test_a_missing_rabbitmq_permission_is_named(check, broker, user):
+    code, lines = check(rabbitmq_url=broker.url(user=user))
+
+    assert (code, verdicts(lines)["queues"]) == (1, "fail")
+    assert f"'{rabbitmq_server.LIMITED_USERS[user][1]}" in lines["queues"]
+
+
+@pytest.mark.parametrize(
+    ("shared", "own", "queue_type", "expected"),
+    [
+        ("quorum", "quorum", "classic", "ok 6 exist and are quorum, the vhost's default type"),
+        ("quorum", "quorum", "quorum", "ok 6 exist and are quorum"),
+        ("classic", "classic", "classic", "Set the vhost's default queue type to classic"),
+        ("quorum", "classic", "quorum", "Delete that queue once it is empty"),
+    ],
+)
+def test_queue_types_are_told_as_they_are_where_quorum_is_the_default(
+    check, scheduler, broker, shared, own, queue_type, expected
+):
+    vhost = rabbitmq_server.QUORUM_BY_DEFAULT
+    queues = {name: {"x-queue-type": shared} for name in amqp.SCHEDULER_QUEUES}
+    job_queue = amqp.job_queue(f"{scheduler.worker_id}.ping.*")
+    queues[job_queue] = {"x-queue-type": own, **amqp.JOB_QUEUE_ARGUMENTS}
+    with broker.server.connect(vhost) as connection:
+        channel = connection.channel()
+        for name, arguments in queues.items():
+            channel.queue_delete(name)
+            channel.queue_declare(name, durable=True, arguments=arguments)
+
+    _, lines = check("--queue-type", queue_type, rabbitmq_url=broker.server.url(vhost))
+
+    assert expected in lines["queues"]
+    assert "Set queue_type" not in lines["queues"]
 
 
 def test_each_refused_login_is_named(check, scheduler):

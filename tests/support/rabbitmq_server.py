@@ -21,6 +21,16 @@ WORKER_USER = "worker"
 SCHEDULER_USER = "scheduler"
 PASSWORD = "amqp-pass-4c9e"
 VHOSTS = {"classic": "/", "quorum": "quorum"}
+QUORUM_BY_DEFAULT = "quorum-by-default"
+"""A virtual host whose default queue type is quorum."""
+LIMITED_USERS = {
+    "cannot-create": ("configure", "scheduled_jobs_queue"),
+    "cannot-bind": ("read", "jobs.topic"),
+    "cannot-consume": ("read", "scheduled_jobs_queue"),
+    "cannot-report": ("write", "amq.default"),
+    "cannot-dead-letter": ("write", "dlx_scheduled_jobs"),
+}
+"""In the virtual host `/`, each lacks one permission on the names that begin with the text."""
 
 # What Debian puts on PATH is a wrapper that switches to the system's rabbitmq user.
 _DEBIAN_SCRIPT = Path("/usr/lib/rabbitmq/bin/rabbitmq-server")
@@ -112,14 +122,24 @@ class RabbitMQServer(Server):
     def _write_definitions(self):
         users = (WORKER_USER, SCHEDULER_USER)
         everything = {"configure": ".*", "read": ".*", "write": ".*"}
+        vhosts = [{"name": vhost} for vhost in VHOSTS.values()]
+        vhosts.append({"name": QUORUM_BY_DEFAULT, "metadata": {"default_queue_type": "quorum"}})
+        permissions = [
+            {"user": user, "vhost": vhost["name"], **everything}
+            for user in users
+            for vhost in vhosts
+        ]
+        for user, (permission, names) in LIMITED_USERS.items():
+            permissions.append(
+                {"user": user, "vhost": "/", **everything, permission: f"^(?!{names})"}
+            )
         definitions = {
-            "users": [{"name": user, "password": PASSWORD, "tags": ""} for user in users],
-            "vhosts": [{"name": vhost} for vhost in VHOSTS.values()],
-            "permissions": [
-                {"user": user, "vhost": vhost, **everything}
-                for user in users
-                for vhost in VHOSTS.values()
+            "users": [
+                {"name": user, "password": PASSWORD, "tags": ""}
+                for user in (*users, *LIMITED_USERS)
             ],
+            "vhosts": vhosts,
+            "permissions": permissions,
         }
         (self.directory / "definitions.json").write_text(json.dumps(definitions))
 

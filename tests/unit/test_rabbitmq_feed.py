@@ -21,7 +21,7 @@ def clock(monkeypatch):
 
 @pytest.fixture
 def channel():
-    return AsyncMock()
+    return AsyncMock(consumers={})
 
 
 @pytest.fixture
@@ -50,4 +50,4 @@ def test_a_feed_with_no_room_still_looks_whether_its_queue_exists(feed, channel,
         clock.now = second
         asyncio.run(feed.regulate(room=0))
 
-    assert 1 < channel.queue_declare.call_count < 10
+    assert 1 < channel.rpc.call_count < 10

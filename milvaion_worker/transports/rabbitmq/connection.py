@@ -1,7 +1,6 @@
 """One connection with one channel. When either ends, both do."""
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager, suppress
 from typing import Any, cast
@@ -12,6 +11,9 @@ from aiormq.connection import TCPTransportFactory, TLSTransportFactory, Transpor
 from yarl import URL
 
 from milvaion_worker.errors import ConfigurationError
+from milvaion_worker.transports.rabbitmq import library_log
+from milvaion_worker.transports.rabbitmq.frames import RepairingReader
+from milvaion_worker.transports.rabbitmq.refusals import explain_denial
 
 ANSWER_TIMEOUT = 10.0
 _BROKER_ERRORS = (aiormq.AMQPError, aiormq.ChannelInvalidStateError)
@@ -22,12 +24,10 @@ _HEARTBEAT_SECONDS = 5
 So a machine that vanishes keeps its jobs no longer than a killed worker. The URL can set another.
 """
 
-# At the debug level it logs every frame, and so job data. We report its failures ourselves.
-logging.getLogger("aiormq").setLevel(logging.CRITICAL)
-
 
 @asynccontextmanager
 async def open_channel(address: str, *, confirms: bool) -> AsyncIterator[aiormq.Channel]:
+    library_log.silence_on_this_loop()
     url = URL(address)
     url = url.update_query(
         heartbeat=url.query.get("heartbeat", _HEARTBEAT_SECONDS),
@@ -46,6 +46,8 @@ async def open_channel(address: str, *, confirms: bool) -> AsyncIterator[aiormq.
         if _is_being_cancelled():
             raise
         raise ConnectionError("the connection fell silent or was closed") from None
+    except aiormq.ChannelAccessRefused as refusal:
+        raise explain_denial(refusal) from None
     except _BROKER_ERRORS as error:
         raise ConnectionError(str(error)) from error
     finally:
@@ -131,7 +133,7 @@ class _AbortableSockets(TransportFactory):
     ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         factory = TLSTransportFactory() if url.scheme == "amqps" else TCPTransportFactory()
         reader, self._writer = await factory.create(url, **options)
-        return reader, self._writer
+        return cast(asyncio.StreamReader, RepairingReader(reader)), self._writer
 
     def abort(self) -> None:
         if self._writer:

@@ -6,15 +6,18 @@ window, when the old one is too small or clogged.
 """
 
 import math
+import secrets
 import time
 from collections.abc import Awaitable, Callable
 
-from aiormq.abc import AbstractChannel, DeliveredMessage
+from aiormq import Channel
+from aiormq.abc import DeliveredMessage
 from pamqp.commands import Queue
 
 from milvaion_worker.transports.interface import Stage
 from milvaion_worker.transports.rabbitmq.connection import ANSWER_TIMEOUT
 from milvaion_worker.transports.rabbitmq.delivery import RabbitMQDelivery
+from milvaion_worker.transports.rabbitmq.frames import Consume, DeclareQueue
 from milvaion_worker.transports.rabbitmq.topology import JobQueue
 
 TICK = 0.25
@@ -29,7 +32,7 @@ _LONGEST_HOLD = 600.0
 class Feed:
     def __init__(
         self,
-        channel: AbstractChannel,
+        channel: Channel,
         queue: JobQueue,
         on_message: Callable[["Feed", DeliveredMessage], Awaitable[None]],
     ) -> None:
@@ -79,10 +82,7 @@ class Feed:
         elif not self._waiting and self._needs_new_window(wanted):
             await self.pause()
             await self._channel.basic_qos(prefetch_count=wanted, timeout=ANSWER_TIMEOUT)
-            consuming = await self._channel.basic_consume(
-                self.queue.name, self._deliver, timeout=ANSWER_TIMEOUT
-            )
-            self._tag, self._window = consuming.consumer_tag, wanted
+            self._tag, self._window = await self._consume(), wanted
 
     async def pause(self) -> None:
         if self._tag:
@@ -103,10 +103,16 @@ class Feed:
     async def count_queued(self) -> int:
         return (await self._inspect()).message_count or 0
 
+    async def _consume(self) -> str:
+        tag = secrets.token_hex(16)
+        self._channel.consumers[tag] = self._deliver
+        await self._channel.rpc(Consume(queue=self.queue.name, consumer_tag=tag), ANSWER_TIMEOUT)
+        return tag
+
     async def _inspect(self) -> Queue.DeclareOk:
         self._inspected_at = time.monotonic()
-        return await self._channel.queue_declare(
-            self.queue.name, passive=True, timeout=ANSWER_TIMEOUT
+        return await self._channel.rpc(
+            DeclareQueue(queue=self.queue.name, passive=True), ANSWER_TIMEOUT
         )
 
     async def _deliver(self, raw: DeliveredMessage) -> None:

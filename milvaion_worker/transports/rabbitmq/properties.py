@@ -1,25 +1,15 @@
-"""AMQP properties: written as a .NET reader needs them, and read as far as they can be."""
+"""AMQP properties, written as a .NET reader needs them."""
 
 import struct
 from contextlib import suppress
 from typing import Any
 
-from pamqp import base, commands, encode
+from pamqp import commands, encode
 
 from milvaion_worker.protocol.limits import INT32_MAX
 
 TRANSIENT = 1
 PERSISTENT = 2
-
-
-def _read_what_can_be_read(properties: base.BasicProperties, flags: int, data: bytes) -> None:
-    with suppress(ValueError, OverflowError, OSError, RecursionError, struct.error):
-        base.BasicProperties.unmarshal(properties, flags, data)
-
-
-# One odd property, such as a timestamp in .NET ticks, would end the connection before the message
-# could be rejected, and then every later connection too. pamqp has no hook for this.
-commands.Basic.Properties.unmarshal = _read_what_can_be_read  # type: ignore[assignment,method-assign]
 
 
 class Properties(commands.Basic.Properties):

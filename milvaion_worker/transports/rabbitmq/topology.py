@@ -1,18 +1,18 @@
 """The exchanges and queues, declared exactly as the scheduler and the other SDKs do."""
 
-import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import aiormq
-import pamqp.constants
-from aiormq.abc import AbstractChannel
+from pamqp.commands import Exchange
 
-from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.jobs.app import App
 from milvaion_worker.protocol import names
 from milvaion_worker.protocol.outgoing import Stream
 from milvaion_worker.transports.rabbitmq.connection import ANSWER_TIMEOUT
+from milvaion_worker.transports.rabbitmq.frames import BindQueue, DeclareQueue
+from milvaion_worker.transports.rabbitmq.refusals import explain_mismatch
 
 _JOBS_EXCHANGE = "jobs.topic"
 _DEAD_LETTER_EXCHANGE = "dlx_scheduled_jobs"
@@ -28,8 +28,7 @@ ROUTES = {
 }
 """The exchange and the routing key."""
 
-# A queue is named after its job. RabbitMQ takes any UTF-8 there, and pamqp only some of ASCII.
-pamqp.constants.DOMAIN_REGEX["queue-name"] = re.compile(".*")
+Declaration = Exchange.Declare | DeclareQueue | BindQueue
 
 
 @dataclass
@@ -55,59 +54,38 @@ class Topology:
             queue.max_parallel = min(together, app.options.max_parallel_jobs)
             ranks = {queue.rank, job.rank}
             queue.rank = min((rank for rank in ranks if rank is not None), default=None)
-        self._job_queues = list(queues.values())
-        taken = (queue for queue in self._job_queues if queue.rank is not None)
+        taken = (queue for queue in queues.values() if queue.rank is not None)
         self.taken_queues = sorted(taken, key=lambda queue: queue.rank or 0)
+        self.declarations = [*self._shared_declarations(), *self._job_declarations(queues.values())]
 
-    async def declare(self, channel: AbstractChannel) -> None:
+    async def declare(self, channel: aiormq.Channel) -> None:
         try:
-            await self._declare_shared(channel)
-            for queue in self._job_queues:
-                await self._declare_job_queue(channel, queue)
-        except aiormq.ChannelPreconditionFailed as error:
-            raise ConfigurationError(self._explain_mismatch(str(error))) from None
-        except aiormq.ChannelAccessRefused as error:
-            raise ConfigurationError(
-                f"RabbitMQ refused a declaration ({error}). Give the user in rabbitmq_url the "
-                "configure, write and read permissions on its vhost."
-            ) from None
+            for declaration in self.declarations:
+                await channel.rpc(declaration, timeout=ANSWER_TIMEOUT)
+        except aiormq.ChannelPreconditionFailed as refusal:
+            raise explain_mismatch(refusal, self._queue_type) from None
 
-    async def _declare_shared(self, channel: AbstractChannel) -> None:
+    def _shared_declarations(self) -> Iterator[Declaration]:
         for name, kind in ((_JOBS_EXCHANGE, "topic"), (_DEAD_LETTER_EXCHANGE, "direct")):
-            await channel.exchange_declare(
-                name, exchange_type=kind, durable=True, timeout=ANSWER_TIMEOUT
-            )
+            yield Exchange.Declare(exchange=name, exchange_type=kind, durable=True)
         for exchange, key in ROUTES.values():
-            await self._declare_queue(channel, _DEAD_LETTER_QUEUE if exchange else key, {})
-        await channel.queue_bind(
-            _DEAD_LETTER_QUEUE, _DEAD_LETTER_EXCHANGE, _DEAD_LETTER_KEY, timeout=ANSWER_TIMEOUT
+            yield self._queue_declaration(_DEAD_LETTER_QUEUE if exchange else key, {})
+        yield BindQueue(
+            queue=_DEAD_LETTER_QUEUE, exchange=_DEAD_LETTER_EXCHANGE, routing_key=_DEAD_LETTER_KEY
         )
 
-    async def _declare_job_queue(self, channel: AbstractChannel, queue: JobQueue) -> None:
+    def _job_declarations(self, queues: Iterable[JobQueue]) -> Iterator[Declaration]:
         dead_lettering = {
             "x-dead-letter-exchange": _DEAD_LETTER_EXCHANGE,
             "x-dead-letter-routing-key": _DEAD_LETTER_KEY,
         }
-        await self._declare_queue(channel, queue.name, dead_lettering)
-        for pattern in queue.patterns:
-            await channel.queue_bind(queue.name, _JOBS_EXCHANGE, pattern, timeout=ANSWER_TIMEOUT)
+        for queue in queues:
+            yield self._queue_declaration(queue.name, dead_lettering)
+            for pattern in queue.patterns:
+                yield BindQueue(queue=queue.name, exchange=_JOBS_EXCHANGE, routing_key=pattern)
 
-    async def _declare_queue(
-        self, channel: AbstractChannel, name: str, arguments: dict[str, Any]
-    ) -> None:
+    def _queue_declaration(self, name: str, arguments: dict[str, Any]) -> DeclareQueue:
+        # Naming the classic type would clash with the scheduler where the vhost's default differs.
         if self._queue_type == "quorum":
             arguments = arguments | {"x-queue-type": "quorum"}
-        await channel.queue_declare(name, durable=True, arguments=arguments, timeout=ANSWER_TIMEOUT)
-
-    def _explain_mismatch(self, refusal: str) -> str:
-        if "x-queue-type" not in refusal:
-            return (
-                f"A queue or exchange has other settings than Milvaion's ({refusal}). "
-                "Delete it once it is empty, or set those settings by a policy."
-            )
-        other = "classic" if self._queue_type == "quorum" else "quorum"
-        return (
-            f"queue_type is {self._queue_type!r}, but RabbitMQ has {other} queues ({refusal}). "
-            f"Set queue_type (MILVAION_RABBITMQ_QUEUE_TYPE) to {other!r}. It must agree with the "
-            "scheduler's MilvaionConfig:RabbitMQ:QueueType."
-        )
+        return DeclareQueue(queue=name, durable=True, arguments=arguments)
