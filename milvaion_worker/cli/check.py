@@ -12,6 +12,7 @@ from milvaion_worker.cli.failures import FAILED, Failure, explained
 from milvaion_worker.cli.option_flags import Flags, load_with_flags, option_flags
 from milvaion_worker.cli.terminal import echo, lines_of, paint
 from milvaion_worker.errors import ConfigurationError
+from milvaion_worker.execution.resources import find_descriptor_shortage
 from milvaion_worker.jobs.app import App
 from milvaion_worker.options import KafkaOptions, WorkerOptions, seconds
 from milvaion_worker.options.client import ClientOptions
@@ -30,11 +31,14 @@ _LONGEST_WAIT = 10.0
 @click.command("check", params=option_flags())
 @click.argument("app")
 def command(app: str, **flags: str | bool | None) -> None:
-    """Test the options, the broker and Redis, without taking a job or registering.
+    """Test the options, the limits, the broker and Redis, without taking a job or registering.
 
     It takes the flags of `run`, and exits 1 if a line says `fail`.
     """
-    if not asyncio.run(_report(*_load(app, flags))):
+    loaded, of_options = _load(app, flags)
+    # Before the event loop opens its descriptors, which is when `run` counts them too.
+    local = [of_options, *_misspelt_variables(), *(_inspect_limits(loaded) if loaded else ())]
+    if not asyncio.run(_report(loaded, local)):
         raise SystemExit(FAILED)
 
 
@@ -55,18 +59,18 @@ def _load(source: str, flags: Flags) -> tuple[App | None, Finding]:
     return app, Finding("ok", "options", text)
 
 
-async def _report(app: App | None, of_options: Finding) -> bool:
+async def _report(app: App | None, local: list[Finding]) -> bool:
     """Print each finding as it comes, and say whether all passed."""
     passed = True
-    async for finding in _findings(app, of_options):
+    async for finding in _findings(app, local):
         passed &= finding.verdict != "fail"
         verdict = paint(f"{finding.verdict:<5}", _COLOURS[finding.verdict])
         echo(f"{verdict} {finding.subject:<9} " + "\n".join(map(paint, lines_of(finding.text))))
     return passed
 
 
-async def _findings(app: App | None, of_options: Finding) -> AsyncIterator[Finding]:
-    for finding in (of_options, *_misspelt_variables()):
+async def _findings(app: App | None, local: list[Finding]) -> AsyncIterator[Finding]:
+    for finding in local:
         yield finding
     if app:
         for inspect in (_inspect_broker, _inspect_redis):
@@ -82,6 +86,14 @@ def _misspelt_variables() -> Iterator[Finding]:
         # Only near misses, since Kubernetes and the app may set others with this prefix.
         if name.startswith("MILVAION_") and (hint := did_you_mean(meant, known, cutoff=0.85)):
             yield Finding("warn", "options", f"The worker does not read {name}.{hint}")
+
+
+def _inspect_limits(app: App) -> Iterator[Finding]:
+    try:
+        if shortage := find_descriptor_shortage(app):
+            yield Finding("fail", "limits", shortage.text)
+    except ConfigurationError as no_slot_fits:
+        yield Finding("fail", "limits", str(no_slot_fits))
 
 
 async def _inspect_broker(app: App) -> list[Finding]:

@@ -1,10 +1,12 @@
 """A limit on processes or open files neither ends the worker nor fails a job."""
 
+import asyncio
 import contextlib
 import os
-import resource
 import secrets
 import signal
+import subprocess
+import sys
 
 import psutil
 import pytest
@@ -18,17 +20,31 @@ from tests.support.messages import Status
 def as_own_user():
     """A launcher under which RLIMIT_NPROC counts only the worker's processes. Root has no limit."""
     if os.geteuid():
-        return ["unshare", "--user", "--map-current-user"]
-    may_use_all_files = ["--inh-caps=+dac_override", "--ambient-caps=+dac_override"]
-    return ["setpriv", f"--reuid={100_000 + secrets.randbelow(100_000)}", *may_use_all_files]
+        launcher = ["unshare", "--user", "--map-current-user"]
+    else:
+        may_use_all_files = ["--inh-caps=+dac_override", "--ambient-caps=+dac_override"]
+        launcher = ["setpriv", f"--reuid={10_000 + secrets.randbelow(50_000)}", *may_use_all_files]
+    if subprocess.run([*launcher, "true"], capture_output=True).returncode:
+        pytest.skip(f"{launcher[0]} is forbidden here")
+    return launcher
 
 
-@contextlib.contextmanager
-def lowered(pid, limit, value):
-    before = resource.prlimit(pid, limit)
-    resource.prlimit(pid, limit, (value, before[1]))
-    yield
-    resource.prlimit(pid, limit, before)
+@pytest.fixture
+def lowered(as_own_user):
+    """Lowers a soft limit of a process that `as_own_user` launched, for a `with` block."""
+
+    @contextlib.contextmanager
+    def lower(pid, limit, value):
+        prlimit = [*as_own_user, "prlimit", f"--pid={pid}"]
+        show = [*prlimit, f"--{limit}", "--output=SOFT", "--noheadings"]
+        before = subprocess.check_output(show, text=True).strip()
+        subprocess.check_call([*prlimit, f"--{limit}={value}:"])
+        try:
+            yield
+        finally:
+            subprocess.check_call([*prlimit, f"--{limit}={before}:"])
+
+    return lower
 
 
 def template_of(worker):
@@ -37,7 +53,7 @@ def template_of(worker):
 
 @pytest.mark.parametrize("transport", ["memory"])
 def test_a_job_that_uses_up_all_processes_leaves_listeners_and_probes_working(
-    scheduler, start_worker, as_own_user, gate, port, get
+    scheduler, start_worker, as_own_user, lowered, gate, port, get
 ):
     def app(worker):
         worker.add_job("MailJob", succeed)
@@ -64,29 +80,29 @@ def test_a_job_that_uses_up_all_processes_leaves_listeners_and_probes_working(
     greedy = scheduler.dispatch("GreedyJob")
     greedy.wait_for_log("used up")
 
-    with lowered(worker.pid, resource.RLIMIT_NPROC, 1):  # Also as other processes end.
+    with lowered(worker.pid, "nproc", 1):  # Also as other processes end.
         assert get("/livez").status_code == 200
         gate.open()
         worker.wait_for_output("<heard ShortJob>")
         greedy.cancel()
         assert greedy.wait_until_finished().status is Status.CANCELLED
         assert scheduler.dispatch("MailJob").wait_until_finished().result == "done"
-        worker.stop()
+    worker.stop()
 
 
 @pytest.mark.parametrize("transport", ["memory"])
 @pytest.mark.parametrize(
     ("isolation", "limit", "cause"),
     [
-        ("fork", resource.RLIMIT_NPROC, "cannot fork, because a limit on processes"),
-        ("fork", resource.RLIMIT_NOFILE, "cannot fork, because the limit on open files"),
-        ("thread", resource.RLIMIT_NPROC, "thread, because can't start new thread"),
-        ("thread", resource.RLIMIT_NOFILE, "thread, because the limit on open files"),
+        ("fork", "nproc", "cannot fork, because a limit on processes"),
+        ("fork", "nofile", "cannot fork, because the limit on open files"),
+        ("thread", "nproc", "thread, because can't start new thread"),
+        ("thread", "nofile", "thread, because the limit on open files"),
     ],
     ids=["forks", "descriptors", "threads", "event loops"],
 )
 def test_jobs_wait_for_free_while_the_system_lets_none_start(
-    scheduler, start_worker, as_own_user, isolation, limit, cause
+    scheduler, start_worker, as_own_user, lowered, isolation, limit, cause
 ):
     async def mail(ctx):
         return "done"
@@ -96,7 +112,7 @@ def test_jobs_wait_for_free_while_the_system_lets_none_start(
 
     worker = start_worker(app, launcher=as_own_user, isolation=isolation, heartbeat_interval=0.1)
     scheduler.dispatch("MailJob").wait_until_finished()
-    is_the_templates = (isolation, limit) == ("fork", resource.RLIMIT_NPROC)
+    is_the_templates = (isolation, limit) == ("fork", "nproc")
 
     with lowered(template_of(worker).pid if is_the_templates else worker.pid, limit, 3):
         *occurrences, cancelled = [scheduler.dispatch("MailJob") for _ in range(8)]
@@ -114,7 +130,7 @@ def test_jobs_wait_for_free_while_the_system_lets_none_start(
 
 @pytest.mark.parametrize("transport", ["rabbitmq", "kafka"])
 def test_an_instance_that_cannot_fork_is_unready_and_leaves_its_jobs_to_another(
-    scheduler, start_worker, as_own_user, waiter, port, get
+    scheduler, start_worker, as_own_user, lowered, waiter, port, get
 ):
     def app(worker):
         worker.add_job("MailJob", succeed, max_retries=0)
@@ -123,7 +139,7 @@ def test_an_instance_that_cannot_fork_is_unready_and_leaves_its_jobs_to_another(
     template = template_of(troubled)
     scheduler.dispatch("MailJob").wait_until_finished()
 
-    with lowered(template.pid, resource.RLIMIT_NPROC, 1):
+    with lowered(template.pid, "nproc", 1):
         occurrences = [scheduler.dispatch("MailJob") for _ in range(12)]
         troubled.wait_for_output("No job can start")
         assert get("/livez").status_code == 200
@@ -191,3 +207,66 @@ def test_a_worker_with_descriptors_for_no_slot_does_not_start(start_worker):
 
     assert worker.wait_for_exit() == 1
     assert "The limit on open files is 32, which leaves room for 0 of 4" in worker.output
+
+
+@pytest.mark.parametrize("transport", ["memory"])
+def test_jobs_that_use_up_the_descriptors_of_a_threaded_worker_do_not_end_it(
+    scheduler, start_worker
+):
+    def app(worker):
+        hoard = []
+
+        @worker.job("HoardJob", max_retries=0)
+        async def open_many(ctx):
+            with contextlib.suppress(OSError):
+                while True:
+                    hoard.append(os.dup(0))
+            ctx.log("used up")
+            try:
+                await asyncio.Event().wait()
+            finally:
+                while hoard:
+                    os.close(hoard.pop())
+
+        worker.add_job("MailJob", succeed)
+
+    worker = start_worker(
+        app,
+        launcher=["prlimit", "--nofile=1024"],
+        isolation="thread",
+        heartbeat_interval=0.05,
+        stop_above_memory_mb=10_000,
+    )
+    hoarder = scheduler.dispatch("HoardJob")
+    hoarder.wait_for_log("used up")
+    beats = len(scheduler.heartbeats)
+    scheduler.wait_until(lambda: len(scheduler.heartbeats) > beats + 30, "many usage samples")
+
+    hoarder.cancel()
+
+    assert hoarder.wait_until_finished().status is Status.CANCELLED
+    assert scheduler.dispatch("MailJob").wait_until_finished().result == "done"
+    worker.stop()
+    assert "Traceback" not in worker.output
+
+
+@pytest.mark.parametrize("transport", ["rabbitmq"])
+@pytest.mark.parametrize(("descriptors", "room"), [(64, "4 of 40"), (32, "0 of 40")])
+def test_check_fails_when_the_slots_need_more_descriptors(scheduler, tmp_path, descriptors, room):
+    (app := tmp_path / "app.py").write_text(
+        "from milvaion_worker import *\n"
+        "worker = Worker(WorkerOptions.from_env(max_parallel_jobs=40))\n"
+        "worker.add_job('MailJob', lambda ctx: None)\n"
+    )
+    check = [sys.executable, "-m", "milvaion_worker", "check", app]
+
+    done = subprocess.run(
+        ["prlimit", f"--nofile={descriptors}", *check],
+        env=os.environ | scheduler.worker_variables(),
+        capture_output=True,
+        text=True,
+    )
+
+    (failure,) = [line for line in done.stdout.splitlines() if line.startswith("fail")]
+    assert f"The limit on open files is {descriptors}, which leaves room for {room}" in failure
+    assert done.returncode == 1
