@@ -36,11 +36,13 @@ def latency_ms(contender):
 
 
 def pss_asleep(contender):
-    for _ in range(contender.slots):
-        contender.send("sleep")
-    contender.launch.times(contender.slots)
-    time.sleep(0.5)
+    _fill_with_sleepers(contender)
     return contender.launch.pss_mib()
+
+
+def asleep_cpu_percent(contender):
+    _fill_with_sleepers(contender)
+    return idle_cpu_percent(contender)
 
 
 def idle_cpu_percent(contender):
@@ -89,6 +91,13 @@ def seconds_and_added_mib(contender, count, kind="nothing", **data):
 
     contender.launch.wait_until(is_done, f"{count} job(s)")
     return contender.launch.times(count)[-1] - began, peak - idle
+
+
+def _fill_with_sleepers(contender):
+    for _ in range(contender.slots):
+        contender.send("sleep")
+    contender.launch.times(contender.slots)
+    time.sleep(0.5)
 
 
 def _bare_seconds(cores):

@@ -67,6 +67,7 @@ class Floor(OnRabbitMQ):
 class Ours(OnRabbitMQ):
     jobs_per_process: int = 1
     warm_mb: int = 0
+    memory_limit_mb: int = 0
     variables: dict = field(default_factory=dict)
 
     def start(self):
@@ -78,6 +79,7 @@ class Ours(OnRabbitMQ):
             "MILVAION_JOBS_PER_PROCESS": self.jobs_per_process,
             "BENCH_NAMES": self.names,
             "BENCH_WARM_MB": self.warm_mb,
+            "BENCH_MEMORY_LIMIT_MB": self.memory_limit_mb,
         }
         self.launch.start(["-m", "benchmarks.apps.ours"], variables | self.variables)
         self.launch.wait_until(lambda: "is ready" in self.launch.process.output, "the worker")

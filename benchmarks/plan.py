@@ -51,6 +51,8 @@ def examine(site):
         yield "cancel", measurements.cancel_ms(running)
     with ours.running(site, warm_mb=500) as running:
         yield "warm_gap", 1000 / measurements.drain_rate(running, 300)
+    with ours.running(site, slots=100, memory_limit_mb=50, warm_mb=100) as running:
+        yield "limited_cpu", measurements.asleep_cpu_percent(running)
     for title, scaled in GROWTH.items():
         for factor in (1, 10):
             changes, work = scaled(factor)

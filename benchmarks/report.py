@@ -26,6 +26,7 @@ _RATIOS = [
 _OWN = [
     ("8 CPU-bound jobs, % over a bare pool", "cpu_overhead", 5),
     ("Idle CPU, % of a core", "idle_cpu", 0.5),
+    ("100 jobs asleep under `memory_limit_mb`, % of a core", "limited_cpu", 5),
     ("Cancel to the job's `finally`, ms", "cancel", None),
     ("With 500 MB warmed, ms a job in a drain", "warm_gap", None),
 ]

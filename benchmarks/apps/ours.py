@@ -20,8 +20,9 @@ def load() -> None:
     warmed_state.extend(os.urandom(1000) for _ in range(int(os.environ["BENCH_WARM_MB"]) * 1000))
 
 
+memory_limit_mb = int(os.environ["BENCH_MEMORY_LIMIT_MB"]) or None
 for number in range(int(os.environ["BENCH_NAMES"])):
-    worker.add_job(f"Work{number}Job", handle)
+    worker.add_job(f"Work{number}Job", handle, memory_limit_mb=memory_limit_mb)
 
 if __name__ == "__main__":
     worker.run()
