@@ -3,18 +3,21 @@
 import asyncio
 from collections.abc import AsyncIterator
 
-from redis.asyncio import Redis
 from redis.exceptions import ResponseError
 
 from milvaion_worker.options import WorkerOptions
 from milvaion_worker.options.kinds import without_login
-from milvaion_worker.protocol.names import cancellation_channel, coordination_prefix
-from milvaion_worker.runtime.cancellation import CancellationListener
-from milvaion_worker.runtime.redis_errors import outages_as_os_errors
+from milvaion_worker.protocol.names import cancellation_channel
+from milvaion_worker.runtime.cancellation import CancellationListener, SentinelAddress
+from milvaion_worker.runtime.coordination.commands import COMMAND_NAMES, Commands, reason_for
+from milvaion_worker.runtime.coordination.records import Risk, Verb
+from milvaion_worker.runtime.redis_client import open_client
 from milvaion_worker.runtime.waiting import unless
 from milvaion_worker.transports.findings import Finding
 
-_TRIAL_WRITE = "return redis.call('SET', KEYS[1], '', 'PX', 1)"
+_CALLER = "check"
+_KEYS = ["check-1", "check-2"]
+"""The worker sends several claims in one call, which a Redis Cluster refuses."""
 
 
 async def inspect(url: str, options: WorkerOptions) -> AsyncIterator[Finding]:
@@ -22,25 +25,50 @@ async def inspect(url: str, options: WorkerOptions) -> AsyncIterator[Finding]:
     prefix = options.redis_key_prefix
     subscribed: asyncio.Future[None] = asyncio.Future()
     listener = CancellationListener(url, prefix, cancel=lambda _: None)
-    await unless(subscribed, listener.session(lambda: subscribed.set_result(None)))
+    try:
+        await unless(subscribed, listener.session(lambda: subscribed.set_result(None)))
+    except SentinelAddress as mistake:
+        yield Finding("fail", "Redis", f"Cannot use {without_login(url)}: {mistake}")
+        return
     yield Finding(
         "ok", "Redis", f"Subscribed to {cancellation_channel(prefix)} at {without_login(url)}"
     )
     if options.coordination:
-        yield await _try_to_write(url, coordination_prefix(prefix, options.worker_id))
+        async with open_client(url) as client:
+            finding = await _inspect_claims(Commands(client, options))
+        yield finding
 
 
-@outages_as_os_errors()
-async def _try_to_write(url: str, prefix: str) -> Finding:
+async def _inspect_claims(commands: Commands) -> Finding:
     try:
-        async with Redis.from_url(url, protocol=2) as client:
-            await client.register_script(_TRIAL_WRITE)([f"{prefix}check"])
+        await _try_all(commands)
     except ResponseError as refusal:
         return Finding(
             "fail",
             "claims",
-            f"Redis refuses writes ({str(refusal).partition(' script:')[0].rstrip('.')}). Point "
-            f"redis_url (MILVAION_REDIS_URL) at the primary and let its user run scripts on "
-            f"{prefix}*, or turn coordination (MILVAION_COORDINATION) off.",
+            f"Redis refuses writes ({reason_for(refusal)}). Point redis_url (MILVAION_REDIS_URL) "
+            f"at the primary and let its user run {', '.join(COMMAND_NAMES)} on "
+            f"{commands.prefix}*, or turn coordination (MILVAION_COORDINATION) off.",
         )
-    return Finding("ok", "claims", f"Redis takes writes under {prefix}")
+    return Finding("ok", "claims", f"Redis takes writes under {commands.prefix}")
+
+
+async def _try_all(commands: Commands) -> None:
+    """Redis keeps what a script wrote before it was refused, so removing is tried first."""
+    await commands.load_scripts()
+    await _remove_traces(commands)
+    try:
+        # With a lease of 0, the script drops the entry before any instance can see it.
+        await commands.join_fleet(_CALLER.encode(), lease_ms=0)
+        await _request(commands, "take")
+    finally:
+        await _remove_traces(commands)
+
+
+async def _remove_traces(commands: Commands) -> None:
+    await commands.leave_fleet(_CALLER.encode())
+    await _request(commands, "forget")
+
+
+async def _request(commands: Commands, verb: Verb) -> None:
+    await commands.apply_to_claims(_CALLER, 0, _KEYS, [verb, int(Risk.NONE)] * len(_KEYS))

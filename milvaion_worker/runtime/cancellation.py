@@ -2,18 +2,23 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 
 from redis.asyncio import Redis
 from redis.asyncio.client import PubSub
-from redis.exceptions import AuthenticationError, NoPermissionError
+from redis.exceptions import AuthenticationError, NoPermissionError, ResponseError
 
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.protocol import names
 from milvaion_worker.protocol.incoming import read_cancellation
-from milvaion_worker.runtime.redis_errors import outages_as_os_errors
+from milvaion_worker.runtime.redis_client import open_client
 
 _ANSWER_TIMEOUT = 3.0
 _PING_INTERVAL = 5.0
+
+
+class SentinelAddress(ConnectionError):
+    """It counts as an outage, so jobs still run."""
 
 
 class CancellationListener:
@@ -22,22 +27,25 @@ class CancellationListener:
         self._channel = names.cancellation_channel(key_prefix)
         self._cancel = cancel
 
-    @outages_as_os_errors()
     async def session(self, on_connected: Callable[[], None]) -> None:
-        client = Redis.from_url(self._url, protocol=2, socket_timeout=None)
-        async with client, client.pubsub() as subscription:
+        async with (
+            open_client(self._url, socket_timeout=None) as client,
+            client.pubsub() as subscription,
+        ):
             async with asyncio.timeout(_ANSWER_TIMEOUT):
-                await self._subscribe(subscription)
+                await self._subscribe(client, subscription)
             on_connected()
             while True:
                 await self._listen(subscription, until=None, timeout=_PING_INTERVAL)
                 # The library's own health check never waits for the reply.
                 await subscription.ping()
-                if not await self._listen(subscription, until="pong", timeout=_ANSWER_TIMEOUT):
-                    raise TimeoutError
+                with suppress(NoPermissionError):  # A refusal shows as well that Redis is there.
+                    if not await self._listen(subscription, until="pong", timeout=_ANSWER_TIMEOUT):
+                        raise TimeoutError
 
-    async def _subscribe(self, subscription: PubSub) -> None:
+    async def _subscribe(self, client: Redis, subscription: PubSub) -> None:
         try:
+            await _refuse_sentinel(client)
             await subscription.subscribe(self._channel)
             if not await self._listen(subscription, until="subscribe", timeout=_ANSWER_TIMEOUT):
                 raise TimeoutError
@@ -58,3 +66,14 @@ class CancellationListener:
             if reply and reply["type"] == "message" and (heard := read_cancellation(reply["data"])):
                 self._cancel(heard)
         return False
+
+
+async def _refuse_sentinel(client: Redis) -> None:
+    """A Sentinel accepts any subscription, and never passes on what its primary publishes."""
+    with suppress(ResponseError):  # Redis 5 has no HELLO, which unlike ROLE needs no permission.
+        about_server = await client.execute_command("HELLO", 2)  # type: ignore[no-untyped-call]
+        if b"sentinel" in about_server:
+            raise SentinelAddress(
+                "this is the address of a Sentinel, through which no cancel can arrive. "
+                "Point redis_url (MILVAION_REDIS_URL) at the primary."
+            )

@@ -3,8 +3,9 @@ import socket
 import pytest
 
 from tests.support import amqp, kafka_server, rabbitmq_server, redis_server
-from tests.support.messages import Kind
+from tests.support.messages import Kind, Status
 from tests.support.network import HOST
+from tests.support.scheduler import KEY_PREFIX
 
 APP = "worker.add_job('PingJob', lambda ctx: None)"
 
@@ -106,6 +107,55 @@ def test_queue_types_are_told_as_they_are_where_quorum_is_the_default(
 
     assert expected in lines["queues"]
     assert "Set queue_type" not in lines["queues"]
+
+
+@pytest.mark.parametrize("command", ["time", "script|load", "pexpire", "zremrangebyscore", "del"])
+def test_a_missing_redis_permission_fails_it_and_leaves_no_key(check, scheduler, command):
+    code, lines = check(redis_url=scheduler.redis_server.url_without(command))
+
+    assert (code, verdicts(lines)["claims"]) == (1, "fail")
+    assert command.upper().replace("|", " ") in lines["claims"]
+    assert scheduler.redis.keys() == []
+
+
+def test_a_live_fleet_finds_redis_as_it_left_it(check, scheduler):
+    fleet = f"{KEY_PREFIX}python:{scheduler.worker_id}:fleet"
+    scheduler.redis.zadd(fleet, {"instance": 2**50})
+    scheduler.redis.expire(fleet, 600)
+
+    assert check()[0] == 0
+
+    assert scheduler.redis.keys() == [fleet.encode()]
+    assert scheduler.redis.zrange(fleet, 0, -1) == [b"instance"]
+    assert 0 < scheduler.redis.ttl(fleet) <= 600
+
+
+@pytest.mark.parametrize("flag", ["--coordination", "--no-coordination"])
+def test_a_sentinel_fails_it_and_the_worker_warns_but_runs_jobs(
+    cli, check, scheduler, sandbox, start_script, flag
+):
+    sentinel = redis_server.Sentinel(sandbox)
+    sentinel.start()
+
+    code, lines = check(flag, redis_url=sentinel.url())
+    worker = start_script(
+        *("-m", "milvaion_worker", "run", cli.directory / "app.py", flag),
+        env={"MILVAION_REDIS_URL": sentinel.url()},
+    )
+    assert scheduler.dispatch("PingJob").wait_until_finished().status is Status.COMPLETED
+    worker.stop()
+    sentinel.stop()
+
+    assert (code, verdicts(lines)["Redis"]) == (1, "fail")
+    for said in (lines["Redis"], worker.output):
+        assert said.count("a Sentinel, through which no cancel can arrive") == 1
+    assert "Connected to Redis" not in worker.output
+
+
+def test_a_query_that_redis_py_does_not_take_is_no_internal_error(check, scheduler):
+    _, lines = check(redis_url=f"{scheduler.redis_server.url()}?password=a&hunter2=b")
+
+    assert "the URL's query" in lines["Redis"]
 
 
 def test_each_refused_login_is_named(check, scheduler):

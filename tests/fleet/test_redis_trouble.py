@@ -5,6 +5,7 @@ import contextlib
 import pytest
 import redis
 
+from milvaion_worker.runtime import cancellation
 from tests.support.jobs import hang, succeed, wait_at
 from tests.support.messages import Status
 from tests.support.network import HOST, free_port
@@ -159,6 +160,22 @@ def test_a_flood_of_short_jobs_does_not_fill_redis_and_all_keys_expire(
     assert claims.of(long) == [{b"owner": b"done"}]
     assert len(keys) < 10  # On a loaded machine, the odd one takes a second.
     assert all(0 < scheduler.redis.ttl(key) <= 600 for key in keys)
+
+
+@only_rabbitmq
+def test_a_user_who_may_not_ping_keeps_its_subscription(scheduler, redis_server, start_worker):
+    def app(worker):
+        cancellation._PING_INTERVAL = 0.05
+        mail_app(worker)
+
+    def refused_pings():
+        return sum(e["count"] for e in scheduler.redis.acl_log() if e["object"] == "ping")
+
+    worker = start_worker(app, redis_url=redis_server.url_without("ping"))
+    scheduler.wait_until(lambda: refused_pings() >= 3, "three pings")
+    worker.stop()
+
+    assert warnings_of(worker) == []
 
 
 @only_rabbitmq

@@ -12,12 +12,15 @@ from tests.support.server import Server, missing
 PASSWORD = "redis-pass-7d1f"
 
 
+def _program():
+    return shutil.which("redis-server") or missing("redis-server")
+
+
 class RedisServer(Server):
     name = "Redis"
     greeting = b"PING\r\n"
 
     def spawn(self):
-        program = shutil.which("redis-server") or missing("redis-server")
         settings = {
             "bind": HOST,
             "port": str(self.port),
@@ -27,13 +30,33 @@ class RedisServer(Server):
             "set-proc-title": "no",
         }
         arguments = [word for name, value in settings.items() for word in (f"--{name}", value)]
-        return self.sandbox.spawn([program, *arguments], cwd=self.directory)
+        return self.sandbox.spawn([_program(), *arguments], cwd=self.directory)
 
-    def url(self, *, port=None, password=PASSWORD):
-        return f"redis://:{password}@{HOST}:{port or self.port}"
+    def url(self, *, port=None, user="", password=PASSWORD):
+        return f"redis://{user}:{password}@{HOST}:{port or self.port}"
 
     def client(self):
         return redis.Redis(HOST, self.port, password=PASSWORD, protocol=2)
+
+    def url_without(self, command):
+        """The URL of a user who may run all commands but this one."""
+        user, rules = f"no-{command.replace('|', '-')}", f"on >{PASSWORD} ~* &* +@all -{command}"
+        with self.client() as client:
+            client.execute_command("ACL SETUSER", user, *rules.split())
+        return self.url(user=user)
+
+
+class Sentinel(RedisServer):
+    """It watches no server."""
+
+    name = "Sentinel"
+
+    def spawn(self):
+        settings = self.directory / "sentinel.conf"
+        settings.write_text(
+            f"bind {HOST}\nport {self.port}\nrequirepass {PASSWORD}\nset-proc-title no\n"
+        )
+        return self.sandbox.spawn([_program(), settings, "--sentinel"], cwd=self.directory)
 
 
 class Monitor:
