@@ -28,12 +28,18 @@ _FIELDS = {
     "day of week": range(8),
 }
 _NAMES = {
-    "month": ("JAN FEB MAR APR MAY JUN JUL AUG SEP OCT NOV DEC", 1),
-    "day of week": ("SUN MON TUE WED THU FRI SAT", 0),
+    "month": "JAN FEB MAR APR MAY JUN JUL AUG SEP OCT NOV DEC",
+    "day of week": "SUN MON TUE WED THU FRI SAT",
 }
 _TERM = re.compile(r"(?:\*|([0-9]+)(?:-([0-9]+))?)(?:/([0-9]+))?")
 _SPECIAL_DAY = re.compile(r"L(?:-(30|[12]?[0-9]))?W?|(3[01]|[12][0-9]|0?[1-9])W")
 _SPECIAL_WEEKDAY = re.compile(r"[0-7](L|#[1-5])")
+_REFUSED_BY_MILVAION = {
+    r"[*?].*,|,.*[*?]": "Milvaion takes no * or ? in a list. Write {first}-{last} in its place",
+    r"[/#][A-Z]": "Milvaion takes only a number after / or #, not a name",
+    r"[0-9]{3}": "Milvaion takes no number with more than two digits",
+}
+"""Other crons take these, so the general advice would not show what is wrong."""
 _LONGEST_EXPRESSION = 100
 _YEARS_SEARCHED = 40
 """The longest wait for a date to fall on the same weekday again."""
@@ -100,9 +106,14 @@ def _refuse_either_day(fields: list[str]) -> None:
 
 def _plain_field(name: str, text: str) -> str:
     """As a list of numbers. cronsim knows neither `?` nor a range such as `22-2`."""
-    names, first = _NAMES.get(name, ("", 0))
+    first, last = _FIELDS[name][0], _FIELDS[name][-1]
+    for pattern, cause in _REFUSED_BY_MILVAION.items():
+        if re.search(pattern, text):
+            raise ValueError(
+                f"its {name} cannot be {text!r}. {cause.format(first=first, last=last)}"
+            )
     field = text.replace("?", "*")
-    for number, word in enumerate(names.split(), first):
+    for number, word in enumerate(_NAMES.get(name, "").split(), first):
         field = re.sub(rf"(?<![0-9]){word}(?![0-9])", str(number), field)
     special = {"day of month": _SPECIAL_DAY, "day of week": _SPECIAL_WEEKDAY}.get(name)
     if special and special.fullmatch(field):
@@ -110,10 +121,9 @@ def _plain_field(name: str, text: str) -> str:
     try:
         return ",".join(str(n) for term in field.split(",") for n in _values(name, term))
     except ValueError:
-        allowed = _FIELDS[name]
         raise ValueError(
-            f"its {name} cannot be {text!r}. Use *, numbers from {allowed[0]} to {allowed[-1]}, "
-            f"ranges, lists, and steps up to {allowed[-1]}"
+            f"its {name} cannot be {text!r}. Use *, numbers from {first} to {last}, "
+            f"ranges, lists, and steps up to {last}"
         ) from None
 
 
