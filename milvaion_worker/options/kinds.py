@@ -15,6 +15,10 @@ Duration = float | timedelta
 
 Backoff = Duration | Callable[[int], Duration]
 
+_HOW_TO_ENCODE = (
+    "In its user and password, percent-encode / ? # [ ] \\ % @ and all that is not printable "
+    "ASCII, as urllib.parse.quote(password, safe='') does"
+)
 _LONGEST_SECONDS = 2**31 - 1
 _YES = ("true", "1", "yes", "on")
 _NO = ("false", "0", "no", "off")
@@ -104,7 +108,9 @@ def instance_of(cls: type | tuple[type, ...], expected: str) -> Kind:
     return Kind(expected, check, parse=None)
 
 
-def url(*schemes: str, example: str) -> Kind:
+def url(*schemes: str, example: str, parse_as_client: Callable[[str], object] = str) -> Kind:
+    """`parse_as_client` raises `ValueError` for what only the server's client library refuses."""
+
     def check(value: Any) -> str:
         require(isinstance(value, str) and value.isprintable() and value == value.strip())
         parts = urlsplit(value)
@@ -113,9 +119,11 @@ def url(*schemes: str, example: str) -> Kind:
         # A raw "/", "?" or "#" in a password pushes the rest of it out of the login.
         require("@" not in parts.path + parts.query and "#" not in value)
         require("," not in (parts.hostname or ""))
+        parse_as_client(value)
         return str(value)
 
-    expected = f"a URL with one host, such as {example}, with any / ? # in its password %-encoded"
+    # It does not say which character it found, since that would tell part of the password.
+    expected = f"a URL with one host, such as {example}. {_HOW_TO_ENCODE}"
     return Kind(expected, check, mask=without_login)
 
 
@@ -123,6 +131,14 @@ def without_login(address: str) -> str:
     """A checked URL without its user, password and query, any of which can be a secret."""
     parts = urlsplit(address)
     return urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], parts.path, "", ""))
+
+
+def _parse_as_aiormq(address: str) -> None:
+    """yarl is stricter than urllib about these characters. It is too slow to import for all."""
+    if re.search(r"[\[\]\\]|[^ -~]", address):
+        from yarl import URL
+
+        URL(address)
 
 
 def _check_retries(value: Any) -> float:
@@ -164,6 +180,12 @@ def _check_backoff(value: Any) -> Any:
 TEXT = matching(r"[^\x00-\x1f\ud800-\udfff]+", "text on one line")
 WORKER_ID = matching(
     r"[A-Za-z0-9._-]{1,100}", "up to 100 letters, digits, dots, underscores and hyphens"
+)
+AMQP_URL = url(
+    "amqp",
+    "amqps",
+    example="amqp://user:password@host:5672/vhost",
+    parse_as_client=_parse_as_aiormq,
 )
 SECRET = Kind(TEXT.expected, TEXT.check, mask=lambda _: "***")
 PATH = Kind("the path of a file", lambda value: TEXT.check(os.fspath(value)))

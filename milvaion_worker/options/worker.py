@@ -33,7 +33,7 @@ class WorkerOptions(Options):
         kinds.instance_of(KafkaOptions, "a KafkaOptions"), default_factory=KafkaOptions
     )
     rabbitmq_url: str = option(
-        kinds.url("amqp", "amqps", example="amqp://user:password@host:5672/vhost"),
+        kinds.AMQP_URL,
         default="amqp://guest:guest@localhost:5672/",
     )
     queue_type: Literal["classic", "quorum"] = option(

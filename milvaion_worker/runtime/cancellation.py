@@ -52,7 +52,8 @@ class CancellationListener:
         except (AuthenticationError, NoPermissionError) as error:
             raise ConfigurationError(
                 f"Redis refused the login ({str(error).rstrip('.')}). Correct the user and "
-                f"password in redis_url (MILVAION_REDIS_URL), and let them use {self._channel}."
+                f"password in redis_url (MILVAION_REDIS_URL), and let them use {self._channel}. "
+                "A % in a password must be written as %25."
             ) from None
 
     async def _listen(self, subscription: PubSub, *, until: str | None, timeout: float) -> bool:

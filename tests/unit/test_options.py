@@ -1,9 +1,13 @@
 import math
 import os
+import string
 import traceback
 from datetime import timedelta
+from urllib.parse import quote
 
 import pytest
+import redis
+import yarl
 
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.options import WorkerOptions
@@ -14,6 +18,7 @@ PASSWORD = "s3cr3t"
 GOOD_VARIABLES = [
     ("WORKER_ID", "Mail.worker_2", "worker_id", "Mail.worker_2"),
     ("RABBITMQ_URL", "amqps://u:p%2F@mq:5671/v", "rabbitmq_url", "amqps://u:p%2F@mq:5671/v"),
+    ("RABBITMQ_URL", "amqp://u:p@[::1]:5672/", "rabbitmq_url", "amqp://u:p@[::1]:5672/"),
     ("RABBITMQ_QUEUE_TYPE", "Quorum", "queue_type", "quorum"),
     ("REDIS_URL", "rediss://:p@cache/2", "redis_url", "rediss://:p@cache/2"),
     ("REDIS_URL", "False", "redis_url", None),
@@ -160,6 +165,30 @@ def test_a_refused_value_keeps_its_password_out_of_the_traceback(set_variables, 
 
     assert PASSWORD not in "".join(traceback.format_exception(caught.value))
     assert caught.value.__context__ is None
+
+
+@pytest.mark.parametrize(
+    ("option", "scheme", "read_password"),
+    [
+        ("rabbitmq_url", "amqp", lambda url: yarl.URL(url).password),
+        ("redis_url", "redis", lambda url: redis.connection.parse_url(url)["password"]),
+    ],
+)
+def test_any_password_arrives_or_gets_advice_that_works(option, scheme, read_password):
+    def arriving(password):
+        options = WorkerOptions(worker_id="w", **{option: f"{scheme}://user:{password}@host"})
+        return read_password(getattr(options, option))
+
+    for odd in [*string.punctuation, " ", "[::1]", *"\xfc\xa0\u2100\uff03\uff05"]:
+        password = f"{PASSWORD}{odd}xyz"
+        try:
+            assert arriving(password) == password
+        except ConfigurationError as refusal:
+            shown = "".join(traceback.format_exception(refusal))
+            advice = shown.partition("percent-encode")[2]
+            assert (f" {odd[0]} " if odd.isascii() else "not printable ASCII") in advice
+            assert PASSWORD not in shown
+        assert arriving(quote(password, safe="")) == password
 
 
 @pytest.mark.parametrize(

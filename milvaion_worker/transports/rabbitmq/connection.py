@@ -103,7 +103,8 @@ async def _log_in(connection: aiormq.Connection) -> None:
     except (aiormq.ProbableAuthenticationError, aiormq.AuthenticationError):
         raise ConfigurationError(
             "RabbitMQ refused the login. Correct the user and password in rabbitmq_url "
-            "(MILVAION_RABBITMQ_URL). The user guest can log in only from localhost."
+            "(MILVAION_RABBITMQ_URL). The user guest can log in only from localhost. "
+            "A % in a password must be written as %25."
         ) from None
     except StopAsyncIteration:  # How aiormq reports the end of the stream between two frames.
         raise ConnectionError("it closed the connection during the login") from None
