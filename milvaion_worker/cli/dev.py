@@ -36,7 +36,7 @@ def command(app_name: str, as_json: bool) -> None:
     if not app.schedules:
         echo("Nothing will run: the app has no worker.schedule(). Use `try` for one job.", err=True)
 
-    watch = Watch(app, skip_waits=False)
+    watch = Watch(app, skip_waits=False, is_endless=True)
     watch.scheduler.fire_schedules()
     with explained(FAILED):
         watch.show_until(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import math
 import queue
 import threading
 from collections.abc import Callable
@@ -12,17 +13,23 @@ from milvaion_worker.jobs.app import App
 from milvaion_worker.runtime.launch import stop_signals
 from milvaion_worker.scheduling.embedded import EmbeddedScheduler
 
+_MOST_UNSHOWN = 10_000
+
 
 class Watch:
-    def __init__(self, app: App, *, skip_waits: bool) -> None:
+    def __init__(self, app: App, *, skip_waits: bool, is_endless: bool = False) -> None:
+        """With `is_endless`, its memory does not grow with the number of runs."""
+        self._most_unshown = _MOST_UNSHOWN if is_endless else math.inf
+        self._dropped = self._dropped_and_told = 0
         # Shown from the main thread, so that a slow pager makes the worker drop no event.
         self._events: queue.SimpleQueue[JobEvent | None] = queue.SimpleQueue()
         watched = dataclasses.replace(
             app,
             options=dataclasses.replace(app.options, logger=_worker_warnings()),
-            listeners=((JobEvent, self._events.put), *app.listeners),
+            listeners=((JobEvent, self._keep), *app.listeners),
         )
         self.scheduler = EmbeddedScheduler(watched, skip_waits=skip_waits)
+        self.scheduler.ledger.keeps_history = not is_endless
 
     def show_until(
         self,
@@ -36,11 +43,25 @@ class Watch:
             with stop_signals(lambda _: on_signal()):
                 while event := self._events.get():
                     show(event)
+                    if self._events.empty():  # Or each event would get a line of this.
+                        self._tell_of_dropped()
         finally:
             self.scheduler.close()
         # Closing has delivered the events that were still on their way.
         while not self._events.empty() and (event := self._events.get()):
             show(event)
+        self._tell_of_dropped()
+
+    def _keep(self, event: JobEvent) -> None:
+        if self._events.qsize() < self._most_unshown:
+            self._events.put(event)
+        else:
+            self._dropped += 1
+
+    def _tell_of_dropped(self) -> None:
+        if count := self._dropped - self._dropped_and_told:
+            self._dropped_and_told += count
+            echo(f"{count} event(s) were not shown, because the output was too slow.", err=True)
 
     def _mark_end(self, wait_for_end: Callable[[], object]) -> None:
         wait_for_end()

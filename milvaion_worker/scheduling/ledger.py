@@ -32,6 +32,8 @@ class Ledger:
     def __init__(self) -> None:
         self.occurrences: dict[str, Occurrence] = {}
         self.dead_jobs: dict[str, DeadJob] = {}
+        self.keeps_history = True
+        """Without it there are no logs and no dead jobs, and a run is forgotten when it ends."""
 
     def stats(self) -> Stats:
         counts = Counter(occurrence.status for occurrence in list(self.occurrences.values()))
@@ -51,18 +53,20 @@ class Ledger:
 
     def on_message(self, message: Outgoing) -> None:
         match message.stream:
-            case Stream.STATUS:
-                self._on_status(self.occurrences[message.key], json.loads(message.body))
-            case Stream.LOGS:
+            case Stream.STATUS if occurrence := self.occurrences.get(message.key):
+                self._on_status(occurrence, json.loads(message.body))
+            case Stream.LOGS if self.keeps_history:
                 for line in json.loads(message.body)["logs"]:
                     self._on_log(self.occurrences[line["occurrenceId"]], line["log"])
-            case Stream.DEAD_LETTER:
+            case Stream.DEAD_LETTER if self.keeps_history:
                 self._on_dead_letter(message, json.loads(message.body))
 
     def on_ack(self, message: JobMessage) -> None:
         # Not at the final status: whoever waits for the end expects to find the dead letter too.
-        occurrence = self.occurrences[message.occurrence_id]
-        if occurrence.status is not Status.RUNNING:
+        occurrence = self.occurrences.get(message.occurrence_id)
+        if occurrence and occurrence.status is not Status.RUNNING:
+            if not self.keeps_history:
+                del self.occurrences[occurrence.id]
             occurrence.ended.set()
 
     def _on_status(self, occurrence: Occurrence, fields: dict[str, Any]) -> None:

@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 import subprocess
 
@@ -26,3 +27,60 @@ def test_dev_fires_the_schedules_and_stops_on_ctrl_c(cli, flags):
     assert dev.wait(DEADLINE) == 0
     assert "Completed" in rest
     assert not flags or json.loads(line)["event"] == "JobLogged"
+
+
+def test_dev_keeps_no_ended_run_log_line_or_dead_job(cli):
+    cli.write("""
+        import gc, os, signal
+        from milvaion_worker import events
+
+        def fail(ctx):
+            ctx.log("about to fail")
+            raise ValueError
+
+        worker.add_job("TickJob", fail, max_retries=0)
+        for number in range(3):
+            worker.schedule("TickJob", every="1s", name=str(number))
+        ended = []
+
+        @worker.on(events.JobFinished)
+        def take_stock(_event):
+            ended.append(None)
+            if len(ended) == 12:
+                gc.collect()
+                kinds = [type(held).__name__ for held in gc.get_objects()]
+                with open("held", "w") as held:
+                    print(*map(kinds.count, ["Occurrence", "LogLine", "DeadJob"]), file=held)
+                os.kill(os.getpid(), signal.SIGINT)
+    """)
+
+    done = cli("dev", "app.py")
+
+    runs, lines, dead_jobs = map(int, (cli.directory / "held").read_text().split())
+    assert 0 < runs <= 4  # One for each schedule, and one that is being dispatched.
+    assert (lines, dead_jobs, done.returncode, done.stderr) == (0, 0, 0, "")
+
+
+def test_events_that_nobody_reads_are_dropped_and_counted(cli):
+    cli.write("""
+        import os, signal, threading
+        from milvaion_worker import events
+        from milvaion_worker.cli import live_view, watching
+
+        worker.add_job("TickJob", lambda ctx: [ctx.log(f"tick {n}") for n in range(100)])
+        worker.schedule("TickJob", every="1s")
+        watching._MOST_UNSHOWN = 10
+        ended, show = threading.Event(), live_view.LiveView.show
+        live_view.LiveView.show = lambda *arguments: ended.wait() and show(*arguments)
+
+        @worker.on(events.JobFinished)
+        def stop(_event):
+            if not ended.is_set():
+                ended.set()
+                os.kill(os.getpid(), signal.SIGINT)
+    """)
+
+    done = cli("dev", "app.py")
+
+    assert "tick 5\n" in done.stdout
+    assert int(re.findall(r"(\d+) event\(s\) were not shown", done.stderr)[0]) >= 90
