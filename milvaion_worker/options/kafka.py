@@ -27,6 +27,7 @@ _OURS_TO_SET = frozenset(
         "transactional.id",
     }
 )
+_READ_BY_US = ("session.timeout.ms", "statistics.interval.ms")
 
 
 def _check_brokers(value: Any) -> tuple[str, ...]:
@@ -40,6 +41,24 @@ def _check_brokers(value: Any) -> tuple[str, ...]:
 def _check_replication(value: Any) -> int:
     kinds.require(value != 0)
     return int(kinds.whole_number(-1).check(value))
+
+
+def _check_client_config(config: Mapping[str, Any]) -> None:
+    if refused := sorted(_OURS_TO_SET.intersection(config)):
+        raise ConfigurationError(
+            f"client_config cannot set {', '.join(refused)}: the worker's commits and "
+            "its place in the group depend on it."
+        )
+    if str(config.get("group.protocol") or "classic").lower() != "classic":
+        raise ConfigurationError(
+            "client_config cannot change group.protocol from 'classic', which all workers of "
+            "a group use with the cooperative-sticky assignor. Remove the setting."
+        )
+    for name in _READ_BY_US:
+        if not re.fullmatch(r"\s*[0-9]+(\.[0-9]*)?\s*", str(config.get(name) or 0)):
+            raise ConfigurationError(
+                f"{name} in client_config cannot be {config[name]!r}. It must be a number."
+            )
 
 
 _BROKERS = Kind("one or more of host:port, separated by commas", _check_brokers, mask=",".join)
@@ -98,11 +117,7 @@ class KafkaOptions(Options):
             object.__setattr__(self, "tls", True)
         self._require_together("tls_cert_file", "tls_key_file")
         self._require_together("sasl_mechanism", "sasl_username", "sasl_password")
-        if refused := sorted(_OURS_TO_SET.intersection(self.client_config or ())):
-            raise ConfigurationError(
-                f"client_config cannot set {', '.join(refused)}: the worker's commits and "
-                "its place in the group depend on it."
-            )
+        _check_client_config(self.client_config or {})
 
     @classmethod
     def from_env(cls, **overrides: Any) -> Self:

@@ -21,7 +21,7 @@ def test_a_producer_that_has_failed_for_good_is_replaced_and_loses_no_record(cap
         console = logging.LoggerAdapter(logging.getLogger("test"))
         producer = Producer(KafkaOptions(brokers=f"{HOST}:{cluster.port}"), console, errors.append)
         await producer.send(Record("status", "key", b"first"))
-        cluster.refuse_next_produce(KafkaError.OUT_OF_ORDER_SEQUENCE_NUMBER)
+        cluster.refuse("Produce", KafkaError.OUT_OF_ORDER_SEQUENCE_NUMBER)
         sent = await asyncio.gather(*(producer.send(Record("status", "key", b"")) for _ in "abc"))
         await producer.close()
         return sent

@@ -6,7 +6,8 @@ import pytest
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from tests.support.jobs import hang, succeed
-from tests.support.kafka_broker import ON_FIRST
+from tests.support.kafka_broker import ON_FIRST, ON_SECOND
+from tests.support.kafka_mock import produce_with_raw_header_name
 from tests.support.messages import Kind, Status, load_samples
 
 
@@ -29,6 +30,21 @@ def test_unreadable_records_and_tombstones_go_to_the_dlq_unchanged(scheduler, br
     assert tombstone.headers()[:-1] == [*odd, ("x-original-topic", broker.jobs.encode())]
     assert dict(nameless.headers())["x-original-topic"] == broker.retries.encode()
     assert garbage.headers()[-1][0] == "x-dlq-reason"
+    assert broker.lag() == 0
+
+
+def test_a_header_name_that_is_not_utf8_costs_only_its_own_record(scheduler, broker, start_worker):
+    produce_with_raw_header_name(broker.server.port, broker.jobs, b"{}", b"\xff")
+
+    worker = start_worker(lambda worker: worker.add_job("MailJob", succeed))
+    behind_it = [scheduler.dispatch("MailJob", job_id=key) for key in (ON_FIRST, ON_SECOND)]
+
+    assert {each.wait_until_finished().status for each in behind_it} == {Status.COMPLETED}
+    scheduler.wait_for(Kind.UNREADABLE)
+    worker.stop()
+    [letter] = [record for record in broker.records if record.topic().endswith(".dlq")]
+    assert letter.value() == b"{}"
+    assert b"not UTF-8" in dict(letter.headers())["x-dlq-reason"]
     assert broker.lag() == 0
 
 

@@ -6,9 +6,16 @@ import secrets
 import threading
 
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewPartitions, OffsetSpec
+from confluent_kafka.admin import (
+    AclBinding,
+    AclBindingFilter,
+    AdminClient,
+    NewPartitions,
+    OffsetSpec,
+)
 
 from milvaion_worker import KafkaOptions
+from tests.support.kafka_server import LIMITED_USER, PASSWORD
 from tests.support.messages import Kind, Message, load_samples
 from tests.support.network import HOST
 from tests.support.waiting import DEADLINE
@@ -37,6 +44,7 @@ _READER = {
     "auto.offset.reset": "earliest",
     "fetch.wait.max.ms": 50,
 }
+_WRITER = {"linger.ms": 0, "partitioner": "murmur2_random", "message.max.bytes": 2_000_000}
 _QUICK_REBALANCES = {"heartbeat.interval.ms": 200}
 _NUMBER_HEADERS = ("x-retry-count", "MaxRetries")
 
@@ -54,13 +62,19 @@ class KafkaBroker:
             "reconnect.backoff.max.ms": 200,
             "log_level": 0,
         }
-        self.admin = AdminClient(self.settings)
-        own = {"linger.ms": 0, "partitioner": "murmur2_random", "message.max.bytes": 2_000_000}
-        self._producer = Producer(self.settings | own)
+        self._clients = {}
         self._waiter = waiter
         self._positions = {}
         self._closing = threading.Event()
         self._listener = threading.Thread(target=self._listen, daemon=True)
+
+    @property
+    def admin(self):
+        return self._client(AdminClient, {})
+
+    @property
+    def _group_reader(self):
+        return self._client(Consumer, {"group.id": self.group})
 
     def open(self, receive, worker_id):
         self._receive = receive
@@ -73,7 +87,6 @@ class KafkaBroker:
         self._kinds[self.retries] = Kind.RETRY
         self.server.create_topics(self.admin, self._sizes)
         self._find_ends(self._sizes)  # A client that asks before there are leaders backs off.
-        self._group_reader = Consumer(self.settings | {"group.id": self.group})
         self._listener.start()
 
     def options(self, *, port=None, client_config=None, **changes):
@@ -87,6 +100,36 @@ class KafkaBroker:
             | (client_config or {}),
         }
         return KafkaOptions(**own | changes)
+
+    def limited_login(self):
+        """Kafka options for the user who may do only what `allow` has granted."""
+        return {
+            "brokers": f"{HOST}:{self.server.ports['SASL']}",
+            "sasl_mechanism": "plain",
+            "sasl_username": LIMITED_USER,
+            "sasl_password": PASSWORD,
+        }
+
+    def allow(self, operation, *names):
+        """`names` are topics and the group, without the prefix and `milvaion.`."""
+        acls = [AclBinding(*self._acl(operation, name)) for name in names]
+        for creation in self.admin.create_acls(acls).values():
+            creation.result(DEADLINE)
+        self._wait_for_acls(operation, names, is_allowed=True)
+
+    def stop_allowing(self, operation, *names):
+        acls = [AclBindingFilter(*self._acl(operation, name)) for name in names]
+        for deletion in self.admin.delete_acls(acls).values():
+            assert deletion.result(DEADLINE)
+        self._wait_for_acls(operation, names, is_allowed=False)
+
+    def allow_all_that_a_worker_does(self):
+        jobs, retries, group = (
+            name.removeprefix(f"{self.prefix}milvaion.")
+            for name in (self.jobs, self.retries, self.group)
+        )
+        self.allow("READ", jobs, retries, group)
+        self.allow("WRITE", jobs, retries, *_STREAMS)
 
     def worker_options(self):
         return {"transport": "kafka", "kafka": self.options()}
@@ -120,11 +163,11 @@ class KafkaBroker:
 
     def produce(self, topic, key, value, headers, **placement):
         """Return once the broker has accepted it."""
-        errors = []
-        self._producer.produce(
+        errors, producer = [], self._client(Producer, _WRITER)
+        producer.produce(
             topic, value, key, headers=headers, callback=lambda e, _: errors.append(e), **placement
         )
-        self._producer.flush(DEADLINE)
+        producer.flush(DEADLINE)
         assert errors == [None]
 
     def catch_up(self):
@@ -198,10 +241,28 @@ class KafkaBroker:
     def close(self, routing_patterns):
         self._closing.set()
         self._listener.join()
-        self._group_reader.close()
         self.server.delete_topics(self.admin, list(self._sizes))
         # Pytest keeps this object for long, and the clients' threads would run on with it.
-        del self.admin, self._producer
+        self._clients.clear()
+
+    def _client(self, make, own):
+        """A new one after each boot: a node that shuts down can make a client drop all brokers."""
+        boots, client = self._clients.get(make, (None, None))
+        if boots != self.server.boots:
+            boots, client = self._clients[make] = self.server.boots, make(self.settings | own)
+        return client
+
+    def _acl(self, operation, name):
+        kind = "GROUP" if name.startswith("worker.") else "TOPIC"
+        resource = f"{self.prefix}milvaion.{name}"
+        return kind, resource, "LITERAL", f"User:{LIMITED_USER}", "*", operation, "ALLOW"
+
+    def _wait_for_acls(self, operation, names, *, is_allowed):
+        """The broker learns of a change a moment after the controller."""
+        last = AclBindingFilter(*self._acl(operation, names[-1]))
+        self._waiter.until(
+            lambda: bool(self.admin.describe_acls(last).result(DEADLINE)) is is_allowed, "the ACLs"
+        )
 
     def _places(self, topics):
         return [(topic, number) for topic in topics for number in range(self._sizes[topic])]
@@ -230,9 +291,14 @@ class KafkaBroker:
         return self._waiter.until(attempt, f"Kafka to tell {what}")
 
     def _listen(self):
-        consumer = Consumer(self.settings | _READER)
-        consumer.assign([TopicPartition(*place, 0) for place in self._places(self._kinds)])
         while not self._closing.is_set():
+            self._listen_until_next_boot()
+
+    def _listen_until_next_boot(self):
+        boots, consumer = self.server.boots, Consumer(self.settings | _READER)
+        places = self._places(self._kinds)
+        consumer.assign([TopicPartition(*at, self._positions.get(at, 0)) for at in places])
+        while boots == self.server.boots and not self._closing.is_set():
             record = consumer.poll(0.05)
             if record is not None and not record.error():
                 self.records.append(record)

@@ -7,7 +7,12 @@ import confluent_kafka
 import psutil
 import pytest
 
-_PRODUCER = _PRODUCE_REQUEST = 0
+from tests.support.network import HOST
+from tests.support.waiting import DEADLINE
+
+_PRODUCER = 0
+_API_KEYS = {"Produce": 0, "OffsetCommit": 8, "OffsetFetch": 9, "JoinGroup": 11, "Heartbeat": 12}
+_END, _TOPIC, _VALUE, _HEADER = 0, 1, 4, 9
 
 
 def _load_librdkafka():
@@ -19,8 +24,22 @@ def _load_librdkafka():
     return library
 
 
+def produce_with_raw_header_name(port, topic, value, name):
+    """The binding sends only names that are UTF-8."""
+    library, errors = _load_librdkafka(), ctypes.create_string_buffer(512)
+    library.rd_kafka_conf_new.restype = ctypes.c_void_p
+    config = ctypes.c_void_p(library.rd_kafka_conf_new())
+    library.rd_kafka_conf_set(config, b"bootstrap.servers", f"{HOST}:{port}".encode(), errors, 512)
+    client = ctypes.c_void_p(library.rd_kafka_new(_PRODUCER, config, errors, 512))
+    record = (_TOPIC, topic.encode(), _VALUE, value, ctypes.c_size_t(len(value)))
+    header = (_HEADER, name, b"", ctypes.c_ssize_t(0))
+    assert not library.rd_kafka_producev(client, *record, *header, _END)
+    assert not library.rd_kafka_flush(client, DEADLINE * 1000)
+    library.rd_kafka_destroy(client)
+
+
 class MockCluster:
-    """Stands in for `KafkaServer`. It has no TLS, no SASL, no restart and no admin requests."""
+    """Stands in for `KafkaServer`. It has no TLS, no SASL, no restart and no ACLs."""
 
     def __init__(self):
         # Each of its rebalances takes a second less than the session timeout.
@@ -30,6 +49,8 @@ class MockCluster:
         cluster = library.rd_kafka_mock_cluster_new(ctypes.c_void_p(client), 1)
         self._cluster = ctypes.c_void_p(cluster)
         library.rd_kafka_mock_group_initial_rebalance_delay_ms(self._cluster, 0)
+        library.rd_kafka_mock_set_controller_id(self._cluster, 1)
+        self.boots = 1
         self.port = int(library.rd_kafka_mock_cluster_bootstraps(self._cluster).split(b":")[1])
 
     def start(self):
@@ -41,10 +62,14 @@ class MockCluster:
                 self._cluster, name.encode(), count, 1
             )
 
-    def refuse_next_produce(self, error_code):
-        self._library.rd_kafka_mock_push_request_errors(
-            self._cluster, _PRODUCE_REQUEST, ctypes.c_size_t(1), error_code
+    def refuse(self, request, error_code, times=1):
+        codes = (ctypes.c_int * times)(*[error_code] * times)
+        self._library.rd_kafka_mock_push_request_errors_array(
+            self._cluster, _API_KEYS[request], ctypes.c_size_t(times), codes
         )
+
+    def stop_refusing(self, request):
+        self._library.rd_kafka_mock_clear_request_errors(self._cluster, _API_KEYS[request])
 
     def delete_topics(self, admin, names):
         """It cannot, and keeps little of each."""

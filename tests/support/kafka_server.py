@@ -20,6 +20,8 @@ from tests.support.waiting import DEADLINE
 
 USER = "worker"
 PASSWORD = "sasl-pass-71d3"
+LIMITED_USER = "limited"
+"""Logs in with PLAIN and the same password. It alone may do only what an ACL allows."""
 
 _JARS = Path(os.environ.get("TEST_KAFKA_JARS") or Path(__file__).parents[2] / ".cache/kafka")
 _CLUSTER_ID = base64.urlsafe_b64encode(b"milvaion-testing").decode().rstrip("=")
@@ -50,6 +52,7 @@ class KafkaServer(Server):
         self.ports = {name: free_port() for name in _PROTOCOLS} | {"PLAINTEXT": self.port}
         self.proxy_port = free_port()
         """Where the PROXIED listener tells its clients to connect."""
+        self.boots = 0
         self.ca_file = self.directory / "ca.pem"
         self.client_cert_file = self.directory / "client.pem"
         self.client_key_file = self.directory / "client.key"
@@ -59,6 +62,7 @@ class KafkaServer(Server):
         self._format()
 
     def spawn(self):
+        self.boots += 1
         command = self._java("kafka.Kafka", self._settings_file)
         return self.sandbox.spawn(command, cwd=self.directory)
 
@@ -120,6 +124,9 @@ class KafkaServer(Server):
             "ssl.truststore.location": self.ca_file,
             "listener.name.mutual.ssl.client.auth": "required",
             "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
+            "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+            "super.users": f"User:ANONYMOUS;User:{USER}",
+            "ssl.principal.mapping.rules": f"RULE:^.*$/{USER}/",
             "auto.create.topics.enable": "false",
             "offsets.topic.replication.factor": 1,
             "offsets.topic.num.partitions": 1,
@@ -132,8 +139,9 @@ class KafkaServer(Server):
             "log.index.size.max.bytes": 65536,
             "log.segment.delete.delay.ms": 1000,
         }
+        users = " ".join(f'user_{name}="{PASSWORD}"' for name in (USER, LIMITED_USER))
         logins = {
-            "plain": f'{_LOGIN}.plain.PlainLoginModule required user_{USER}="{PASSWORD}";',
+            "plain": f"{_LOGIN}.plain.PlainLoginModule required {users};",
             "scram-sha-256": f"{_LOGIN}.scram.ScramLoginModule required;",
             "scram-sha-512": f"{_LOGIN}.scram.ScramLoginModule required;",
         }

@@ -18,12 +18,15 @@ class Proxy:
         """What clients sent and the server never got."""
         self.latency = 0
         """Seconds that whatever a client sends takes to reach the server."""
+        self.edit_answer = lambda data: data
+        """Applied to each piece that the server sends."""
         self._target_port = target_port
         self._lock = threading.Lock()
         self._links = []
         self._refusing = False
         self._swallowing = False
         self._last_words = None
+        self._trigger = None
         self._listener = socket.create_server((HOST, self.port))
         self._acceptor = threading.Thread(target=self._accept, daemon=True)
         self._acceptor.start()
@@ -39,6 +42,10 @@ class Proxy:
         """Close every link, and each new one at once."""
         self._refusing = True
         self.cut()
+
+    def go_down_at(self, text):
+        """Go down when a client sends these bytes, which the server then never gets."""
+        self._trigger = text
 
     def swallow(self):
         """Keep every link open and accept new ones, but pass nothing on, not even a close."""
@@ -62,7 +69,7 @@ class Proxy:
     def restore(self):
         """Let new links work. A silent one has lost bytes, so it stays silent until `cut()`."""
         self._refusing = self._swallowing = False
-        self._last_words = None
+        self._last_words = self._trigger = None
 
     def close(self):
         listener, self._listener = self._listener, None
@@ -97,6 +104,8 @@ class Proxy:
             while data := source.recv(65536):
                 if source is link.client:
                     self._hinder(link, data)
+                else:
+                    data = self.edit_answer(data)
                 if not link.is_silent:
                     sink.sendall(data)
                 elif source is link.client:
@@ -108,6 +117,8 @@ class Proxy:
     def _hinder(self, link, data):
         if (last_words := self._last_words) and last_words in data:
             link.is_silent = True
+        if (trigger := self._trigger) and trigger in data:
+            self.go_down()
         if latency := self.latency:
             time.sleep(latency)
 

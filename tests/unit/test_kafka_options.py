@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from milvaion_worker import ConfigurationError, KafkaOptions, Worker, WorkerOptions
+from milvaion_worker.transports.kafka import settings
 
 
 def test_variables_choose_and_set_up_kafka(set_variables):
@@ -34,11 +35,20 @@ def test_variables_choose_and_set_up_kafka(set_variables):
         ({"sasl_mechanism": "plain", "sasl_username": "worker"}, "MILVAION_KAFKA_SASL_PASSWORD"),
         ({"client_config": {"enable.auto.commit": True}}, "enable.auto.commit"),
         ({"client_config": {"partition.assignment.strategy": "range"}}, "assignment.strategy"),
+        ({"client_config": {"group.protocol": "consumer"}}, "group.protocol from 'classic'"),
+        ({"client_config": {"session.timeout.ms": "10s"}}, "session.timeout.ms .* a number"),
     ],
 )
 def test_a_wrong_option_is_named(options, named):
     with pytest.raises(ConfigurationError, match=named):
         KafkaOptions(**options)
+
+
+@pytest.mark.parametrize("spelling", ["Classic", None])
+def test_the_classic_group_protocol_is_pinned_and_may_be_spelled_out(spelling):
+    options = KafkaOptions(client_config={"group.protocol": spelling})
+
+    assert settings.for_consumer(options, "group")["group.protocol"] == "classic"
 
 
 def test_without_the_extra_a_kafka_worker_gives_the_install_command(monkeypatch):

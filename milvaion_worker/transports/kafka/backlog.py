@@ -1,7 +1,5 @@
 """Whether the group has finished every record, as the broker sees it."""
 
-import threading
-
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 
 from milvaion_worker.options.kafka import KafkaOptions
@@ -16,37 +14,42 @@ class Backlog:
     """Its methods block. Its consumer never subscribes, so it takes no partition from a member."""
 
     def __init__(self, options: KafkaOptions, topics: Topics) -> None:
+        self._options = options
         self._topics = topics
-        own = settings.CONSUMER | {"group.id": topics.group}
-        self._consumer = settings.make_client(Consumer, options, own)
-        self._lock = threading.Lock()
+        self._consumer: Consumer | None = None
 
     def is_empty(self) -> bool:
-        with self._lock:
-            self._consumer.poll(0)  # Errors would pile up in its queue.
-            try:
-                # The commits come first: a retry is written before its job's record is committed.
-                commits = self._consumer.committed(self._list_partitions(), _ANSWER_TIMEOUT)
-                return all(map(self._has_reached_end, commits))
-            except KafkaException:
-                return False
+        own = settings.for_consumer(self._options, self._topics.group)
+        try:
+            if self._consumer is None:
+                self._consumer = settings.make_client(Consumer, self._options, own)
+            consumer = self._consumer
+            consumer.poll(0)  # Errors would pile up in its queue.
+            # The commits come first: a retry is written before its job's record is committed.
+            commits = consumer.committed(self._list_partitions(consumer), _ANSWER_TIMEOUT)
+            return all(_has_reached_end(consumer, commit) for commit in commits)
+        except (KafkaException, OSError):
+            self.close()  # A client can stay broken after an outage.
+            return False
 
     def close(self) -> None:
-        with self._lock:
-            self._consumer.close()
+        consumer, self._consumer = self._consumer, None
+        if consumer is not None:
+            consumer.close()
 
-    def _list_partitions(self) -> list[TopicPartition]:
+    def _list_partitions(self, consumer: Consumer) -> list[TopicPartition]:
         partitions: list[TopicPartition] = []
         for name in (self._topics.jobs, self._topics.retries):
-            topic = self._consumer.list_topics(name, _ANSWER_TIMEOUT).topics[name]
+            topic = consumer.list_topics(name, _ANSWER_TIMEOUT).topics[name]
             if topic.error:
                 raise KafkaException(topic.error)
             partitions += (TopicPartition(name, number) for number in topic.partitions)
         return partitions
 
-    def _has_reached_end(self, found: TopicPartition) -> bool:
-        if found.error:
-            return False
-        watermarks = self._consumer.get_watermark_offsets(found, _ANSWER_TIMEOUT)
-        commit = Commit(found.offset, found.metadata or "")
-        return watermarks is not None and is_all_finished(range(*watermarks), commit)
+
+def _has_reached_end(consumer: Consumer, found: TopicPartition) -> bool:
+    if found.error:
+        return False
+    watermarks = consumer.get_watermark_offsets(found, _ANSWER_TIMEOUT)
+    commit = Commit(found.offset, found.metadata or "")
+    return watermarks is not None and is_all_finished(range(*watermarks), commit)

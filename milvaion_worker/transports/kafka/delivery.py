@@ -5,7 +5,7 @@ from typing import Protocol
 
 from confluent_kafka import Message
 
-from milvaion_worker.protocol.incoming import NOT_BEFORE_HEADER, read_job
+from milvaion_worker.protocol.incoming import NOT_BEFORE_HEADER, UnreadableMessage, read_job
 from milvaion_worker.protocol.outgoing import Headers
 from milvaion_worker.transports.interface import Delivery, Stage
 from milvaion_worker.transports.kafka.partition import Partition
@@ -26,6 +26,16 @@ class Lanes(Protocol):
     def end_turn(self, delivery: "KafkaDelivery") -> None: ...
 
     def forget(self, delivery: "KafkaDelivery") -> None: ...
+
+
+def require_readable_headers(record: Message) -> None:
+    """Call this before `headers_of`. Raises `UnreadableMessage`, and leaves the record none."""
+    try:
+        record.headers()
+    except (SystemError, UnicodeDecodeError):
+        # The binding has kept a half-built list, and reading that would crash the process.
+        record.set_headers([])
+        raise UnreadableMessage("the name of one of its headers is not UTF-8") from None
 
 
 def headers_of(record: Message) -> RecordHeaders:

@@ -12,7 +12,12 @@ from milvaion_worker.options import WorkerOptions
 from milvaion_worker.protocol.incoming import UnreadableMessage, read_not_before, read_occurrence_id
 from milvaion_worker.protocol.outgoing import Stream
 from milvaion_worker.transports.interface import MOST_HELD, Console, Delivery
-from milvaion_worker.transports.kafka.delivery import REDELIVERED_HEADER, KafkaDelivery, headers_of
+from milvaion_worker.transports.kafka.delivery import (
+    REDELIVERED_HEADER,
+    KafkaDelivery,
+    headers_of,
+    require_readable_headers,
+)
 from milvaion_worker.transports.kafka.partition import Partition
 from milvaion_worker.transports.kafka.producer import Producer, Record
 from milvaion_worker.transports.kafka.topics import Topics
@@ -97,27 +102,36 @@ class Dispenser:
             lane.in_flight.add(woken)
             lane.woken.pop(woken).set_result(None)
         while self.receive and (record := partition.peek()) is not None:
-            not_before = read_not_before(headers := dict(headers_of(record)))
-            must_wait = len(lane.in_flight) >= self._width or (not_before or 0) > time.time()
-            if must_wait and not_before is None:
-                return
-            # A copy waits for its original, which may be asleep and need the turn.
-            must_wait |= not_before is not None and REDELIVERED_HEADER in headers
-            if not self._has_room(must_wait):
-                self._crowded_out[partition] = None
-                return
-            partition.pop()
-            self._held += 1
             try:
-                delivery = KafkaDelivery(
-                    record, partition, self._topics.retries, self._producer, self
-                )
+                admitted = self._admit(record, partition, lane)
             except UnreadableMessage as why:
                 self._dead_letter(record, partition, str(why))
-                continue
-            lane.held.add(delivery)
-            (self._sleeping if must_wait else lane.in_flight).add(delivery)
-            self.receive(delivery)
+            except Exception as bug:  # The record would otherwise block its partition for good.
+                self._console.exception("Could not read a record in %s", partition.topic)
+                self._dead_letter(record, partition, f"reading it raised {type(bug).__name__}")
+            else:
+                if admitted is None:
+                    return
+                self.receive(admitted)
+
+    def _admit(self, record: Message, partition: Partition, lane: _Lane) -> KafkaDelivery | None:
+        """`None` if the record has to stay in the buffer for now. If this raises, it is there."""
+        require_readable_headers(record)
+        not_before = read_not_before(headers := dict(headers_of(record)))
+        must_wait = len(lane.in_flight) >= self._width or (not_before or 0) > time.time()
+        if must_wait and not_before is None:
+            return None
+        # A copy waits for its original, which may be asleep and need the turn.
+        must_wait |= not_before is not None and REDELIVERED_HEADER in headers
+        if not self._has_room(must_wait):
+            self._crowded_out[partition] = None
+            return None
+        delivery = KafkaDelivery(record, partition, self._topics.retries, self._producer, self)
+        partition.pop()
+        self._held += 1
+        lane.held.add(delivery)
+        (self._sleeping if must_wait else lane.in_flight).add(delivery)
+        return delivery
 
     def _has_room(self, to_sleep: bool) -> bool:
         sleeping = len(self._sleeping)
@@ -129,6 +143,8 @@ class Dispenser:
                 partition.finish(record.offset() or 0)
                 self._make_room()
 
+        partition.pop()
+        self._held += 1
         self._console.warning("Dead-lettering a record in %s: %s", partition.topic, why)
         headers = headers_of(record)
         letter = Record(

@@ -1,8 +1,27 @@
-"""Puts librdkafka's errors in the words of our options."""
+"""Sorts librdkafka's errors, and puts them in the words of our options."""
 
 from confluent_kafka import KafkaError
 
 from milvaion_worker.errors import ConfigurationError
+
+_DENIALS = (
+    KafkaError.CLUSTER_AUTHORIZATION_FAILED,
+    KafkaError.GROUP_AUTHORIZATION_FAILED,
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+)
+_PASSING = (
+    KafkaError.BROKER_NOT_AVAILABLE,
+    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
+    KafkaError.COORDINATOR_NOT_AVAILABLE,
+    KafkaError.KAFKA_STORAGE_ERROR,
+    KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.NETWORK_EXCEPTION,
+    KafkaError.NOT_CONTROLLER,
+    KafkaError.NOT_COORDINATOR,
+    KafkaError.REQUEST_TIMED_OUT,
+    KafkaError.THROTTLING_QUOTA_EXCEEDED,
+    KafkaError.UNKNOWN_TOPIC_OR_PART,  # A new topic reaches each broker a moment later.
+)
 
 
 def explain(error: KafkaError) -> Exception:
@@ -23,3 +42,16 @@ def explain(error: KafkaError) -> Exception:
 def is_fatal(error: KafkaError) -> bool:
     """The client that reports it is of no more use."""
     return error.fatal() or error.code() == KafkaError._FATAL
+
+
+def is_denial(error: KafkaError) -> bool:
+    """The user lacks a permission."""
+    return error.code() in _DENIALS
+
+
+def will_pass(error: KafkaError) -> bool:
+    """For the error of an admin request, whose own `retriable()` is always false."""
+    is_clients_own = error.code() < KafkaError.UNKNOWN
+    if is_clients_own:
+        return error.code() not in (KafkaError._INVALID_ARG, KafkaError._UNSUPPORTED_FEATURE)
+    return error.code() in _PASSING

@@ -1,39 +1,43 @@
-"""Looks at the cluster as the worker would, without joining the group or creating a topic."""
+"""Looks at the cluster as the worker would, without joining the group or writing anything."""
 
 import asyncio
 from collections.abc import AsyncIterator, Collection
+from contextlib import closing
 
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient
-from confluent_kafka.cimpl import NewTopic
 
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.jobs.app import App
-from milvaion_worker.options import WorkerOptions
+from milvaion_worker.options.kafka import KafkaOptions
 from milvaion_worker.transports.findings import Finding
+from milvaion_worker.transports.kafka.admin import Admin
 from milvaion_worker.transports.kafka.errors import explain
-from milvaion_worker.transports.kafka.settings import make_client
+from milvaion_worker.transports.kafka.permissions import require_permissions
+from milvaion_worker.transports.kafka.settings import make_client, validate_consumer
 from milvaion_worker.transports.kafka.topics import Topics
 
-_ANSWER_TIMEOUT = 5.0
 _TIME_PER_TRY = 0.5
 
 
 async def inspect(app: App) -> AsyncIterator[Finding]:
     """Raises if it cannot log in."""
-    options = app.options
-    errors: list[KafkaError] = []
-    admin = make_client(AdminClient, options.kafka, {"error_cb": errors.append})
-    existing = await _list_topics(admin, errors)
-    yield Finding("ok", "Kafka", f"Connected to {','.join(options.kafka.brokers)}")
-    try:
-        yield await asyncio.to_thread(_inspect_topics, admin, options, existing)
-    except ConfigurationError as problem:
-        yield Finding("fail", "topics", str(problem))
+    options, topics = app.options.kafka, Topics(app.options)
+    validate_consumer(options, topics.group)
+    existing = await _list_topics(options)
+    yield Finding("ok", "Kafka", f"Connected to {','.join(options.brokers)}")
+    with closing(Admin(options)) as admin:
+        for subject, look in (("topics", _inspect_topics), ("ACLs", _inspect_permissions)):
+            try:
+                yield await asyncio.to_thread(look, admin, topics, existing)
+            except ConfigurationError as problem:
+                yield Finding("fail", subject, str(problem))
 
 
-async def _list_topics(admin: AdminClient, errors: list[KafkaError]) -> Collection[str]:
+async def _list_topics(options: KafkaOptions) -> Collection[str]:
     """The call only ever times out. The reason comes through the error callback."""
+    errors: list[KafkaError] = []
+    admin = make_client(AdminClient, options, {"error_cb": errors.append})
     while True:
         try:
             return (await asyncio.to_thread(admin.list_topics, timeout=_TIME_PER_TRY)).topics
@@ -45,23 +49,10 @@ async def _list_topics(admin: AdminClient, errors: list[KafkaError]) -> Collecti
             raise explain(reasons[-1])
 
 
-def _inspect_topics(
-    admin: AdminClient, options: WorkerOptions, existing: Collection[str]
-) -> Finding:
-    topics, kafka = Topics(options), options.kafka
-    missing = [topic for topic in topics.all if topic not in existing]
-    if not missing:
+def _inspect_topics(admin: Admin, topics: Topics, existing: Collection[str]) -> Finding:
+    if not (missing := topics.to_create(existing)):
         return Finding("ok", "topics", f"All exist, and jobs come on {topics.jobs}")
-    if not kafka.auto_create_topics:
-        topics.ensure(existing)  # It refuses, in the worker's own words.
-    wanted = [NewTopic(name, kafka.num_partitions, kafka.replication_factor) for name in missing]
-    trials = admin.create_topics(wanted, validate_only=True, request_timeout=_ANSWER_TIMEOUT)
-    for name, trial in trials.items():
-        if isinstance(refusal := trial.exception(), KafkaException):
-            raise ConfigurationError(
-                f"Kafka would not create {name}: {refusal.args[0].str().rstrip('.')}. Check "
-                "num_partitions, replication_factor and this user's permissions, or create it."
-            )
+    admin.create_topics(missing, validate_only=True)
     if len(missing) < len(topics.all):
         return Finding("ok", "topics", f"The worker will create {', '.join(missing)}")
     return Finding(
@@ -70,3 +61,20 @@ def _inspect_topics(
         "None of Milvaion's exist, and the worker will create them. If the scheduler is running, "
         "set topic_prefix (MILVAION_KAFKA_TOPIC_PREFIX) to its Kafka TopicPrefix.",
     )
+
+
+def _inspect_permissions(admin: Admin, topics: Topics, existing: Collection[str]) -> Finding:
+    permissions = require_permissions(admin, topics, existing)
+    if not permissions.may_requeue:
+        text = (
+            f"This user lacks Write on the topic {topics.jobs}, so a job that a shutdown "
+            "interrupts cannot be written back. It stays uncommitted, and still runs again."
+        )
+        return Finding("warn", "ACLs", text)
+    if permissions.unknown:
+        text = (
+            f"Kafka does not tell what this user may do with {', '.join(permissions.unknown)}. "
+            "The worker asks again at its start, once all the topics exist."
+        )
+        return Finding("warn", "ACLs", text)
+    return Finding("ok", "ACLs", f"This user may join {topics.group}, take jobs and report them")

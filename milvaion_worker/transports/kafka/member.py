@@ -1,6 +1,6 @@
 """The consumer, in the one thread that may call it: it polls, pauses and commits."""
 
-import threading
+import math
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
@@ -11,9 +11,14 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Topic
 
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.options.kafka import KafkaOptions
+from milvaion_worker.transports.interface import Console
 from milvaion_worker.transports.kafka import settings
+from milvaion_worker.transports.kafka.committer import CommitFailure, Committer
+from milvaion_worker.transports.kafka.errors import is_fatal
 from milvaion_worker.transports.kafka.partition import Partition
 from milvaion_worker.transports.kafka.progress import Commit
+from milvaion_worker.transports.kafka.statistics import NO_BROKERS, Statistics
+from milvaion_worker.transports.kafka.threads import start_thread
 
 _POLL_TIMEOUT = 0.1
 _POLL_TIMEOUT_WHILE_PAUSED = 0.02
@@ -31,7 +36,7 @@ _REFUSALS = (
 
 
 class Owner(Protocol):
-    """Called in the consumer's thread."""
+    """Called in any thread."""
 
     def on_partition_news(self, partitions: Iterable[Partition]) -> None:
         """They have new records, or were revoked."""
@@ -51,42 +56,65 @@ class Member:
         topic: str,
         owner: Owner,
         on_error: Callable[[KafkaError], None],
+        console: Console,
     ) -> None:
+        """Starts to join the group. Raises `OSError` if it gets no thread."""
         self.ended: Future[None] = Future()
+        self.failure: Exception | None = None
+        """Why it is of no more use. Set before it closes its consumer, which can take long."""
+        self.consumed_at = -math.inf
+        """When it was last seen in the group and polling, by `time.monotonic`."""
+        self.polled_at = math.inf
+        """When its latest round of polling began. Infinite before the first and after the last."""
+        self.why_not_consuming = ""
+        """As of the latest statistics that its thread has read."""
+        self._options = options
         self._group = group
         self._topic = topic
         self._owner = owner
         self._on_error = on_error
-        own = settings.CONSUMER | {"group.id": group, "error_cb": on_error}
-        self._consumer = settings.make_client(Consumer, options, own)
+        self._console = console
+        self._committer = Committer(on_error)
         self._partitions: dict[tuple[str | None, int | None], Partition] = {}
         self._paused: set[Partition] = set()
         self._is_leaving = False
-        self._thread = threading.Thread(
-            target=self._run, name="milvaion-kafka-consumer", daemon=True
-        )
+        self.ended.set_running_or_notify_cancel()
+        start_thread("consumer", self._run)
 
-    def join_group(self) -> None:
-        self._thread.start()
+    @property
+    def commit_failure(self) -> CommitFailure | None:
+        return self._committer.failure
 
     def leave_group(self) -> None:
         self._is_leaving = True
-        if self._thread.ident is None:  # It never joined, but has a consumer to close.
-            self._thread.start()
+
+    def abandon(self) -> None:
+        """Leave, and revoke the partitions without waiting for a thread that may be blocked."""
+        self.leave_group()
+        self._revoke(list(self._partitions.values()))
 
     def _run(self) -> None:
-        self.ended.set_running_or_notify_cancel()
+        own = settings.for_consumer(self._options, self._group) | {"error_cb": self._on_error}
         try:
-            try:
-                if not self._is_leaving:
-                    self._consume()
-                    self._commit_the_rest()
-            finally:
-                self._consumer.close()
+            self._consumer = settings.make_client(Consumer, self._options, own, self._on_statistics)
         except Exception as error:
-            self.ended.set_exception(error)
+            self.failure = error
         else:
+            self._serve()
+        finally:
             self.ended.set_result(None)
+
+    def _serve(self) -> None:
+        try:
+            self._consume()
+            self._commit_the_rest()
+        except KafkaException as error:
+            self.failure = ConnectionError(error.args[0].str())
+        except Exception as error:
+            self.failure = error
+        self.polled_at = math.inf
+        with suppress(KafkaException):  # It repeats a fatal error, and closes all the same.
+            self._consumer.close()
 
     def _consume(self) -> None:
         self._consumer.subscribe(
@@ -96,15 +124,15 @@ class Member:
             on_lost=self._on_lost,
         )
         commit_at = 0.0
-        while not self._is_leaving:
+        while not (self._is_leaving or self.failure):
             self._fetch()
             self._regulate()
             if time.monotonic() >= commit_at:
-                self._commit(self._partitions.values())
+                self._committer.commit(self._consumer, self._partitions.values())
                 commit_at = time.monotonic() + _COMMIT_INTERVAL
 
     def _fetch(self) -> None:
-        filled = set()
+        self.polled_at, filled = time.monotonic(), set()
         timeout = _POLL_TIMEOUT_WHILE_PAUSED if self._paused else _POLL_TIMEOUT
         for _ in range(_RECORDS_PER_ROUND):
             if (record := self._consumer.poll(timeout)) is None:
@@ -114,18 +142,20 @@ class Member:
                 filled.add(partition)
                 if partition.fullness >= 1:
                     break
-        if filled:
+        if filled and not self._is_leaving:
             self._owner.on_partition_news(filled)
 
     def _take(self, record: Message) -> Partition | None:
         if error := record.error():
+            self._on_error(error)
+            if is_fatal(error):
+                raise KafkaException(error)
             if error.code() in _REFUSALS:
                 raise ConfigurationError(
                     f"Kafka refused the group {self._group}: {error.str()}. This user must "
                     "be allowed to read it and its topics, and all its members must use the "
                     "cooperative-sticky assignor."
                 )
-            self._on_error(error)
             return None
         place, offset = (record.topic(), record.partition()), record.offset() or 0
         partition = self._partitions.get(place)
@@ -148,6 +178,14 @@ class Member:
                 with suppress(KafkaException):  # It only wakes the fetcher, which would idle 1 s.
                     self._consumer.seek(place)
 
+    def _on_statistics(self, statistics: Statistics) -> None:
+        assigned = [partition.number for partition in self._partitions.values()]
+        self.why_not_consuming = statistics.why_not_consuming(self._topic, assigned)
+        if not statistics.has_brokers:
+            self.failure = ConnectionError(NO_BROKERS)
+        elif not self.why_not_consuming:
+            self.consumed_at = time.monotonic()
+
     def _on_assign(self, _: Consumer, assigned: list[TopicPartition]) -> None:
         commits = {}
         with suppress(KafkaException):  # Then finished jobs may run again, which beats never.
@@ -159,33 +197,37 @@ class Member:
         self._consumer.resume(assigned)  # A pause outlasts a revocation.
         for place in ((each.topic, each.partition) for each in assigned):
             self._partitions[place] = Partition(*place, commits.get(place))
+        self.consumed_at, self.why_not_consuming = time.monotonic(), ""
 
     def _on_revoke(self, _: Consumer, revoked: list[TopicPartition]) -> None:
-        self._commit(self._drop(revoked))
+        if failure := self._committer.commit(self._consumer, self._drop(revoked)):
+            self._console.warning(
+                "Gave up partitions of %s without their last commit (%s), so finished jobs may "
+                "run again",
+                self._topic,
+                failure.cause,
+            )
 
     def _on_lost(self, _: Consumer, lost: list[TopicPartition]) -> None:
+        self.consumed_at, self.why_not_consuming = -math.inf, "the group has dropped it"
         self._drop(lost)
 
     def _drop(self, revoked: list[TopicPartition]) -> list[Partition]:
         places = {(each.topic, each.partition) for each in revoked}
         dropped = [self._partitions.pop(place) for place in places & self._partitions.keys()]
-        for partition in dropped:
-            partition.revoke()
-            self._paused.discard(partition)
-        self._owner.on_partition_news(dropped)
+        self._paused.difference_update(dropped)
+        self._revoke(dropped)
         return dropped
 
-    def _commit(self, partitions: Iterable[Partition]) -> bool:
-        """Says whether all is committed. What fails, as during a rebalance, stays to be done."""
-        pending = {(p.topic, p.number): (p, c) for p in partitions if (c := p.uncommitted())}
-        offsets = [TopicPartition(*place, *commit) for place, (_, commit) in pending.items()]
-        with suppress(KafkaException):
-            for answer in offsets and self._consumer.commit(offsets=offsets, asynchronous=False):
-                if not answer.error:
-                    pending.pop((answer.topic, answer.partition))[0].mark_committed()
-        return not pending
+    def _revoke(self, partitions: list[Partition]) -> None:
+        for partition in partitions:
+            partition.revoke()
+        self._owner.on_partition_news(partitions)
 
     def _commit_the_rest(self) -> None:
         deadline = time.monotonic() + _TIME_FOR_LAST_COMMIT
-        while not self._commit(self._partitions.values()) and time.monotonic() < deadline:
+        while (
+            self._committer.commit(self._consumer, self._partitions.values())
+            and time.monotonic() < deadline
+        ):
             self._fetch()  # A rebalance goes on only while we poll.

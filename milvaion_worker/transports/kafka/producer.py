@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import threading
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
@@ -11,14 +12,18 @@ from typing import Any, NamedTuple
 import confluent_kafka
 from confluent_kafka import KafkaError, KafkaException
 
+from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.options.kafka import KafkaOptions
 from milvaion_worker.transports.interface import Console
 from milvaion_worker.transports.kafka import settings
-from milvaion_worker.transports.kafka.errors import is_fatal
+from milvaion_worker.transports.kafka.errors import is_denial, is_fatal
+from milvaion_worker.transports.kafka.statistics import NO_BROKERS, Statistics
+from milvaion_worker.transports.kafka.threads import start_thread
 
 _POLL_TIMEOUT = 0.1
 _FIRST_PAUSE = 0.25
 _LONGEST_PAUSE = 30.0
+_PAUSE_BETWEEN_CLIENTS = 1.0
 
 RecordHeaders = Sequence[tuple[str, Any]]
 
@@ -34,17 +39,23 @@ class Producer:
     def __init__(
         self, options: KafkaOptions, console: Console, on_error: Callable[[KafkaError], None]
     ) -> None:
+        self.failure = ""
+        """Why the client is of no more use, until it is replaced."""
         self._console = console
         self._on_error = on_error
         self._loop = asyncio.get_running_loop()
         own = settings.PRODUCER | {"error_cb": on_error}
         self._new_client = functools.partial(
-            settings.make_client, confluent_kafka.Producer, options, own
+            settings.make_client, confluent_kafka.Producer, options, own, self._on_statistics
         )
         self._client = self._new_client()
+        self._client_lock = threading.Lock()
+        """Keeps a record from going to a client that was replaced and emptied."""
+        self._warnings: set[str] = set()
+        """Those given since the last record went through."""
         self._is_closed = False
         self._ended: Future[None] = Future()
-        threading.Thread(target=self._poll, name="milvaion-kafka-producer", daemon=True).start()
+        start_thread("producer", self._poll)
 
     def list_topics(self, timeout: float) -> set[str]:
         """Blocks."""
@@ -69,13 +80,14 @@ class Producer:
                 self._loop.call_soon_threadsafe(conclude, error)
 
         try:
-            self._client.produce(
-                record.topic,
-                record.value,
-                record.key,
-                headers=list(record.headers),
-                on_delivery=on_delivery,
-            )
+            with self._client_lock:
+                self._client.produce(
+                    record.topic,
+                    record.value,
+                    record.key,
+                    headers=list(record.headers),
+                    on_delivery=on_delivery,
+                )
         except BufferError:
             conclude(KafkaError(KafkaError._QUEUE_FULL))
         except KafkaException as refusal:
@@ -88,7 +100,9 @@ class Producer:
         pause: float | None,
         error: KafkaError | None,
     ) -> None:
-        if error and not is_fatal(error):
+        if not error:
+            self._warnings.clear()
+        elif not is_fatal(error):
             self._on_error(error)
         if error and error.code() > 0:  # The broker's own refusal, which no outage explains.
             self._console.error("Kafka refused a record for %s: %s", record.topic, error.str())
@@ -99,19 +113,43 @@ class Producer:
             sent.set_result(error is None)
 
     def _poll(self) -> None:
+        replace_at = 0.0
         while not self._is_closed:
             try:
                 self._client.poll(_POLL_TIMEOUT)
-            except KafkaException as failure:  # Only a fatal error is raised here.
-                self._replace_client(failure.args[0])
+            except KafkaException as fatal:
+                # Its sequence numbers can fall out of step with a broker that has restarted.
+                self.failure = fatal.args[0].str()
+                if is_denial(fatal.args[0]):
+                    self._on_error(fatal.args[0])
+            except Exception:
+                self._console.exception("A callback of the Kafka producer failed")
+            if self.failure and time.monotonic() >= replace_at:
+                replace_at = time.monotonic() + _PAUSE_BETWEEN_CLIENTS
+                self._replace_client()
         del self._client  # This ends its threads.
         self._ended.set_result(None)
 
-    def _replace_client(self, error: KafkaError) -> None:
-        """Its sequence numbers can fall out of step with a broker that has restarted."""
-        self._console.warning("Replacing the Kafka producer, which failed: %s", error.str())
-        broken, self._client = self._client, self._new_client()
+    def _on_statistics(self, statistics: Statistics) -> None:
+        if not statistics.has_brokers:
+            self.failure = NO_BROKERS
+
+    def _replace_client(self) -> None:
+        self._warn(f"Replacing the Kafka producer: {self.failure}")
+        try:
+            client = self._new_client()
+        except (OSError, ConfigurationError) as error:
+            self._warn(f"Replacing the Kafka producer: {error}")
+            return
+        with self._client_lock:
+            broken, self._client = self._client, client
         broken.purge()
         while len(broken):  # Its records fail, and so are produced again.
             with suppress(KafkaException):
                 broken.poll(_POLL_TIMEOUT)
+        self.failure = ""
+
+    def _warn(self, text: str) -> None:
+        if text not in self._warnings:
+            self._warnings.add(text)
+            self._console.warning("%s", text)

@@ -4,10 +4,12 @@ import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from confluent_kafka import KafkaException
+from confluent_kafka import Consumer, KafkaError, KafkaException
 
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.options.kafka import KafkaOptions
+from milvaion_worker.transports.kafka.statistics import Statistics, reporting_to
+from milvaion_worker.transports.kafka.threads import require_spare_threads
 
 T = TypeVar("T")
 
@@ -23,7 +25,9 @@ PRODUCER = {
     "message.max.bytes": 100_000_000,
 }
 
-CONSUMER = {
+_CONSUMER = {
+    # librdkafka plans to change its default to a protocol that refuses the settings below.
+    "group.protocol": "classic",
     "enable.auto.commit": False,
     "enable.auto.offset.store": False,
     "auto.offset.reset": "earliest",
@@ -38,11 +42,36 @@ CONSUMER = {
     "queued.max.messages.kbytes": 4096,
     "max.partition.fetch.bytes": 256 * 1024,
 }
+_MAX_POLL_INTERVAL_MS = 60_000
+"""How long a member whose thread is blocked keeps its partitions, or holds up a rebalance."""
+_SHORTEST_STALL_TIMEOUT = 3.0
+_LIBRARYS_SESSION_TIMEOUT_MS = 45_000
+"""It applies if `client_config` takes ours away with `None`."""
+
+
+def for_consumer(options: KafkaOptions, group: str) -> dict[str, Any]:
+    max_poll_interval = max(_MAX_POLL_INTERVAL_MS, _session_timeout_ms(options))
+    return _CONSUMER | {"group.id": group, "max.poll.interval.ms": max_poll_interval}
+
+
+def validate_consumer(options: KafkaOptions, group: str) -> None:
+    """Raises `ConfigurationError`. This consumer is given no broker to connect to."""
+    own = for_consumer(options, group) | {"bootstrap.servers": None}
+    make_client(Consumer, options, own).close()
+
+
+def stall_timeout(options: KafkaOptions) -> float:
+    """Seconds. An ordinary rebalance can take one session timeout, to wait for a dead member."""
+    return max(2 * _session_timeout_ms(options) / 1000, _SHORTEST_STALL_TIMEOUT)
 
 
 def make_client(
-    make: Callable[[dict[str, Any]], T], options: KafkaOptions, own: dict[str, Any]
+    make: Callable[[dict[str, Any]], T],
+    options: KafkaOptions,
+    own: dict[str, Any],
+    on_statistics: Callable[[Statistics], None] | None = None,
 ) -> T:
+    """Raises `ConfigurationError`, or `OSError` if the process can start no more threads."""
     protocol = "ssl" if options.tls else "plaintext"
     common = {
         "bootstrap.servers": ",".join(options.brokers),
@@ -58,11 +87,20 @@ def make_client(
         "allow.auto.create.topics": False,
         "log_level": 0,  # It writes straight to stderr. We report its errors ourselves.
     }
-    settings = common | own | dict(options.client_config or {})
+    users = dict(options.client_config or {})
+    settings = common | own | users | (reporting_to(on_statistics, users) if on_statistics else {})
+    require_spare_threads()
     try:
         return make({name: value for name, value in settings.items() if value is not None})
     except KafkaException as error:
+        if error.args[0].code() == KafkaError._CRIT_SYS_RESOURCE:
+            raise OSError(error.args[0].str()) from None
         raise ConfigurationError(
             f"The Kafka client refused its settings: {error.args[0].str()}. "
             "Check the TLS files and client_config."
         ) from None
+
+
+def _session_timeout_ms(options: KafkaOptions) -> int:
+    settings: dict[str, Any] = _CONSUMER | dict(options.client_config or {})
+    return int(float(settings["session.timeout.ms"] or _LIBRARYS_SESSION_TIMEOUT_MS))

@@ -9,11 +9,15 @@ from confluent_kafka import KafkaError, KafkaException
 from milvaion_worker.jobs.app import App
 from milvaion_worker.protocol.outgoing import Outgoing, Stream
 from milvaion_worker.transports.interface import Console, Delivery
+from milvaion_worker.transports.kafka import settings
+from milvaion_worker.transports.kafka.access import Access
 from milvaion_worker.transports.kafka.backlog import Backlog
 from milvaion_worker.transports.kafka.dispenser import Dispenser
-from milvaion_worker.transports.kafka.errors import explain, is_fatal
+from milvaion_worker.transports.kafka.errors import explain, is_denial
 from milvaion_worker.transports.kafka.member import Member
 from milvaion_worker.transports.kafka.producer import Producer, Record
+from milvaion_worker.transports.kafka.subscription import Subscription
+from milvaion_worker.transports.kafka.threads import CallThread
 from milvaion_worker.transports.kafka.topics import Topics
 from milvaion_worker.transports.reachability import Reachability
 
@@ -29,26 +33,37 @@ class KafkaTransport:
     def __init__(self, app: App, console: Console) -> None:
         options = app.options
         self.reachability = Reachability("Kafka", ",".join(options.kafka.brokers))
+        self._options = options.kafka
+        self._console = console
         self._loop = asyncio.get_running_loop()
         self._last_error: KafkaError | None = None
         self._is_in_doubt = asyncio.Event()
         self._ended: asyncio.Future[None] = self._loop.create_future()
         self._topics = Topics(options)
+        settings.validate_consumer(options.kafka, self._topics.group)
         self._producer = Producer(options.kafka, console, self._on_error)
         self._dispenser = Dispenser(options, self._topics, self._producer, console)
-        self._members = [
-            Member(options.kafka, self._topics.group, topic, self._dispenser, self._on_error)
+        self._subscriptions = [
+            Subscription(
+                topic,
+                self._new_member,
+                settings.stall_timeout(options.kafka),
+                self.reachability,
+                self._is_in_doubt.set,
+                console,
+            )
             for topic in (self._topics.jobs, self._topics.retries)
         ]
-        self._options = options.kafka
-        self._backlog: Backlog | None = None
-        self._departures = [asyncio.wrap_future(member.ended) for member in self._members]
+        self._reading: list[asyncio.Task[None]] = []
+        self._calls = CallThread()
+        self._access = Access(options.kafka, self._topics, self._calls, console, self._regulate)
+        self._backlog = Backlog(options.kafka, self._topics)
         self._logs_sent: asyncio.Future[bool] | None = None
 
     async def serve(self) -> None:
         watching = asyncio.create_task(self.reachability.maintain(self._session))
         try:
-            ends = (watching, self._ended, *self._departures)
+            ends = (watching, self._ended)
             done, _ = await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
         finally:
@@ -56,19 +71,23 @@ class KafkaTransport:
 
     def start_receiving(self, receive: Callable[[Delivery], None]) -> None:
         self._dispenser.receive = receive
-        for member in self._members:
-            member.join_group()
+        self._regulate()
 
     async def stop_receiving(self) -> None:
+        """The members stay in the group, to commit the jobs that are still running."""
         self._dispenser.receive = None
+        self._stop_reading()
 
     def why_not_receiving(self) -> str:
-        return ""
+        if self._access.refusal:
+            return self._access.refusal
+        if self._producer.failure:
+            return f"the Kafka producer has failed: {self._producer.failure}"
+        return next(filter(None, (each.problem for each in self._subscriptions)), "")
 
     async def is_empty(self) -> bool:
         """For the whole group, since any of its partitions can come to this instance."""
-        self._backlog = self._backlog or Backlog(self._options, self._topics)
-        return self.reachability.is_up and await asyncio.to_thread(self._backlog.is_empty)
+        return self.reachability.is_up and await self._calls.run(self._backlog.is_empty)
 
     def send(self, message: Outgoing) -> asyncio.Future[bool]:
         if message.perishable and not self.reachability.is_up:
@@ -89,11 +108,40 @@ class KafkaTransport:
         """A client that is still connecting as the process exits can crash it, in OpenSSL."""
         if not self._ended.done():
             self._ended.set_result(None)
-        for member in self._members:
-            member.leave_group()
-        await asyncio.gather(self._producer.close(), *self._departures, return_exceptions=True)
-        if self._backlog:
-            await asyncio.to_thread(self._backlog.close)
+        await self.stop_receiving()
+        try:
+            await asyncio.gather(
+                *(each.close() for each in self._subscriptions),
+                self._producer.close(),
+                self._calls.run(self._backlog.close),
+            )
+        finally:
+            self._calls.close()
+
+    def _new_member(self, topic: str) -> Member:
+        group = self._topics.group
+        return Member(self._options, group, topic, self._dispenser, self._on_error, self._console)
+
+    def _regulate(self) -> None:
+        """An instance that cannot report jobs leaves the group, and its partitions to others."""
+        if self._dispenser.receive is None:
+            return
+        if self._access.refusal:
+            self._stop_reading()
+            for subscription in self._subscriptions:
+                subscription.abandon()
+        elif not self._reading:
+            self._reading = [asyncio.create_task(each.maintain()) for each in self._subscriptions]
+            for task in self._reading:
+                task.add_done_callback(self._on_reading_ended)
+
+    def _stop_reading(self) -> None:
+        while self._reading:
+            self._reading.pop().cancel()
+
+    def _on_reading_ended(self, task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and (error := task.exception()) and not self._ended.done():
+            self._ended.set_exception(error)
 
     async def _send_after(self, logs_sent: asyncio.Future[bool], outcome: Record) -> bool:
         """Topics keep no order among them, and a job should not end before its log is there."""
@@ -104,15 +152,19 @@ class KafkaTransport:
         """librdkafka reconnects by itself and says little, so any error leads to a check."""
         while True:
             self._is_in_doubt.clear()
-            try:
-                existing = await asyncio.to_thread(self._producer.list_topics, _ANSWER_TIMEOUT)
-            except KafkaException as failure:
-                raise explain(self._last_error or failure.args[0]) from None
-            await asyncio.to_thread(self._topics.ensure, existing)
+            existing = await self._calls.run(self._list_topics)
+            await self._access.check(existing, is_starting=self.reachability.refusal_is_fatal)
             self._last_error = None
             on_connected()
             await asyncio.sleep(_PAUSE_BETWEEN_CHECKS)
-            await self._is_in_doubt.wait()
+            if not self._access.refusal:
+                await self._is_in_doubt.wait()
+
+    def _list_topics(self) -> set[str]:
+        try:
+            return self._producer.list_topics(_ANSWER_TIMEOUT)
+        except KafkaException as failure:
+            raise explain(self._last_error or failure.args[0]) from None
 
     def _on_error(self, error: KafkaError) -> None:
         """Called in any thread."""
@@ -123,5 +175,5 @@ class KafkaTransport:
         self._is_in_doubt.set()
         if error.code() != KafkaError._ALL_BROKERS_DOWN:  # The error before it says why.
             self._last_error = error
-        if is_fatal(error) and not self._ended.done():
-            self._ended.set_exception(RuntimeError(f"The Kafka client failed: {error.str()}"))
+        if is_denial(error):
+            self._access.note_denial(error)

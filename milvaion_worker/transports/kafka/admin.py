@@ -1,0 +1,96 @@
+"""Creates topics, and asks the cluster what this user may do. Its methods block."""
+
+import time
+from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import Future
+from typing import Any
+
+from confluent_kafka import KafkaError, TopicCollection
+from confluent_kafka.admin import AdminClient
+from confluent_kafka.cimpl import NewTopic
+
+from milvaion_worker.errors import ConfigurationError
+from milvaion_worker.options.kafka import KafkaOptions
+from milvaion_worker.transports.kafka.errors import is_denial, will_pass
+from milvaion_worker.transports.kafka.settings import make_client
+
+_ANSWER_TIMEOUT = 10.0
+_TIME_TO_KEEP_ASKING = 3.0
+_PAUSE_BETWEEN_TRIES = 0.1
+
+Operations = frozenset[str] | None
+"""Such as READ and WRITE. `None` if the cluster does not tell."""
+
+
+class Admin:
+    def __init__(self, options: KafkaOptions) -> None:
+        self._options = options
+        self._client = make_client(AdminClient, options, {})
+
+    def close(self) -> None:
+        del self._client  # This ends its threads, even if a traceback still holds `self`.
+
+    def create_topics(self, names: Collection[str], *, validate_only: bool = False) -> None:
+        options = self._options
+
+        def request(names: list[str]) -> Mapping[str, Future[Any]]:
+            return self._client.create_topics(
+                [NewTopic(n, options.num_partitions, options.replication_factor) for n in names],
+                validate_only=validate_only,
+                request_timeout=_ANSWER_TIMEOUT,
+            )
+
+        for name, error in _ask(request, names, "create").items():
+            if error and error.code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                refusal = "would not create" if validate_only else "refused to create the topic"
+                raise ConfigurationError(
+                    f"Kafka {refusal} {name}: {error.str().rstrip('.')}. Check num_partitions, "
+                    "replication_factor and this user's permissions, or create it yourself."
+                )
+
+    def operations_on_topics(self, names: Collection[str]) -> dict[str, Operations]:
+        def request(names: list[str]) -> Mapping[str, Future[Any]]:
+            return self._client.describe_topics(
+                TopicCollection(names),
+                include_authorized_operations=True,
+                request_timeout=_ANSWER_TIMEOUT,
+            )
+
+        answers = _ask(request, names, "describe")
+        return {name: _read_operations(answer) for name, answer in answers.items()}
+
+    def operations_on_group(self, name: str) -> Operations:
+        """The group need not exist, and does not notice."""
+
+        def request(names: list[str]) -> Mapping[str, Future[Any]]:
+            return self._client.describe_consumer_groups(
+                names, include_authorized_operations=True, request_timeout=_ANSWER_TIMEOUT
+            )
+
+        return _read_operations(_ask(request, [name], "describe")[name])
+
+
+def _ask(
+    request: Callable[[list[str]], Mapping[str, Future[Any]]], names: Collection[str], verb: str
+) -> dict[str, Any]:
+    """Each name's result or lasting `KafkaError`. Raises `ConnectionError` for one that passes."""
+    answers: dict[str, Any] = {}
+    deadline = time.monotonic() + _TIME_TO_KEEP_ASKING
+    while unanswered := [name for name in names if name not in answers]:
+        for name, future in request(unanswered).items():
+            if not (failure := future.exception()):
+                answers[name] = future.result()
+            elif not will_pass(error := failure.args[0]):
+                answers[name] = error
+            elif time.monotonic() > deadline:
+                raise ConnectionError(f"it did not {verb} {name}: {error.str()}")
+        if len(answers) < len(names):
+            time.sleep(_PAUSE_BETWEEN_TRIES)
+    return answers
+
+
+def _read_operations(answer: Any) -> Operations:
+    if isinstance(answer, KafkaError):
+        return frozenset() if is_denial(answer) else None
+    operations = answer.authorized_operations
+    return frozenset(operation.name for operation in operations) if operations else None

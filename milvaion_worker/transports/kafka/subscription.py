@@ -1,0 +1,125 @@
+"""Keeps one topic read: watches its member of the group, and replaces one that is stuck."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import NoReturn
+
+from milvaion_worker.errors import ConfigurationError
+from milvaion_worker.transports.interface import Console
+from milvaion_worker.transports.kafka.member import Member
+from milvaion_worker.transports.problems import Cause, diagnose
+from milvaion_worker.transports.reachability import Reachability
+
+_TICK = 0.25
+_BLOCKED = "a call to its client has blocked"
+
+
+class Subscription:
+    """librdkafka can stall in several ways after an outage, and a new client cures them all."""
+
+    def __init__(
+        self,
+        topic: str,
+        new_member: Callable[[str], Member],
+        stall_timeout: float,
+        cluster: Reachability,
+        check_cluster: Callable[[], None],
+        console: Console,
+    ) -> None:
+        self.topic = topic
+        self._new_member = new_member
+        self._stall_timeout = stall_timeout
+        self._cluster = cluster
+        self._check_cluster = check_cluster
+        self._console = console
+        self._member: Member | None = None
+        self._open_members: list[Member] = []
+        self._has_joined = False
+        self._last_failure = ""
+        """Why the last member was replaced, until a new one has joined."""
+        self._commit_problem = ""
+
+    @property
+    def problem(self) -> str:
+        """Empty during an ordinary rebalance, and for a member without partitions."""
+        member, lately = self._member, time.monotonic() - self._stall_timeout
+        # Also one that was replaced: blocked in a callback, it beats and keeps its partitions.
+        if any(each.polled_at < lately for each in self._open_members):
+            why = _BLOCKED
+        elif member and member.consumed_at > lately:
+            return self._commit_problem
+        else:
+            why = self._last_failure or (member and member.why_not_consuming) or "it has not joined"
+        return f"the consumer of {self.topic} takes no jobs: {why}"
+
+    async def maintain(self) -> NoReturn:
+        """Raises `ConfigurationError` if the group refuses the first join."""
+        while True:
+            # Each new member makes the group rebalance, so one that fails at once must not spin.
+            earliest_next = time.monotonic() + self._stall_timeout / 4
+            self._open_members = [each for each in self._open_members if not each.ended.done()]
+            try:
+                self._member = self._new_member(self.topic)
+                self._open_members.append(self._member)
+                await self._watch(self._member)
+            except Exception as failure:
+                if isinstance(failure, ConfigurationError) and not self._has_joined:
+                    raise
+                self._report(failure)
+            self.abandon()
+            await asyncio.sleep(earliest_next - time.monotonic())
+
+    def abandon(self) -> None:
+        """Give up the partitions now. Running jobs run on, as when a partition moves."""
+        if self._member:
+            self._member.abandon()
+        self._member, self._commit_problem = None, ""
+
+    async def close(self) -> None:
+        """Call this once `maintain` is cancelled."""
+        for member in self._open_members:
+            member.leave_group()
+        await asyncio.gather(*(asyncio.wrap_future(each.ended) for each in self._open_members))
+
+    async def _watch(self, member: Member) -> NoReturn:
+        """Counts ticks, so that neither an outage nor a paused worker is held against a member."""
+        stalled_for, consumed_at = 0.0, member.consumed_at
+        while not member.failure:
+            if member.consumed_at > consumed_at:
+                stalled_for, consumed_at = 0.0, member.consumed_at
+                self._note_joined()
+            elif self._cluster.is_up:
+                stalled_for += _TICK
+            if stalled_for > self._stall_timeout:
+                raise ConnectionError(member.why_not_consuming or _BLOCKED)
+            if stalled_for > self._stall_timeout / 2:
+                self._check_cluster()  # A network that has gone silent reports no error.
+            self._watch_commits(member)
+            await asyncio.sleep(_TICK)
+        raise member.failure
+
+    def _note_joined(self) -> None:
+        if self._last_failure:
+            self._console.info("A new consumer of %s has joined the group", self.topic)
+        self._has_joined, self._last_failure = True, ""
+
+    def _report(self, failure: Exception) -> None:
+        problem = diagnose(failure)
+        if problem.text != self._last_failure:
+            bug = failure if problem.cause is Cause.BUG else None
+            self._console.warning(
+                "Replacing the consumer of %s: %s", self.topic, problem.text, exc_info=bug
+            )
+        self._last_failure = problem.text
+
+    def _watch_commits(self, member: Member) -> None:
+        """A new member would not help, and would run again what this one has yet to commit."""
+        failure, problem = member.commit_failure, ""
+        if failure and time.monotonic() - failure.since > self._stall_timeout:
+            problem = f"Kafka takes no commits for {self.topic} ({failure.cause})"
+        if problem and not self._commit_problem:
+            self._console.error("%s. Until it does, finished jobs may run again", problem)
+        elif self._commit_problem and not problem:
+            self._console.info("No commit for %s is failing any more", self.topic)
+        self._commit_problem = problem

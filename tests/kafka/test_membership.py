@@ -1,0 +1,145 @@
+"""A member that is stuck is replaced, and one that merely has no work is left alone."""
+
+import re
+
+import pytest
+
+from tests.support.jobs import succeed, wait_at
+from tests.support.kafka_broker import ON_FIRST
+from tests.support.messages import Status
+from tests.support.network import HOST
+from tests.support.run_log import RunLog
+
+QUICK_GROUP = {"session.timeout.ms": 2000, "reconnect.backoff.max.ms": 200}
+OFFSET_COMMIT_V9 = b"\0\x08\0\x09"
+
+
+def app(worker):
+    worker.add_job("MailJob", succeed)
+
+
+def test_an_outage_during_the_first_metadata_request_does_not_leave_the_worker_deaf(
+    scheduler, broker, start_worker, kafka_proxy, readiness
+):
+    """librdkafka then stays in the join state wait-metadata for five minutes."""
+    one_topic_without_an_id = b"\x02" + bytes(16)
+    name = bytes([len(broker.jobs) + 1]) + broker.jobs.encode()
+    kafka_proxy.go_down_at(one_topic_without_an_id + name + b"\0\0\0\0")
+    kafka = broker.options(port=kafka_proxy.port, client_config=QUICK_GROUP)
+    worker = start_worker(app, kafka=kafka, health_port=readiness.port)
+    worker.wait_for_output("No connection to Kafka")
+
+    kafka_proxy.restore()
+
+    assert scheduler.dispatch("MailJob").wait_until_finished().status is Status.COMPLETED
+    assert "join state wait-metadata" in worker.output
+    readiness.wait_until_ready()
+
+
+def test_a_member_that_a_stopping_broker_has_left_without_brokers_is_replaced(
+    scheduler, broker, start_worker, kafka_proxy, readiness
+):
+    """librdkafka can then stay in the state query-coord."""
+    address = bytes([len(HOST) + 1]) + HOST.encode() + kafka_proxy.port.to_bytes(4)
+    list_of_one_broker = re.compile(b"\x02...." + re.escape(address) + b"\0\0", re.DOTALL)
+
+    def list_no_brokers(answer):
+        if int.from_bytes(answer[:4]) != len(answer) - 4:
+            return answer
+        frame = list_of_one_broker.sub(b"\x01", answer[4:])
+        return len(frame).to_bytes(4) + frame
+
+    config = QUICK_GROUP | {"topic.metadata.refresh.interval.ms": 500}
+    kafka = broker.options(port=kafka_proxy.port, client_config=config)
+    worker = start_worker(app, kafka=kafka, health_port=readiness.port)
+    scheduler.dispatch("MailJob").wait_until_finished()
+
+    kafka_proxy.edit_answer = list_no_brokers
+    worker.wait_for_output(f"of {broker.jobs}: its client has dropped every broker's address")
+    kafka_proxy.edit_answer = lambda answer: answer
+
+    assert scheduler.dispatch("MailJob").wait_until_finished().status is Status.COMPLETED
+    readiness.wait_until_ready()
+
+
+def test_a_commit_that_gets_no_answer_stops_no_job_and_runs_none_twice(
+    scheduler, broker, start_worker, kafka_proxy, readiness, gate, tmp_path
+):
+    runs = RunLog(tmp_path / "runs")
+
+    def app(worker):
+        worker.add_job("ExportJob", runs.noting(wait_at(gate)))
+        worker.add_job("MailJob", runs.noting(succeed))
+
+    kafka = broker.options(port=kafka_proxy.port, client_config=QUICK_GROUP)
+    worker = start_worker(app, kafka=kafka, health_port=readiness.port, redis_url=None)
+    running = scheduler.dispatch("ExportJob", job_id=ON_FIRST)
+    running.wait_for_log("started")
+    kafka_proxy.swallow_from(OFFSET_COMMIT_V9)
+    uncommitted = scheduler.dispatch("MailJob", job_id=ON_FIRST)
+    scheduler.wait_until(lambda: OFFSET_COMMIT_V9 in kafka_proxy.swallowed, "the commit")
+    kafka_proxy.restore()  # The link that has the commit stays silent.
+
+    later = scheduler.dispatch("MailJob", job_id=ON_FIRST).wait_until_finished()
+    readiness.wait_until_ready()
+    gate.open()
+
+    scheduler.wait_until(lambda: broker.lag() == 0, "the lag to reach zero")
+    worker.stop()
+    for occurrence in (running, uncommitted, later):
+        assert (runs.count(occurrence), occurrence.status) == (1, Status.COMPLETED)
+
+
+def test_a_worker_is_unready_while_a_blocked_member_may_hold_partitions(
+    scheduler, broker, start_worker, readiness, gate, tmp_path
+):
+    is_to_block, topic = tmp_path / "block", f'"{broker.jobs}"'
+
+    def block_once(statistics):
+        if topic in statistics and '"cgrp"' in statistics and is_to_block.exists():
+            is_to_block.unlink()
+            gate.wait()
+
+    config = {"statistics.interval.ms": 200, "stats_cb": block_once}
+    kafka = broker.options(client_config=QUICK_GROUP | config)
+    worker = start_worker(app, kafka=kafka, health_port=readiness.port)
+    scheduler.dispatch("MailJob").wait_until_finished()
+
+    is_to_block.touch()
+
+    worker.wait_for_output(f"A new consumer of {broker.jobs} has joined")
+    assert "a call to its client has blocked" in readiness.why_not()
+    gate.open()
+    assert scheduler.dispatch("MailJob").wait_until_finished().status is Status.COMPLETED
+    readiness.wait_until_ready()
+
+
+@pytest.mark.real_kafka
+def test_a_member_without_partitions_stays_ready_through_a_rebalance(
+    broker, start_worker, readiness, waiter
+):
+    def start(**options):
+        config = {
+            "session.timeout.ms": 3000,
+            "statistics.interval.ms": 2000,
+            "stats_cb": lambda text: '"cgrp"' in text and print("<statistics>", flush=True),
+        }
+        return start_worker(app, kafka=broker.options(client_config=config), **options)
+
+    def is_ready_for_longer_than_a_stuck_member_would_be():
+        assert readiness.why_not() == ""
+        return spare.output.count("<statistics>") >= reports + 8
+
+    owners = [start(), start()]
+    broker.wait_until_shared_by(2)
+    spare = start(health_port=readiness.port)
+    broker.wait_until_shared_by(3)
+    readiness.wait_until_ready()
+    assert broker.assignments().count(set()) == 2
+    reports = spare.output.count("<statistics>")
+
+    owners.append(start(wait=False))
+
+    waiter.until(is_ready_for_longer_than_a_stuck_member_would_be, "the user's own statistics")
+    broker.wait_until_shared_by(4)
+    assert not [worker for worker in (*owners, spare) if "Replacing" in worker.output]
