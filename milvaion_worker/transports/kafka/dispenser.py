@@ -11,7 +11,7 @@ from confluent_kafka import Message
 from milvaion_worker.options import WorkerOptions
 from milvaion_worker.protocol.incoming import UnreadableMessage, read_not_before, read_occurrence_id
 from milvaion_worker.protocol.outgoing import Stream
-from milvaion_worker.transports.interface import MOST_HELD, Console, Delivery
+from milvaion_worker.transports.interface import MOST_HELD, Console, Delivery, Stage
 from milvaion_worker.transports.kafka.delivery import (
     REDELIVERED_HEADER,
     KafkaDelivery,
@@ -41,6 +41,7 @@ class Dispenser:
         self, options: WorkerOptions, topics: Topics, producer: Producer, console: Console
     ) -> None:
         self.receive: Callable[[Delivery], None] | None = None
+        self.is_paused = False
         # With no limit of its own, a partition is limited by the worker's slots.
         self._width = (
             options.kafka.max_in_flight_per_partition or options.max_parallel_jobs + _READ_AHEAD
@@ -54,6 +55,25 @@ class Dispenser:
         self._sleeping: set[KafkaDelivery] = set()
         self._held = 0
         self._crowded_out: dict[Partition, None] = {}
+
+    def pause(self) -> None:
+        self.is_paused = True
+
+    def resume(self) -> None:
+        self.is_paused = False
+        self.review()
+
+    def review(self) -> None:
+        """Catch up with every partition's records, and with its revocation."""
+        self._look_at(list(self._lanes))
+
+    def has_jobs_under_way(self, topic: str) -> bool:
+        return any(
+            delivery.stage in (Stage.RUNNING, Stage.REPORTING)
+            for partition, lane in self._lanes.items()
+            if partition.topic == topic
+            for delivery in lane.held
+        )
 
     def on_partition_news(self, partitions: Iterable[Partition]) -> None:
         with suppress(RuntimeError):  # The worker has stopped.
@@ -101,7 +121,7 @@ class Dispenser:
             self._sleeping.discard(woken)
             lane.in_flight.add(woken)
             lane.woken.pop(woken).set_result(None)
-        while self.receive and (record := partition.peek()) is not None:
+        while self.receive and not self.is_paused and (record := partition.peek()) is not None:
             try:
                 admitted = self._admit(record, partition, lane)
             except UnreadableMessage as why:

@@ -24,6 +24,9 @@ from milvaion_worker.transports.reachability import Reachability
 _ANSWER_TIMEOUT = 2.0
 _PAUSE_BETWEEN_CHECKS = 1.0
 _PATIENCE_FOR_LOGS = 5.0
+_PATIENCE_WHILE_SUSPENDED = 2.0
+"""A shorter suspension is not worth two rebalances."""
+_LOOK_AGAIN_AFTER = 0.1
 
 
 class KafkaTransport:
@@ -54,7 +57,8 @@ class KafkaTransport:
             )
             for topic in (self._topics.jobs, self._topics.retries)
         ]
-        self._reading: list[asyncio.Task[None]] = []
+        self._reading: dict[Subscription, asyncio.Task[None]] = {}
+        self._leaving: list[asyncio.Task[None]] = []
         self._calls = CallThread()
         self._access = Access(options.kafka, self._topics, self._calls, console, self._regulate)
         self._backlog = Backlog(options.kafka, self._topics)
@@ -76,7 +80,21 @@ class KafkaTransport:
     async def stop_receiving(self) -> None:
         """The members stay in the group, to commit the jobs that are still running."""
         self._dispenser.receive = None
-        self._stop_reading()
+        for task in (*self._reading.values(), *self._leaving):
+            task.cancel()
+
+    def suspend(self) -> None:
+        if self._dispenser.is_paused:
+            return
+        self._dispenser.pause()
+        if self._dispenser.receive:
+            self._leaving = [asyncio.create_task(self._leave_once_idle(s)) for s in self._reading]
+
+    def resume(self) -> None:
+        while self._leaving:
+            self._leaving.pop().cancel()
+        self._dispenser.resume()
+        self._regulate()
 
     def why_not_receiving(self) -> str:
         if self._access.refusal:
@@ -126,18 +144,25 @@ class KafkaTransport:
         """An instance that cannot report jobs leaves the group, and its partitions to others."""
         if self._dispenser.receive is None:
             return
-        if self._access.refusal:
-            self._stop_reading()
-            for subscription in self._subscriptions:
-                subscription.abandon()
-        elif not self._reading:
-            self._reading = [asyncio.create_task(each.maintain()) for each in self._subscriptions]
-            for task in self._reading:
+        for subscription in self._subscriptions:
+            if self._access.refusal:
+                self._leave(subscription)
+            elif not (self._dispenser.is_paused or subscription in self._reading):
+                task = self._reading[subscription] = asyncio.create_task(subscription.maintain())
                 task.add_done_callback(self._on_reading_ended)
 
-    def _stop_reading(self) -> None:
-        while self._reading:
-            self._reading.pop().cancel()
+    async def _leave_once_idle(self, subscription: Subscription) -> None:
+        """Only a partition's owner can commit the jobs that are running."""
+        await asyncio.sleep(_PATIENCE_WHILE_SUSPENDED)
+        while self._dispenser.has_jobs_under_way(subscription.topic):
+            await asyncio.sleep(_LOOK_AGAIN_AFTER)
+        self._leave(subscription)
+
+    def _leave(self, subscription: Subscription) -> None:
+        if task := self._reading.pop(subscription, None):
+            task.cancel()
+        subscription.abandon()
+        self._dispenser.review()  # At once, or a waiting job could still start.
 
     def _on_reading_ended(self, task: asyncio.Task[None]) -> None:
         if not task.cancelled() and (error := task.exception()) and not self._ended.done():
