@@ -14,6 +14,8 @@ async def watch_availability(shop: Workshop) -> NoReturn:
         while not (problem := shop.executor.why_unavailable()):
             await asyncio.sleep(_INTERVAL)
         shop.console.warning("No job can start: %s. Trying again.", problem)
+        shop.transport.suspend()
         while shop.executor.why_unavailable():
             await asyncio.sleep(_INTERVAL)
+        shop.transport.resume()
         shop.console.info("Jobs can start again")

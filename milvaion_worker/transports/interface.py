@@ -106,6 +106,11 @@ class Transport(Protocol):
     async def stop_receiving(self) -> None:
         """Return once the broker sends no more."""
 
+    def suspend(self) -> None:
+        """Take no jobs until `resume`, and leave those that have not started to other instances."""
+
+    def resume(self) -> None: ...
+
     def why_not_receiving(self) -> str:
         """What keeps jobs from arriving although the broker answers. Empty if nothing does."""
 

@@ -58,6 +58,12 @@ class MemoryTransport:
     async def stop_receiving(self) -> None:
         self._receive = None
 
+    def suspend(self) -> None:
+        """There is no other instance, so the jobs may as well wait in this one."""
+
+    def resume(self) -> None:
+        """Nothing was suspended."""
+
     def why_not_receiving(self) -> str:
         return ""
 

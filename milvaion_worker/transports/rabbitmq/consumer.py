@@ -36,6 +36,7 @@ class Consumer:
         self._console = console
         self._receive: Callable[[Delivery], None] | None = None
         self._is_wanted = False
+        self._is_suspended = False
         self._channel: AbstractChannel | None = None
         self._feeds: list[Feed] = []
         self._resting: dict[Feed, float] = {}
@@ -56,6 +57,10 @@ class Consumer:
         self._is_wanted = False
         self._needs_attention.set()
         await self._is_paused.wait()
+
+    def set_suspended(self, is_suspended: bool) -> None:
+        self._is_suspended = is_suspended
+        self._needs_attention.set()
 
     async def flush(self) -> None:
         """An ack has no reply, so only the reply to a later call shows that it has arrived."""
@@ -86,9 +91,12 @@ class Consumer:
                 self._lose_everything()
 
     async def _regulate(self) -> None:
-        if not self._is_wanted:
+        if self._is_suspended or not self._is_wanted:
             for feed in self._feeds:
                 await feed.pause()
+                for delivery in feed.held:
+                    if self._is_suspended and delivery.stage is Stage.WAITING:
+                        delivery.recall()
             self._is_paused.set()
             return
         self._is_paused.clear()

@@ -38,6 +38,12 @@ class RabbitMQTransport:
     async def stop_receiving(self) -> None:
         await self._consumer.stop()
 
+    def suspend(self) -> None:
+        self._consumer.set_suspended(True)
+
+    def resume(self) -> None:
+        self._consumer.set_suspended(False)
+
     def why_not_receiving(self) -> str:
         return ""
 
