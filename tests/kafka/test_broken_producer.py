@@ -19,7 +19,8 @@ def test_a_producer_that_has_failed_for_good_is_replaced_and_loses_no_record(cap
 
     async def produce():
         console = logging.LoggerAdapter(logging.getLogger("test"))
-        producer = Producer(KafkaOptions(brokers=f"{HOST}:{cluster.port}"), console, errors.append)
+        options = KafkaOptions(brokers=f"{HOST}:{cluster.port}")
+        producer = Producer(options, console, errors.append, lambda: None)
         await producer.send(Record("status", "key", b"first"))
         cluster.refuse("Produce", KafkaError.OUT_OF_ORDER_SEQUENCE_NUMBER)
         sent = await asyncio.gather(*(producer.send(Record("status", "key", b"")) for _ in "abc"))

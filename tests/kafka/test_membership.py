@@ -21,19 +21,23 @@ def app(worker):
 def test_an_outage_during_the_first_metadata_request_does_not_leave_the_worker_deaf(
     scheduler, broker, start_worker, kafka_proxy, readiness
 ):
-    """librdkafka then stays in the join state wait-metadata for five minutes."""
+    """About three times in four, librdkafka then stays in wait-metadata for five minutes."""
     one_topic_without_an_id = b"\x02" + bytes(16)
     name = bytes([len(broker.jobs) + 1]) + broker.jobs.encode()
-    kafka_proxy.go_down_at(one_topic_without_an_id + name + b"\0\0\0\0")
     kafka = broker.options(port=kafka_proxy.port, client_config=QUICK_GROUP)
-    worker = start_worker(app, kafka=kafka, health_port=readiness.port)
-    worker.wait_for_output("No connection to Kafka")
 
-    kafka_proxy.restore()
+    def gets_stuck_and_recovers():
+        kafka_proxy.go_down_at(one_topic_without_an_id + name + b"\0\0\0\0")
+        worker = start_worker(app, kafka=kafka, health_port=readiness.port)
+        worker.wait_for_output("No connection to Kafka")
+        kafka_proxy.restore()
 
-    assert scheduler.dispatch("MailJob").wait_until_finished().status is Status.COMPLETED
-    assert "join state wait-metadata" in worker.output
-    readiness.wait_until_ready()
+        assert scheduler.dispatch("MailJob").wait_until_finished().status is Status.COMPLETED
+        readiness.wait_until_ready()
+        worker.stop()
+        return "join state wait-metadata" in worker.output
+
+    assert any(gets_stuck_and_recovers() for _ in range(12))
 
 
 def test_a_member_that_a_stopping_broker_has_left_without_brokers_is_replaced(

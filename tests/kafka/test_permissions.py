@@ -1,6 +1,9 @@
 """A worker and `check`, as a user whom real ACLs limit."""
 
+import contextlib
+
 import pytest
+from confluent_kafka import Consumer
 
 from tests.support.jobs import succeed, wait_at
 from tests.support.kafka_broker import ON_FIRST
@@ -20,7 +23,7 @@ def _grant_everything(scheduler, broker):
 
 @pytest.fixture
 def check(broker, start_script, tmp_path):
-    """Returns the exit code, and the verdict and text of the line about ACLs."""
+    """Returns the exit code, and the verdict and text of the line about a subject."""
     script = tmp_path / "app.py"
     script.write_text(
         "from milvaion_worker import Worker, WorkerOptions\n"
@@ -31,11 +34,11 @@ def check(broker, start_script, tmp_path):
     login["bootstrap_servers"] = login.pop("brokers")
     env = {f"MILVAION_KAFKA_{name.upper()}": value for name, value in login.items()}
 
-    def run():
+    def run(subject="ACLs"):
         process = start_script("-m", "milvaion_worker", "check", script, wait=False, env=env)
         code = process.wait_for_exit()
         lines = (line.split(maxsplit=2) for line in process.output.splitlines())
-        return code, *(f"{verdict} {text}" for verdict, about, text in lines if about == "ACLs")
+        return code, *(f"{verdict} {text}" for verdict, about, text in lines if about == subject)
 
     return run
 
@@ -63,6 +66,19 @@ def test_check_names_each_missing_acl_and_leaves_no_trace(scheduler, broker, che
     groups = [each.group_id for each in broker.admin.list_consumer_groups().result().valid]
     assert broker.group not in groups
     assert (broker.records, len(broker.read_jobs())) == ([], 1)
+
+
+def test_check_warns_of_members_with_which_the_worker_cannot_share_the_group(broker, check, waiter):
+    settings = {"group.id": broker.group, "partition.assignment.strategy": "range"}
+    with contextlib.closing(Consumer(broker.settings | settings)) as other:
+        other.subscribe([broker.jobs])
+        waiter.until(lambda: other.poll(0) or other.assignment(), "the other member to join")
+
+        code, line = check("group")
+
+    assert code == 0
+    assert line.startswith(f"warn The members of {broker.group} use the assignor range.")
+    assert check("group") == (0,)
 
 
 def test_a_worker_that_may_not_report_jobs_does_not_start(scheduler, broker, start_worker):

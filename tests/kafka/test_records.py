@@ -11,6 +11,14 @@ from tests.support.kafka_mock import produce_with_raw_header_name
 from tests.support.messages import Kind, Status, load_samples
 
 
+def configure(broker, stream, setting, value):
+    entry = ConfigEntry(setting, str(value), incremental_operation=AlterConfigOpType.SET)
+    topic = ConfigResource(
+        "topic", f"{broker.prefix}milvaion.{stream}", incremental_configs=[entry]
+    )
+    broker.admin.incremental_alter_configs([topic])[topic].result()
+
+
 def test_unreadable_records_and_tombstones_go_to_the_dlq_unchanged(scheduler, broker, start_worker):
     worker = start_worker(lambda worker: worker.add_job("MailJob", succeed))
     occurrence_id = str(uuid.uuid4()).encode()
@@ -93,18 +101,11 @@ def test_the_largest_results_and_logs_fit_a_default_broker(scheduler, start_work
 
 @pytest.mark.real_kafka
 def test_no_commit_passes_an_outcome_that_the_broker_refuses(scheduler, broker, start_worker):
-    def limit_statuses_to(size):
-        entry = ConfigEntry("max.message.bytes", size, incremental_operation=AlterConfigOpType.SET)
-        topic = ConfigResource(
-            "topic", f"{broker.prefix}milvaion.status", incremental_configs=[entry]
-        )
-        broker.admin.incremental_alter_configs([topic])[topic].result()
-
     def app(worker):
         worker.add_job("ReportJob", lambda ctx: "x" * 50_000)
         worker.add_job("MailJob", succeed)
 
-    limit_statuses_to("20000")
+    configure(broker, "status", "max.message.bytes", 20_000)
     worker = start_worker(app)
     report = scheduler.dispatch("ReportJob", job_id=ON_FIRST)
     worker.wait_for_output("Kafka refused a record")
@@ -112,6 +113,29 @@ def test_no_commit_passes_an_outcome_that_the_broker_refuses(scheduler, broker, 
 
     scheduler.wait_until(lambda: broker.count_queued() == 1, "the later job to be committed")
     assert broker.commits()[broker.jobs, 0] == (0, "mw1:0:1,1")
-    limit_statuses_to("1000000")
+    configure(broker, "status", "max.message.bytes", 1_000_000)
     assert report.wait_until_finished().status is Status.COMPLETED
     scheduler.wait_until(lambda: broker.lag() == 0, "the commit")
+
+
+@pytest.mark.real_kafka
+def test_a_worker_takes_no_jobs_while_a_topic_for_outcomes_takes_no_records(
+    scheduler, broker, start_worker, readiness
+):
+    oldest_record = "message.timestamp.before.max.ms"
+    for stream in ("status", "logs"):
+        configure(broker, stream, oldest_record, 0)
+    worker = start_worker(
+        lambda worker: worker.add_job("MailJob", succeed), health_port=readiness.port
+    )
+    first = scheduler.dispatch("MailJob")
+    readiness.wait_for(f"Kafka takes no records for {broker.prefix}milvaion.status")
+
+    later = scheduler.dispatch("MailJob")
+    refusal = f"Kafka refused a record for {broker.prefix}milvaion.status"
+    worker.wait_for_output(refusal, worker.output.count(refusal) + 2)
+    assert later.id not in worker.output
+    configure(broker, "status", oldest_record, 60_000)
+
+    assert {each.wait_until_finished().status for each in (first, later)} == {Status.COMPLETED}
+    readiness.wait_until_ready()

@@ -60,6 +60,15 @@ class Admin:
         return {name: _read_operations(answer) for name, answer in answers.items()}
 
     def operations_on_group(self, name: str) -> Operations:
+        return _read_operations(self._describe_group(name))
+
+    def assignor_of_group(self, name: str) -> str:
+        """Empty if it has no members, or if the cluster does not tell."""
+        group = self._describe_group(name)
+        has_members = not isinstance(group, KafkaError) and group.members
+        return str(group.partition_assignor) if has_members else ""
+
+    def _describe_group(self, name: str) -> Any:
         """The group need not exist, and does not notice."""
 
         def request(names: list[str]) -> Mapping[str, Future[Any]]:
@@ -67,7 +76,7 @@ class Admin:
                 names, include_authorized_operations=True, request_timeout=_ANSWER_TIMEOUT
             )
 
-        return _read_operations(_ask(request, [name], "describe")[name])
+        return _ask(request, [name], "describe")[name]
 
 
 def _ask(

@@ -41,7 +41,7 @@ class Dispenser:
         self, options: WorkerOptions, topics: Topics, producer: Producer, console: Console
     ) -> None:
         self.receive: Callable[[Delivery], None] | None = None
-        self.is_paused = False
+        self._is_paused = False
         # With no limit of its own, a partition is limited by the worker's slots.
         self._width = (
             options.kafka.max_in_flight_per_partition or options.max_parallel_jobs + _READ_AHEAD
@@ -56,12 +56,10 @@ class Dispenser:
         self._held = 0
         self._crowded_out: dict[Partition, None] = {}
 
-    def pause(self) -> None:
-        self.is_paused = True
-
-    def resume(self) -> None:
-        self.is_paused = False
-        self.review()
+    def set_paused(self, is_paused: bool) -> None:
+        was_paused, self._is_paused = self._is_paused, is_paused
+        if was_paused and not is_paused:
+            self.review()
 
     def review(self) -> None:
         """Catch up with every partition's records, and with its revocation."""
@@ -121,7 +119,7 @@ class Dispenser:
             self._sleeping.discard(woken)
             lane.in_flight.add(woken)
             lane.woken.pop(woken).set_result(None)
-        while self.receive and not self.is_paused and (record := partition.peek()) is not None:
+        while self.receive and not self._is_paused and (record := partition.peek()) is not None:
             try:
                 admitted = self._admit(record, partition, lane)
             except UnreadableMessage as why:

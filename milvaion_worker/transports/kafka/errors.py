@@ -9,6 +9,12 @@ _DENIALS = (
     KafkaError.GROUP_AUTHORIZATION_FAILED,
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
 )
+_FAULTS_OF_A_RECORD = (
+    KafkaError.INVALID_MSG,
+    KafkaError.INVALID_RECORD,
+    KafkaError.MSG_SIZE_TOO_LARGE,
+    KafkaError.RECORD_LIST_TOO_LARGE,
+)
 _PASSING = (
     KafkaError.BROKER_NOT_AVAILABLE,
     KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
@@ -47,6 +53,11 @@ def is_fatal(error: KafkaError) -> bool:
 def is_denial(error: KafkaError) -> bool:
     """The user lacks a permission."""
     return error.code() in _DENIALS
+
+
+def is_fault_of_record(error: KafkaError) -> bool:
+    """Its topic may well take other records."""
+    return error.code() in _FAULTS_OF_A_RECORD
 
 
 def will_pass(error: KafkaError) -> bool:

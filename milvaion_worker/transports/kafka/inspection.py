@@ -14,7 +14,7 @@ from milvaion_worker.transports.findings import Finding
 from milvaion_worker.transports.kafka.admin import Admin
 from milvaion_worker.transports.kafka.errors import explain
 from milvaion_worker.transports.kafka.permissions import require_permissions
-from milvaion_worker.transports.kafka.settings import make_client, validate_consumer
+from milvaion_worker.transports.kafka.settings import ASSIGNOR, make_client, validate_consumer
 from milvaion_worker.transports.kafka.topics import Topics
 
 _TIME_PER_TRY = 0.5
@@ -32,6 +32,13 @@ async def inspect(app: App) -> AsyncIterator[Finding]:
                 yield await asyncio.to_thread(look, admin, topics, existing)
             except ConfigurationError as problem:
                 yield Finding("fail", subject, str(problem))
+        assignor = await asyncio.to_thread(admin.assignor_of_group, topics.group)
+    if assignor and assignor != ASSIGNOR:
+        text = (
+            f"The members of {topics.group} use the assignor {assignor}. Unless they all offer "
+            f"{ASSIGNOR} too, Kafka will refuse this worker until they have stopped."
+        )
+        yield Finding("warn", "group", text)
 
 
 async def _list_topics(options: KafkaOptions) -> Collection[str]:

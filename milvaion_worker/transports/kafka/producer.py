@@ -16,7 +16,7 @@ from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.options.kafka import KafkaOptions
 from milvaion_worker.transports.interface import Console
 from milvaion_worker.transports.kafka import settings
-from milvaion_worker.transports.kafka.errors import is_denial, is_fatal
+from milvaion_worker.transports.kafka.errors import is_denial, is_fatal, is_fault_of_record
 from milvaion_worker.transports.kafka.statistics import NO_BROKERS, Statistics
 from milvaion_worker.transports.kafka.threads import start_thread
 
@@ -35,14 +35,26 @@ class Record(NamedTuple):
     headers: RecordHeaders = ()
 
 
+class Overdue(NamedTuple):
+    topic: str
+    cause: str
+
+
 class Producer:
     def __init__(
-        self, options: KafkaOptions, console: Console, on_error: Callable[[KafkaError], None]
+        self,
+        options: KafkaOptions,
+        console: Console,
+        on_error: Callable[[KafkaError], None],
+        on_overdue_change: Callable[[], None],
     ) -> None:
+        self.overdue: dict[asyncio.Future[bool], Overdue] = {}
+        """The records that are being tried again, through no fault of their own."""
         self.failure = ""
         """Why the client is of no more use, until it is replaced."""
         self._console = console
         self._on_error = on_error
+        self._on_overdue_change = on_overdue_change
         self._loop = asyncio.get_running_loop()
         own = settings.PRODUCER | {"error_cb": on_error}
         self._new_client = functools.partial(
@@ -107,10 +119,26 @@ class Producer:
         if error and error.code() > 0:  # The broker's own refusal, which no outage explains.
             self._console.error("Kafka refused a record for %s: %s", record.topic, error.str())
         if error and pause:
+            self._note_overdue(record, sent, error)
+            if error.code() == KafkaError._MSG_TIMED_OUT:  # The client has waited already.
+                pause = _FIRST_PAUSE
             longer = min(2 * pause, _LONGEST_PAUSE)
             self._loop.call_later(pause, self._produce, record, sent, longer)
         elif not sent.done():
             sent.set_result(error is None)
+
+    def _note_overdue(self, record: Record, sent: asyncio.Future[bool], error: KafkaError) -> None:
+        if is_fault_of_record(error):
+            self._forget_overdue(sent)
+            return
+        if sent not in self.overdue:
+            sent.add_done_callback(self._forget_overdue)
+        self.overdue[sent] = Overdue(record.topic, error.str())
+        self._on_overdue_change()
+
+    def _forget_overdue(self, sent: asyncio.Future[bool]) -> None:
+        if self.overdue.pop(sent, None):
+            self._on_overdue_change()
 
     def _poll(self) -> None:
         replace_at = 0.0

@@ -13,6 +13,8 @@ from milvaion_worker.transports.kafka.threads import require_spare_threads
 
 T = TypeVar("T")
 
+ASSIGNOR = "cooperative-sticky"
+
 PRODUCER = {
     "acks": "all",
     "enable.idempotence": True,
@@ -31,7 +33,7 @@ _CONSUMER = {
     "enable.auto.commit": False,
     "enable.auto.offset.store": False,
     "auto.offset.reset": "earliest",
-    "partition.assignment.strategy": "cooperative-sticky",
+    "partition.assignment.strategy": ASSIGNOR,
     # How long the partitions of a dead worker lie idle.
     "session.timeout.ms": 10_000,
     "heartbeat.interval.ms": 1000,

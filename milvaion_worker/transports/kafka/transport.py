@@ -44,7 +44,7 @@ class KafkaTransport:
         self._ended: asyncio.Future[None] = self._loop.create_future()
         self._topics = Topics(options)
         settings.validate_consumer(options.kafka, self._topics.group)
-        self._producer = Producer(options.kafka, console, self._on_error)
+        self._producer = Producer(options.kafka, console, self._on_error, self._regulate)
         self._dispenser = Dispenser(options, self._topics, self._producer, console)
         self._subscriptions = [
             Subscription(
@@ -58,6 +58,7 @@ class KafkaTransport:
             for topic in (self._topics.jobs, self._topics.retries)
         ]
         self._reading: dict[Subscription, asyncio.Task[None]] = {}
+        self._is_suspended = False
         self._leaving: list[asyncio.Task[None]] = []
         self._calls = CallThread()
         self._access = Access(options.kafka, self._topics, self._calls, console, self._regulate)
@@ -84,16 +85,15 @@ class KafkaTransport:
             task.cancel()
 
     def suspend(self) -> None:
-        if self._dispenser.is_paused:
-            return
-        self._dispenser.pause()
-        if self._dispenser.receive:
+        if self._dispenser.receive and not self._is_suspended:
             self._leaving = [asyncio.create_task(self._leave_once_idle(s)) for s in self._reading]
+        self._is_suspended = True
+        self._regulate()
 
     def resume(self) -> None:
         while self._leaving:
             self._leaving.pop().cancel()
-        self._dispenser.resume()
+        self._is_suspended = False
         self._regulate()
 
     def why_not_receiving(self) -> str:
@@ -101,7 +101,8 @@ class KafkaTransport:
             return self._access.refusal
         if self._producer.failure:
             return f"the Kafka producer has failed: {self._producer.failure}"
-        return next(filter(None, (each.problem for each in self._subscriptions)), "")
+        problems = (self._why_not_reporting(), *(each.problem for each in self._subscriptions))
+        return next(filter(None, problems), "")
 
     async def is_empty(self) -> bool:
         """For the whole group, since any of its partitions can come to this instance."""
@@ -141,15 +142,22 @@ class KafkaTransport:
         return Member(self._options, group, topic, self._dispenser, self._on_error, self._console)
 
     def _regulate(self) -> None:
-        """An instance that cannot report jobs leaves the group, and its partitions to others."""
+        """Takes no job that could not be started or reported."""
         if self._dispenser.receive is None:
             return
         for subscription in self._subscriptions:
             if self._access.refusal:
                 self._leave(subscription)
-            elif not (self._dispenser.is_paused or subscription in self._reading):
+            elif not (self._is_suspended or subscription in self._reading):
                 task = self._reading[subscription] = asyncio.create_task(subscription.maintain())
                 task.add_done_callback(self._on_reading_ended)
+        self._dispenser.set_paused(self._is_suspended or bool(self._why_not_reporting()))
+
+    def _why_not_reporting(self) -> str:
+        for topic, cause in self._producer.overdue.values():
+            if topic != self._topics.of_stream[Stream.LOGS]:  # No commit depends on a log.
+                return f"Kafka takes no records for {topic} ({cause})"
+        return ""
 
     async def _leave_once_idle(self, subscription: Subscription) -> None:
         """Only a partition's owner can commit the jobs that are running."""
