@@ -1,6 +1,5 @@
 """Turn a job's JSON data into the type that its handler asks for."""
 
-import json
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -9,6 +8,7 @@ import msgspec
 import msgspec.inspect
 
 from milvaion_worker.errors import ConfigurationError
+from milvaion_worker.jobs import pydantic_input
 from milvaion_worker.jobs.annotations import DEFINE_IT_FIRST
 from milvaion_worker.jobs.decimals import quote_decimals
 from milvaion_worker.jobs.pydantic_schema import has_decimal, is_pydantics
@@ -87,7 +87,7 @@ def _build_model(cls: Any, data: Any) -> Any:
     if data is None:
         raise _ModelRefused("Expected `object`, got `null`")
     try:
-        return cls.model_validate_json(json.dumps(data))
+        return pydantic_input.validate(cls, data)
     except ValueError as error:
         details: list[dict[str, Any]] = getattr(error, "errors", list)()
     problems = [f"`{'.'.join(map(str, d['loc'])) or '$'}` ({d['type']})" for d in details[:5]]

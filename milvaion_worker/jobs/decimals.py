@@ -1,12 +1,13 @@
 """Give a `Decimal` the digits that were sent, which a float would round.
 
 msgspec and Pydantic both make an exact `Decimal` of a string. So each number that is bound for one
-is put in quotes, and all other data reaches those libraries as it is.
+is put in quotes, and all other data reaches those libraries as it is. Where a model's validator or
+a `str` in a union would take that for text, the number is an `ExactFloat` instead.
 """
 
 import json
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, Self
 
 import msgspec.inspect as types
 
@@ -18,6 +19,26 @@ Place = types.Type | pydantic_schema.Node
 
 class _Digits(str):
     """The text of a number with a fraction or an exponent."""
+
+
+class ExactFloat(float):
+    """Pydantic makes a `Decimal` of a float's `str()`, and this one's is the text that was sent."""
+
+    digits: str
+
+    def __new__(cls, digits: str | float) -> Self:
+        number = super().__new__(cls, digits)
+        number.digits = str(digits)
+        return number
+
+    def __str__(self) -> str:
+        return self.digits
+
+
+def holds_exact_float(data: Any) -> bool:
+    if isinstance(data, dict | list):
+        return any(map(holds_exact_float, data.values() if isinstance(data, dict) else data))
+    return isinstance(data, ExactFloat)
 
 
 def replace_floats(data: Any, raw_data: str | None, replace: Callable[[str], Any]) -> Any:
@@ -48,8 +69,7 @@ def _quote(value: Any, places: Iterable[Place]) -> Any:
         return value
     choices = [choice for place in places for choice in _choices_at(place)]
     if isinstance(value, _Digits):
-        is_bound_for_decimal = any(map(_is_decimal, choices)) and not any(map(_is_rival, choices))
-        return str(value) if is_bound_for_decimal else float(value)
+        return _number_for(set(map(_kind_of, choices)), value)
     if len(choices) > 1:
         choices = [choice for choice in choices if _has_tag_of(choice, value)] or choices
 
@@ -105,14 +125,15 @@ def _has_tag_of(place: Place, value: dict[str, Any] | list[Any]) -> bool:
     return tags == [place.tag]
 
 
-def _is_decimal(place: Place) -> bool:
+def _kind_of(place: Place) -> str:
     if isinstance(place, pydantic_schema.Node):
-        return place.kind == "decimal"
-    return isinstance(place, types.DecimalType)
+        return place.kind
+    return {types.DecimalType: "decimal", types.FloatType: "float"}.get(type(place), "other")
 
 
-def _is_rival(place: Place) -> bool:
-    """Whether this member of a union would take the number, or would keep it once it is quoted."""
-    if isinstance(place, pydantic_schema.Node):
-        return place.kind in ("float", "any", "str")
-    return isinstance(place, types.FloatType)
+def _number_for(kinds: set[str], digits: _Digits) -> str | float:
+    # A validator can move a number that no field expects here to a field that is a Decimal.
+    may_be_decimal = "decimal" in kinds or kinds == {"validator"}
+    if not may_be_decimal or kinds & {"float", "any"}:
+        return float(digits)
+    return ExactFloat(digits) if kinds & {"validator", "str"} else str(digits)

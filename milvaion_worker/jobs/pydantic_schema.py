@@ -9,14 +9,23 @@ _Schema = Mapping[str, Any]
 _Path = list[str | int]
 
 _ANY: _Schema = {"type": "any"}
+_VALIDATOR: _Schema = {"type": "validator"}
+"""Stands for the app's code that gets a value, and all that is in it, before its type does."""
+_SEE_THE_INPUT = ("function-before", "function-wrap", "function-plain")
 
 
 def is_pydantics(cls: object) -> bool:
     return hasattr(cls, "__pydantic_validator__")
 
 
+@functools.cache
 def has_decimal(model: Any) -> bool:
     return any(part.get("type") == "decimal" for part in _parts_of(model.__pydantic_core_schema__))
+
+
+@functools.cache
+def has_strict_part(model: Any) -> bool:
+    return any(part.get("strict") is True for part in _parts_of(model.__pydantic_core_schema__))
 
 
 @functools.cache
@@ -37,6 +46,8 @@ class Node:
 
     def choices(self) -> Iterator["Node"]:
         """The types that may get the value, with unions, references and validators unwrapped."""
+        if self.kind in _SEE_THE_INPUT or self.schema.get("custom_init"):
+            yield self._node(_VALIDATOR)
         match self.schema:
             case {"type": "definition-ref", "schema_ref": name}:
                 inner = [self.definitions[name]]
@@ -52,6 +63,8 @@ class Node:
                 | {"schema": schema}
             ):
                 inner = [schema]
+            case {"type": "function-plain"}:
+                return
             case _:
                 yield self
                 return
@@ -63,6 +76,8 @@ class Node:
         match self.schema:
             case {"type": "any"}:
                 found = [_ANY]
+            case {"type": "validator"}:
+                found = [_VALIDATOR]
             case {"values_schema": schema} if isinstance(key, str):
                 found = [schema]
             case {"items_schema": list(items)} if isinstance(key, int):
@@ -81,7 +96,7 @@ class Node:
             return True
         for (key, *rest), schema in self._fields():
             if key in value and not rest:
-                match [choice.schema for choice in self._node(schema).choices()]:
+                match [c.schema for c in self._node(schema).choices() if c.kind != "validator"]:
                     case [{"type": "literal", "expected": expected}]:
                         if value[str(key)] not in [getattr(e, "value", e) for e in expected]:
                             return False
@@ -121,7 +136,8 @@ def _below(path: _Path, schema: _Schema) -> _Schema:
 def _parts_of(schema: Any) -> Iterator[_Schema]:
     if isinstance(schema, Mapping):
         yield schema
-        schema = list(schema.values())
+        # Types such as SecretStr carry a strict twin, which only a strict model uses.
+        schema = [part for key, part in schema.items() if key != "strict_schema"]
     if isinstance(schema, list | tuple):
         for part in schema:
             yield from _parts_of(part)

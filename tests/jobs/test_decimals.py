@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from datetime import date
 from decimal import Decimal
 from typing import Annotated, Any, Literal, NamedTuple, TypedDict
 
@@ -160,8 +161,69 @@ def test_a_models_rules_judge_the_exact_number():
         received_by_model(kind, BIG)
 
 
+def from_german(value):
+    return value.replace(".", "").replace(",", ".") if isinstance(value, str) else value
+
+
+@pytest.mark.parametrize(
+    ("validator", "expected"),
+    [
+        (pydantic.BeforeValidator(from_german), "19.90"),
+        (pydantic.WrapValidator(lambda value, handler: handler(from_german(value))), "19.90"),
+        (pydantic.PlainValidator(lambda value: Decimal(str(from_german(value)))), "19.90"),
+        (pydantic.AfterValidator(lambda value: value * 2), "39.80"),
+        (pydantic.BeforeValidator(lambda value: round(value)), "20"),
+    ],
+)
+def test_a_fields_validator_sees_a_number_and_can_keep_its_digits(validator, expected):
+    (amount,) = received_by_model(list[Annotated[Decimal, validator]], "[19.90]")
+
+    assert str(amount) == expected
+
+
+def test_a_models_validator_can_compute_with_numbers_and_move_them():
+    class Order(BaseModel):
+        price: Decimal
+        doubled: float
+        note: Any
+        mode: str
+        token: pydantic.SecretStr | None = None
+
+        @pydantic.model_validator(mode="before")
+        @classmethod
+        def unwrap(cls, data, info):
+            price = data["payload"]["price"]
+            return {"price": price, "doubled": 2 * price, "note": data["note"], "mode": info.mode}
+
+    order = received(Order, f'{{"payload": {{"price": {BIG}}}, "note": [19.90]}}')
+
+    assert (str(order.price), order.doubled, order.mode) == (BIG, 2 * float(BIG), "json")
+    assert type(order.note[0]) is float
+
+
+def test_a_models_own_init_sees_a_number():
+    class Order(BaseModel):
+        price: Decimal
+
+        def __init__(self, price):
+            super().__init__(price=from_german(price))
+
+    assert str(received(Order, '{"price": 19.90}').price) == "19.90"
+
+
+def test_a_strict_model_with_a_validator_still_takes_a_date_as_text():
+    class Invoice(BaseModel, strict=True):
+        due: date
+        total: Decimal
+        fee: Annotated[Decimal, pydantic.BeforeValidator(lambda value: Decimal(str(value)))]
+
+    invoice = received(Invoice, f'{{"due": "2026-01-31", "total": {BIG}, "fee": 1.5}}')
+
+    assert invoice == Invoice(due=date(2026, 1, 31), total=Decimal(BIG), fee=Decimal("1.5"))
+
+
 def test_a_number_never_becomes_text():
-    assert received_by_model(Decimal | str, "19.5") == Decimal("19.5")
+    assert received_by_model(Decimal | str, BIG) == Decimal(BIG)
     with pytest.raises(UnfitData, match=r"Expected `str`, got `float` - at `\$\[1\]`"):
         received(tuple[Decimal, str], "[1.5, 1.5]")
 
