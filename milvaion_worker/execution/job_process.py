@@ -116,9 +116,9 @@ class JobProcess:
 
     def _read_abort(self) -> bool:
         if self._stop and isinstance(frame := self._receive(socket.MSG_DONTWAIT), Abort):
-            if awaiting := stacks.of_waiting_task(self._stop):
+            if waits := stacks.of_waiting_tasks(self._stop) + stacks.of_other_threads():
                 with suppress(OSError):
-                    os.write(self._stack_pipe, awaiting.encode(errors="replace"))
+                    os.write(self._stack_pipe, waits.encode(errors="replace"))
             self._stop.make(frame.reason)
             return True
         return False

@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import threading
 import traceback
 from collections.abc import Iterable, Iterator
 from types import AsyncGeneratorType, CoroutineType, FrameType, GeneratorType
@@ -13,24 +14,42 @@ from milvaion_worker.protocol.text import shorten
 
 _RUNNING = "Stack (most recent call first):\n"
 _AWAITING = "Awaiting (most recent call first):\n"
+_ANOTHER = "\nAnother "
+_MOST_OTHERS = 5
 
 
-def of_waiting_task(stop: StopRequest) -> str:
+def of_waiting_tasks(stop: StopRequest) -> str:
     """A job that awaits is on no thread's stack. Empty for any other job."""
-    coroutine = stop.suspended_coroutine()
-    return _AWAITING + _format(reversed([*_frames_awaited_by(coroutine)])) if coroutine else ""
+    if not (coroutines := stop.suspended_coroutines()):
+        return ""
+    own, *others = (_format(reversed([*_frames_awaited_by(each)])) for each in coroutines)
+    return _AWAITING + own + _list_others("task", others)
 
 
 def of_thread(thread_id: int) -> str:
     frame = sys._current_frames().get(thread_id)
-    return _RUNNING + _format(each for each, _ in traceback.walk_stack(frame)) if frame else ""
+    return _RUNNING + _format_from(frame) if frame else ""
+
+
+def of_other_threads() -> str:
+    """For a job that is alone in its process, and may be waiting for one of them."""
+    frames = sys._current_frames()
+    del frames[threading.get_ident()]
+    return _list_others("thread", map(_format_from, frames.values()))
 
 
 def own_part(dump: str) -> str:
     """Without the event loop of a job that awaits, nor the SDK's frames from the invoker out."""
-    dump = dump[max(0, dump.find(_AWAITING)) :]
-    own = dump.partition(f'  File "{invoker.__file__}"')[0].strip()
-    return shorten(own, limits.ERROR_CHARACTERS)
+    own, another, others = dump[max(0, dump.find(_AWAITING)) :].partition(_ANOTHER)
+    own = own.partition(f'  File "{invoker.__file__}"')[0].rstrip()
+    return shorten(f"{own}{another}{others}".strip(), limits.ERROR_CHARACTERS)
+
+
+def _list_others(kind: str, stacks: Iterable[str]) -> str:
+    """Short enough for a pipe's buffer, since the job must not block as it writes them."""
+    distinct = list(dict.fromkeys(filter(None, stacks)))[:_MOST_OTHERS]
+    text = "".join(f"{_ANOTHER}{kind}:\n{stack.rstrip()}" for stack in distinct)
+    return shorten(text, limits.ERROR_CHARACTERS // 2)
 
 
 def _frames_awaited_by(awaitable: object) -> Iterator[FrameType]:
@@ -49,6 +68,10 @@ def _frames_awaited_by(awaitable: object) -> Iterator[FrameType]:
                 awaitable = next((r for r in referents if isinstance(r, AsyncGeneratorType)), None)
         if frame:
             yield frame
+
+
+def _format_from(innermost: FrameType) -> str:
+    return _format(frame for frame, _ in traceback.walk_stack(innermost))
 
 
 def _format(frames: Iterable[FrameType]) -> str:

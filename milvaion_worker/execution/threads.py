@@ -122,7 +122,7 @@ class _JobThread:
         if self._ended.done():
             return self._ended.result()
 
-        dump = stacks.of_waiting_task(self._request) or stacks.of_thread(self._thread_id)
+        dump = stacks.of_waiting_tasks(self._request) or stacks.of_thread(self._thread_id)
         stack = stacks.own_part(dump)
         self._request.make(stop.result())
         grace = seconds(self._executor.app.options.kill_grace)

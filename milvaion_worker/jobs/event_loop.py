@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any, TypeVar
 
 from milvaion_worker.jobs.stopping import StopRequest
@@ -27,14 +27,18 @@ class EventLoop:
             with suppress(RuntimeError):  # The loop has just been closed.
                 self._loop.call_soon_threadsafe(cancel)
 
-        stop.cancel_task = cancel_from_anywhere
-        stop.suspended_coroutine = lambda: None if asyncio.current_task(self._loop) else work
+        def suspended_coroutines() -> list[object]:
+            if asyncio.current_task(self._loop):
+                return []
+            return [work, *(t.get_coro() for t in asyncio.all_tasks(self._loop) if t is not task)]
+
+        stop.cancel_task, stop.suspended_coroutines = cancel_from_anywhere, suspended_coroutines
         try:
             if stop.reason:
                 cancel()
             return self._loop.run_until_complete(task)
         finally:
-            stop.cancel_task, stop.suspended_coroutine = None, lambda: None
+            stop.cancel_task, stop.suspended_coroutines = None, list
 
     def close(self) -> None:
         close_loop(self._loop, patience=1)
@@ -45,7 +49,7 @@ def close_loop(loop: asyncio.AbstractEventLoop, patience: float) -> None:
     leftovers: set[asyncio.Task[Any]] = asyncio.all_tasks(loop)
     for task in leftovers:
         task.cancel()
-    if leftovers:
-        loop.run_until_complete(asyncio.wait(leftovers, timeout=patience))
-    loop.run_until_complete(loop.shutdown_asyncgens())
-    loop.close()
+    with closing(loop):
+        if leftovers:
+            loop.run_until_complete(asyncio.wait(leftovers, timeout=patience))
+        loop.run_until_complete(loop.shutdown_asyncgens())

@@ -11,8 +11,8 @@ class StopRequest:
         self.reason: AbortReason | None = None
         self.cancel_task: Callable[[], object] | None = None
         """Set while the job runs on an event loop."""
-        self.suspended_coroutine: Callable[[], object] = lambda: None
-        """Gives the job's outermost coroutine, while its event loop runs no task."""
+        self.suspended_coroutines: Callable[[], list[object]] = list
+        """Gives the job's coroutine and then those of its other tasks, while none is running."""
         self.interruptible = False
         """Whether the job's own code is running, and has not yet been told."""
         self._cooperative = cooperative

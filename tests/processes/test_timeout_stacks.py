@@ -62,7 +62,14 @@ async def in_a_dependency(ctx, connection: Annotated[None, Depends(connect)]):
     pass
 
 
+async def in_a_task_group(ctx):
+    async with asyncio.TaskGroup() as group:
+        for _ in range(100):
+            group.create_task(await_a_reply())
+
+
 STACKS = {
+    in_a_task_group: ["in_a_task_group", "await_a_reply"],
     on_a_socket: ["read_a_reply", "on_a_socket"],
     on_a_lock: ["on_a_lock"],
     swallowing_the_abort: ["swallowing_the_abort"],
@@ -90,3 +97,15 @@ def test_the_error_of_a_timeout_holds_the_jobs_stack(scheduler, start_worker, is
         assert [name for name in named if name in globals()] == functions
         assert "invoker.py" not in occurrence.error
         assert "selectors.py" not in occurrence.error
+
+
+@pytest.mark.parametrize("transport", ["memory"])
+def test_a_forked_job_that_waits_for_a_thread_shows_where_that_is(scheduler, start_worker):
+    async def export(ctx):
+        await asyncio.to_thread(read_a_reply)
+
+    start_worker(lambda worker: worker.add_job("ExportJob", export, execution_timeout=2))
+
+    error = scheduler.dispatch("ExportJob").wait_until_finished().error
+
+    assert re.search(r" in export\nAnother thread:\n.* in read_a_reply\n", error)
