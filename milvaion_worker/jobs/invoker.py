@@ -107,8 +107,11 @@ class Invoker:
             self._complete(closing, StopRequest(cooperative=False), on_loop=bool(self._loop))
         except Exception:
             self._app.options.logger.exception("A dependency with scope='process' failed to close")
-        if self._loop:
-            self._loop.close()
+        try:
+            if self._loop:
+                self._loop.close()
+        except (Exception, SystemExit):  # From a task that the job left behind.
+            self._app.options.logger.exception("A job's event loop failed to close")
 
     def _call_within_hooks(self, job: Job, ctx: JobContext, stop: StopRequest) -> Completed:
         with ExitStack() as exits:

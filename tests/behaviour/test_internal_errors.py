@@ -1,5 +1,6 @@
 """An error of the worker's own costs at most the job that met it."""
 
+import asyncio
 import contextlib
 import importlib
 import os
@@ -93,3 +94,25 @@ def test_a_side_task_that_fails_is_logged_once_and_started_again(scheduler, star
 
     assert worker.output.count("The task that sends heartbeats failed") == 1
     assert "ZeroDivisionError" in worker.output
+
+
+@pytest.mark.parametrize("transport", ["memory"])
+@pytest.mark.parametrize("isolation", ["fork", "thread"])
+def test_a_task_that_breaks_the_closing_loop_does_not_undo_its_jobs_success(
+    scheduler, start_worker, isolation
+):
+    async def stop_the_loop_at_its_end():
+        try:
+            await asyncio.Event().wait()
+        finally:
+            asyncio.get_running_loop().stop()
+
+    async def mail(ctx):
+        mail.leftover = asyncio.create_task(stop_the_loop_at_its_end())
+        await asyncio.sleep(0)
+        return "done"
+
+    worker = start_worker(lambda worker: worker.add_job("MailJob", mail), isolation=isolation)
+
+    assert scheduler.dispatch("MailJob").wait_until_finished().result == "done"
+    worker.wait_for_output("A job's event loop failed to close")
