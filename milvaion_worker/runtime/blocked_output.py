@@ -12,10 +12,14 @@ import sys
 import threading
 
 _PATIENCE = 1.0
+_WRITERS = ("milvaion-console", "milvaion-listeners", "job-")
+"""Our threads that write output. One that outlives its worker may be blocked in a write."""
 
 
 def unblock_output(logger: logging.Logger) -> None:
-    """Call this once the worker has stopped."""
+    """Call this once the worker has stopped. What is written to a full pipe later is lost."""
+    if not any(thread.name.startswith(_WRITERS) for thread in threading.enumerate()):
+        return
     if sys.platform != "win32" and threading.current_thread() is threading.main_thread():
         for descriptor in filter(_is_full, (1, 2)):
             _discard_writes(descriptor)

@@ -76,7 +76,7 @@ def test_a_logging_configuration_does_not_silence_the_worker(scheduler, start_wo
     assert worker.output.count(f"MailJob {occurrence.id}: completed") == 1
 
 
-def fill_stderr():
+def fill_pipe(descriptor=2):
     """Make it a pipe that is full, and that nobody reads."""
     _, pipe = os.pipe()
     os.set_blocking(pipe, False)
@@ -84,7 +84,7 @@ def fill_stderr():
         while True:
             os.write(pipe, b"x" * 4096)
     os.set_blocking(pipe, True)
-    os.dup2(pipe, 2)
+    os.dup2(pipe, descriptor)
 
 
 def hang_in_a_handler():
@@ -93,7 +93,7 @@ def hang_in_a_handler():
     logging.basicConfig(level="INFO", handlers=[handler])
 
 
-@pytest.mark.parametrize("block_output", [fill_stderr, hang_in_a_handler])
+@pytest.mark.parametrize("block_output", [fill_pipe, hang_in_a_handler])
 def test_a_worker_whose_output_is_blocked_runs_jobs_and_exits(
     scheduler, start_worker, block_output
 ):
@@ -108,3 +108,16 @@ def test_a_worker_whose_output_is_blocked_runs_jobs_and_exits(
     assert scheduler.dispatch("MailJob").wait_until_finished().status is Status.FAILED
     worker.stop()
     assert "<exit hooks ran>" in worker.output
+
+
+def test_a_full_pipe_on_which_the_worker_is_not_blocked_is_left_to_its_reader(start_worker):
+    def app(worker):
+        fill_pipe(1)
+        atexit.register(lambda: os.write(2, f"<{os.readlink('/dev/fd/1')}>".encode()))
+        worker.add_job("MailJob", fail)
+
+    worker = start_worker(app)
+
+    worker.stop()
+
+    assert "<pipe:" in worker.output
