@@ -50,7 +50,7 @@ class Child:
             self._on_link_end,
         )
         self._sink: LogSink | None = None
-        self._ended: asyncio.Future[HandlerOutcome] = self._loop.create_future()
+        self._ended: asyncio.Future[HandlerOutcome | None] = self._loop.create_future()
         self._job_name = ""
         self._started_at = 0.0
         self._is_spent = False
@@ -66,13 +66,14 @@ class Child:
 
     async def run(
         self, order: Order, sink: LogSink, stop: asyncio.Future[AbortReason], *, is_last: bool
-    ) -> HandlerOutcome:
+    ) -> HandlerOutcome | None:
+        """`None` if the process died before it had read the order, so that nothing ran."""
         self.jobs_run += 1
         self._is_spent = is_last
         self._job_name, self._started_at = order.job_name, self._loop.time()
         self._sink, self._ended = sink, self._loop.create_future()
         if self.exited.done():
-            return Failed(f"The process for {order.job_name} died before the job began.")
+            return None
         try:
             self._link.send(Run(order, is_last))
             await asyncio.wait((self._ended, stop), return_when=asyncio.FIRST_COMPLETED)
@@ -98,14 +99,14 @@ class Child:
             self._tree.kill()
 
     def on_exit(self, code: int | None) -> None:
-        """`None` means that the template is gone, which is no fault of the job's."""
+        """`None` means that the template is gone."""
         self._link.drain()
         self._link.close()
         if not self._ended.done() or self._is_stopping:
             self._read_stack()
         os.close(self._stack_pipe)
         if not self._ended.done():
-            self._ended.set_result(Interrupted() if code is None else self._describe_death(code))
+            self._ended.set_result(self._outcome_of_exit(code))
         self.exited.set_result(None)
 
     def describe_exit(self, code: int) -> str:
@@ -176,7 +177,11 @@ class Child:
         if garbled:
             self.kill("it wrote to the worker's socket")
 
-    def _describe_death(self, code: int) -> Failed:
+    def _outcome_of_exit(self, code: int | None) -> Failed | Interrupted | None:
+        if code is None:
+            return Interrupted()
+        if code < 0 and self._link.has_undelivered and not self._killed_because:
+            return None
         after = f"after {self._loop.time() - self._started_at:.1f} s"
         if self._killed_because:
             how = f"was killed {after}, because {self._killed_because}."

@@ -10,7 +10,7 @@ from milvaion_worker.execution.template import Template
 from milvaion_worker.jobs.app import App, Job
 from milvaion_worker.jobs.invoker import Order
 from milvaion_worker.jobs.job_log import LogSink
-from milvaion_worker.protocol.outcomes import HandlerOutcome
+from milvaion_worker.protocol.outcomes import HandlerOutcome, Interrupted
 
 
 class ForkExecutor:
@@ -31,7 +31,7 @@ class ForkExecutor:
         return _ProcessReservation(job, self._pool, self._memory_limits)
 
     def why_unavailable(self) -> str:
-        return self.why_stuck() or self._pool.backoff.problem
+        return self.why_stuck() or self._pool.why_unavailable()
 
     def why_stuck(self) -> str:
         return self._pool.template.why_stuck()
@@ -41,22 +41,28 @@ class ForkExecutor:
 
 
 class _ProcessReservation:
+    ready: asyncio.Future[None]
     _child: Child
 
     def __init__(self, job: Job, pool: ProcessPool, memory_limits: MemoryLimits) -> None:
-        self.ready: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._job = job
         self._pool = pool
         self._memory_limits = memory_limits
-        pool.request(job, self._receive)
+        self._request()
 
     async def run(
         self, order: Order, sink: LogSink, stop: asyncio.Future[AbortReason]
     ) -> HandlerOutcome:
-        child, job = self._child, self._job
-        is_last = child.jobs_run + 1 == job.jobs_per_process
-        with self._memory_limits.enforced(child, job.memory_limit_mb):
-            return await child.run(order, sink, stop, is_last=is_last)
+        while True:
+            child, job = self._child, self._job
+            is_last = child.jobs_run + 1 == job.jobs_per_process
+            with self._memory_limits.enforced(child, job.memory_limit_mb):
+                if outcome := await child.run(order, sink, stop, is_last=is_last):
+                    return outcome
+            self._request()  # That process died unused, which is no fault of the job's.
+            await asyncio.wait((self.ready, stop), return_when=asyncio.FIRST_COMPLETED)
+            if stop.done():
+                return Interrupted()
 
     def still_running(self) -> None:
         """A process can always be killed."""
@@ -66,6 +72,10 @@ class _ProcessReservation:
             self._pool.take_back(self._child, self._job)
         else:
             self._pool.withdraw(self._receive)
+
+    def _request(self) -> None:
+        self.ready = asyncio.get_running_loop().create_future()
+        self._pool.request(self._job, self._receive)
 
     def _receive(self, child: Child) -> None:
         self._child = child

@@ -36,6 +36,8 @@ class Link(Generic[T]):
         self._takes_descriptors = takes_descriptors
         self._unsent = bytearray()
         self.is_open = True
+        self.has_undelivered = False
+        """The peer went away without having read all that was sent."""
         self._loop = asyncio.get_running_loop()
         connection.setblocking(False)
         self._loop.add_reader(connection.fileno(), self._read)
@@ -46,6 +48,7 @@ class Link(Generic[T]):
 
     def send(self, frame: msgspec.Struct) -> None:
         if not self.is_open:
+            self.has_undelivered = True
             return
         was_behind = self.is_behind
         self._unsent += frames.encode(frame)
@@ -77,6 +80,7 @@ class Link(Generic[T]):
         except BlockingIOError:
             pass
         except OSError:  # The peer is gone, which reading will show.
+            self.has_undelivered = True
             self._unsent.clear()
         return not self._unsent
 
@@ -90,6 +94,9 @@ class Link(Generic[T]):
             received = self._reader.feed(data)
         except BlockingIOError:
             return False
+        except ConnectionResetError:  # Linux tells by this that the peer left data unread.
+            self.has_undelivered = True
+            return self._end(garbled=False)
         except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
             return self._end(garbled=not isinstance(error, OSError))
         if not data or len(self._reader.partial) > frames.LONGEST_FRAME_FROM_JOB:

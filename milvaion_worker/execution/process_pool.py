@@ -9,7 +9,7 @@ from milvaion_worker.execution.backoff import Backoff
 from milvaion_worker.execution.child import Child
 from milvaion_worker.execution.resources import IDLE_PROCESSES_PER_SLOT
 from milvaion_worker.execution.template import Template
-from milvaion_worker.execution.template_link import LONGEST_SILENCE, TemplateLink
+from milvaion_worker.execution.template_link import LONGEST_SILENCE, SILENT_AFTER, TemplateLink
 from milvaion_worker.jobs.app import App, Job
 from milvaion_worker.options import seconds
 
@@ -25,7 +25,7 @@ Receiver = Callable[[Child], None]
 class ProcessPool:
     def __init__(self, app: App, template: Template) -> None:
         self.template = TemplateLink(template, self)
-        self.backoff = Backoff(self.fork_ahead)
+        self._backoff = Backoff(self.fork_ahead)
         self._grace = seconds(app.options.kill_grace)
         self._most_idle = IDLE_PROCESSES_PER_SLOT * app.options.max_parallel_jobs
         self._loop = asyncio.get_running_loop()
@@ -61,15 +61,23 @@ class ProcessPool:
             self._idle[child] = job
             self._retire_idle(keep=self._most_idle)
 
+    def why_unavailable(self) -> str:
+        """Empty while there is a spare, which may itself be what keeps further forks failing."""
+        if self._spares:
+            return ""
+        for deadline in self._starting.values():
+            forked_at = deadline.when() - LONGEST_SILENCE
+            if self._loop.time() - forked_at > SILENT_AFTER:
+                return "a new process is blocked in a hook that the app gave to os.register_at_fork"
+        return self._backoff.problem
+
     def fork_ahead(self) -> None:
-        if self.backoff.is_waiting:
+        if self._backoff.is_waiting:
             return
-        coming = len(self._spares) + len(self._starting) + self._forks_asked
-        if self.backoff.problem:
-            # One at a time, and also with no need, since only a fork shows that forks work again.
-            wanted = int(coming == len(self._spares))
-        else:
-            wanted = len(self._waiting) + _SPARES - coming
+        coming = len(self._starting) + self._forks_asked
+        wanted = len(self._waiting) + _SPARES - len(self._spares) - coming
+        if self._backoff.problem:
+            wanted = min(wanted, 1 - coming)
         for _ in range(min(wanted, _MOST_FORKS_ASKED - self._forks_asked)):
             self._forks_asked += 1
             self.template.ask_for_fork()
@@ -84,9 +92,9 @@ class ProcessPool:
 
     def on_fork_failed(self, cause: str) -> None:
         self._forks_asked -= 1
-        self.backoff.fail(f"the worker cannot fork, because {cause}")
-        if self._waiting:
-            self._retire_idle(keep=0)  # They hold what the waiting jobs lack.
+        self._backoff.fail(f"the worker cannot fork, because {cause}")
+        if not self._spares:
+            self._retire_idle(keep=0)  # They serve one job name, and hold what any job could use.
 
     def on_exited(self, pid: int, code: int) -> None:
         if not (child := self._children.pop(pid, None)):
@@ -98,7 +106,7 @@ class ProcessPool:
         if timer := self._starting.pop(child, None):
             timer.cancel()
             how = child.describe_exit(code)
-            self.backoff.fail(f"a new process {how} before it could take a job")
+            self._backoff.fail(f"a new process {how} before it could take a job")
 
     async def close(self) -> None:
         for child in self._children.values():
@@ -120,8 +128,8 @@ class ProcessPool:
             timer.cancel()
             self._spares.append(child)
             self._hand_out()
-            if self.backoff.problem:
-                self.backoff.succeed()
+            if self._backoff.problem:
+                self._backoff.succeed()
                 self.fork_ahead()
 
     def _hand_out(self) -> None:

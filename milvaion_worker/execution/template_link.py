@@ -11,10 +11,10 @@ from milvaion_worker.execution.link import Link
 from milvaion_worker.execution.resources import explain_refusal
 from milvaion_worker.execution.template import Template
 
+SILENT_AFTER = 3.0
 LONGEST_SILENCE = 30.0
 
 _PING_INTERVAL = 1.0
-_SILENT_AFTER = 3.0
 _WHY_SILENT = "it is stopped, or blocked in a hook that the app gave to os.register_at_fork"
 
 
@@ -43,7 +43,7 @@ class TemplateLink:
 
     @property
     def is_silent(self) -> bool:
-        return self._silence >= _SILENT_AFTER
+        return self._silence >= SILENT_AFTER
 
     def why_stuck(self) -> str:
         if not self.is_silent:

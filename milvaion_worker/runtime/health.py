@@ -4,7 +4,9 @@ import asyncio
 import socket
 import socketserver
 import threading
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any, NoReturn
@@ -16,6 +18,7 @@ from milvaion_worker.runtime.workshop import Workshop
 
 _LOOP_TIMEOUT = 2.0
 _CLIENT_TIMEOUT = 5.0
+_PAUSE_WITHOUT_DESCRIPTOR = 0.1
 
 Reply = tuple[HTTPStatus, bytes]
 
@@ -90,7 +93,25 @@ class _Server(socketserver.ThreadingTCPServer):
     def __init__(self, host: str, port: int, reply: Callable[[str], Reply]) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         self.reply = reply
+        self._spare_descriptors: list[socket.socket] = []
         super().__init__((host, port), _Handler)
+        self._keep_spare_descriptor()
+
+    def get_request(self) -> tuple[socket.socket, Any]:
+        try:
+            return super().get_request()
+        except OSError:  # Jobs in threads may have used up the descriptors.
+            if not self._release_spare_descriptor():
+                time.sleep(_PAUSE_WITHOUT_DESCRIPTOR)  # The server's loop would spin.
+            return super().get_request()
+
+    def close_request(self, request: Any) -> None:
+        super().close_request(request)
+        self._keep_spare_descriptor()
+
+    def server_close(self) -> None:
+        super().server_close()
+        self._release_spare_descriptor()
 
     def process_request(self, request: Any, client_address: Any) -> None:
         try:
@@ -100,6 +121,17 @@ class _Server(socketserver.ThreadingTCPServer):
 
     def handle_error(self, *_request: Any) -> None:
         """A probe that hangs up early is no news."""
+
+    def _keep_spare_descriptor(self) -> None:
+        if not self._spare_descriptors:
+            with suppress(OSError):
+                self._spare_descriptors.append(socket.socket(self.address_family))
+
+    def _release_spare_descriptor(self) -> bool:
+        had_one = bool(self._spare_descriptors)
+        while self._spare_descriptors:
+            self._spare_descriptors.pop().close()
+        return had_one
 
 
 class _Handler(BaseHTTPRequestHandler):

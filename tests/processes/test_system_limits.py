@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import secrets
+import select
 import signal
 import subprocess
 import sys
@@ -153,6 +154,70 @@ def test_an_instance_that_cannot_fork_is_unready_and_leaves_its_jobs_to_another(
     waiter.until(lambda: get("/readyz").status_code == 200, "the worker to be ready again")
 
 
+@pytest.mark.parametrize("transport", ["rabbitmq"])
+@pytest.mark.parametrize("jobs_per_process", [1, 100])
+def test_a_worker_with_room_for_one_process_runs_every_job(
+    scheduler, start_worker, as_own_user, lowered, waiter, gate, jobs_per_process
+):
+    def app(worker):
+        worker.add_job("ExportJob", wait_at(gate))
+        worker.add_job("MailJob", succeed, max_retries=0)
+
+    worker = start_worker(app, launcher=as_own_user, jobs_per_process=jobs_per_process)
+    template = template_of(worker)
+    waiter.until(lambda: len(template.children()) == 2, "both spare processes")
+    own_tasks = psutil.Process(worker.pid).num_threads() + template.num_threads()
+
+    with lowered(template.pid, "nproc", own_tasks + 1):
+        for _ in range(2):
+            scheduler.dispatch("ExportJob")
+        worker.wait_for_output("No job can start")
+        gate.open()
+        worker.wait_for_output("Jobs can start again")
+        for name in ("MailJob", "ExportJob") * 3:
+            assert scheduler.dispatch(name).wait_until_finished().status is Status.COMPLETED
+
+
+@pytest.mark.parametrize("transport", ["memory"])
+def test_a_job_whose_process_is_killed_before_it_reads_the_order_gets_another(
+    scheduler, start_worker, tmp_path
+):
+    def app(worker):
+        from milvaion_worker.execution.job_process import JobProcess
+
+        def die_once_with_the_order_unread(process, *flags):
+            with contextlib.suppress(FileNotFoundError):
+                select.select([process._connection], [], [])
+                (tmp_path / "doomed").unlink()
+                os.kill(os.getpid(), signal.SIGKILL)
+            JobProcess._receive = receive
+            return receive(process, *flags)
+
+        receive, JobProcess._receive = JobProcess._receive, die_once_with_the_order_unread
+        worker.add_job("MailJob", succeed, max_retries=0)
+
+    (tmp_path / "doomed").touch()
+    start_worker(app)
+
+    occurrence = scheduler.dispatch("MailJob").wait_until_finished()
+
+    assert occurrence.result == "done"
+    assert not (tmp_path / "doomed").exists()
+
+
+@pytest.mark.parametrize("transport", ["memory"])
+def test_a_worker_whose_new_processes_hang_in_a_hook_is_unready(scheduler, start_worker, port, get):
+    def app(worker):
+        own_pid = os.getpid()  # The template is its child, and must get through the hook.
+        os.register_at_fork(after_in_child=lambda: os.getppid() == own_pid or signal.pause())
+        worker.add_job("MailJob", succeed)
+
+    worker = start_worker(app, health_port=port)
+
+    worker.wait_for_output("No job can start: a new process is blocked in a hook")
+    assert (get("/livez").status_code, get("/readyz").status_code) == (200, 503)
+
+
 @pytest.mark.parametrize("transport", ["memory"])
 def test_a_process_that_dies_before_it_can_take_a_job_is_no_jobs_failure(
     scheduler, start_worker, tmp_path
@@ -211,7 +276,7 @@ def test_a_worker_with_descriptors_for_no_slot_does_not_start(start_worker):
 
 @pytest.mark.parametrize("transport", ["memory"])
 def test_jobs_that_use_up_the_descriptors_of_a_threaded_worker_do_not_end_it(
-    scheduler, start_worker
+    scheduler, start_worker, port, get
 ):
     def app(worker):
         hoard = []
@@ -236,11 +301,13 @@ def test_jobs_that_use_up_the_descriptors_of_a_threaded_worker_do_not_end_it(
         isolation="thread",
         heartbeat_interval=0.05,
         stop_above_memory_mb=10_000,
+        health_port=port,
     )
     hoarder = scheduler.dispatch("HoardJob")
     hoarder.wait_for_log("used up")
     beats = len(scheduler.heartbeats)
     scheduler.wait_until(lambda: len(scheduler.heartbeats) > beats + 30, "many usage samples")
+    assert [get("/livez").status_code for _ in range(3)] == [200] * 3
 
     hoarder.cancel()
 

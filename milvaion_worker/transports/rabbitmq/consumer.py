@@ -91,13 +91,15 @@ class Consumer:
                 self._lose_everything()
 
     async def _regulate(self) -> None:
-        if self._is_suspended or not self._is_wanted:
+        if not self._is_wanted:
             for feed in self._feeds:
                 await feed.pause()
-                for delivery in feed.held:
-                    if self._is_suspended and delivery.stage is Stage.WAITING:
-                        delivery.recall()
             self._is_paused.set()
+            return
+        if self._is_suspended:
+            for feed in self._feeds:
+                await feed.regulate(room=0)
+                feed.recall_waiting_jobs()
             return
         self._is_paused.clear()
         now = time.monotonic()

@@ -96,9 +96,12 @@ class Feed:
         queue = await self._inspect()
         if queue.message_count or not queue.consumer_count:
             return False
+        self.recall_waiting_jobs()
+        return bool(self._waiting)
+
+    def recall_waiting_jobs(self) -> None:
         for delivery in self._waiting:
             delivery.recall()
-        return bool(self._waiting)
 
     async def count_queued(self) -> int:
         return (await self._inspect()).message_count or 0
