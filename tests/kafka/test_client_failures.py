@@ -37,15 +37,46 @@ def assert_takes_jobs(scheduler, readiness):
     readiness.wait_until_ready()
 
 
-def test_a_member_of_the_group_that_never_begins_to_fetch_is_replaced(
-    scheduler, kafka_server, start, readiness
+@pytest.mark.parametrize(
+    ("request_name", "error"),
+    [("OffsetFetch", KafkaError.UNKNOWN), ("ListOffsets", KafkaError.NOT_LEADER_FOR_PARTITION)],
+)
+def test_a_member_of_the_group_that_never_begins_to_fetch_is_unready_and_replaced(
+    scheduler, kafka_server, start, readiness, waiter, request_name, error
 ):
-    kafka_server.refuse("OffsetFetch", KafkaError.UNKNOWN, times=100)
+    def is_unready_until_replaced():
+        assert readiness.why_not()
+        return "Replacing the consumer" in worker.output
+
+    kafka_server.refuse(request_name, error, times=10_000)
     worker = start()
 
+    waiter.until(is_unready_until_replaced, "a new member")
     readiness.wait_for("has not begun to fetch")
-    worker.wait_for_output("Replacing the consumer")
-    kafka_server.stop_refusing("OffsetFetch")
+    kafka_server.stop_refusing(request_name)
+
+    assert_takes_jobs(scheduler, readiness)
+
+
+def test_a_group_that_refuses_the_first_join_ends_the_worker(kafka_server, start):
+    kafka_server.refuse("JoinGroup", KafkaError.GROUP_AUTHORIZATION_FAILED, times=100)
+
+    worker = start()
+
+    assert worker.wait_for_exit() == 1
+    assert "Kafka refused the group" in worker.output
+
+
+def test_a_denial_that_the_cluster_does_not_explain_is_logged_and_tried_again(
+    scheduler, kafka_server, start, readiness
+):
+    worker = start()
+    assert_takes_jobs(scheduler, readiness)
+
+    kafka_server.refuse("Fetch", KafkaError.TOPIC_AUTHORIZATION_FAILED, times=10_000)
+    worker.wait_for_output("Taking no jobs until this is put right: Kafka denied a request")
+    readiness.wait_for("Kafka denied a request")
+    kafka_server.stop_refusing("Fetch")
 
     assert_takes_jobs(scheduler, readiness)
 

@@ -1,11 +1,12 @@
 """A member that is stuck is replaced, and one that merely has no work is left alone."""
 
 import re
+import signal
 
 import pytest
 
 from tests.support.jobs import succeed, wait_at
-from tests.support.kafka_broker import ON_FIRST
+from tests.support.kafka_broker import ON_FIRST, ON_SECOND
 from tests.support.messages import Status
 from tests.support.network import HOST
 from tests.support.run_log import RunLog
@@ -147,3 +148,67 @@ def test_a_member_without_partitions_stays_ready_through_a_rebalance(
     waiter.until(is_ready_for_longer_than_a_stuck_member_would_be, "the user's own statistics")
     broker.wait_until_shared_by(4)
     assert not [worker for worker in (*owners, spare) if "Replacing" in worker.output]
+
+
+@pytest.mark.real_kafka
+def test_members_outwait_a_rebalance_that_a_dead_member_holds_up(
+    scheduler, broker, start_worker, readiness, waiter, gate
+):
+    """Meanwhile one member waits in a commit, and the others for the answer to their join."""
+
+    def start(session_timeout_ms, **options):
+        kafka = broker.options(client_config={"session.timeout.ms": session_timeout_ms})
+        return start_worker(
+            lambda worker: worker.add_job("ExportJob", wait_at(gate)), kafka=kafka, **options
+        )
+
+    def is_ready_until_the_group_settles():
+        assert readiness.why_not() == ""
+        return len(broker.assignments()) == 4
+
+    survivor, dead = start(3000, health_port=readiness.port), start(15_000)
+    broker.wait_until_shared_by(2)
+    readiness.wait_until_ready()
+    dead.send_signal(signal.SIGKILL)
+    for job_id in (ON_FIRST, ON_SECOND):
+        scheduler.dispatch("ExportJob", job_id=job_id)
+    survivor.wait_for_output(": started")
+
+    newcomer = start(3000)
+    waiter.until(lambda: not broker.assignments(), "the rebalance to begin")
+    gate.open()
+
+    waiter.until(is_ready_until_the_group_settles, "the rebalance to end")
+    assert "Replacing" not in survivor.output + newcomer.output
+
+
+def test_a_client_id_need_not_be_valid_in_json(scheduler, broker, start_worker, readiness):
+    kafka = broker.options(client_config={"client.id": 'CORP\\host "a"'})
+
+    start_worker(app, kafka=kafka, health_port=readiness.port)
+
+    readiness.wait_until_ready()
+    assert scheduler.dispatch("MailJob").wait_until_finished().status is Status.COMPLETED
+
+
+def test_a_worker_is_unready_while_its_producer_is_blocked(
+    broker, start_worker, readiness, gate, tmp_path
+):
+    is_to_block = tmp_path / "block"
+
+    def block_once(statistics):
+        if '"eos"' in statistics and is_to_block.exists():
+            is_to_block.unlink()
+            gate.wait()
+
+    config = {"statistics.interval.ms": 200, "stats_cb": block_once}
+    start_worker(
+        app, kafka=broker.options(client_config=QUICK_GROUP | config), health_port=readiness.port
+    )
+    readiness.wait_until_ready()
+
+    is_to_block.touch()
+
+    readiness.wait_for("the Kafka producer reports nothing")
+    gate.open()
+    readiness.wait_until_ready()

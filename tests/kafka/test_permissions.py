@@ -53,7 +53,7 @@ def test_check_names_each_missing_acl_and_leaves_no_trace(scheduler, broker, che
     assert code == 0
     assert line.startswith(f"warn This user lacks Write on the topic {broker.jobs},")
 
-    broker.allow("DESCRIBE", "status", jobs)
+    broker.allow("DESCRIBE", jobs)  # Without it, Kafka hides the topic, as it does the other.
     broker.stop_allowing("WRITE", "status")
     broker.stop_allowing("READ", group, jobs)
     code, line = check()
@@ -62,6 +62,8 @@ def test_check_names_each_missing_acl_and_leaves_no_trace(scheduler, broker, che
         f"fail This Kafka user lacks Read on the group {broker.group}, the topic {broker.jobs}, "
         f"and Write on the topic {broker.prefix}milvaion.status. "
     )
+
+    assert check("topics")[1] == f"warn Kafka hides {broker.prefix}milvaion.status from this user"
 
     groups = [each.group_id for each in broker.admin.list_consumer_groups().result().valid]
     assert broker.group not in groups
@@ -81,8 +83,12 @@ def test_check_warns_of_members_with_which_the_worker_cannot_share_the_group(bro
     assert check("group") == (0,)
 
 
-def test_a_worker_that_may_not_report_jobs_does_not_start(scheduler, broker, start_worker):
-    broker.allow("DESCRIBE", "status")
+@pytest.mark.parametrize("is_hidden", [False, True])
+def test_a_worker_that_may_not_report_jobs_does_not_start(
+    scheduler, broker, start_worker, is_hidden
+):
+    if not is_hidden:
+        broker.allow("DESCRIBE", "status")
     broker.stop_allowing("WRITE", "status")
     broker.produce(broker.jobs, None, b"{}", {})
 

@@ -11,7 +11,15 @@ from tests.support.network import HOST
 from tests.support.waiting import DEADLINE
 
 _PRODUCER = 0
-_API_KEYS = {"Produce": 0, "OffsetCommit": 8, "OffsetFetch": 9, "JoinGroup": 11, "Heartbeat": 12}
+_API_KEYS = {
+    "Produce": 0,
+    "Fetch": 1,
+    "ListOffsets": 2,
+    "OffsetCommit": 8,
+    "OffsetFetch": 9,
+    "JoinGroup": 11,
+    "Heartbeat": 12,
+}
 _END, _TOPIC, _VALUE, _HEADER = 0, 1, 4, 9
 
 

@@ -1,6 +1,7 @@
 """Whether the topics exist, and this user may use them and the group."""
 
 import functools
+import time
 from collections.abc import Callable, Collection
 from contextlib import closing
 
@@ -11,6 +12,7 @@ from milvaion_worker.options.kafka import KafkaOptions
 from milvaion_worker.transports.interface import Console
 from milvaion_worker.transports.kafka.admin import Admin
 from milvaion_worker.transports.kafka.permissions import require_permissions
+from milvaion_worker.transports.kafka.settings import stall_timeout
 from milvaion_worker.transports.kafka.threads import CallThread
 from milvaion_worker.transports.kafka.topics import Topics
 
@@ -32,16 +34,19 @@ class Access:
         self._console = console
         self._on_change = on_change
         self._denials = 0
-        self._logged_refusal = ""
+        self._believe_checks_from = 0.0
+        """After a denial that no check explains, lest the group rebalance every second."""
 
     def note_denial(self, error: KafkaError) -> None:
         """It counts at once, since many short jobs could start before the next check ends."""
         self._denials += 1
-        self._set(self.refusal or f"Kafka denied a request: {error.str()}")
+        if not self.refusal:
+            self._believe_checks_from = time.monotonic() + stall_timeout(self._options)
+            self._set(f"Kafka denied a request: {error.str()}")
 
     async def check(self, existing: Collection[str], *, is_starting: bool) -> None:
         """Creates missing topics. Raises `ConfigurationError` only at the start."""
-        if not (is_starting or self.refusal) and set(self._topics.all) <= set(existing):
+        if not (is_starting or self.refusal or self._topics.other_than(existing)):
             return
         denials = self._denials
         try:
@@ -49,23 +54,27 @@ class Access:
         except ConfigurationError as problem:
             if is_starting:
                 raise
+            self._believe_checks_from = 0.0
             self._set(str(problem))
-            if self.refusal != self._logged_refusal:
-                self._console.error("Taking no jobs until this is put right: %s", problem)
-            self._logged_refusal = self.refusal
             return
-        if denials == self._denials:  # Or else the answer may be out of date already.
+        is_up_to_date = denials == self._denials
+        if is_up_to_date and time.monotonic() >= self._believe_checks_from:
             self._set("")
-            if self._logged_refusal:
-                self._console.info("Kafka grants all that the worker needs again")
-            self._logged_refusal = ""
 
-    def _prepare(self, existing: Collection[str]) -> None:
-        missing = self._topics.to_create(existing)
+    def _prepare(self, listed: Collection[str]) -> None:
         with closing(Admin(self._options)) as admin:
-            admin.create_topics(missing)
-            require_permissions(admin, self._topics, self._topics.all)
+            known = [*listed, *admin.hidden_topics(self._topics.other_than(listed))]
+            require_permissions(admin, self._topics, known)
+            if missing := self._topics.to_create(known):
+                admin.create_topics(missing)
+                require_permissions(admin, self._topics, self._topics.all)
 
     def _set(self, refusal: str) -> None:
+        if refusal == self.refusal:
+            return
+        if refusal:
+            self._console.error("Taking no jobs until this is put right: %s", refusal)
+        else:
+            self._console.info("Taking jobs again, since Kafka names no missing permission")
         self.refusal = refusal
         self._on_change()

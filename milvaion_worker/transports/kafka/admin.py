@@ -2,10 +2,10 @@
 
 import time
 from collections.abc import Callable, Collection, Mapping
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any
 
-from confluent_kafka import KafkaError, TopicCollection
+from confluent_kafka import ConsumerGroupState, KafkaError, TopicCollection
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
@@ -15,9 +15,12 @@ from milvaion_worker.transports.kafka.errors import is_denial, will_pass
 from milvaion_worker.transports.kafka.settings import make_client
 
 _ANSWER_TIMEOUT = 10.0
+_QUICK_ANSWER_TIMEOUT = 2.0
 _TIME_TO_KEEP_ASKING = 3.0
 _PAUSE_BETWEEN_TRIES = 0.1
+_POLL_INTERVAL = 0.05
 
+Request = Callable[[list[str]], Mapping[str, Future[Any]]]
 Operations = frozenset[str] | None
 """Such as READ and WRITE. `None` if the cluster does not tell."""
 
@@ -40,13 +43,22 @@ class Admin:
                 request_timeout=_ANSWER_TIMEOUT,
             )
 
-        for name, error in _ask(request, names, "create").items():
+        for name, error in self._ask(request, names, "create").items():
             if error and error.code() != KafkaError.TOPIC_ALREADY_EXISTS:
                 refusal = "would not create" if validate_only else "refused to create the topic"
                 raise ConfigurationError(
                     f"Kafka {refusal} {name}: {error.str().rstrip('.')}. Check num_partitions, "
                     "replication_factor and this user's permissions, or create it yourself."
                 )
+
+    def hidden_topics(self, unlisted: Collection[str]) -> list[str]:
+        """Those with which this user may do nothing. Kafka does not say whether they exist."""
+        if not unlisted:
+            return []
+        names = TopicCollection(list(unlisted))
+        futures = self._client.describe_topics(names, request_timeout=_ANSWER_TIMEOUT)
+        answers = {name: self._wait_for(future) for name, future in futures.items()}
+        return [n for n in unlisted if isinstance(answers[n], KafkaError) and is_denial(answers[n])]
 
     def operations_on_topics(self, names: Collection[str]) -> dict[str, Operations]:
         def request(names: list[str]) -> Mapping[str, Future[Any]]:
@@ -56,7 +68,7 @@ class Admin:
                 request_timeout=_ANSWER_TIMEOUT,
             )
 
-        answers = _ask(request, names, "describe")
+        answers = self._ask(request, names, "describe")
         return {name: _read_operations(answer) for name, answer in answers.items()}
 
     def operations_on_group(self, name: str) -> Operations:
@@ -68,6 +80,15 @@ class Admin:
         has_members = not isinstance(group, KafkaError) and group.members
         return str(group.partition_assignor) if has_members else ""
 
+    def is_rebalancing(self, group: str) -> bool:
+        """Whether its coordinator is known to be waiting for members to join again."""
+        asked = self._client.describe_consumer_groups(
+            [group], request_timeout=_QUICK_ANSWER_TIMEOUT
+        )
+        if isinstance(answer := self._wait_for(asked[group]), KafkaError):
+            return False
+        return answer.state is ConsumerGroupState.PREPARING_REBALANCING
+
     def _describe_group(self, name: str) -> Any:
         """The group need not exist, and does not notice."""
 
@@ -76,26 +97,28 @@ class Admin:
                 names, include_authorized_operations=True, request_timeout=_ANSWER_TIMEOUT
             )
 
-        return _ask(request, [name], "describe")[name]
+        return self._ask(request, [name], "describe")[name]
 
+    def _ask(self, request: Request, names: Collection[str], verb: str) -> dict[str, Any]:
+        """Each name's result or lasting `KafkaError`. One that passes is a `ConnectionError`."""
+        answers: dict[str, Any] = {}
+        deadline = time.monotonic() + _TIME_TO_KEEP_ASKING
+        while unanswered := [name for name in names if name not in answers]:
+            for name, future in request(unanswered).items():
+                answer = self._wait_for(future)
+                if not (isinstance(answer, KafkaError) and will_pass(answer)):
+                    answers[name] = answer
+                elif time.monotonic() > deadline:
+                    raise ConnectionError(f"it did not {verb} {name}: {answer.str()}")
+            if len(answers) < len(names):
+                time.sleep(_PAUSE_BETWEEN_TRIES)
+        return answers
 
-def _ask(
-    request: Callable[[list[str]], Mapping[str, Future[Any]]], names: Collection[str], verb: str
-) -> dict[str, Any]:
-    """Each name's result or lasting `KafkaError`. Raises `ConnectionError` for one that passes."""
-    answers: dict[str, Any] = {}
-    deadline = time.monotonic() + _TIME_TO_KEEP_ASKING
-    while unanswered := [name for name in names if name not in answers]:
-        for name, future in request(unanswered).items():
-            if not (failure := future.exception()):
-                answers[name] = future.result()
-            elif not will_pass(error := failure.args[0]):
-                answers[name] = error
-            elif time.monotonic() > deadline:
-                raise ConnectionError(f"it did not {verb} {name}: {error.str()}")
-        if len(answers) < len(names):
-            time.sleep(_PAUSE_BETWEEN_TRIES)
-    return answers
+    def _wait_for(self, future: Future[Any]) -> Any:
+        """Its result or its `KafkaError`. Older clients call `oauth_cb` only when polled."""
+        while wait([future], _POLL_INTERVAL).not_done:
+            self._client.poll(0)
+        return failure.args[0] if (failure := future.exception()) else future.result()
 
 
 def _read_operations(answer: Any) -> Operations:

@@ -1,8 +1,9 @@
 """Looks at the cluster as the worker would, without joining the group or writing anything."""
 
 import asyncio
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import closing
+from functools import partial
 
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient
@@ -24,14 +25,14 @@ async def inspect(app: App) -> AsyncIterator[Finding]:
     """Raises if it cannot log in."""
     options, topics = app.options.kafka, Topics(app.options)
     validate_consumer(options, topics.group)
-    existing = await _list_topics(options)
+    listed = await _list_topics(options)
     yield Finding("ok", "Kafka", f"Connected to {','.join(options.brokers)}")
     with closing(Admin(options)) as admin:
-        for subject, look in (("topics", _inspect_topics), ("ACLs", _inspect_permissions)):
-            try:
-                yield await asyncio.to_thread(look, admin, topics, existing)
-            except ConfigurationError as problem:
-                yield Finding("fail", subject, str(problem))
+        if hidden := await asyncio.to_thread(admin.hidden_topics, topics.other_than(listed)):
+            yield Finding("warn", "topics", f"Kafka hides {', '.join(hidden)} from this user")
+        else:
+            yield await _look("topics", partial(_inspect_topics, admin, topics, listed))
+        yield await _look("ACLs", partial(_inspect_permissions, admin, topics, [*listed, *hidden]))
         assignor = await asyncio.to_thread(admin.assignor_of_group, topics.group)
     if assignor and assignor != ASSIGNOR:
         text = (
@@ -39,6 +40,13 @@ async def inspect(app: App) -> AsyncIterator[Finding]:
             f"{ASSIGNOR} too, Kafka will refuse this worker until they have stopped."
         )
         yield Finding("warn", "group", text)
+
+
+async def _look(subject: str, look: Callable[[], Finding]) -> Finding:
+    try:
+        return await asyncio.to_thread(look)
+    except ConfigurationError as problem:
+        return Finding("fail", subject, str(problem))
 
 
 async def _list_topics(options: KafkaOptions) -> Collection[str]:

@@ -63,7 +63,9 @@ class Member:
         self.failure: Exception | None = None
         """Why it is of no more use. Set before it closes its consumer, which can take long."""
         self.consumed_at = -math.inf
-        """When it was last seen in the group and polling, by `time.monotonic`."""
+        """When it was last seen in the group and fetching, by `time.monotonic`."""
+        self.has_consumed = False
+        """Since it began, or since the group last dropped it."""
         self.polled_at = math.inf
         """When its latest round of polling began. Infinite before the first and after the last."""
         self.why_not_consuming = ""
@@ -126,7 +128,7 @@ class Member:
         commit_at = 0.0
         while not (self._is_leaving or self.failure):
             self._fetch()
-            self._regulate()
+            self._pause_or_resume()
             if time.monotonic() >= commit_at:
                 self._committer.commit(self._consumer, self._partitions.values())
                 commit_at = time.monotonic() + _COMMIT_INTERVAL
@@ -166,7 +168,7 @@ class Member:
             partition.add(record, offset)
         return partition
 
-    def _regulate(self) -> None:
+    def _pause_or_resume(self) -> None:
         for partition in self._partitions.values():
             if partition not in self._paused and partition.fullness >= 1:
                 self._consumer.pause([TopicPartition(partition.topic, partition.number)])
@@ -184,7 +186,7 @@ class Member:
         if not statistics.has_brokers:
             self.failure = ConnectionError(NO_BROKERS)
         elif not self.why_not_consuming:
-            self.consumed_at = time.monotonic()
+            self.consumed_at, self.has_consumed = time.monotonic(), True
 
     def _on_assign(self, _: Consumer, assigned: list[TopicPartition]) -> None:
         commits = {}
@@ -197,7 +199,6 @@ class Member:
         self._consumer.resume(assigned)  # A pause outlasts a revocation.
         for place in ((each.topic, each.partition) for each in assigned):
             self._partitions[place] = Partition(*place, commits.get(place))
-        self.consumed_at, self.why_not_consuming = time.monotonic(), ""
 
     def _on_revoke(self, _: Consumer, revoked: list[TopicPartition]) -> None:
         if failure := self._committer.commit(self._consumer, self._drop(revoked)):
@@ -209,7 +210,7 @@ class Member:
             )
 
     def _on_lost(self, _: Consumer, lost: list[TopicPartition]) -> None:
-        self.consumed_at, self.why_not_consuming = -math.inf, "the group has dropped it"
+        self.has_consumed, self.why_not_consuming = False, "the group has dropped it"
         self._drop(lost)
 
     def _drop(self, revoked: list[TopicPartition]) -> list[Partition]:

@@ -52,6 +52,8 @@ class Producer:
         """The records that are being tried again, through no fault of their own."""
         self.failure = ""
         """Why the client is of no more use, until it is replaced."""
+        self.polled_at = time.monotonic()
+        """It stands still while a callback blocks, and then no record is seen to arrive."""
         self._console = console
         self._on_error = on_error
         self._on_overdue_change = on_overdue_change
@@ -143,6 +145,7 @@ class Producer:
     def _poll(self) -> None:
         replace_at = 0.0
         while not self._is_closed:
+            self.polled_at = time.monotonic()
             try:
                 self._client.poll(_POLL_TIMEOUT)
             except KafkaException as fatal:

@@ -52,8 +52,7 @@ _LIBRARYS_SESSION_TIMEOUT_MS = 45_000
 
 
 def for_consumer(options: KafkaOptions, group: str) -> dict[str, Any]:
-    max_poll_interval = max(_MAX_POLL_INTERVAL_MS, _session_timeout_ms(options))
-    return _CONSUMER | {"group.id": group, "max.poll.interval.ms": max_poll_interval}
+    return _CONSUMER | {"group.id": group, "max.poll.interval.ms": _max_poll_interval_ms(options)}
 
 
 def validate_consumer(options: KafkaOptions, group: str) -> None:
@@ -65,6 +64,11 @@ def validate_consumer(options: KafkaOptions, group: str) -> None:
 def stall_timeout(options: KafkaOptions) -> float:
     """Seconds. An ordinary rebalance can take one session timeout, to wait for a dead member."""
     return max(2 * _session_timeout_ms(options) / 1000, _SHORTEST_STALL_TIMEOUT)
+
+
+def longest_rebalance(options: KafkaOptions) -> float:
+    """Seconds for which the coordinator waits for a member that beats but does not join again."""
+    return _max_poll_interval_ms(options) / 1000
 
 
 def make_client(
@@ -101,6 +105,10 @@ def make_client(
             f"The Kafka client refused its settings: {error.args[0].str()}. "
             "Check the TLS files and client_config."
         ) from None
+
+
+def _max_poll_interval_ms(options: KafkaOptions) -> int:
+    return max(_MAX_POLL_INTERVAL_MS, _session_timeout_ms(options))
 
 
 def _session_timeout_ms(options: KafkaOptions) -> int:

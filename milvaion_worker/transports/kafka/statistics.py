@@ -11,7 +11,8 @@ NO_BROKERS = "its client has dropped every broker's address"
 
 class Statistics:
     def __init__(self, text: str) -> None:
-        self._fields = json.loads(text)
+        # The fields before "type" hold the user's `client.id`, which librdkafka does not escape.
+        self._fields = json.loads("{" + text[text.index('"type": ') :])
 
     @property
     def has_brokers(self) -> bool:
@@ -30,10 +31,17 @@ class Statistics:
             return f"it is not in the group (state {state}, join state {join_state})"
         partitions = self._fields["topics"].get(topic, {}).get("partitions", {})
         for number in assigned:
-            # librdkafka asks for a partition's commit once, and never fetches if that fails.
-            if partitions.get(str(number), {}).get("fetch_state") in ("none", "stopped"):
+            if (partition := partitions.get(str(number))) and _is_held_up(partition):
                 return f"it has not begun to fetch partition {number}"
         return ""
+
+
+def _is_held_up(partition: Mapping[str, Any]) -> bool:
+    # librdkafka asks for a partition's commit once, and never starts to fetch if that fails.
+    if partition["fetch_state"] in ("none", "stopped"):
+        return True
+    has_leader = bool(partition["leader"] >= 0)  # Without one, no other member could do better.
+    return has_leader and partition["fetch_state"] != "active"
 
 
 def reporting_to(

@@ -3,16 +3,29 @@
 import asyncio
 import time
 from collections.abc import Callable
-from typing import NoReturn
+from typing import NoReturn, Protocol
 
 from milvaion_worker.errors import ConfigurationError
+from milvaion_worker.options.kafka import KafkaOptions
 from milvaion_worker.transports.interface import Console
+from milvaion_worker.transports.kafka import settings
 from milvaion_worker.transports.kafka.member import Member
 from milvaion_worker.transports.problems import Cause, diagnose
 from milvaion_worker.transports.reachability import Reachability
 
+BLOCKED = "a call to its client has blocked"
+
 _TICK = 0.25
-_BLOCKED = "a call to its client has blocked"
+
+
+class Cluster(Protocol):
+    """Tells whether something other than the member explains a stall."""
+
+    reachability: Reachability
+
+    def check_reachability(self) -> None: ...
+
+    async def is_group_rebalancing(self) -> bool: ...
 
 
 class Subscription:
@@ -22,36 +35,29 @@ class Subscription:
         self,
         topic: str,
         new_member: Callable[[str], Member],
-        stall_timeout: float,
-        cluster: Reachability,
-        check_cluster: Callable[[], None],
+        options: KafkaOptions,
+        cluster: Cluster,
         console: Console,
     ) -> None:
         self.topic = topic
+        self.has_joined = False
         self._new_member = new_member
-        self._stall_timeout = stall_timeout
+        self._stall_timeout = settings.stall_timeout(options)
+        self._longest_rebalance = settings.longest_rebalance(options)
         self._cluster = cluster
-        self._check_cluster = check_cluster
         self._console = console
         self._member: Member | None = None
         self._open_members: list[Member] = []
-        self._has_joined = False
         self._last_failure = ""
         """Why the last member was replaced, until a new one has joined."""
         self._commit_problem = ""
 
     @property
     def problem(self) -> str:
-        """Empty during an ordinary rebalance, and for a member without partitions."""
-        member, lately = self._member, time.monotonic() - self._stall_timeout
-        # Also one that was replaced: blocked in a callback, it beats and keeps its partitions.
-        if any(each.polled_at < lately for each in self._open_members):
-            why = _BLOCKED
-        elif member and member.consumed_at > lately:
-            return self._commit_problem
-        else:
-            why = self._last_failure or (member and member.why_not_consuming) or "it has not joined"
-        return f"the consumer of {self.topic} takes no jobs: {why}"
+        """Empty during a rebalance, and for a member without partitions."""
+        if why := self._why_no_jobs():
+            return f"the consumer of {self.topic} takes no jobs: {why}"
+        return self._commit_problem
 
     async def maintain(self) -> NoReturn:
         """Raises `ConfigurationError` if the group refuses the first join."""
@@ -64,7 +70,7 @@ class Subscription:
                 self._open_members.append(self._member)
                 await self._watch(self._member)
             except Exception as failure:
-                if isinstance(failure, ConfigurationError) and not self._has_joined:
+                if isinstance(failure, ConfigurationError) and not self.has_joined:
                     raise
                 self._report(failure)
             self.abandon()
@@ -82,27 +88,48 @@ class Subscription:
             member.leave_group()
         await asyncio.gather(*(asyncio.wrap_future(each.ended) for each in self._open_members))
 
+    def _why_no_jobs(self) -> str:
+        member, lately = self._member, time.monotonic() - self._stall_timeout
+        # Blocked in a callback, a member that was replaced beats on and keeps its partitions.
+        if any(each is not member and each.polled_at < lately for each in self._open_members):
+            return BLOCKED
+        if member and member.has_consumed:
+            return ""  # If it stalls for long, it is replaced.
+        return self._last_failure or (member and member.why_not_consuming) or "it has not joined"
+
     async def _watch(self, member: Member) -> NoReturn:
+        while True:
+            await self._wait_for_progress(member)
+            self._note_joined()
+
+    async def _wait_for_progress(self, member: Member) -> None:
+        """Raises if it stalls. The coordinator holds up a whole group for its slowest member."""
+        seen, half = member.consumed_at, self._stall_timeout / 2
+        rebalance_over_by = time.monotonic() + self._longest_rebalance
+        while not await self._progresses(member, seen, within=half):
+            self._cluster.check_reachability()  # A network that has gone silent reports no error.
+            if time.monotonic() < rebalance_over_by and await self._cluster.is_group_rebalancing():
+                continue
+            if not await self._progresses(member, seen, within=half):
+                raise ConnectionError(member.why_not_consuming or BLOCKED)
+
+    async def _progresses(self, member: Member, seen: float, *, within: float) -> bool:
         """Counts ticks, so that neither an outage nor a paused worker is held against a member."""
-        stalled_for, consumed_at = 0.0, member.consumed_at
-        while not member.failure:
-            if member.consumed_at > consumed_at:
-                stalled_for, consumed_at = 0.0, member.consumed_at
-                self._note_joined()
-            elif self._cluster.is_up:
-                stalled_for += _TICK
-            if stalled_for > self._stall_timeout:
-                raise ConnectionError(member.why_not_consuming or _BLOCKED)
-            if stalled_for > self._stall_timeout / 2:
-                self._check_cluster()  # A network that has gone silent reports no error.
+        while within > 0 and not member.failure:
+            if member.consumed_at > seen:
+                return True
             self._watch_commits(member)
             await asyncio.sleep(_TICK)
-        raise member.failure
+            if self._cluster.reachability.is_up:
+                within -= _TICK
+        if member.failure:
+            raise member.failure
+        return False
 
     def _note_joined(self) -> None:
         if self._last_failure:
             self._console.info("A new consumer of %s has joined the group", self.topic)
-        self._has_joined, self._last_failure = True, ""
+        self.has_joined, self._last_failure = True, ""
 
     def _report(self, failure: Exception) -> None:
         problem = diagnose(failure)

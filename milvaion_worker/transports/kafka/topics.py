@@ -25,12 +25,15 @@ class Topics:
         self.of_stream = {stream: f"{stem}.{name}" for stream, name in _STREAM_NAMES.items()}
         self.all = (self.jobs, self.retries, *self.of_stream.values())
 
+    def other_than(self, names: Collection[str]) -> list[str]:
+        return [topic for topic in self.all if topic not in names]
+
     def to_create(self, existing: Collection[str]) -> list[str]:
         """The scheduler never creates a job topic, and cannot dispatch without one."""
-        missing = [topic for topic in self.all if topic not in existing]
+        missing = self.other_than(existing)
         if missing and not self._options.auto_create_topics:
             raise ConfigurationError(
-                f"Kafka lacks these topics, or hides them from this user: {', '.join(missing)}. "
+                f"Kafka lacks these topics: {', '.join(missing)}. "
                 "Create them, or turn on auto_create_topics (MILVAION_KAFKA_AUTO_CREATE_TOPICS). "
                 "topic_prefix must agree with the scheduler's Kafka TopicPrefix."
             )

@@ -1,8 +1,9 @@
 """Joins the producer and the group members, and watches over the cluster."""
 
 import asyncio
+import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from confluent_kafka import KafkaError, KafkaException
 
@@ -11,12 +12,13 @@ from milvaion_worker.protocol.outgoing import Outgoing, Stream
 from milvaion_worker.transports.interface import Console, Delivery
 from milvaion_worker.transports.kafka import settings
 from milvaion_worker.transports.kafka.access import Access
+from milvaion_worker.transports.kafka.admin import Admin
 from milvaion_worker.transports.kafka.backlog import Backlog
 from milvaion_worker.transports.kafka.dispenser import Dispenser
 from milvaion_worker.transports.kafka.errors import explain, is_denial
 from milvaion_worker.transports.kafka.member import Member
 from milvaion_worker.transports.kafka.producer import Producer, Record
-from milvaion_worker.transports.kafka.subscription import Subscription
+from milvaion_worker.transports.kafka.subscription import BLOCKED, Subscription
 from milvaion_worker.transports.kafka.threads import CallThread
 from milvaion_worker.transports.kafka.topics import Topics
 from milvaion_worker.transports.reachability import Reachability
@@ -47,14 +49,7 @@ class KafkaTransport:
         self._producer = Producer(options.kafka, console, self._on_error, self._regulate)
         self._dispenser = Dispenser(options, self._topics, self._producer, console)
         self._subscriptions = [
-            Subscription(
-                topic,
-                self._new_member,
-                settings.stall_timeout(options.kafka),
-                self.reachability,
-                self._is_in_doubt.set,
-                console,
-            )
+            Subscription(topic, self._new_member, options.kafka, self, console)
             for topic in (self._topics.jobs, self._topics.retries)
         ]
         self._reading: dict[Subscription, asyncio.Task[None]] = {}
@@ -101,6 +96,8 @@ class KafkaTransport:
             return self._access.refusal
         if self._producer.failure:
             return f"the Kafka producer has failed: {self._producer.failure}"
+        if time.monotonic() - self._producer.polled_at > settings.stall_timeout(self._options):
+            return f"the Kafka producer reports nothing: {BLOCKED}"
         problems = (self._why_not_reporting(), *(each.problem for each in self._subscriptions))
         return next(filter(None, problems), "")
 
@@ -136,6 +133,17 @@ class KafkaTransport:
             )
         finally:
             self._calls.close()
+
+    def check_reachability(self) -> None:
+        self._is_in_doubt.set()
+
+    async def is_group_rebalancing(self) -> bool:
+        def ask() -> bool:
+            with suppress(OSError), closing(Admin(self._options)) as admin:
+                return admin.is_rebalancing(self._topics.group)
+            return False
+
+        return await self._calls.run(ask)
 
     def _new_member(self, topic: str) -> Member:
         group = self._topics.group
@@ -208,5 +216,8 @@ class KafkaTransport:
         self._is_in_doubt.set()
         if error.code() != KafkaError._ALL_BROKERS_DOWN:  # The error before it says why.
             self._last_error = error
+        has_joined = any(each.has_joined for each in self._subscriptions)
+        if error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED and not has_joined:
+            return  # The member fails, and its subscription ends the worker with the cause.
         if is_denial(error):
             self._access.note_denial(error)
