@@ -1,24 +1,23 @@
 """What it takes for `breakpoint()` to work in a job."""
 
-import dataclasses
+import copy
 import sys
+import traceback
 from bdb import BdbQuit
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
 from milvaion_worker.errors import PermanentJobError
-from milvaion_worker.jobs.app import App
+from milvaion_worker.jobs.app import App, Job
 from milvaion_worker.jobs.context import JobContext
 
 
 def debuggable(app: App) -> App:
     """Jobs run in a thread, since a forked one has no terminal, and with no timeout."""
-    return dataclasses.replace(
-        app,
-        options=dataclasses.replace(app.options, isolation="thread"),
-        jobs={key: dataclasses.replace(job, timeout=0) for key, job in app.jobs.items()},
-        hooks=(_quit_for_good, *app.hooks),
-    )
+    jobs = {key: _without_timeout(job) for key, job in app.jobs.items()}
+    app = replace(app, jobs=jobs, hooks=(_quit_for_good, *app.hooks))
+    return app.with_options(isolation="thread")
 
 
 @contextmanager
@@ -33,8 +32,19 @@ def terminal_restored() -> Iterator[None]:
         yield
 
 
+def _without_timeout(job: Job) -> Job:
+    """In its definition, from which the job is resolved anew whenever an option changes."""
+    definition = copy.copy(job.definition)
+    definition.options = replace(definition.options, execution_timeout=0)
+    return replace(job, definition=definition)
+
+
 def _quit_for_good(ctx: JobContext) -> Iterator[None]:
     try:
         yield
-    except BdbQuit:  # A retry would only bring the prompt back.
+    except (BdbQuit, SystemExit) as error:  # From Python 3.14 on, pdb quits with sys.exit.
+        *_, (innermost, _) = traceback.walk_tb(error.__traceback__)
+        if innermost.f_globals.get("__name__") not in ("bdb", "pdb"):
+            raise
+        # A retry would only bring the prompt back.
         raise PermanentJobError("The debugger was quit.") from None

@@ -14,6 +14,7 @@ TAKE_TERMINAL = (
     "import fcntl, os, sys, termios; fcntl.ioctl(0, termios.TIOCSCTTY, 0); "
     "os.execv(sys.argv[1], sys.argv[1:])"
 )
+QUIT = "q\ny\n" if sys.version_info >= (3, 14) else "q\n"
 DEBUGGED = """
     @worker.job("DebugJob", execution_timeout=0.001)
     def debug(ctx):
@@ -120,7 +121,7 @@ def test_a_breakpoint_gets_the_keyboard_and_outlasts_the_timeout(cli, try_on_ter
     assert "went on\r" in terminal.screen()
 
 
-@pytest.mark.parametrize(("keys", "ending"), [("q\n", "debugger was quit"), (CTRL_C, "Cancelled")])
+@pytest.mark.parametrize(("keys", "ending"), [(QUIT, "debugger was quit"), (CTRL_C, "Cancelled")])
 def test_leaving_the_debugger_ends_the_job_and_restores_the_echo(
     cli, try_on_terminal, keys, ending
 ):
