@@ -14,6 +14,7 @@ from milvaion_worker.options.extras import require_extra
 from milvaion_worker.options.fields import Options, option
 from milvaion_worker.options.kafka import KafkaOptions
 from milvaion_worker.options.kinds import Backoff, Duration
+from milvaion_worker.options.logger import default_logger
 from milvaion_worker.protocol.names import DEFAULT_REDIS_KEY_PREFIX
 
 
@@ -105,7 +106,7 @@ class WorkerOptions(Options):
 
     logger: logging.Logger = option(
         kinds.instance_of((logging.Logger, logging.LoggerAdapter), "a logging.Logger"),
-        default_factory=lambda: logging.getLogger("milvaion_worker"),
+        default_factory=default_logger,
     )
     job_log_level: str | int | None = option(kinds.LOG_LEVEL.or_none(), default="INFO")
     """The lowest `logging` level that reaches the dashboard. `None` sends none."""

@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING
 from milvaion_worker.execution.orphans import OrphanReaper
 from milvaion_worker.execution.resources import find_descriptor_shortage
 from milvaion_worker.jobs.app import App
+from milvaion_worker.options.logger import reenabled
 from milvaion_worker.runtime.blocked_output import unblock_output
-from milvaion_worker.runtime.stderr_log import configure_unless_done, enabled
+from milvaion_worker.runtime.stderr_log import configure_unless_done
 
 if TYPE_CHECKING:
     from milvaion_worker.execution.template import Template
@@ -40,7 +41,7 @@ def launch(warm_app: Callable[[], App], make_transport: "MakeTransport | None" =
             reaper = OrphanReaper()
             app = warm_app()
             configure_unless_done(app.options.logger)
-            exits.callback(unblock_output, enabled(app.options.logger))
+            exits.callback(unblock_output, reenabled(app.options.logger))
             app = _fit_to_descriptor_limit(app)
             _warn_of_threads(app)
             # A collection would touch, and so copy, every page that is shared with the template.

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from milvaion_worker.events import Event
 from milvaion_worker.jobs.app import App, Listener
 from milvaion_worker.jobs.signature import name_of
-from milvaion_worker.runtime.stderr_log import enabled
+from milvaion_worker.options.logger import reenabled
 from milvaion_worker.transports.interface import Console
 
 E = TypeVar("E", bound=Event)
@@ -42,7 +42,7 @@ class _BackgroundConsole(Console):
         self.close = self._backlog.close
 
     def log(self, level: int, msg: object, *args: object, **options: Any) -> None:
-        if enabled(self.logger).isEnabledFor(level):
+        if reenabled(self.logger).isEnabledFor(level):
             if options.get("exc_info") is True:  # The console's thread has no current exception.
                 options["exc_info"] = sys.exception()
             self._backlog.add(functools.partial(self.logger.log, level, msg, *args, **options))

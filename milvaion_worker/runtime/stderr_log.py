@@ -3,10 +3,10 @@
 import json
 import logging
 import re
-from typing import Any
 
 from milvaion_worker.options import kinds
 from milvaion_worker.options.fields import read_variable
+from milvaion_worker.options.logger import reenabled
 from milvaion_worker.protocol.text import format_time
 
 LOG_VARIABLES = _LEVEL, _FORMAT = "MILVAION_LOG_LEVEL", "MILVAION_LOG_FORMAT"
@@ -19,18 +19,10 @@ _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2
 def configure_unless_done(logger: logging.Logger) -> None:
     level = read_variable(_LEVEL, kinds.LOG_LEVEL, "INFO")
     formatter = _Json() if wants_json() else _OneLine(_LINE)
-    if not enabled(logger).hasHandlers():
+    if not reenabled(logger).hasHandlers():
         handler = logging.StreamHandler()
         handler.setFormatter(formatter)
         logging.basicConfig(level=level, handlers=[handler])
-
-
-def enabled(logger: logging.Logger | logging.LoggerAdapter[Any]) -> logging.Logger:
-    """The logger itself, which `dictConfig` disables by default since it exists already."""
-    while isinstance(logger, logging.LoggerAdapter):
-        logger = logger.logger
-    logger.disabled = False
-    return logger
 
 
 def wants_json() -> bool:

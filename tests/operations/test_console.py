@@ -76,6 +76,20 @@ def test_a_logging_configuration_does_not_silence_the_worker(scheduler, start_wo
     assert worker.output.count(f"MailJob {occurrence.id}: completed") == 1
 
 
+def test_an_app_can_still_disable_the_workers_logger(scheduler, start_worker):
+    def app(worker):
+        worker.options.logger.disabled = True
+        worker.add_job("MailJob", fail, max_retries=0)
+
+    worker = start_worker(app, wait=False)
+    scheduler.wait_until(lambda: scheduler.heartbeats, "the worker to start")
+
+    scheduler.dispatch("MailJob").wait_until_finished()
+    worker.stop()
+
+    assert "MailJob" not in worker.output
+
+
 def fill_pipe(descriptor=2):
     """Make it a pipe that is full, and that nobody reads."""
     _, pipe = os.pipe()
