@@ -108,9 +108,12 @@ class Subscription:
         rebalance_over_by = time.monotonic() + self._longest_rebalance
         while not await self._progresses(member, seen, within=half):
             self._cluster.check_reachability()  # A network that has gone silent reports no error.
+            if await self._progresses(member, seen, within=half):
+                return
             if time.monotonic() < rebalance_over_by and await self._cluster.is_group_rebalancing():
                 continue
-            if not await self._progresses(member, seen, within=half):
+            # A rebalance that has only just ended is not yet in the statistics.
+            if not await self._progresses(member, seen, within=half / 2):
                 raise ConnectionError(member.why_not_consuming or BLOCKED)
 
     async def _progresses(self, member: Member, seen: float, *, within: float) -> bool:
