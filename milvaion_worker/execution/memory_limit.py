@@ -11,6 +11,8 @@ from milvaion_worker.execution import system
 from milvaion_worker.execution.child import Child
 
 _INTERVAL = 0.25
+_ROUNDS_PER_SEARCH = 8
+"""Starting a subprocess nearly always changes a job's counters. A search finds the exceptions."""
 _MEGABYTE = 2**20
 
 
@@ -18,8 +20,12 @@ _MEGABYTE = 2**20
 class _Limit:
     child: Child
     megabytes: int
-    counters: list[system.PageCounters | None] = field(default_factory=list)
-    """Those of the job's processes at the last exact measurement."""
+    counters: dict[int, system.PageCounters | None] = field(default_factory=dict)
+    """Those of the job's processes, by pid, when it was last found to be within its limit."""
+
+    def is_unchanged(self) -> bool:
+        seen = self.counters.items()
+        return bool(seen) and all(old and old == system.page_counters(pid) for pid, old in seen)
 
 
 class MemoryLimits:
@@ -30,6 +36,7 @@ class MemoryLimits:
         self._limits: set[_Limit] = set()
         self._loop = asyncio.get_running_loop()
         self._is_measuring = False
+        self._rounds = 0
 
     @contextmanager
     def enforced(self, child: Child, limit_mb: int | None) -> Iterator[None]:
@@ -63,8 +70,11 @@ class MemoryLimits:
                 limit.child.kill(because)
 
     def _find_excesses(self, limits: list[_Limit]) -> dict[_Limit, float]:
+        self._rounds += 1
+        if self._rounds % _ROUNDS_PER_SEARCH:
+            limits = [limit for limit in limits if not limit.is_unchanged()]
         excesses = {}
-        sessions = system.children_by_session(self._template_pid)
+        sessions = system.children_by_session(self._template_pid) if limits else {}
         for limit in limits:
             # A job leads its session, and the template has adopted the job's orphans.
             roots = sessions.get(limit.child.pid, [])
@@ -76,12 +86,12 @@ class MemoryLimits:
 
     def _measure(self, limit: _Limit, pids: list[int]) -> int:
         """0 if the job cannot have passed its limit. To know more, the kernel walks each page."""
-        counters = list(map(system.page_counters, pids))
-        if all(counters):
-            resident = sum(each.resident_bytes for each in counters if each)
-            if resident <= limit.megabytes * _MEGABYTE or counters == limit.counters:
-                return 0
-        used = _private_bytes(pids, self._template_pid)
+        counters = {pid: system.page_counters(pid) for pid in pids}
+        resident = sum(each.resident_bytes for each in counters.values() if each)
+        is_within = all(counters.values()) and (
+            resident <= limit.megabytes * _MEGABYTE or counters == limit.counters
+        )
+        used = 0 if is_within else _private_bytes(pids, self._template_pid)
         limit.counters = counters
         return used
 

@@ -40,12 +40,15 @@ class TreeUsage:
     def __init__(self) -> None:
         self.memory_bytes = 0
         self.cpu_percent = 0.0
+        self.cost = 0.0
+        """The CPU seconds that the last sample took, which grow with the memory of each process."""
         self._root = psutil.Process()
         self._cpu_seconds = 0.0
         self._sampled_at: float | None = None
 
     def sample(self) -> None:
         """Slow enough to belong off the event loop."""
+        began = time.thread_time()
         try:
             processes = [self._root, *self._root.children(recursive=True)]
         except (psutil.Error, OSError):  # As when no descriptor is free. The last sample stands.
@@ -64,6 +67,7 @@ class TreeUsage:
             used = max(0.0, cpu_seconds - self._cpu_seconds)
             self.cpu_percent = 100 * used / (now - self._sampled_at)
         self.memory_bytes, self._cpu_seconds, self._sampled_at = memory, cpu_seconds, now
+        self.cost = time.thread_time() - began
 
 
 def _own_address() -> str:

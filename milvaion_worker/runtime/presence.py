@@ -19,7 +19,8 @@ _HEARTBEATS_PER_REGISTRATION = 4
 _SHORTEST_GAP = 0.25
 _GAP_BEFORE_GOODBYE = 0.3
 """The scheduler applies a goodbye ahead of a heartbeat just before it, which then undoes it."""
-_LONGEST_SAMPLE_INTERVAL = 5.0
+_SAMPLE_INTERVAL = 5.0
+_SHARE_OF_A_CORE_FOR_SAMPLES = 0.005
 _TIME_FOR_FIRST_SAMPLE = 2.0
 
 
@@ -52,7 +53,8 @@ class Presence:
         while True:
             await asyncio.to_thread(self._usage.sample)
             self._was_sampled.set()
-            await asyncio.sleep(min(self._interval, _LONGEST_SAMPLE_INTERVAL))
+            pause = max(_SAMPLE_INTERVAL, self._usage.cost / _SHARE_OF_A_CORE_FOR_SAMPLES)
+            await asyncio.sleep(min(pause, self._interval))
 
     async def keep_beating(self) -> NoReturn:
         await self._register_if_due()  # First, since the worker may stop before the sample ends.

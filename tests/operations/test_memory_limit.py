@@ -107,3 +107,23 @@ def test_pages_that_a_job_copies_after_a_quiet_spell_count(scheduler, start_work
     gate.open()
 
     assert "memory_limit_mb of 60" in quiet.wait_until_finished().error
+
+
+@pytest.mark.parametrize("transport", ["memory"])
+def test_a_subprocess_that_starts_after_a_quiet_spell_counts(scheduler, start_worker, gate):
+    def app(worker):
+        @worker.job("ParentJob", memory_limit_mb=60, max_retries=0)
+        def start_a_hoarder_late(ctx):
+            gate.wait()
+            subprocess.run([sys.executable, "-c", HOARD])
+
+        worker.add_job("HoardJob", lambda ctx: exec(HOARD), memory_limit_mb=60, max_retries=0)
+
+    start_worker(app)
+    quiet = scheduler.dispatch("ParentJob")
+    quiet.wait_until_running()
+    scheduler.dispatch("HoardJob").wait_until_finished()  # The same round measures both.
+
+    gate.open()
+
+    assert "memory_limit_mb of 60" in quiet.wait_until_finished().error
