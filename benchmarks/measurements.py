@@ -41,14 +41,15 @@ def pss_asleep(contender):
 
 
 def asleep_cpu_percent(contender):
+    """Over a whole heartbeat interval, which holds each of the worker's periodic costs."""
     _fill_with_sleepers(contender)
-    return idle_cpu_percent(contender)
+    return idle_cpu_percent(contender, seconds=30)
 
 
-def idle_cpu_percent(contender):
+def idle_cpu_percent(contender, seconds=_IDLE_SECONDS):
     before = contender.launch.cpu_seconds()
-    time.sleep(_IDLE_SECONDS)
-    return 100 * (contender.launch.cpu_seconds() - before) / _IDLE_SECONDS
+    time.sleep(seconds)
+    return 100 * (contender.launch.cpu_seconds() - before) / seconds
 
 
 def cpu_overhead_percent(contender):
