@@ -147,7 +147,8 @@ class Settlement:
 
     async def _begin_report(self, *, may_be_repeated: bool) -> None:
         self._delivery.enter(Stage.REPORTING)
-        await self._claim.begin_report(may_be_repeated=may_be_repeated)
+        is_away = not self._shop.transport.reachability.is_up
+        await self._claim.begin_report(may_be_repeated=may_be_repeated, is_broker_away=is_away)
 
     async def _ack(self) -> None:
         await self._delivery.ack()

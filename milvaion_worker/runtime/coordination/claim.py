@@ -81,15 +81,15 @@ class Claim:
         if self.must_run_alone:
             self.renew()
 
-    async def begin_report(self, *, may_be_repeated: bool) -> None:
+    async def begin_report(self, *, may_be_repeated: bool, is_broker_away: bool) -> None:
         """A message can be marked as done only if a workflow cannot repeat it under the same key.
 
-        So a failure waits until it cannot, if its message is sure to come again, or if the
-        attempt before it has relied on that.
+        So a failure waits until it cannot, if its message is likely to come again, or if the
+        attempt before it has relied on that. An outage can show before the delivery is lost.
         """
         delivery = self._delivery
         reused_until = delivery.key_is_reused_until
-        if may_be_repeated and (delivery.is_lost or delivery.is_later_attempt):
+        if may_be_repeated and (is_broker_away or delivery.is_lost or delivery.is_later_attempt):
             while 0 <= (left := reused_until - time.time()) <= _LONGEST_WAIT_FOR_KEY:
                 await asyncio.sleep(left)
         repeated_at = time.time() if may_be_repeated else math.inf
