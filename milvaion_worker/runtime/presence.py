@@ -39,7 +39,8 @@ class Presence:
         self._has_news = asyncio.Event()
         self._register_at = 0.0
         self._last_sent: asyncio.Future[bool] | None = None
-        self._last_sent_at = 0.0
+        self._last_sent_at: float | None = None
+        """`None` until the broker's answer to the last message has been seen."""
 
     def count_jobs(self, jobs: int) -> None:
         self._jobs = jobs
@@ -74,7 +75,7 @@ class Presence:
         """Call this once `keep_beating` is cancelled."""
         if self._last_sent is None:
             return
-        if not self._last_sent.done():
+        if self._last_sent_at is None:
             await self._last_sent
             self._last_sent_at = time.monotonic()
         await asyncio.sleep(self._last_sent_at + _GAP_BEFORE_GOODBYE - time.monotonic())
@@ -88,7 +89,7 @@ class Presence:
         return await self._send(self._registration())
 
     async def _send(self, message: Outgoing) -> bool:
-        self._last_sent = self._transport.send(message)
+        self._last_sent, self._last_sent_at = self._transport.send(message), None
         is_confirmed = await asyncio.shield(self._last_sent)
         self._last_sent_at = time.monotonic()
         if not is_confirmed:

@@ -116,6 +116,7 @@ def test_a_retry_wait_is_handed_on_and_not_cut_short(scheduler, start_worker):
 def test_the_goodbye_comes_last_and_well_after_any_other_heartbeat(scheduler, start_worker):
     """The scheduler applies heartbeats late, so a close one would bring the instance back."""
     worker = start_worker(lambda worker: worker.add_job("MailJob", succeed), heartbeat_interval=0.1)
+    scheduler.wait_for_heartbeat()
     scheduler.dispatch("MailJob").wait_until_finished()
 
     worker.stop()
