@@ -13,10 +13,23 @@ _PARTITIONS = 6
 """With the usual two, one of three workers would get no job."""
 
 
+class Repeats:
+    """Recognises what comes again only because a restart lost the scheduler's ack."""
+
+    def __init__(self):
+        self._seen = set()
+
+    def is_repeat(self, queue, body, *, is_redelivered):
+        """By queue, since the trace of a message has the same body as the message."""
+        was_seen = (queue, body) in self._seen
+        self._seen.add((queue, body))
+        return is_redelivered and was_seen and bool(body)
+
+
 class RabbitMQ(RabbitMQBroker):
     def __init__(self, sandbox, waiter, queue_type):
         super().__init__(RabbitMQServer(sandbox), queue_type, waiter)
-        self._bodies_seen = set()
+        self._repeats = Repeats()
 
     def open_link(self):
         return Proxy(self.server.port)
@@ -38,8 +51,8 @@ class RabbitMQ(RabbitMQBroker):
         """With acks, or a restart would lose the statuses on their way to the scheduler."""
 
         def on_delivery(channel, delivery, properties, body):
-            if not (delivery.redelivered and body and body in self._bodies_seen):
-                self._bodies_seen.add(body)
+            queue = delivery.consumer_tag
+            if not self._repeats.is_repeat(queue, body, is_redelivered=delivery.redelivered):
                 self._on_delivery(channel, delivery, properties, body)
             channel.basic_ack(delivery.delivery_tag)
 
