@@ -22,7 +22,8 @@ class Incident(NamedTuple):
     ended: float
     without_redis: tuple[str, ...] = ()
     killed: tuple[str, ...] = ()
-    """Both hold names of workers."""
+    without_broker: tuple[str, ...] = ()
+    """All three hold names of workers."""
 
 
 class Sample(NamedTuple):

@@ -1,6 +1,6 @@
 """What goes wrong. Each fault returns once its cause is gone, and leaves the rest to the workers.
 
-One that costs workers their claims says whose, as fields of its `Incident`.
+One that can cost workers their claims says whose, as fields of its `Incident`.
 """
 
 import signal
@@ -31,6 +31,7 @@ def restart_the_broker(site):
     with site.scheduler.paused():
         site.broker_server.stop()
         site.broker_server.start()
+    return {"without_broker": (FAR, *NEAR)}
 
 
 def restart_redis(site):

@@ -4,10 +4,13 @@ import itertools
 import statistics
 from typing import NamedTuple
 
+from tests.chaos.fleet import CLAIM_TIMEOUT
 from tests.support.messages import Status
 
 _LONGEST_BACKOFF = 5
 _TIME_TO_RENEW = 2
+_LONGEST_CLAIM_UNREPORTED = 5 * CLAIM_TIMEOUT
+"""On a busy machine, a broker can take longer than this to restart."""
 _STRETCHES = 20
 MEGABYTES_ALLOWED = 4
 DESCRIPTORS_ALLOWED = 4
@@ -36,13 +39,17 @@ def judge(evidence):
                 is_allowed = _began_without_redis(earlier, later, incidents)
                 is_allowed |= _follows_a_lost_claim(earlier, later, case.runs, incidents)
                 overlaps[is_allowed].append(case)
+    disorders = {True: [], False: []}
+    for case in cases_where(_is_out_of_order):
+        disorders[_was_taken_over_unreported(case.runs, incidents)].append(case)
     return [
         Finding("jobs lost", cases_where(_is_lost)),
         Finding("jobs with the wrong ending", cases_where(_has_wrong_ending)),
         Finding("jobs run again", cases_where(_ran_again), is_allowed=True),
         Finding("overlapping runs, claim lost", overlaps[True], is_allowed=True),
         Finding("overlapping runs, no claim lost", overlaps[False]),
-        Finding("statuses out of order", cases_where(_is_out_of_order)),
+        Finding("out of order after a takeover", disorders[True], is_allowed=True),
+        Finding("statuses out of order", disorders[False]),
         Finding("messages left", ["never acknowledged"] * evidence.messages_left),
         Finding("processes left", evidence.processes_left),
         Finding("bad exits of workers", evidence.bad_exits),
@@ -94,12 +101,29 @@ def _follows_a_lost_claim(earlier, later, runs, incidents):
     return any(
         first.worker in incident.killed
         or {first.worker, again.worker}.intersection(incident.without_redis)
+        or _outlasts_claim_of(first, incident)
         for first, again in itertools.combinations(runs, 2)
         if first.retry_count == again.retry_count < max(earlier.retry_count, later.retry_count)
         and first.began < earlier.began
         for incident in incidents
         if first.began <= _claims_are_back_at(incident) and incident.began <= again.began
     )
+
+
+def _was_taken_over_unreported(runs, incidents):
+    """The first owner's outcome then arrives in the middle of the other worker's run."""
+    return any(
+        _outlasts_claim_of(first, incident)
+        for first, again in itertools.combinations(runs, 2)
+        if first.retry_count == again.retry_count and first.worker != again.worker
+        for incident in incidents
+        if first.began <= incident.ended and incident.began <= again.began
+    )
+
+
+def _outlasts_claim_of(run, incident):
+    unreported_for = _claims_are_back_at(incident) - max(incident.began, run.last_seen)
+    return run.worker in incident.without_broker and unreported_for > _LONGEST_CLAIM_UNREPORTED
 
 
 def _claims_are_back_at(incident):

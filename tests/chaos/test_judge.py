@@ -138,7 +138,9 @@ def test_any_other_overlap_fails_the_run(incident):
         (Incident("Redis missed that it was done", 1, 2, ("far",)), True),
         (Incident("another was killed", 1, 2, killed=("near-2",)), False),
         (Incident("killed too late", 25, 26, killed=("far",)), False),
-        (Incident("only the broker", 1, 2), False),
+        (Incident("only the broker", 1, 2, without_broker=("far",)), False),
+        (Incident("the broker, for longer than a claim", 1, 20, without_broker=("far",)), True),
+        (Incident("another was without the broker", 1, 20, without_broker=("near-2",)), False),
     ],
 )
 def test_a_message_may_run_beside_its_retry_only_if_its_first_run_lost_its_claim(
@@ -147,5 +149,21 @@ def test_a_message_may_run_beside_its_retry_only_if_its_first_run_lost_its_claim
     runs = [run(0, 1), run(20, 22, worker="near-1", retry_count=1), run(21, 23, worker="near-1")]
 
     findings = judge(evidence_of(case(COMPLETED, runs=runs), incidents=[incident]))
+
+    assert any(finding.is_failure for finding in findings) is not is_allowed
+
+
+@pytest.mark.parametrize(
+    ("outage_ends_at", "second_worker", "is_allowed"),
+    [(30, "near-1", True), (10, "near-1", False), (30, "far", False)],
+    ids=["taken over", "the claim should have held", "nobody took over"],
+)
+def test_statuses_may_be_out_of_order_only_if_an_outage_outlasted_the_first_runs_claim(
+    outage_ends_at, second_worker, is_allowed
+):
+    outage = Incident("restart", 1, outage_ends_at, without_broker=("far",))
+    runs = [run(0, 1), run(31, 32, worker=second_worker)]
+
+    findings = judge(evidence_of(case(COMPLETED, STARTED_ELSEWHERE, runs=runs), incidents=[outage]))
 
     assert any(finding.is_failure for finding in findings) is not is_allowed
