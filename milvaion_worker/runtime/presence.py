@@ -76,7 +76,7 @@ class Presence:
         if self._last_sent is None:
             return
         if self._last_sent_at is None:
-            await self._last_sent
+            await asyncio.wait((self._last_sent,))
             self._last_sent_at = time.monotonic()
         await asyncio.sleep(self._last_sent_at + _GAP_BEFORE_GOODBYE - time.monotonic())
         await self._transport.send(self._heartbeat(stopping=True))
