@@ -12,7 +12,7 @@ from milvaion_worker.runtime.cancellation import CancellationListener, SentinelA
 from milvaion_worker.runtime.coordination.commands import COMMAND_NAMES, Commands, reason_for
 from milvaion_worker.runtime.coordination.records import Risk, Verb
 from milvaion_worker.runtime.redis_client import open_client
-from milvaion_worker.runtime.waiting import unless
+from milvaion_worker.runtime.waiting import run_until
 from milvaion_worker.transports.findings import Finding
 
 _CALLER = "check"
@@ -26,7 +26,7 @@ async def inspect(url: str, options: WorkerOptions) -> AsyncIterator[Finding]:
     subscribed: asyncio.Future[None] = asyncio.Future()
     listener = CancellationListener(url, prefix, cancel=lambda _: None)
     try:
-        await unless(subscribed, listener.session(lambda: subscribed.set_result(None)))
+        await run_until(subscribed, listener.session(lambda: subscribed.set_result(None)))
     except SentinelAddress as mistake:
         yield Finding("fail", "Redis", f"Cannot use {without_login(url)}: {mistake}")
         return

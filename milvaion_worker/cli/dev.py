@@ -7,11 +7,11 @@ import click
 import msgspec
 
 from milvaion_worker.cli.failures import FAILED, WRONG_CALL, explained
+from milvaion_worker.cli.live_session import LiveSession
 from milvaion_worker.cli.live_view import LiveView, status_name
 from milvaion_worker.cli.loading import load_offline_worker
 from milvaion_worker.cli.reports import JSON_FLAG, clock_time, print_json
 from milvaion_worker.cli.terminal import echo, reserve_stdout
-from milvaion_worker.cli.watching import Watch
 from milvaion_worker.events import JobEvent
 from milvaion_worker.scheduling.embedded import OFFLINE
 from milvaion_worker.worker import warmed_app
@@ -36,13 +36,13 @@ def command(app_name: str, as_json: bool) -> None:
     if not app.schedules:
         echo("Nothing will run: the app has no worker.schedule(). Use `try` for one job.", err=True)
 
-    watch = Watch(app, skip_waits=False, is_endless=True)
-    watch.scheduler.fire_schedules()
+    session = LiveSession(app, skip_waits=False, is_endless=True)
+    session.scheduler.fire_schedules()
     with explained(FAILED):
-        watch.show_until(
-            watch.scheduler.stopped.exception,
+        session.show_until(
+            session.scheduler.stopped.exception,
             (lambda event: _print_event(event, json_output)) if json_output else view.show,
-            watch.scheduler.on_signal,
+            session.scheduler.on_signal,
         )
 
 

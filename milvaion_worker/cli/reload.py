@@ -55,11 +55,11 @@ class _Reloader:
                 _say(f"{os.path.relpath(min(path for _, path in changes))} changed. Restarting.")
                 self._is_outdated = True
                 self._drain()
-            if (exit_code := self._tend()) is not None:
+            if (exit_code := self._supervise()) is not None:
                 return exit_code
         return 0
 
-    def _tend(self) -> int | None:
+    def _supervise(self) -> int | None:
         """Start the worker if that is due. Return an exit code once all is over."""
         exit_code = self._worker.poll() if self._worker else 0
         if exit_code is None:

@@ -15,7 +15,7 @@ from milvaion_worker.cli.terminal import echo, paint, reserve_stdout
 from milvaion_worker.client.blocking import complete
 from milvaion_worker.client.rest.api import Api
 from milvaion_worker.client.rest.changes import Change, make_all, raise_first
-from milvaion_worker.client.rest.link import BlockingLink
+from milvaion_worker.client.rest.http_pool import BlockingHttpPool
 from milvaion_worker.client.rest.pruning import plan_pruning
 from milvaion_worker.client.rest.sync import Sync
 from milvaion_worker.errors import PermissionDeniedError
@@ -44,7 +44,7 @@ def command(app_name: str, sync: bool, prune: bool, keep: float, as_json: bool) 
     report = _Report(app, is_shown=not as_json)
     if options := client_options_of(app.options):
         with explained(WRONG_CALL):
-            api = Api(options, BlockingLink(), _warn)
+            api = Api(options, BlockingHttpPool(), _warn)
         with client_errors_explained():
             complete(_reconcile(api, app, report, sync, prune, timedelta(seconds=keep)))
         if not (report.changes or as_json):

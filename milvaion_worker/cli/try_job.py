@@ -10,8 +10,8 @@ from milvaion_worker.cli.job_data import DATA_FILE_FLAG, job_data
 from milvaion_worker.cli.live_view import LiveView
 from milvaion_worker.cli.loading import load_offline_worker
 from milvaion_worker.cli.reports import JSON_FLAG, outcome_facts, print_json, text_for
+from milvaion_worker.cli.single_run import SingleRun
 from milvaion_worker.cli.terminal import reserve_stdout
-from milvaion_worker.cli.trial import Trial
 from milvaion_worker.jobs.dispatch_data import dispatch_data
 from milvaion_worker.protocol.outcomes import Status
 from milvaion_worker.scheduling.embedded import OFFLINE, find_job
@@ -49,16 +49,16 @@ def command(
         job = find_job(app, job_name)
 
     view = LiveView(skips_waits=not wait, err=as_json)
-    trial = Trial(app, job, view, skip_waits=not wait)
+    single_run = SingleRun(app, job, view, skip_waits=not wait)
     try:
         with terminal_restored():
-            run = trial.carry_out(raw_data)
+            run = single_run.run(raw_data)
         outcome = run.wait()
     except RuntimeError as error:  # The worker could not go on.
         raise Failure(str(error), FAILED) from None
 
     if json_output:
-        history = {"attempts": trial.attempts, "logs": run.logs()}
+        history = {"attempts": single_run.attempts, "logs": run.logs()}
         print_json({"job": job.name} | outcome_facts(outcome) | history, json_output)
     elif outcome.result is not None:
         view.say(job.name, "result", text_for(outcome.result), "green")

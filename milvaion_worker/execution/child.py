@@ -8,13 +8,13 @@ from contextlib import suppress
 
 from milvaion_worker.errors import AbortReason
 from milvaion_worker.execution import frames, stacks, system
+from milvaion_worker.execution.frame_socket import FrameSocket
 from milvaion_worker.execution.frames import Abort, FromJob, Ready, Run
 from milvaion_worker.execution.job_process import ABORT_SIGNAL
-from milvaion_worker.execution.link import Link
 from milvaion_worker.execution.process_tree import ProcessTree
 from milvaion_worker.execution.template import UNKILLABLE_AFTER
-from milvaion_worker.execution.template_link import TemplateLink
-from milvaion_worker.jobs.invoker import Order
+from milvaion_worker.execution.template_client import TemplateClient
+from milvaion_worker.jobs.invoker import RunRequest
 from milvaion_worker.jobs.job_log import Dropped, LogSink
 from milvaion_worker.protocol.logs import LogEntry
 from milvaion_worker.protocol.outcomes import Failed, HandlerOutcome, Interrupted
@@ -29,7 +29,7 @@ class Child:
         pid: int,
         connection: int,
         stack_pipe: int,
-        template: TemplateLink,
+        template: TemplateClient,
         grace: float,
         on_ready: Callable[["Child"], None],
     ) -> None:
@@ -43,11 +43,11 @@ class Child:
         self._tree = ProcessTree(pid, template.pid)
         self._stack_pipe = stack_pipe
         self._stack = ""
-        self._link = Link(
+        self._socket = FrameSocket(
             socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, connection),
             frames.FROM_JOB,
             self._on_frame,
-            self._on_link_end,
+            self._on_socket_end,
         )
         self._sink: LogSink | None = None
         self._ended: asyncio.Future[HandlerOutcome | None] = self._loop.create_future()
@@ -59,23 +59,28 @@ class Child:
 
     @property
     def can_take_job(self) -> bool:
-        # A death closes the link at once, while the template's report of it takes longer.
-        return self._link.is_open and not (
+        # A death closes the socket at once, while the template's report of it takes longer.
+        return self._socket.is_open and not (
             self._is_spent or self._is_stopping or self._killed_because
         )
 
     async def run(
-        self, order: Order, sink: LogSink, stop: asyncio.Future[AbortReason], *, is_last: bool
+        self,
+        request: RunRequest,
+        sink: LogSink,
+        stop: asyncio.Future[AbortReason],
+        *,
+        is_last: bool,
     ) -> HandlerOutcome | None:
-        """`None` if the process died before it had read the order, so that nothing ran."""
+        """`None` if the process died before it had read the request, so that nothing ran."""
         self.jobs_run += 1
         self._is_spent = is_last
-        self._job_name, self._started_at = order.job_name, self._loop.time()
+        self._job_name, self._started_at = request.job_name, self._loop.time()
         self._sink, self._ended = sink, self._loop.create_future()
         if self.exited.done():
             return None
         try:
-            self._link.send(Run(order, is_last))
+            self._socket.send(Run(request, is_last))
             await asyncio.wait((self._ended, stop), return_when=asyncio.FIRST_COMPLETED)
             if self._ended.done():
                 return self._ended.result()
@@ -88,7 +93,7 @@ class Child:
 
     def retire(self) -> None:
         """Let it close its dependencies and exit, but not take for ever."""
-        self._link.close()
+        self._socket.close()
         if not self.exited.done():
             timer = self._loop.call_later(self._grace, self._kill_unless_ended)
             self.exited.add_done_callback(lambda _: timer.cancel())
@@ -100,8 +105,8 @@ class Child:
 
     def on_exit(self, code: int | None) -> None:
         """`None` means that the template is gone."""
-        self._link.drain()
-        self._link.close()
+        self._socket.drain()
+        self._socket.close()
         if not self._ended.done() or self._is_stopping:
             self._read_stack()
         os.close(self._stack_pipe)
@@ -116,8 +121,8 @@ class Child:
 
     async def _stop(self, reason: AbortReason) -> Interrupted:
         self._is_stopping = True
-        if not self._link.is_behind:  # Else it has not even read its order.
-            self._link.send(Abort(reason))
+        if not self._socket.is_behind:  # Else it has not even read its request.
+            self._socket.send(Abort(reason))
             self._tree.signal_job(ABORT_SIGNAL)
             await asyncio.wait((self._ended,), timeout=self._grace)
         if self._ended.done():
@@ -172,7 +177,7 @@ class Child:
             except Exception as error:  # The attempt deals with it, as with any error of its own.
                 self._ended.set_exception(error)
 
-    def _on_link_end(self, garbled: bool) -> None:
+    def _on_socket_end(self, garbled: bool) -> None:
         # A plain end of file says nothing yet: the template reports how the process ended.
         if garbled:
             self.kill("it wrote to the worker's socket")
@@ -180,7 +185,7 @@ class Child:
     def _outcome_of_exit(self, code: int | None) -> Failed | Interrupted | None:
         if code is None:
             return Interrupted()
-        if code < 0 and self._link.has_undelivered and not self._killed_because:
+        if code < 0 and self._socket.has_undelivered and not self._killed_because:
             return None
         after = f"after {self._loop.time() - self._started_at:.1f} s"
         if self._killed_because:

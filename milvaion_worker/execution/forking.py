@@ -8,7 +8,7 @@ from milvaion_worker.execution.memory_limit import MemoryLimits
 from milvaion_worker.execution.process_pool import ProcessPool
 from milvaion_worker.execution.template import Template
 from milvaion_worker.jobs.app import App, Job
-from milvaion_worker.jobs.invoker import Order
+from milvaion_worker.jobs.invoker import RunRequest
 from milvaion_worker.jobs.job_log import LogSink
 from milvaion_worker.protocol.outcomes import HandlerOutcome, Interrupted
 
@@ -51,13 +51,13 @@ class _ProcessReservation:
         self._request()
 
     async def run(
-        self, order: Order, sink: LogSink, stop: asyncio.Future[AbortReason]
+        self, request: RunRequest, sink: LogSink, stop: asyncio.Future[AbortReason]
     ) -> HandlerOutcome:
         while True:
             child, job = self._child, self._job
             is_last = child.jobs_run + 1 == job.jobs_per_process
             with self._memory_limits.enforced(child, job.memory_limit_mb):
-                if outcome := await child.run(order, sink, stop, is_last=is_last):
+                if outcome := await child.run(request, sink, stop, is_last=is_last):
                     return outcome
             self._request()  # That process died unused, which is no fault of the job's.
             await asyncio.wait((self.ready, stop), return_when=asyncio.FIRST_COMPLETED)

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from milvaion_worker.errors import AbortReason
-from milvaion_worker.jobs.invoker import Order
+from milvaion_worker.jobs.invoker import RunRequest
 from milvaion_worker.jobs.job_log import Dropped
 from milvaion_worker.protocol.logs import LogEntry
 from milvaion_worker.protocol.outcomes import HandlerOutcome
@@ -52,7 +52,7 @@ class Ready(Struct, frozen=True, tag=True):
 
 
 class Run(Struct, frozen=True, tag=True):
-    order: Order
+    request: RunRequest
     is_last: bool
 
 

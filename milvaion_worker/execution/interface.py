@@ -5,7 +5,7 @@ from typing import Protocol
 
 from milvaion_worker.errors import AbortReason
 from milvaion_worker.jobs.app import Job
-from milvaion_worker.jobs.invoker import Order
+from milvaion_worker.jobs.invoker import RunRequest
 from milvaion_worker.jobs.job_log import LogSink
 from milvaion_worker.protocol.outcomes import HandlerOutcome
 
@@ -17,7 +17,7 @@ class Reservation(Protocol):
     """Done once there is one. While the system grants none, the executor keeps trying."""
 
     async def run(
-        self, order: Order, sink: LogSink, stop: asyncio.Future[AbortReason]
+        self, request: RunRequest, sink: LogSink, stop: asyncio.Future[AbortReason]
     ) -> HandlerOutcome:
         """Run the attempt. Once `stop` is done, end it soon and return `Interrupted`."""
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from milvaion_worker.execution import frames, stacks, system
 from milvaion_worker.execution.frames import Abort, FromJob, Ready, Run, ToJob
-from milvaion_worker.execution.rehearsal import Rehearsal
+from milvaion_worker.execution.prewarm import Prewarm
 from milvaion_worker.jobs.app import App
 from milvaion_worker.jobs.invoker import Invoker
 from milvaion_worker.jobs.job_log import JobLog
@@ -21,7 +21,7 @@ from milvaion_worker.jobs.stopping import StopRequest
 ABORT_SIGNAL = signal.SIGUSR2
 
 _EVENT_LOOP_PATIENCE = 0.05
-_REHEARSALS_IN_TEMPLATE = 60
+_PREWARM_RUNS_IN_TEMPLATE = 60
 """The interpreter specialises code only after it has run a number of times."""
 _IDLE_AFTER_MS = 8
 
@@ -34,9 +34,9 @@ class JobProcess:
 
     def __init__(self, app: App) -> None:
         self._invoker = Invoker(app, alone_in_process=True)
-        self._rehearsal = Rehearsal(app)
-        for _ in range(_REHEARSALS_IN_TEMPLATE):
-            self._rehearsal.run()
+        self._prewarm = Prewarm(app)
+        for _ in range(_PREWARM_RUNS_IN_TEMPLATE):
+            self._prewarm.run()
         self._reader = frames.FrameReader(frames.TO_JOB)
         self._received: deque[ToJob] = deque()
         self._pid: int | None = None
@@ -67,10 +67,10 @@ class JobProcess:
             numpy_random.seed()  # The `random` module reseeds itself.
         self._send(Ready())
 
-        first_order = select.poll()
-        first_order.register(connection, select.POLLIN)
-        if not first_order.poll(_IDLE_AFTER_MS):
-            self._rehearsal.run()
+        first_request = select.poll()
+        first_request.register(connection, select.POLLIN)
+        if not first_request.poll(_IDLE_AFTER_MS):
+            self._prewarm.run()
         while isinstance(frame := self._receive(), Run):
             self._run(frame)
             if frame.is_last:
@@ -80,9 +80,9 @@ class JobProcess:
 
     def _run(self, frame: Run) -> None:
         self._log, self._stop = JobLog(self._send), StopRequest(cooperative=False)
-        self._read_abort()  # Its signal may have come while the order was being read.
+        self._read_abort()  # Its signal may have come while the request was being read.
         try:
-            outcome = self._invoker.run(frame.order, self._log, self._stop)
+            outcome = self._invoker.run(frame.request, self._log, self._stop)
         finally:
             self._stop = None
             system.flush_output()

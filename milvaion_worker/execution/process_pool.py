@@ -9,7 +9,7 @@ from milvaion_worker.execution.backoff import Backoff
 from milvaion_worker.execution.child import Child
 from milvaion_worker.execution.resources import IDLE_PROCESSES_PER_SLOT
 from milvaion_worker.execution.template import Template
-from milvaion_worker.execution.template_link import LONGEST_SILENCE, SILENT_AFTER, TemplateLink
+from milvaion_worker.execution.template_client import LONGEST_SILENCE, SILENT_AFTER, TemplateClient
 from milvaion_worker.jobs.app import App, Job
 from milvaion_worker.options import seconds
 
@@ -24,7 +24,7 @@ Receiver = Callable[[Child], None]
 
 class ProcessPool:
     def __init__(self, app: App, template: Template) -> None:
-        self.template = TemplateLink(template, self)
+        self.template = TemplateClient(template, self)
         self._backoff = Backoff(self.fork_ahead)
         self._grace = seconds(app.options.kill_grace)
         self._most_idle = IDLE_PROCESSES_PER_SLOT * app.options.max_parallel_jobs

@@ -138,15 +138,15 @@ class _Server:
                     if fd == self._wakeups:
                         os.read(self._wakeups, frames.READ_SIZE)
                     else:
-                        self._obey_worker()
+                        self._handle_worker_frames()
                 self._reap()
-                self._report_the_dead()
+                self._report_exits()
         except ConnectionError:
             return
         finally:
             self._kill_everything()
 
-    def _obey_worker(self) -> None:
+    def _handle_worker_frames(self) -> None:
         data = self._worker.recv(frames.READ_SIZE)
         if not data:
             raise ConnectionError
@@ -202,7 +202,7 @@ class _Server:
                 deadline = time.monotonic() + UNKILLABLE_AFTER
                 self._dying[pid] = _Dying({pid}, os.waitstatus_to_exitcode(status), deadline)
 
-    def _report_the_dead(self) -> None:
+    def _report_exits(self) -> None:
         for pid, dying in list(self._dying.items()):
             groups = dying.groups | self._groups_of_orphans(session=pid)
             dying.groups = set(filter(system.kill_group, groups))

@@ -14,7 +14,7 @@ from milvaion_worker.execution.backoff import Backoff
 from milvaion_worker.execution.resources import explain_refusal
 from milvaion_worker.jobs import logging_bridge
 from milvaion_worker.jobs.app import App, Job
-from milvaion_worker.jobs.invoker import Invoker, Order
+from milvaion_worker.jobs.invoker import Invoker, RunRequest
 from milvaion_worker.jobs.job_log import Dropped, JobLog, LogSink
 from milvaion_worker.jobs.stopping import StopRequest
 from milvaion_worker.options import seconds
@@ -88,8 +88,8 @@ class _JobThread:
         self.job = job
         self.ready: asyncio.Future[None] = self._loop.create_future()
         self._executor = executor
-        self._orders: queue.SimpleQueue[tuple[Order, JobLog] | None] = queue.SimpleQueue()
-        self._request = StopRequest(cooperative=True)
+        self._requests: queue.SimpleQueue[tuple[RunRequest, JobLog] | None] = queue.SimpleQueue()
+        self._stop_request = StopRequest(cooperative=True)
         self._ended: asyncio.Future[HandlerOutcome] = self._loop.create_future()
         self._invoker = Invoker(executor.app, alone_in_process=False)
         self._thread_id = 0
@@ -107,24 +107,24 @@ class _JobThread:
         self.ready.set_result(None)
 
     async def run(
-        self, order: Order, sink: LogSink, stop: asyncio.Future[AbortReason]
+        self, request: RunRequest, sink: LogSink, stop: asyncio.Future[AbortReason]
     ) -> HandlerOutcome:
         def pass_on(entry: LogEntry | Dropped) -> None:
             try:
                 sink(entry)
             except Exception as error:  # The attempt deals with it, as with any error of its own.
-                self._request.make("shutdown")
+                self._stop_request.make("shutdown")
                 self._end(error)
 
         log = JobLog(lambda entry: self._on_loop(pass_on, entry))
-        self._orders.put((order, log))
+        self._requests.put((request, log))
         await asyncio.wait((self._ended, stop), return_when=asyncio.FIRST_COMPLETED)
         if self._ended.done():
             return self._ended.result()
 
-        dump = stacks.of_waiting_tasks(self._request) or stacks.of_thread(self._thread_id)
+        dump = stacks.of_waiting_tasks(self._stop_request) or stacks.of_thread(self._thread_id)
         stack = stacks.own_part(dump)
-        self._request.make(stop.result())
+        self._stop_request.make(stop.result())
         grace = seconds(self._executor.app.options.kill_grace)
         await asyncio.wait((self._ended,), timeout=grace)
         if self._ended.done():
@@ -144,14 +144,14 @@ class _JobThread:
 
     def close(self) -> None:
         self._executor.waiting.pop(self, None)
-        self._orders.put(None)
+        self._requests.put(None)
 
     def _work(self) -> None:
         ending: HandlerOutcome | Exception = Interrupted()
         try:
             with closing(self._invoker):
-                if ordered := self._orders.get():
-                    ending = self._invoker.run(*ordered, self._request)
+                if queued := self._requests.get():
+                    ending = self._invoker.run(*queued, self._stop_request)
         except Exception as error:
             ending = error
         finally:

@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class Order(msgspec.Struct, frozen=True, tag=True):
+class RunRequest(msgspec.Struct, frozen=True, tag=True):
     """What the worker asks to have run."""
 
     job_name: str
@@ -60,8 +60,8 @@ class Invoker:
         self._process_scope = Scope()
         self._loop: EventLoop | None = None
 
-    def run(self, order: Order, log: JobLog, stop: StopRequest) -> HandlerOutcome:
-        scheduled = ScheduledJob(order.body)
+    def run(self, request: RunRequest, log: JobLog, stop: StopRequest) -> HandlerOutcome:
+        scheduled = ScheduledJob(request.body)
         raw_data = read_payload(scheduled.raw_data).raw_data
         try:
             data = read_data(raw_data)
@@ -69,11 +69,11 @@ class Invoker:
             return Failed(str(error), permanent=True)
         ctx = JobContext(
             job=scheduled,
-            occurrence_id=order.occurrence_id,
-            retry_count=order.retry_count,
+            occurrence_id=request.occurrence_id,
+            retry_count=request.retry_count,
             data=data,
             raw_data=raw_data,
-            headers=order.headers,
+            headers=request.headers,
             log=log,
             stop=stop,
         )
@@ -83,7 +83,7 @@ class Invoker:
                 try:
                     stop.interruptible = True
                     stop.interrupt()
-                    return self._call_within_hooks(self._app[order.job_name], ctx, stop)
+                    return self._call_within_hooks(self._app[request.job_name], ctx, stop)
                 finally:
                     stop.interruptible = False
             except BaseException as error:

@@ -11,22 +11,22 @@ from milvaion_worker.execution.resources import raise_descriptor_limit
 from milvaion_worker.jobs.app import App
 from milvaion_worker.runtime.observers import observers_of
 from milvaion_worker.runtime.supervisor import Supervisor
-from milvaion_worker.transports.interface import Console, Transport
+from milvaion_worker.transports.interface import Logger, Transport
 
 if TYPE_CHECKING:
     from milvaion_worker.execution.template import Template
 
-MakeTransport = Callable[[App, Console], Transport]
+MakeTransport = Callable[[App, Logger], Transport]
 
 
-def configured_transport(app: App, console: Console) -> Transport:
+def configured_transport(app: App, logger: Logger) -> Transport:
     if app.options.transport == "kafka":
         from milvaion_worker.transports.kafka import KafkaTransport
 
-        return KafkaTransport(app, console)
+        return KafkaTransport(app, logger)
     from milvaion_worker.transports.rabbitmq import RabbitMQTransport
 
-    return RabbitMQTransport(app, console)
+    return RabbitMQTransport(app, logger)
 
 
 @contextmanager
@@ -34,13 +34,13 @@ def assemble(
     app: App, template: "Template | None", make_transport: MakeTransport
 ) -> Iterator[Supervisor]:
     """Call this on the event loop that the supervisor will run on."""
-    with observers_of(app) as (console, listeners):
+    with observers_of(app) as (logger, listeners):
         # Nothing may log from the event loop itself, which a full pipe would block.
-        asyncio.get_running_loop().set_exception_handler(functools.partial(_log_error, console))
-        app = app.with_options(logger=console)
+        asyncio.get_running_loop().set_exception_handler(functools.partial(_log_error, logger))
+        app = app.with_options(logger=logger)
         raise_descriptor_limit(app)
-        transport = make_transport(app, console)
-        yield Supervisor(app, transport, make_executor(app, template), console, listeners)
+        transport = make_transport(app, logger)
+        yield Supervisor(app, transport, make_executor(app, template), logger, listeners)
 
 
 def make_executor(app: App, template: "Template | None") -> Executor:
@@ -53,7 +53,7 @@ def make_executor(app: App, template: "Template | None") -> Executor:
     return ForkExecutor(app, template)
 
 
-def _log_error(console: Console, _loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+def _log_error(logger: Logger, _loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
     """Without asyncio's own wording of a callback, whose arguments may be job data."""
     what = "Exception in a callback" if "handle" in context else context["message"]
-    console.error("An internal error: %s", what, exc_info=context.get("exception"))
+    logger.error("An internal error: %s", what, exc_info=context.get("exception"))

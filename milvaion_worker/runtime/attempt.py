@@ -7,36 +7,38 @@ from contextlib import closing
 from milvaion_worker.errors import AbortReason
 from milvaion_worker.execution.interface import Reservation
 from milvaion_worker.jobs.app import Job
-from milvaion_worker.jobs.invoker import Order
+from milvaion_worker.jobs.invoker import RunRequest
 from milvaion_worker.options import seconds
 from milvaion_worker.protocol import outcomes
 from milvaion_worker.protocol.outcomes import Cancelled, Interrupted, Outcome
 from milvaion_worker.protocol.policy import RetryPolicy
+from milvaion_worker.runtime.context import WorkerContext
 from milvaion_worker.runtime.coordination.claim import Claim, Verdict
-from milvaion_worker.runtime.narrator import Narrator
 from milvaion_worker.runtime.patience import Patience
 from milvaion_worker.runtime.pulse import Pulse
+from milvaion_worker.runtime.reporter import AttemptReporter
 from milvaion_worker.runtime.settlement import Settlement
-from milvaion_worker.runtime.workshop import Workshop
 from milvaion_worker.transports.interface import Delivery, Stage
 
 
 class Attempt:
     """It belongs to the worker, not to the connection that brought it, and outlives that."""
 
-    def __init__(self, delivery: Delivery, shop: Workshop) -> None:
+    def __init__(self, delivery: Delivery, context: WorkerContext) -> None:
         self.delivery = delivery
         self.patience = Patience(delivery)
-        self._shop = shop
+        self._context = context
         self._message = message = delivery.message
-        self._job = shop.app.find(message.job.name)
+        self._job = context.app.find(message.job.name)
         name = self._job.name if self._job else message.job.name
-        self._narrator = Narrator(name, message, shop.shipper, shop.console, shop.listeners)
-        interval = seconds(shop.app.options.job_heartbeat_interval)
-        self._pulse = Pulse(shop.instance, shop.transport, message, interval)
-        self._claim = Claim(shop.claims, delivery)
+        self._reporter = AttemptReporter(
+            name, message, context.shipper, context.logger, context.listeners
+        )
+        interval = seconds(context.app.options.job_heartbeat_interval)
+        self._pulse = Pulse(context.instance, context.transport, message, interval)
+        self._claim = Claim(context.claims, delivery)
         self._settlement = Settlement(
-            shop, delivery, self._claim, self._pulse, self._narrator, self.patience
+            context, delivery, self._claim, self._pulse, self._reporter, self.patience
         )
         self._loop = asyncio.get_running_loop()
         self._stop: asyncio.Future[AbortReason] = self._loop.create_future()
@@ -83,16 +85,16 @@ class Attempt:
             await self._wait_for(turn)
         if self.patience.lasts:
             self.delivery.enter(Stage.WAITING)
-            grant = self._shop.slots.request(self._job, alone=self._claim.must_run_alone)
+            grant = self._context.slots.request(self._job, exclusive=self._claim.must_run_alone)
             try:
                 await self._wait_for(grant)
                 if self.patience.lasts:
-                    with closing(self._shop.executor.reserve(self._job)) as reservation:
+                    with closing(self._context.executor.reserve(self._job)) as reservation:
                         await self._wait_for(reservation.ready)
                         if self.patience.lasts:
                             return await self._run(self._job, reservation)
             finally:
-                self._shop.slots.leave(self._job, grant)
+                self._context.slots.leave(self._job, grant)
         return Cancelled() if self.patience.is_cancelled and not self.delivery.is_lost else None
 
     async def _wait_for(self, permission: asyncio.Future[None]) -> None:
@@ -103,11 +105,11 @@ class Attempt:
             await self.patience.wait(permission)
 
     async def _run(self, job: Job, reservation: Reservation) -> Outcome:
-        message, shop = self._message, self._shop
+        message, context = self._message, self._context
         timeout = message.job.execution_timeout
         limit = job.timeout if timeout is None else timeout
         body = self.delivery.body.decode("utf-8-sig")
-        order = Order(
+        request = RunRequest(
             job.name, message.occurrence_id, message.retry_count, body, self.delivery.headers
         )
         self.delivery.enter(Stage.RUNNING)
@@ -115,11 +117,11 @@ class Attempt:
         pulse = self._pulse  # A callback that held `self` would make a cycle.
         self._claim.superseded.add_done_callback(lambda _: pulse.stop())
         started_at, began = time.time(), self._loop.time()
-        self._narrator.started(is_redelivered=self.delivery.is_redelivered)
+        self._reporter.started(is_redelivered=self.delivery.is_redelivered)
         self._pulse.start(started_at)
         timer = limit and self._loop.call_later(limit, self.abort, "timeout")
         try:
-            outcome = await reservation.run(order, self._narrator.hear, self._stop)
+            outcome = await reservation.run(request, self._reporter.on_log, self._stop)
         finally:
             duration = self._loop.time() - began
             if timer:
@@ -127,7 +129,7 @@ class Attempt:
             self._claim.end_run()
             self._settlement.note_run(started_at, duration)
         if stuck := reservation.still_running():
-            shop.slots.block(job, until=stuck)
+            context.slots.block(job, until=stuck)
         self.delivery.enter(Stage.REPORTING)
         if not isinstance(outcome, Interrupted):
             return outcome

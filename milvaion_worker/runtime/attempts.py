@@ -3,17 +3,17 @@
 import asyncio
 
 from milvaion_worker.runtime.attempt import Attempt
-from milvaion_worker.runtime.recent import Recent
-from milvaion_worker.runtime.workshop import Workshop
+from milvaion_worker.runtime.bounded_set import BoundedSet
+from milvaion_worker.runtime.context import WorkerContext
 from milvaion_worker.transports.interface import Delivery, Stage
 
 
 class Attempts:
-    def __init__(self, shop: Workshop) -> None:
+    def __init__(self, context: WorkerContext) -> None:
         self.tasks: dict[asyncio.Task[None], Attempt] = {}
         self.received = 0
-        self._shop = shop
-        self._cancelled = Recent()
+        self._context = context
+        self._cancelled = BoundedSet()
         """A cancel can overtake its job's message."""
         self._is_withdrawing = False
 
@@ -22,7 +22,7 @@ class Attempts:
 
     def receive(self, delivery: Delivery) -> None:
         self.received += 1
-        attempt = Attempt(delivery, self._shop)
+        attempt = Attempt(delivery, self._context)
         if delivery.message.occurrence_id in self._cancelled:
             attempt.cancel()
         if self._is_withdrawing:
@@ -54,4 +54,4 @@ class Attempts:
     def _forget(self, task: asyncio.Task[None]) -> None:
         del self.tasks[task]
         if not task.cancelled() and (error := task.exception()):
-            self._shop.console.error("A job's message could not be settled", exc_info=error)
+            self._context.logger.error("A job's message could not be settled", exc_info=error)

@@ -3,19 +3,19 @@
 import asyncio
 from typing import NoReturn
 
-from milvaion_worker.runtime.workshop import Workshop
+from milvaion_worker.runtime.context import WorkerContext
 
 _INTERVAL = 0.5
 
 
-async def watch_availability(shop: Workshop) -> NoReturn:
+async def watch_availability(context: WorkerContext) -> NoReturn:
     """Looks only now and then, so that a worker that is close to a limit floods no console."""
     while True:
-        while not (problem := shop.executor.why_unavailable()):
+        while not (problem := context.executor.why_unavailable()):
             await asyncio.sleep(_INTERVAL)
-        shop.console.warning("No job can start: %s. Trying again.", problem)
-        shop.transport.suspend()
-        while shop.executor.why_unavailable():
+        context.logger.warning("No job can start: %s. Trying again.", problem)
+        context.transport.suspend()
+        while context.executor.why_unavailable():
             await asyncio.sleep(_INTERVAL)
-        shop.transport.resume()
-        shop.console.info("Jobs can start again")
+        context.transport.resume()
+        context.logger.info("Jobs can start again")

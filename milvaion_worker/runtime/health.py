@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.options.extras import require_extra
 from milvaion_worker.runtime.attempts import Attempts
-from milvaion_worker.runtime.workshop import Workshop
+from milvaion_worker.runtime.context import WorkerContext
 
 _LOOP_TIMEOUT = 2.0
 _CLIENT_TIMEOUT = 5.0
@@ -26,12 +26,14 @@ Reply = tuple[HTTPStatus, bytes]
 class Health:
     """It listens in threads, so that it can still answer when the event loop is stuck."""
 
-    def __init__(self, shop: Workshop, attempts: Attempts, why_unready: Callable[[], str]) -> None:
-        self._options = shop.app.options
+    def __init__(
+        self, context: WorkerContext, attempts: Attempts, why_unready: Callable[[], str]
+    ) -> None:
+        self._options = context.app.options
         self._loop = asyncio.get_running_loop()
         self._why_unready = why_unready
-        self._why_stuck = shop.executor.why_stuck
-        self._metrics = _metrics_page(shop, attempts)
+        self._why_stuck = context.executor.why_stuck
+        self._metrics = _metrics_page(context, attempts)
 
     async def serve(self) -> NoReturn:
         host, port = self._options.health_host, self._options.health_port or 0
@@ -72,7 +74,7 @@ class Health:
         return HTTPStatus.NOT_FOUND, b"try /livez, /readyz or /metrics\n"
 
 
-def _metrics_page(shop: Workshop, attempts: Attempts) -> Callable[[], Reply]:
+def _metrics_page(context: WorkerContext, attempts: Attempts) -> Callable[[], Reply]:
     try:
         require_extra("metrics", "prometheus_client", "/metrics")
     except ConfigurationError as missing:
@@ -80,7 +82,7 @@ def _metrics_page(shop: Workshop, attempts: Attempts) -> Callable[[], Reply]:
         return lambda: reply
     from milvaion_worker.runtime.metrics import Metrics
 
-    metrics = Metrics(shop, attempts)
+    metrics = Metrics(context, attempts)
     return lambda: (HTTPStatus.OK, metrics.render())
 
 
@@ -120,7 +122,7 @@ class _Server(socketserver.ThreadingTCPServer):
             self.process_request_thread(request, client_address)
 
     def handle_error(self, *_request: Any) -> None:
-        """A probe that hangs up early is no news."""
+        """A probe that hangs up early is not worth logging."""
 
     def _keep_spare_descriptor(self) -> None:
         if not self._spare_descriptors:

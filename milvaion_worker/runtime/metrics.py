@@ -9,15 +9,15 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, gene
 from milvaion_worker.events import ConnectionRestored, JobFinished
 from milvaion_worker.protocol.outcomes import OutcomeName
 from milvaion_worker.runtime.attempts import Attempts
-from milvaion_worker.runtime.workshop import Workshop
+from milvaion_worker.runtime.context import WorkerContext
 from milvaion_worker.transports.interface import Stage
 
 _DURATION_BUCKETS = (0.01, 0.05, 0.25, 1, 5, 15, 60, 300, 900, 3600, math.inf)
 
 
 class Metrics:
-    def __init__(self, shop: Workshop, attempts: Attempts) -> None:
-        self._app = shop.app
+    def __init__(self, context: WorkerContext, attempts: Attempts) -> None:
+        self._app = context.app
         # Not the global one, which may hold the app's own metrics under the same names.
         self._registry = registry = CollectorRegistry()
         self._attempts = Counter(
@@ -44,17 +44,19 @@ class Metrics:
             registry=registry,
         )
         # Prometheus sees no increase in a series that begins at 1, and would miss a first failure.
-        for job, outcome in itertools.product(shop.app.jobs.values(), get_args(OutcomeName)):
+        for job, outcome in itertools.product(context.app.jobs.values(), get_args(OutcomeName)):
             self._attempts.labels(job.name, outcome)
             self._dropped_logs.labels(job.name)
-        reconnects.labels(shop.transport.reachability.service)
-        if shop.app.options.redis_url:
+        reconnects.labels(context.transport.connection.service)
+        if context.app.options.redis_url:
             reconnects.labels("Redis")
-        running.set_function(lambda: shop.slots.running)
+        running.set_function(lambda: context.slots.running)
         waiting.labels("slot").set_function(lambda: attempts.count(Stage.WAITING))
         waiting.labels("time").set_function(lambda: attempts.count(Stage.PARKED))
-        shop.listeners.watch(JobFinished, self._count)
-        shop.listeners.watch(ConnectionRestored, lambda back: reconnects.labels(back.service).inc())
+        context.listeners.watch(JobFinished, self._count)
+        context.listeners.watch(
+            ConnectionRestored, lambda back: reconnects.labels(back.service).inc()
+        )
 
     def render(self) -> bytes:
         return generate_latest(self._registry)

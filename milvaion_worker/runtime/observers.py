@@ -16,7 +16,7 @@ from milvaion_worker.events import Event
 from milvaion_worker.jobs.app import App, Listener
 from milvaion_worker.jobs.signature import name_of
 from milvaion_worker.options.logger import reenabled
-from milvaion_worker.transports.interface import Console
+from milvaion_worker.transports.interface import Logger
 
 E = TypeVar("E", bound=Event)
 
@@ -27,37 +27,37 @@ _TIME_TO_GATHER = 0.01
 
 
 @contextmanager
-def observers_of(app: App) -> Iterator[tuple[Console, "Listeners"]]:
+def observers_of(app: App) -> Iterator[tuple[Logger, "Listeners"]]:
     with (
-        closing(_BackgroundConsole(app.options.logger)) as console,
-        closing(Listeners(app.listeners, console)) as listeners,
+        closing(_BackgroundLogger(app.options.logger)) as logger,
+        closing(Listeners(app.listeners, logger)) as listeners,
     ):
-        yield console, listeners
+        yield logger, listeners
 
 
-class _BackgroundConsole(Console):
+class _BackgroundLogger(Logger):
     def __init__(self, logger: logging.Logger) -> None:
         super().__init__(logger)
-        self._backlog = _Backlog("console", self._tell_of_dropped)
-        self.close = self._backlog.close
+        self._queue = _CallQueue("console", self._tell_of_dropped)
+        self.close = self._queue.close
 
     def log(self, level: int, msg: object, *args: object, **options: Any) -> None:
         if reenabled(self.logger).isEnabledFor(level):
             if options.get("exc_info") is True:  # The console's thread has no current exception.
                 options["exc_info"] = sys.exception()
-            self._backlog.add(functools.partial(self.logger.log, level, msg, *args, **options))
+            self._queue.add(functools.partial(self.logger.log, level, msg, *args, **options))
 
     def _tell_of_dropped(self, count: int) -> None:
         self.logger.warning("The console fell behind, so %d lines were dropped", count)
 
 
 class Listeners:
-    def __init__(self, listeners: Sequence[Listener], console: Console) -> None:
+    def __init__(self, listeners: Sequence[Listener], logger: Logger) -> None:
         self._listeners = listeners
         self._watchers: dict[type[Event], list[Callable[[Any], object]]] = {}
-        self._console = console
-        self._backlog = _Backlog("listeners", self._tell_of_dropped)
-        self.close = self._backlog.close
+        self._logger = logger
+        self._queue = _CallQueue("listeners", self._tell_of_dropped)
+        self.close = self._queue.close
 
     def watch(self, kind: type[E], watcher: Callable[[E], object]) -> None:
         """For the worker's own parts: called at once, on the event loop."""
@@ -68,7 +68,7 @@ class Listeners:
         for watcher in self._watchers.get(kind, ()):
             watcher(kind(**fields))
         if wanted := [function for heard, function in self._listeners if issubclass(kind, heard)]:
-            self._backlog.add(functools.partial(self._call, wanted, kind(**fields)))
+            self._queue.add(functools.partial(self._call, wanted, kind(**fields)))
 
     def _call(self, functions: list[Callable[[Any], object]], event: Event) -> None:
         for function in functions:
@@ -76,13 +76,13 @@ class Listeners:
                 if inspect.iscoroutine(result := function(event)):
                     asyncio.run(result)
             except BaseException as error:
-                self._console.error("The listener %s failed", name_of(function), exc_info=error)
+                self._logger.error("The listener %s failed", name_of(function), exc_info=error)
 
     def _tell_of_dropped(self, count: int) -> None:
-        self._console.warning("A listener is too slow, so %d events were dropped", count)
+        self._logger.warning("A listener is too slow, so %d events were dropped", count)
 
 
-class _Backlog:
+class _CallQueue:
     """Makes calls in order, in a thread. It starts now, before a job can use up the threads."""
 
     def __init__(self, name: str, on_dropped: Callable[[int], None]) -> None:

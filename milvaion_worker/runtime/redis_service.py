@@ -3,29 +3,29 @@
 from milvaion_worker.options.kinds import without_login
 from milvaion_worker.runtime.attempts import Attempts
 from milvaion_worker.runtime.cancellation import CancellationListener
+from milvaion_worker.runtime.context import WorkerContext
 from milvaion_worker.runtime.coordination.fleet import Fleet
-from milvaion_worker.runtime.coordination.link import CoordinationLink
-from milvaion_worker.runtime.workshop import Workshop
-from milvaion_worker.transports.reachability import Reachability, Session
+from milvaion_worker.runtime.coordination.lease_store import LeaseStore
+from milvaion_worker.transports.connection_monitor import ConnectionMonitor, Session
 
 
 class RedisService:
-    def __init__(self, url: str, shop: Workshop, attempts: Attempts, fleet: Fleet) -> None:
-        options = shop.app.options
-        self.reachability = Reachability("Redis", without_login(url))
+    def __init__(self, url: str, context: WorkerContext, attempts: Attempts, fleet: Fleet) -> None:
+        options = context.app.options
+        self.connection = ConnectionMonitor("Redis", without_login(url))
         listener = CancellationListener(url, options.redis_key_prefix, attempts.cancel)
         self._sessions: list[Session] = [listener.session]
-        self._link = None
+        self._lease_store = None
         if options.coordination:
-            instance_id = shop.instance.instance_id
-            self._link = CoordinationLink(
-                url, options, instance_id, shop.claims, fleet, shop.console
+            instance_id = context.instance.instance_id
+            self._lease_store = LeaseStore(
+                url, options, instance_id, context.claims, fleet, context.logger
             )
-            self._sessions.append(self._link.session)
+            self._sessions.append(self._lease_store.session)
 
     async def serve(self) -> None:
-        await self.reachability.maintain(*self._sessions)
+        await self.connection.maintain(*self._sessions)
 
     async def leave(self) -> None:
-        if self._link:
-            await self._link.leave()
+        if self._lease_store:
+            await self._lease_store.leave()

@@ -10,12 +10,12 @@ from milvaion_worker.events import WorkerIdle
 from milvaion_worker.protocol import outcomes, outgoing
 from milvaion_worker.protocol.outcomes import Cancelled, Completed, Outcome, Status
 from milvaion_worker.protocol.policy import Decision, Finish, Requeue, RetryPolicy, RunAgain, decide
+from milvaion_worker.runtime.context import WorkerContext
 from milvaion_worker.runtime.coordination.claim import Claim
-from milvaion_worker.runtime.narrator import Narrator
 from milvaion_worker.runtime.patience import Patience
 from milvaion_worker.runtime.pulse import Pulse
-from milvaion_worker.runtime.waiting import unless
-from milvaion_worker.runtime.workshop import Workshop
+from milvaion_worker.runtime.reporter import AttemptReporter
+from milvaion_worker.runtime.waiting import run_until
 from milvaion_worker.transports.interface import Delivery, Stage
 
 _PATIENCE_FOR_LOGS = 5.0
@@ -25,11 +25,11 @@ _RETRIED_BY_WORKFLOWS = (Status.FAILED, Status.TIMED_OUT)
 
 @dataclass
 class Settlement:
-    _shop: Workshop
+    _context: WorkerContext
     _delivery: Delivery
     _claim: Claim
     _pulse: Pulse
-    _narrator: Narrator
+    _reporter: AttemptReporter
     _patience: Patience
     _started_at: float | None = None
     _duration: float = 0.0
@@ -42,7 +42,7 @@ class Settlement:
         """Another delivery of the message has been reported."""
         occurrence_id = self._delivery.message.occurrence_id
         await self._ack()
-        self._shop.console.info("%s: dropped a redelivery of a run that is over", occurrence_id)
+        self._context.logger.info("%s: dropped a redelivery of a run that is over", occurrence_id)
 
     async def hand_back(self) -> None:
         await self._pulse.fall_silent()
@@ -50,16 +50,16 @@ class Settlement:
         await self._delivery.hand_back()
 
     async def conclude(self, outcome: Outcome, policy: RetryPolicy) -> None:
-        shop, retry_count = self._shop, self._delivery.message.retry_count
-        decision = decide(outcome, retry_count, policy, signalled=shop.is_signalled)
-        self._narrator.finished(outcome, decision, self._duration)
-        if self._started_at and shop.slots.is_idle:
-            shop.listeners.emit(WorkerIdle)
+        context, retry_count = self._context, self._delivery.message.retry_count
+        decision = decide(outcome, retry_count, policy, signalled=context.is_signalled)
+        self._reporter.finished(outcome, decision, self._duration)
+        if self._started_at and context.slots.is_idle:
+            context.listeners.emit(WorkerIdle)
         await self._report(outcome, decision)
 
     async def fail_after(self, error: Exception) -> None:
         """An error of the worker's own costs this job and no other."""
-        self._narrator.internal_error(error)
+        self._reporter.internal_error(error)
         try:
             if self._is_reported:
                 await self._ack()
@@ -67,11 +67,11 @@ class Settlement:
             outcome = outcomes.internal_error(error)
             decision = decide(outcome, self._delivery.message.retry_count, RetryPolicy())
             with suppress(Exception):  # The error may lie there, and the status matters more.
-                self._narrator.finished(outcome, decision, self._duration)
+                self._reporter.finished(outcome, decision, self._duration)
             await self._report(outcome, decision)
         except Exception as second:
             # Nothing is acknowledged unreported. Another instance may be able to report it.
-            self._narrator.internal_error(second)
+            self._reporter.internal_error(second)
             await self._patience.wait(timeout=_PAUSE_BEFORE_NEXT_TRY)
             await self.hand_back()
 
@@ -81,7 +81,7 @@ class Settlement:
             return
         # Once another instance has taken the message over, only a success is worth telling.
         await self._claim.look_for_rival()
-        if await unless(self._claim.superseded, self._carry_out(decision)):
+        if await run_until(self._claim.superseded, self._carry_out(decision)):
             return
         self._pulse.stop()
         if self._delivery.is_lost and await self._pulse.was_heard_after(self._claim.safe_until):
@@ -107,30 +107,30 @@ class Settlement:
                 assert_never(decision)
 
     async def _finish(self, finish: Finish) -> None:
-        shop, message = self._shop, self._delivery.message
+        context, message = self._context, self._delivery.message
         self._pulse.stop()
         await self._begin_report(may_be_repeated=finish.status in _RETRIED_BY_WORKFLOWS)
-        logs_sent = shop.shipper.flush() if self._narrator.has_logged else None
+        logs_sent = context.shipper.flush() if self._reporter.has_logged else None
         started_at = self._started_at or time.time()
-        await shop.transport.send(
-            outgoing.final_status(shop.instance, message, finish, started_at, self._duration)
+        await context.transport.send(
+            outgoing.final_status(context.instance, message, finish, started_at, self._duration)
         )
         self._is_reported = True
         if finish.dead_letter:
-            room = shop.transport.max_message_bytes
-            await shop.transport.send(outgoing.dead_letter(message, finish.dead_letter, room))
+            room = context.transport.max_message_bytes
+            await context.transport.send(outgoing.dead_letter(message, finish.dead_letter, room))
         if logs_sent and not logs_sent.done():
             await asyncio.wait((logs_sent,), timeout=_PATIENCE_FOR_LOGS)
         await self._ack()
 
     async def _run_again(self, again: RunAgain) -> None:
-        transport, due_at = self._shop.transport, time.time() + again.delay
-        self._shop.shipper.flush()
+        transport, due_at = self._context.transport, time.time() + again.delay
+        self._context.shipper.flush()
         if transport.holds_retries:
             await self._patience.park_until(due_at)
         if self._patience.is_cancelled:
             decision = decide(Cancelled(), again.retry_count, RetryPolicy())
-            self._narrator.finished(Cancelled(), decision, 0.0)
+            self._reporter.finished(Cancelled(), decision, 0.0)
             await self._carry_out(decision)
             return
         await self._begin_report(may_be_repeated=False)
@@ -142,12 +142,12 @@ class Settlement:
             again.max_retries,
             not_before=None if is_waited_out else due_at,
         )
-        await self._delivery.send_again(headers)
+        await self._delivery.publish_retry(headers)
         await self._ack()
 
     async def _begin_report(self, *, may_be_repeated: bool) -> None:
         self._delivery.enter(Stage.REPORTING)
-        is_away = not self._shop.transport.reachability.is_up
+        is_away = not self._context.transport.connection.is_up
         await self._claim.begin_report(may_be_repeated=may_be_repeated, is_broker_away=is_away)
 
     async def _ack(self) -> None:

@@ -18,38 +18,38 @@ class Slots:
         self.running = 0
         self.none_running = asyncio.Event()
         self.none_running.set()
-        self.on_ration_spent: Callable[[], None] = lambda: None
+        self.on_grants_spent: Callable[[], None] = lambda: None
         self._capacity = capacity
         self._grants_left = math.inf
         self._on_change = on_change
         self._blocked = 0
         self._taken_by: Counter[Job] = Counter()
-        self._lines: dict[Job, dict[Grant, None]] = {}
-        self._loners: dict[Grant, Job] = {}
+        self._queues: dict[Job, dict[Grant, None]] = {}
+        self._exclusive: dict[Grant, Job] = {}
         """Jobs that must run alone. Nothing else starts until they have."""
 
     @property
     def is_idle(self) -> bool:
-        return not (self.running or self._lines or self._loners)
+        return not (self.running or self._queues or self._exclusive)
 
-    def request(self, job: Job, *, alone: bool = False) -> Grant:
+    def request(self, job: Job, *, exclusive: bool = False) -> Grant:
         """The future is done once the slot is the caller's. Either way, `leave` must follow."""
         grant: Grant = asyncio.get_running_loop().create_future()
-        if alone:
-            self._loners[grant] = job
+        if exclusive:
+            self._exclusive[grant] = job
         else:
-            self._lines.setdefault(job, {})[grant] = None
+            self._queues.setdefault(job, {})[grant] = None
         self._hand_out()
         return grant
 
     def leave(self, job: Job, grant: Grant) -> None:
-        is_loner = self._loners.pop(grant, None)
+        is_exclusive = self._exclusive.pop(grant, None)
         if grant.done():
             self._count(job, -1)
-        elif not is_loner:
-            del self._lines[job][grant]
-            if not self._lines[job]:
-                del self._lines[job]
+        elif not is_exclusive:
+            del self._queues[job][grant]
+            if not self._queues[job]:
+                del self._queues[job]
         self._hand_out()
 
     def block(self, job: Job, until: asyncio.Future[Any]) -> None:
@@ -63,8 +63,8 @@ class Slots:
         count(+1)
         until.add_done_callback(lambda _: count(-1))
 
-    def ration(self, grants: int) -> None:
-        """Give out only so many more. `on_ration_spent` is called when the last is returned."""
+    def limit_grants(self, grants: int) -> None:
+        """Give out only so many more. `on_grants_spent` is called when the last is returned."""
         self._grants_left = grants
         self._hand_out()
 
@@ -78,22 +78,22 @@ class Slots:
             self._count(job, +1)
             grant.set_result(None)
         if not (self._grants_left or self.running):
-            self.on_ration_spent()
+            self.on_grants_spent()
 
     def _choose(self) -> tuple[Job, Grant] | None:
-        if self._loners:
-            grant, job = next(iter(self._loners.items()))
+        if self._exclusive:
+            grant, job = next(iter(self._exclusive.items()))
             return None if self.running else (job, grant)
         if self.running + self._blocked >= self._capacity:
             return None
-        with_room = (job for job in self._lines if self._taken_by[job] < job.max_parallel)
+        with_room = (job for job in self._queues if self._taken_by[job] < job.max_parallel)
         if not (first := min(with_room, key=lambda job: job.rank or 0, default=None)):
             return None
-        line = self._lines.pop(first)
-        grant = next(iter(line))
-        del line[grant]
-        if line:
-            self._lines[first] = line  # At the back now.
+        queue = self._queues.pop(first)
+        grant = next(iter(queue))
+        del queue[grant]
+        if queue:
+            self._queues[first] = queue  # At the back now.
         return first, grant
 
     def _count(self, job: Job, change: int) -> None:

@@ -10,8 +10,8 @@ from os import PathLike
 from milvaion_worker.events import JobStarted
 from milvaion_worker.options import seconds
 from milvaion_worker.runtime.attempts import Attempts
-from milvaion_worker.runtime.machine import TreeUsage, process_age
-from milvaion_worker.runtime.workshop import Workshop
+from milvaion_worker.runtime.context import WorkerContext
+from milvaion_worker.runtime.host_usage import TreeUsage, process_age
 
 _MEMORY_INTERVAL = 1.0
 _FILE_INTERVAL = 0.5
@@ -19,35 +19,37 @@ _EMPTY_INTERVAL = 0.25
 _MEGABYTE = 2**20
 
 
-def stop_conditions(shop: Workshop, attempts: Attempts) -> Iterator[Callable[[], Awaitable[str]]]:
-    options = shop.app.options
+def stop_conditions(
+    context: WorkerContext, attempts: Attempts
+) -> Iterator[Callable[[], Awaitable[str]]]:
+    options = context.app.options
     if options.stop_after_jobs:
-        yield partial(_after_jobs, shop, options.stop_after_jobs)
+        yield partial(_after_jobs, context, options.stop_after_jobs)
     if options.stop_after:
         yield partial(_after, seconds(options.stop_after))
     if options.stop_above_memory_mb:
         yield partial(_above_memory, options.stop_above_memory_mb)
     if options.stop_when_empty:
-        yield partial(_when_empty, shop, attempts)
+        yield partial(_when_empty, context, attempts)
     if options.restart_file:
         yield partial(_when_touched, options.restart_file)
 
 
-async def _after_jobs(shop: Workshop, count: int) -> str:
+async def _after_jobs(context: WorkerContext, count: int) -> str:
     started = 0
-    news = asyncio.Event()
+    grants_spent = asyncio.Event()
 
     def on_start(_event: JobStarted) -> None:
         nonlocal started
         started += 1
 
-    shop.listeners.watch(JobStarted, on_start)
-    shop.slots.on_ration_spent = news.set
+    context.listeners.watch(JobStarted, on_start)
+    context.slots.on_grants_spent = grants_spent.set
     while started < count:
         # A job that was cancelled just as it got its slot did not start, and leaves one over.
-        shop.slots.ration(count - started)
-        await news.wait()
-        news.clear()
+        context.slots.limit_grants(count - started)
+        await grants_spent.wait()
+        grants_spent.clear()
     return f"stop_after_jobs: {count} attempts have run"
 
 
@@ -64,11 +66,15 @@ async def _above_memory(limit_mb: int) -> str:
     return f"stop_above_memory_mb: {usage.memory_bytes / _MEGABYTE:.0f} MB is above {limit_mb}"
 
 
-async def _when_empty(shop: Workshop, attempts: Attempts) -> str:
+async def _when_empty(context: WorkerContext, attempts: Attempts) -> str:
     while True:
         await asyncio.sleep(_EMPTY_INTERVAL)
         received = attempts.received
-        if not attempts.tasks and await shop.transport.is_empty() and attempts.received == received:
+        if (
+            not attempts.tasks
+            and await context.transport.is_empty()
+            and attempts.received == received
+        ):
             return "stop_when_empty: no job is left"
 
 

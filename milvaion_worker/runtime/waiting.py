@@ -13,7 +13,7 @@ async def within(timeout: float, work: Awaitable[object]) -> None:
             await work
 
 
-async def unless(end: asyncio.Future[None], work: Coroutine[Any, Any, None]) -> bool:
+async def run_until(end: asyncio.Future[None], work: Coroutine[Any, Any, None]) -> bool:
     """Do the work until `end` is done, and say whether it was finished."""
     if end.done():
         work.close()

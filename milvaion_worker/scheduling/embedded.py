@@ -18,9 +18,9 @@ from milvaion_worker.runtime.assembly import assemble
 from milvaion_worker.runtime.event_loop import run_on_new_loop
 from milvaion_worker.runtime.launch import forked_template
 from milvaion_worker.runtime.supervisor import Supervisor
-from milvaion_worker.scheduling.ledger import Ledger, Occurrence
-from milvaion_worker.scheduling.timekeeper import keep_firing
-from milvaion_worker.transports.interface import Console
+from milvaion_worker.scheduling.cron_trigger import fire_schedule
+from milvaion_worker.scheduling.run_store import Occurrence, RunStore
+from milvaion_worker.transports.interface import Logger
 from milvaion_worker.transports.memory import MemoryTransport, Queued
 
 if TYPE_CHECKING:
@@ -70,8 +70,8 @@ class EmbeddedScheduler:
     def __init__(self, app: App, *, skip_waits: bool) -> None:
         self.app = dataclasses.replace(app, schedules=())  # Or it would look for Milvaion.
         self._schedules = app.schedules
-        self._timekeepers: list[asyncio.Task[None]] = []
-        self.ledger = Ledger()
+        self._schedule_tasks: list[asyncio.Task[None]] = []
+        self.run_store = RunStore()
         self.stopped: Future[None] = Future()
         """Holds the error, if the worker could not go on."""
         self._skip_waits = skip_waits
@@ -94,9 +94,9 @@ class EmbeddedScheduler:
         occurrence = Occurrence(job.name, raw_data)
         queued = Queued(job_body(job, raw_data).encode(), {"OccurrenceId": occurrence.id})
         # Recorded before the check, so that a worker that stops just now still ends the wait.
-        self.ledger.occurrences[occurrence.id] = occurrence
+        self.run_store.occurrences[occurrence.id] = occurrence
         if self.stopped.done():
-            del self.ledger.occurrences[occurrence.id]
+            del self.run_store.occurrences[occurrence.id]
             raise RuntimeError("The scheduler has stopped.") from self.stopped.exception()
         self._on_loop(self._enqueue, occurrence.id, queued, 0 if self._skip_waits else delay)
         return occurrence
@@ -123,12 +123,12 @@ class EmbeddedScheduler:
         else:
             self.stopped.set_result(None)
         self._is_assembled.set()
-        for occurrence in list(self.ledger.occurrences.values()):
+        for occurrence in list(self.run_store.occurrences.values()):
             occurrence.ended.set()
 
     async def _supervise(self, template: "Template | None") -> None:
-        def make_transport(_app: App, console: Console) -> MemoryTransport:
-            self._transport = MemoryTransport(self.ledger, console, skip_waits=self._skip_waits)
+        def make_transport(_app: App, logger: Logger) -> MemoryTransport:
+            self._transport = MemoryTransport(self.run_store, logger, skip_waits=self._skip_waits)
             return self._transport
 
         self._loop = asyncio.get_running_loop()
@@ -141,7 +141,7 @@ class EmbeddedScheduler:
             self._loop.call_soon_threadsafe(function, *arguments)
 
     def _keep_firing(self, schedule: "Schedule") -> None:
-        self._timekeepers.append(self._loop.create_task(keep_firing(schedule, self.dispatch)))
+        self._schedule_tasks.append(self._loop.create_task(fire_schedule(schedule, self.dispatch)))
 
     def _enqueue(self, occurrence_id: str, queued: Queued, delay: float) -> None:
         if delay > 0:

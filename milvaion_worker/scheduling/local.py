@@ -11,10 +11,10 @@ from milvaion_worker.client.asynchronous import async_client_on
 from milvaion_worker.client.blocking import Client
 from milvaion_worker.jobs.context import JobContext
 from milvaion_worker.jobs.signature import Overrides
-from milvaion_worker.scheduling.desk import Desk
+from milvaion_worker.scheduling.api import LocalApi
 from milvaion_worker.scheduling.embedded import OFFLINE, EmbeddedScheduler
-from milvaion_worker.scheduling.intercom import Intercom
 from milvaion_worker.scheduling.local_backend import LocalBackend
+from milvaion_worker.scheduling.rpc import LocalRpc
 from milvaion_worker.worker import Worker, warmed_app
 
 _in_job = ContextVar("milvaion_in_local_job", default=False)
@@ -42,8 +42,8 @@ class LocalScheduler(Client):
         self._overrides = overrides
         self._changes = OFFLINE if isolated else OFFLINE | {"isolation": "thread"}
         self._skip_waits = skip_waits
-        self._desk: Desk | None = None
-        self._desk_for_jobs: Desk | None = None
+        self._api: LocalApi | None = None
+        self._api_for_jobs: LocalApi | None = None
         self._pid = os.getpid()
         self._exits = ExitStack()
         self._is_closed = False
@@ -70,31 +70,31 @@ class LocalScheduler(Client):
 
     def close(self) -> None:
         """Stop the worker, and interrupt the jobs that are running. In a job, it does nothing."""
-        if self._may_stop() and self._desk:
+        if self._may_stop() and self._api:
             self._is_closed = True
             self._exits.close()
 
     def _may_stop(self) -> bool:
         return os.getpid() == self._pid and not _in_job.get()
 
-    def _started(self) -> Desk:
-        if os.getpid() != self._pid and self._desk_for_jobs:
-            return self._desk_for_jobs
-        if self._desk is None:
+    def _started(self) -> LocalApi:
+        if os.getpid() != self._pid and self._api_for_jobs:
+            return self._api_for_jobs
+        if self._api is None:
             self._start()
-        return cast(Desk, self._desk)
+        return cast(LocalApi, self._api)
 
     def _start(self) -> None:
         app = warmed_app(self._worker, self._overrides, **self._changes)
         app = replace(app, hooks=(_mark_job, *app.hooks))
         with ExitStack() as exits:
-            intercom = exits.enter_context(closing(Intercom()))
-            self._pid, self._desk_for_jobs = os.getpid(), intercom.caller()
+            rpc = exits.enter_context(closing(LocalRpc()))
+            self._pid, self._api_for_jobs = os.getpid(), rpc.caller()
             scheduler = EmbeddedScheduler(app, skip_waits=self._skip_waits)
             exits.callback(scheduler.close)
-            self._desk = Desk(scheduler)
+            self._api = LocalApi(scheduler)
             if app.options.isolation == "fork":
-                intercom.serve(self._desk)
+                rpc.serve(self._api)
             scheduler.fire_schedules()
             self._exits = exits.pop_all()
 

@@ -18,7 +18,7 @@ from milvaion_worker.jobs import logging_bridge
 from milvaion_worker.jobs.app import App, Job
 from milvaion_worker.jobs.context import JobContext
 from milvaion_worker.jobs.encoding import to_json
-from milvaion_worker.jobs.invoker import Invoker, Order
+from milvaion_worker.jobs.invoker import Invoker, RunRequest
 from milvaion_worker.jobs.job_log import Dropped, JobLog, LogSink
 from milvaion_worker.jobs.signature import Overrides
 from milvaion_worker.jobs.stopping import StopRequest
@@ -32,8 +32,8 @@ from milvaion_worker.protocol.policy import Decision, Finish, RunAgain, decide
 from milvaion_worker.runtime.assembly import make_executor
 from milvaion_worker.runtime.event_loop import run_on_new_loop
 from milvaion_worker.runtime.launch import forked_template
-from milvaion_worker.runtime.narrator import Narrator
 from milvaion_worker.runtime.observers import observers_of
+from milvaion_worker.runtime.reporter import AttemptReporter
 from milvaion_worker.scheduling.embedded import find_job, job_body
 from milvaion_worker.worker import Worker, warmed_app
 
@@ -79,30 +79,30 @@ def run_job(
     job = find_job(app, name)
     retry_count = checked("retry_count", retry_count, kinds.whole_number(0))
     body = job_body(job, to_json(data))
-    order = Order(job.name, str(uuid.uuid4()), retry_count, body, {})
-    said: list[LogEntry | Dropped] = []
+    request = RunRequest(job.name, str(uuid.uuid4()), retry_count, body, {})
+    entries: list[LogEntry | Dropped] = []
     began = time.monotonic()
     if isolated:
         with forked_template(app) as template:
-            work = _run_isolated(app, template, job, order, said.append)
+            work = _run_isolated(app, template, job, request, entries.append)
             outcome = _off_any_loop(lambda: run_on_new_loop(work))
     else:
-        outcome = _off_any_loop(lambda: _run_here(app, order, said.append))
+        outcome = _off_any_loop(lambda: _run_here(app, request, entries.append))
     duration = time.monotonic() - began
     decision = decide(outcome, retry_count, job.policy)
 
     logs = _LogCollector()
-    message = JobMessage(order.occurrence_id, retry_count, None, ScheduledJob(order.body))
-    with observers_of(app) as (console, listeners):
-        narrator = Narrator(job.name, message, logs, console, listeners)
-        narrator.started(is_redelivered=False)
-        for entry in said:
-            narrator.hear(entry)
-        narrator.finished(outcome, decision, duration)
+    message = JobMessage(request.occurrence_id, retry_count, None, ScheduledJob(request.body))
+    with observers_of(app) as (logger, listeners):
+        reporter = AttemptReporter(job.name, message, logs, logger, listeners)
+        reporter.started(is_redelivered=False)
+        for entry in entries:
+            reporter.on_log(entry)
+        reporter.finished(outcome, decision, duration)
     return _describe(outcome, decision, logs.lines)
 
 
-def _run_here(app: App, order: Order, sink: LogSink) -> Outcome:
+def _run_here(app: App, request: RunRequest, sink: LogSink) -> Outcome:
     for_the_caller: list[BaseException] = []
 
     def watch(_ctx: JobContext) -> Iterator[None]:
@@ -118,14 +118,14 @@ def _run_here(app: App, order: Order, sink: LogSink) -> Outcome:
         logging_bridge.installed(app.options.job_log_level),
         closing(Invoker(replace(app, hooks=(watch, *app.hooks)), alone_in_process=True)) as invoker,
     ):
-        outcome = invoker.run(order, JobLog(sink), StopRequest(cooperative=True))
+        outcome = invoker.run(request, JobLog(sink), StopRequest(cooperative=True))
     if for_the_caller:
         raise for_the_caller[0]
     return outcome
 
 
 async def _run_isolated(
-    app: App, template: "Template | None", job: Job, order: Order, sink: LogSink
+    app: App, template: "Template | None", job: Job, request: RunRequest, sink: LogSink
 ) -> Outcome:
     loop = asyncio.get_running_loop()
     executor = make_executor(app, template)
@@ -143,7 +143,7 @@ async def _run_isolated(
             began = loop.time()
             if job.timeout:
                 loop.call_later(job.timeout, stop.set_result, "timeout")
-            outcome = await reservation.run(order, sink, stop)
+            outcome = await reservation.run(request, sink, stop)
             duration = loop.time() - began
     finally:
         serving.cancel()

@@ -9,9 +9,9 @@ from typing import Protocol
 
 from milvaion_worker.protocol.incoming import JobMessage, header_text
 from milvaion_worker.protocol.outgoing import Headers, Outgoing
-from milvaion_worker.transports.reachability import Reachability
+from milvaion_worker.transports.connection_monitor import ConnectionMonitor
 
-Console = logging.LoggerAdapter[logging.Logger]
+Logger = logging.LoggerAdapter[logging.Logger]
 
 MOST_HELD = 1000
 """Deliveries that an instance holds without running them, before it takes no more."""
@@ -88,12 +88,12 @@ class Delivery(ABC):
         """Return one that has not started, at no cost to it."""
 
     @abstractmethod
-    async def send_again(self, headers: Headers) -> None:
+    async def publish_retry(self, headers: Headers) -> None:
         """Publish its next attempt, and return once the broker has confirmed that."""
 
 
 class Transport(Protocol):
-    reachability: Reachability
+    connection: ConnectionMonitor
     max_message_bytes: int
     holds_retries: bool
     """Whether a retry waits in the worker, and is published only when it is due."""

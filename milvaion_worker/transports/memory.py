@@ -13,8 +13,8 @@ from milvaion_worker.protocol.incoming import (
     read_job,
 )
 from milvaion_worker.protocol.outgoing import Headers, Outgoing, Stream
-from milvaion_worker.transports.interface import MOST_HELD, Console, Delivery
-from milvaion_worker.transports.reachability import Reachability
+from milvaion_worker.transports.connection_monitor import ConnectionMonitor
+from milvaion_worker.transports.interface import MOST_HELD, Delivery, Logger
 
 
 class Queued(NamedTuple):
@@ -34,12 +34,12 @@ class SchedulerSide(Protocol):
 class MemoryTransport:
     max_message_bytes = 16 * 2**20
 
-    def __init__(self, scheduler: SchedulerSide, console: Console, *, skip_waits: bool) -> None:
-        self.reachability = Reachability("the embedded scheduler", "memory")
+    def __init__(self, scheduler: SchedulerSide, logger: Logger, *, skip_waits: bool) -> None:
+        self.connection = ConnectionMonitor("the embedded scheduler", "memory")
         self.holds_retries = not skip_waits
         self.queue: deque[Queued] = deque()
         self._scheduler = scheduler
-        self._console = console
+        self._logger = logger
         self._receive: Callable[[Delivery], None] | None = None
         self._held = 0
         self._keys = itertools.count()
@@ -49,7 +49,7 @@ class MemoryTransport:
         self._deliver()
 
     async def serve(self) -> None:
-        self.reachability.report(self, None)
+        self.connection.report(self, None)
 
     def start_receiving(self, receive: Callable[[Delivery], None]) -> None:
         self._receive = receive
@@ -93,7 +93,7 @@ class MemoryTransport:
             try:
                 delivery = _MemoryDelivery(self, queued, key=str(next(self._keys)))
             except UnreadableMessage as why:
-                self._console.warning("Dead-lettering a message: %s", why)
+                self._logger.warning("Dead-lettering a message: %s", why)
                 self._scheduler.on_message(Outgoing(Stream.DEAD_LETTER, "", queued.body))
             else:
                 self._held += 1
@@ -117,7 +117,7 @@ class _MemoryDelivery(Delivery):
     async def hand_back(self) -> None:
         self._transport.settle(self.message, self._queued)
 
-    async def send_again(self, headers: Headers) -> None:
+    async def publish_retry(self, headers: Headers) -> None:
         renewed = {**self._queued.headers, **headers}
         if NOT_BEFORE_HEADER not in headers or not self._transport.holds_retries:
             renewed.pop(NOT_BEFORE_HEADER, None)

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 
-from milvaion_worker.runtime.machine import TreeUsage
+from milvaion_worker.runtime.host_usage import TreeUsage
 from tests.support.jobs import succeed
 from tests.support.messages import Kind
 
@@ -55,7 +55,9 @@ def test_registration_is_repeated_since_the_scheduler_can_forget_it(scheduler, s
     assert all(repeat.json == first.json for repeat in repeats)
 
 
-def test_a_worker_that_stops_at_once_has_registered_and_said_goodbye(scheduler, start_worker, gate):
+def test_a_worker_that_stops_at_once_has_registered_and_sent_a_final_heartbeat(
+    scheduler, start_worker, gate
+):
     def app(worker):
         TreeUsage.sample = lambda _: gate.wait()  # As slow as can be.
         worker.add_job("ExportJob", succeed)

@@ -113,7 +113,7 @@ def test_a_retry_wait_is_handed_on_and_not_cut_short(scheduler, start_worker):
     assert second - first >= 4
 
 
-def test_the_goodbye_comes_last_and_well_after_any_other_heartbeat(scheduler, start_worker):
+def test_the_final_heartbeat_comes_last_and_well_after_any_other(scheduler, start_worker):
     """The scheduler applies heartbeats late, so a close one would bring the instance back."""
     worker = start_worker(lambda worker: worker.add_job("MailJob", succeed), heartbeat_interval=0.1)
     scheduler.wait_for_heartbeat()
@@ -121,7 +121,7 @@ def test_the_goodbye_comes_last_and_well_after_any_other_heartbeat(scheduler, st
 
     worker.stop()
 
-    *_, ordinary, goodbye = scheduler.heartbeats
-    assert (goodbye["isStopping"], goodbye["currentJobs"]) == (True, 0)
+    *_, ordinary, final = scheduler.heartbeats
+    assert (final["isStopping"], final["currentJobs"]) == (True, 0)
     assert not ordinary["isStopping"]
-    assert goodbye.time("timestamp") - ordinary.time("timestamp") >= 0.29
+    assert final.time("timestamp") - ordinary.time("timestamp") >= 0.29

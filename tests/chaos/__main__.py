@@ -8,7 +8,7 @@ from tests.chaos.brokers import BROKERS
 from tests.chaos.judge import judge
 from tests.chaos.plan import make_plan
 from tests.chaos.report import report
-from tests.chaos.run import carry_out
+from tests.chaos.run import run_plan
 from tests.chaos.site import Site
 
 
@@ -36,7 +36,7 @@ def main(brokers, seed, jobs, ack_early, logs):
             site = Site(cleanup, broker, acks_early=ack_early)
             if logs:
                 cleanup.callback(_keep_logs, site.fleet, logs / broker)
-            evidence = carry_out(make_plan(seed, jobs), site)
+            evidence = run_plan(make_plan(seed, jobs), site)
             findings += (found := judge(evidence))
             click.echo("\n".join(report(evidence, found)), console)
     sys.exit(any(finding.is_failure for finding in findings))

@@ -13,8 +13,8 @@ _GIVE_UP_AFTER = 30
 """Seconds in which no job has ended. A lost job never does."""
 
 
-def carry_out(plan, site):
-    return _Run(site).carry_out(plan)
+def run_plan(plan, site):
+    return _Run(site).run(plan)
 
 
 class _Run:
@@ -24,7 +24,7 @@ class _Run:
         self._samples = []
         self._chores_due_at = 0
 
-    def carry_out(self, plan):
+    def run(self, plan):
         site = self._site
         site.fleet.start()
         site.broker.wait_until_all_take_jobs(len(site.fleet.history))

@@ -65,11 +65,12 @@ def test_events_that_nobody_reads_are_dropped_and_counted(cli):
     cli.write("""
         import os, signal, threading
         from milvaion_worker import events
-        from milvaion_worker.cli import live_view, watching
+        from milvaion_worker.cli import live_view
+        from milvaion_worker.cli import live_session
 
         worker.add_job("TickJob", lambda ctx: [ctx.log(f"tick {n}") for n in range(100)])
         worker.schedule("TickJob", every="1s")
-        watching._MOST_UNSHOWN = 10
+        live_session._MOST_UNSHOWN = 10
         ended, show = threading.Event(), live_view.LiveView.show
         live_view.LiveView.show = lambda *arguments: ended.wait() and show(*arguments)
 

@@ -10,7 +10,7 @@ import pytest
 from milvaion_worker import InvalidRequestError, RefusedError
 from milvaion_worker.client.blocking import complete
 from milvaion_worker.client.rest.api import Api
-from milvaion_worker.client.rest.link import AsyncLink, BlockingLink
+from milvaion_worker.client.rest.http_pool import AsyncHttpPool, BlockingHttpPool
 from milvaion_worker.client.rest.sync import Sync
 from milvaion_worker.options.worker import client_options_of
 from milvaion_worker.worker import app_of
@@ -29,16 +29,16 @@ def sync(api, make_worker):
     api.store.workers["test-worker"] = ["MailJob", "ReportJob"]
 
     def sync(**schedules):
-        worker, link, made = make_worker(api_url=api.url, api_key=KEY), BlockingLink(), []
+        worker, pool, made = make_worker(api_url=api.url, api_key=KEY), BlockingHttpPool(), []
         for name in ("MailJob", "ReportJob"):
             worker.add_job(name, succeed)
         for name, timing in schedules.items():
             worker.schedule(name, **timing)
-        rest = Api(client_options_of(worker.options), link, print)
+        rest = Api(client_options_of(worker.options), pool, print)
         try:
             complete(Sync(rest, app_of(worker)).run(made.append))
         finally:
-            complete(link.close())
+            complete(pool.close())
         return list(map(str, made))
 
     return sync
@@ -126,10 +126,10 @@ def test_a_server_without_zones_gets_no_schedule_that_it_would_run_at_the_wrong_
 
 def test_a_sync_that_is_cancelled_asks_for_nothing_more(api, make_worker):
     api.store.workers["test-worker"] = ["MailJob"]
-    worker, link = make_worker(api_url=api.url, api_key=KEY), AsyncLink()
+    worker, pool = make_worker(api_url=api.url, api_key=KEY), AsyncHttpPool()
     scheduled_app(worker)
     worker.schedule("MailJob", every="1h", name="hourly")
-    sync = Sync(Api(client_options_of(worker.options), link, print), app_of(worker))
+    sync = Sync(Api(client_options_of(worker.options), pool, print), app_of(worker))
 
     def cancel_between_the_schedules(change):
         if "/schedule/" in change.name:
@@ -140,7 +140,7 @@ def test_a_sync_that_is_cancelled_asks_for_nothing_more(api, make_worker):
         try:
             await sync.run(cancel_between_the_schedules)
         finally:
-            await link.close()
+            await pool.close()
 
     with pytest.raises(asyncio.CancelledError):
         asyncio.run(run())

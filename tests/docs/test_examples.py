@@ -10,7 +10,7 @@ import pytest
 from tests.support.waiting import DEADLINE
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-TRIALS = [
+EXAMPLE_RUNS = [
     ("basic_worker.py", "SendEmailJob", "{}", {"queued_for": "postmaster@example.com"}),
     ("cpu_worker.py", "CountPrimesJob", '{"below": 100}', {"primes": 25}),
     ("http_worker.py", "FetchJob", '{"url": "API_URL/rates"}', {"EUR": 0.92}),
@@ -34,12 +34,12 @@ def python(*arguments, cwd, env):
 
 
 def test_every_example_is_run_here():
-    tried = {name for name, *_ in TRIALS} | {"demo.py", "local_servers.py"}
+    tried = {name for name, *_ in EXAMPLE_RUNS} | {"demo.py", "local_servers.py"}
 
     assert {path.name for path in EXAMPLES.glob("*.py")} == tried
 
 
-@pytest.mark.parametrize(("name", "job", "data", "expected"), TRIALS)
+@pytest.mark.parametrize(("name", "job", "data", "expected"), EXAMPLE_RUNS)
 def test_an_example_does_its_work(servers, tmp_path, name, job, data, expected):
     arguments = ["try", EXAMPLES / name, job, data.replace("API_URL", servers["API_URL"]), "--json"]
 

@@ -53,7 +53,7 @@ def test_an_interrupted_record_and_its_copy_run_once_if_the_last_commit_is_lost(
 
 @pytest.mark.real_kafka
 @pytest.mark.parametrize("transport", ["kafka"])
-def test_a_retrys_copy_does_not_take_the_only_turn_from_the_twin_that_it_waits_for(
+def test_a_retrys_copy_does_not_take_the_only_turn_from_the_original_that_it_waits_for(
     scheduler, broker, start_worker, claims, gate
 ):
     def send_retry(occurrence, headers):

@@ -6,7 +6,7 @@ import uuid
 import pika
 import pytest
 
-from milvaion_worker.runtime.recent import Recent
+from milvaion_worker.runtime.bounded_set import BoundedSet
 from tests.support import amqp
 from tests.support.jobs import fail, hang, succeed
 from tests.support.messages import Kind, Status
@@ -86,9 +86,9 @@ def test_a_cancel_is_reported_for_a_job_that_waits_for_a_slot_or_arrives_later(
 
 
 def test_only_the_latest_10000_ids_are_remembered():
-    recent = Recent()
+    ids = BoundedSet()
 
     for number in range(10_001):
-        recent.add(str(number))
+        ids.add(str(number))
 
-    assert [identifier in recent for identifier in ("0", "1", "10000")] == [False, True, True]
+    assert [identifier in ids for identifier in ("0", "1", "10000")] == [False, True, True]

@@ -18,9 +18,9 @@ def test_a_producer_that_has_failed_for_good_is_replaced_and_loses_no_record(cap
     cluster.create_topics(None, {"status": 1})
 
     async def produce():
-        console = logging.LoggerAdapter(logging.getLogger("test"))
+        logger = logging.LoggerAdapter(logging.getLogger("test"))
         options = KafkaOptions(brokers=f"{HOST}:{cluster.port}")
-        producer = Producer(options, console, errors.append, lambda: None)
+        producer = Producer(options, logger, errors.append, lambda: None)
         await producer.send(Record("status", "key", b"first"))
         cluster.refuse("Produce", KafkaError.OUT_OF_ORDER_SEQUENCE_NUMBER)
         sent = await asyncio.gather(*(producer.send(Record("status", "key", b"")) for _ in "abc"))

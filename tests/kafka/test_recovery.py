@@ -7,7 +7,7 @@ import time
 import pytest
 
 from milvaion_worker import WorkerOptions
-from milvaion_worker.transports.kafka.backlog import Backlog
+from milvaion_worker.transports.kafka.lag_probe import LagProbe
 from milvaion_worker.transports.kafka.topics import Topics
 from tests.support.jobs import hang, succeed, wait_at
 from tests.support.kafka_broker import ON_FIRST
@@ -17,11 +17,11 @@ QUICK_GROUP = {"session.timeout.ms": 3000}
 
 
 @pytest.fixture
-def backlog(scheduler):
+def lag_probe(scheduler):
     """What `stop_when_empty` asks."""
     options = WorkerOptions(**scheduler.worker_options())
-    with contextlib.closing(Backlog(options.kafka, Topics(options))) as backlog:
-        yield backlog
+    with contextlib.closing(LagProbe(options.kafka, Topics(options))) as lag_probe:
+        yield lag_probe
 
 
 @pytest.mark.real_kafka
@@ -100,12 +100,12 @@ def test_a_worker_that_stops_has_committed_and_left_the_group(scheduler, broker,
 
 @pytest.mark.real_kafka
 def test_a_job_that_ends_while_the_broker_restarts_is_reported(
-    scheduler, broker, start_worker, gate, backlog
+    scheduler, broker, start_worker, gate, lag_probe
 ):
     worker = start_worker(lambda worker: worker.add_job("ExportJob", wait_at(gate)))
     running = scheduler.dispatch("ExportJob")
     running.wait_for_log("started")
-    assert not backlog.is_empty()
+    assert not lag_probe.is_empty()
 
     broker.server.stop()
     try:
@@ -117,7 +117,7 @@ def test_a_job_that_ends_while_the_broker_restarts_is_reported(
     assert running.wait_until_finished().status is Status.COMPLETED
     assert scheduler.dispatch("ExportJob").wait_until_finished().status is Status.COMPLETED
     scheduler.wait_until(lambda: broker.lag() == 0, "the lag to reach zero")
-    scheduler.wait_until(backlog.is_empty, "the backlog to be empty")
+    scheduler.wait_until(lag_probe.is_empty, "the backlog to be empty")
     assert len(running.starts) == 1
 
 

@@ -54,7 +54,7 @@ def run(scheduler, broker):
         instance = Instance(scheduler, broker)
         serving = asyncio.create_task(instance.transport.serve())
         try:
-            await instance.until(instance.transport.reachability.came_up.is_set, "Kafka")
+            await instance.until(instance.transport.connection.came_up.is_set, "Kafka")
             instance.transport.start_receiving(instance.received.append)
             await instance.reads_only(broker.jobs, broker.retries)
             await scenario(instance, instance.transport)

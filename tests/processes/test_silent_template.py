@@ -78,9 +78,9 @@ def test_a_worker_gives_up_on_one_that_is_blocked_in_an_at_fork_hook(
     blocks = tmp_path / "blocks"
 
     def blocking_app(worker):
-        from milvaion_worker.execution import template_link
+        from milvaion_worker.execution import template_client
 
-        template_link.LONGEST_SILENCE = 4
+        template_client.LONGEST_SILENCE = 4
         os.register_at_fork(before=lambda: blocks.exists() and threading.Event().wait())
         app(worker)
 

@@ -179,13 +179,13 @@ def test_a_worker_with_room_for_one_process_runs_every_job(
 
 
 @pytest.mark.parametrize("transport", ["memory"])
-def test_a_job_whose_process_is_killed_before_it_reads_the_order_gets_another(
+def test_a_job_whose_process_is_killed_before_it_reads_the_request_gets_another(
     scheduler, start_worker, tmp_path
 ):
     def app(worker):
         from milvaion_worker.execution.job_process import JobProcess
 
-        def die_once_with_the_order_unread(process, *flags):
+        def die_once_with_the_request_unread(process, *flags):
             with contextlib.suppress(FileNotFoundError):
                 select.select([process._connection], [], [])
                 (tmp_path / "doomed").unlink()
@@ -193,7 +193,7 @@ def test_a_job_whose_process_is_killed_before_it_reads_the_order_gets_another(
             JobProcess._receive = receive
             return receive(process, *flags)
 
-        receive, JobProcess._receive = JobProcess._receive, die_once_with_the_order_unread
+        receive, JobProcess._receive = JobProcess._receive, die_once_with_the_request_unread
         worker.add_job("MailJob", succeed, max_retries=0)
 
     (tmp_path / "doomed").touch()

@@ -72,9 +72,9 @@ def test_a_long_wait_is_published_anew_before_the_consumer_timeout_can_strike(
     scheduler, start_worker
 ):
     def app(worker):
-        from milvaion_worker.transports.rabbitmq import feed
+        from milvaion_worker.transports.rabbitmq import subscription
 
-        feed._LONGEST_HOLD = 0.2
+        subscription._LONGEST_HOLD = 0.2
         worker.add_job("MailJob", fail, base_retry_delay=600)
 
     start_worker(app)

@@ -9,7 +9,7 @@ from tests.support.messages import Status
 
 
 @pytest.fixture
-def run_with_twin(scheduler, broker, start_worker, start_proxy):
+def run_with_duplicate(scheduler, broker, start_worker, start_proxy):
     def run(handler):
         proxy = start_proxy(broker.server.port)
         worker = start_worker(
@@ -29,8 +29,10 @@ def run_with_twin(scheduler, broker, start_worker, start_proxy):
     return run
 
 
-def test_a_job_that_ends_during_a_drain_takes_its_twin_along(scheduler, run_with_twin, gate):
-    worker, occurrence = run_with_twin(wait_at(gate))
+def test_a_job_that_ends_during_a_drain_takes_its_duplicate_along(
+    scheduler, run_with_duplicate, gate
+):
+    worker, occurrence = run_with_duplicate(wait_at(gate))
 
     worker.send_signal(signal.SIGTERM)
     worker.wait_for_output("Stopping")
@@ -42,7 +44,7 @@ def test_a_job_that_ends_during_a_drain_takes_its_twin_along(scheduler, run_with
     assert scheduler.count_queued("ExportJob") == 0
 
 
-def test_a_cancel_is_reported_once_and_only_when_the_job_has_stopped(run_with_twin, gate):
+def test_a_cancel_is_reported_once_and_only_when_the_job_has_stopped(run_with_duplicate, gate):
     def slow_to_stop(ctx):
         try:
             ctx.log("started")
@@ -51,7 +53,7 @@ def test_a_cancel_is_reported_once_and_only_when_the_job_has_stopped(run_with_tw
             ctx.log("cleaning up")
             gate.wait()
 
-    worker, occurrence = run_with_twin(slow_to_stop)
+    worker, occurrence = run_with_duplicate(slow_to_stop)
 
     occurrence.cancel()
     occurrence.wait_for_log("cleaning up")

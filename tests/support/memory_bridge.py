@@ -21,12 +21,12 @@ _KINDS = {
 
 
 def run_in_memory(worker, path):
-    launch(lambda: warmed_app(worker), lambda _app, console: _Bridged(path, console))
+    launch(lambda: warmed_app(worker), lambda _app, logger: _Bridged(path, logger))
 
 
 class _Bridged(MemoryTransport):
-    def __init__(self, path, console):
-        super().__init__(self, console, skip_waits=False)
+    def __init__(self, path, logger):
+        super().__init__(self, logger, skip_waits=False)
         self._link = Client(path)
         self._loop = asyncio.get_running_loop()
         threading.Thread(target=self._listen, daemon=True).start()

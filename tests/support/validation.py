@@ -132,6 +132,6 @@ def _check_order(messages, runs_allowed):
             endings[occurrence_id] += message["status"] != Status.RUNNING
         elif message.kind is Kind.HEARTBEAT:
             if message["instanceId"] in departed:
-                yield f"A heartbeat after the goodbye: {message!r}"
+                yield f"A heartbeat after the final one: {message!r}"
             if message["isStopping"]:
                 departed.add(message["instanceId"])

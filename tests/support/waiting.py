@@ -16,23 +16,23 @@ class Waiter:
     def __init__(self):
         self.witnesses = []
         """Functions that each return a text for the message of a failed wait."""
-        self._news = threading.Event()
+        self._changed = threading.Event()
 
     def notify(self):
-        self._news.set()
+        self._changed.set()
 
     def until(self, check, what, timeout=DEADLINE):
         """Return the first true value of `check()`."""
         __tracebackhide__ = True
         deadline = time.monotonic() + timeout
         while True:
-            self._news.clear()
+            self._changed.clear()
             if found := check():
                 return found
             if time.monotonic() > deadline:
                 self.fail(f"Waited {timeout} s for {what}.")
             # Files, ports and processes cannot notify.
-            self._news.wait(_POLL_INTERVAL)
+            self._changed.wait(_POLL_INTERVAL)
 
     def fail(self, problem):
         __tracebackhide__ = True

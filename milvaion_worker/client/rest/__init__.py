@@ -1,1 +1,1 @@
-"""Milvaion's REST API. From the bottom up: link, replies, session, api, and what uses the api."""
+"""Milvaion's REST API. From the bottom up: http_pool, replies, session, api, and its users."""

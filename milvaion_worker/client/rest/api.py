@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from milvaion_worker.client.rest.link import Link
+from milvaion_worker.client.rest.http_pool import HttpPool
 from milvaion_worker.client.rest.session import Request, Session
 from milvaion_worker.client.rest.shapes import (
     Dashboard,
@@ -29,9 +29,11 @@ _FAILED = "/jobs/occurrences/occurrence/failed"
 
 
 class Api:
-    def __init__(self, options: ClientOptions, link: Link, warn: Callable[[str], object]) -> None:
-        self.link = link
-        self._send = Session(options, link).send
+    def __init__(
+        self, options: ClientOptions, pool: HttpPool, warn: Callable[[str], object]
+    ) -> None:
+        self.pool = pool
+        self._send = Session(options, pool).send
         self._warn = warn
 
     async def jobs_named_from(self, prefix: str) -> list[JobRow]:

@@ -7,7 +7,7 @@ from milvaion_worker.client.records import DeadJob, Stats, decode_data
 from milvaion_worker.client.rest.api import Api
 from milvaion_worker.client.rest.definitions import Definitions
 from milvaion_worker.client.rest.dispatcher import Dispatcher
-from milvaion_worker.client.rest.link import AsyncLink, BlockingLink
+from milvaion_worker.client.rest.http_pool import AsyncHttpPool, BlockingHttpPool
 from milvaion_worker.client.rest.runs import NO_TIME, DelayedRun, OccurrenceRun
 from milvaion_worker.client.rest.shapes import FailedRow
 from milvaion_worker.errors import InvalidRequestError, NotFoundError
@@ -20,8 +20,8 @@ class RestBackend:
     longest_pause = 1.0
 
     def __init__(self, options: ClientOptions, *, blocks: bool) -> None:
-        self._link = BlockingLink() if blocks else AsyncLink()
-        self._api = api = Api(options, self._link, logging.getLogger("milvaion_worker").warning)
+        self._pool = BlockingHttpPool() if blocks else AsyncHttpPool()
+        self._api = api = Api(options, self._pool, logging.getLogger("milvaion_worker").warning)
         self._worker_id = options.worker_id
         self._dispatcher = Dispatcher(api, options.worker_id) if options.worker_id else None
 
@@ -72,10 +72,10 @@ class RestBackend:
         await self._api.resolve(dead_id, action, note)
 
     async def sleep(self, seconds: float) -> None:
-        await self._link.sleep(seconds)
+        await self._pool.sleep(seconds)
 
     async def close(self) -> None:
-        await self._link.close()
+        await self._pool.close()
 
     def _dispatcher_for(self, name: str) -> Dispatcher:
         if self._dispatcher is None:

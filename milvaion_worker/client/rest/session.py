@@ -8,7 +8,7 @@ from typing import Any
 
 import httpx
 
-from milvaion_worker.client.rest.link import Link
+from milvaion_worker.client.rest.http_pool import HttpPool
 from milvaion_worker.client.rest.replies import Envelope, ServerFailed, read_reply
 from milvaion_worker.errors import (
     AuthenticationError,
@@ -40,9 +40,9 @@ class Request:
 
 
 class Session:
-    def __init__(self, options: ClientOptions, link: Link) -> None:
+    def __init__(self, options: ClientOptions, pool: HttpPool) -> None:
         self._options = options
-        self._link = link
+        self._pool = pool
         self._token: str | None = None
         self._login_refusal: str | None = None
         self._device = uuid.uuid4().hex
@@ -61,7 +61,7 @@ class Session:
 
     async def _token_other_than(self, expired: str | None) -> str:
         """By a new login. Forked processes would void each other's refresh token."""
-        async with self._link.lock("login"):
+        async with self._pool.lock("login"):
             # Each wrong password counts toward locking the account.
             if self._login_refusal:
                 raise AuthenticationError(self._login_refusal)
@@ -99,13 +99,13 @@ class Session:
                 pause = next(pauses, None)
                 if pause is None or time.monotonic() + pause > request.deadline:
                     raise UnavailableError(str(error)) from None
-            await self._link.sleep(pause)
+            await self._pool.sleep(pause)
 
     async def _send_once(self, request: Request, credentials: dict[str, str]) -> Envelope:
         options = self._options
         time_left = max(request.deadline - time.monotonic(), _SHORTEST_TIMEOUT)
         try:
-            response = await self._link.request(
+            response = await self._pool.request(
                 request.method,
                 f"{options.api_url}/api/v1{request.path}",
                 json=request.body,

@@ -6,8 +6,8 @@ from collections import deque
 from typing import TYPE_CHECKING
 
 from milvaion_worker.options import WorkerOptions, seconds
+from milvaion_worker.runtime.bounded_set import BoundedSet
 from milvaion_worker.runtime.coordination.records import Records
-from milvaion_worker.runtime.recent import Recent
 
 if TYPE_CHECKING:
     from milvaion_worker.runtime.coordination.claim import Claim
@@ -22,7 +22,7 @@ class Claims:
         self.lease = seconds(options.claim_timeout)
         self.max_crashes = options.max_crashes
         self.held: dict[str, Claim] = {}
-        self.done = Recent()
+        self.done = BoundedSet()
         self.is_death_expected = False
         self.draining: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._unrecorded: deque[tuple[str, float]] = deque(maxlen=_ACKS_IN_DOUBT)

@@ -11,7 +11,7 @@ from milvaion_worker.options import WorkerOptions
 from milvaion_worker.protocol.names import coordination_prefix
 
 _CLAIM_RECORDS = resources.files(__package__).joinpath("claim_records.lua").read_text()
-_ROLL_CALL = """
+_JOIN_FLEET = """
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 redis.call('ZADD', KEYS[1], now + ARGV[2], ARGV[1])
@@ -19,7 +19,7 @@ redis.call('ZREMRANGEBYSCORE', KEYS[1], 0, now)
 redis.call('PEXPIRE', KEYS[1], math.max(redis.call('PTTL', KEYS[1]), tonumber(ARGV[2])))
 return redis.call('ZRANGE', KEYS[1], 0, -1)
 """
-_CALLED_BY_SCRIPTS = re.findall(r"redis\.call\('(\w+)'", _CLAIM_RECORDS + _ROLL_CALL)
+_CALLED_BY_SCRIPTS = re.findall(r"redis\.call\('(\w+)'", _CLAIM_RECORDS + _JOIN_FLEET)
 COMMAND_NAMES = sorted({"EVALSHA", "SCRIPT LOAD", "ZREM", *_CALLED_BY_SCRIPTS})
 
 
@@ -29,16 +29,16 @@ class Commands:
         self._client = client
         self._fleet_key = f"{self.prefix}fleet"
         self._claim_records = client.register_script(_CLAIM_RECORDS)
-        self._roll_call = client.register_script(_ROLL_CALL)
+        self._join_fleet = client.register_script(_JOIN_FLEET)
 
     async def load_scripts(self) -> None:
         """redis-py also does this by itself, whenever Redis has forgotten a script."""
-        for script in (_CLAIM_RECORDS, _ROLL_CALL):
+        for script in (_CLAIM_RECORDS, _JOIN_FLEET):
             await self._client.script_load(script)
 
     async def join_fleet(self, entry: bytes, lease_ms: int) -> Any:
         """Return the entries of all live instances."""
-        return await self._roll_call([self._fleet_key], [entry, lease_ms])
+        return await self._join_fleet([self._fleet_key], [entry, lease_ms])
 
     async def leave_fleet(self, entry: bytes) -> None:
         await self._client.zrem(self._fleet_key, entry)

@@ -9,7 +9,7 @@ from confluent_kafka import KafkaError
 
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.options.kafka import KafkaOptions
-from milvaion_worker.transports.interface import Console
+from milvaion_worker.transports.interface import Logger
 from milvaion_worker.transports.kafka.admin import Admin
 from milvaion_worker.transports.kafka.permissions import require_permissions
 from milvaion_worker.transports.kafka.settings import stall_timeout
@@ -23,7 +23,7 @@ class Access:
         options: KafkaOptions,
         topics: Topics,
         calls: CallThread,
-        console: Console,
+        logger: Logger,
         on_change: Callable[[], None],
     ) -> None:
         self.refusal = ""
@@ -31,7 +31,7 @@ class Access:
         self._options = options
         self._topics = topics
         self._calls = calls
-        self._console = console
+        self._logger = logger
         self._on_change = on_change
         self._denials = 0
         self._believe_checks_from = 0.0
@@ -73,8 +73,8 @@ class Access:
         if refusal == self.refusal:
             return
         if refusal:
-            self._console.error("Taking no jobs until this is put right: %s", refusal)
+            self._logger.error("Taking no jobs until this is put right: %s", refusal)
         else:
-            self._console.info("Taking jobs again, since Kafka names no missing permission")
+            self._logger.info("Taking jobs again, since Kafka names no missing permission")
         self.refusal = refusal
         self._on_change()

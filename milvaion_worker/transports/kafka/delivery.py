@@ -18,7 +18,7 @@ _CLOCK_SKEW = 5.0
 _TIME_TO_COMMIT = 1.0
 
 
-class Lanes(Protocol):
+class PartitionWindows(Protocol):
     """Limits how many records of a partition are in flight."""
 
     def ask_for_turn(self, delivery: "KafkaDelivery") -> asyncio.Future[None] | None: ...
@@ -44,7 +44,12 @@ def headers_of(record: Message) -> RecordHeaders:
 
 class KafkaDelivery(Delivery):
     def __init__(
-        self, record: Message, partition: Partition, retries: str, producer: Producer, lanes: Lanes
+        self,
+        record: Message,
+        partition: Partition,
+        retries: str,
+        producer: Producer,
+        windows: PartitionWindows,
     ) -> None:
         """Raises `UnreadableMessage`."""
         body = record.value() or b""
@@ -55,7 +60,7 @@ class KafkaDelivery(Delivery):
         self._offset = record.offset() or 0
         self._retries = retries
         self._producer = producer
-        self._lanes = lanes
+        self._windows = windows
         # A copy shares its original's key: if the last commit failed, both are read.
         self.is_redelivered = REDELIVERED_HEADER in headers
         own_place = f"{partition.topic}:{partition.number}:{self._offset}"
@@ -68,18 +73,18 @@ class KafkaDelivery(Delivery):
         self.changed_hands_at = partition.assigned_at
 
     def turn(self) -> asyncio.Future[None] | None:
-        return self._lanes.ask_for_turn(self)
+        return self._windows.ask_for_turn(self)
 
     def enter(self, stage: Stage) -> None:
         super().enter(stage)
         if stage is Stage.REPORTING:
-            self._lanes.end_turn(self)
+            self._windows.end_turn(self)
 
     async def ack(self) -> None:
         self.is_lost = not self.partition.finish(self._offset)
         loop = asyncio.get_running_loop()
         loop.call_later(_TIME_TO_COMMIT, self._check_commit, self.partition.changes)
-        self._lanes.forget(self)
+        self._windows.forget(self)
 
     async def requeue(self) -> None:
         if self.partition.is_revoked:
@@ -90,9 +95,9 @@ class KafkaDelivery(Delivery):
 
     async def hand_back(self) -> None:
         # No commit passes it, so the partition's next owner reads it again.
-        self._lanes.forget(self)
+        self._windows.forget(self)
 
-    async def send_again(self, headers: Headers) -> None:
+    async def publish_retry(self, headers: Headers) -> None:
         await self._write_to(
             self._retries, {NOT_BEFORE_HEADER: None, REDELIVERED_HEADER: None, **headers}
         )

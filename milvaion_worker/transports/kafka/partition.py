@@ -6,7 +6,7 @@ from collections import deque
 
 from confluent_kafka import Message
 
-from milvaion_worker.transports.kafka.progress import Commit, Progress
+from milvaion_worker.transports.kafka.offset_tracker import Commit, OffsetTracker
 
 # Deep enough that short jobs do not run dry while a resumed partition is fetched again.
 _BUFFER_RECORDS = 1000
@@ -20,14 +20,14 @@ class Partition:
         self.assigned_at = time.time()
         self.is_revoked = False
         self._lock = threading.Lock()
-        self._progress = Progress(last_commit)
+        self._offsets = OffsetTracker(last_commit)
         self._records: deque[Message] = deque()
         self._bytes = 0
         self._changes = self._changes_offered = self._changes_committed = 0
 
     @property
     def next_offset(self) -> int:
-        return self._progress.next_offset
+        return self._offsets.next_offset
 
     @property
     def fullness(self) -> float:
@@ -44,7 +44,7 @@ class Partition:
 
     def add(self, record: Message, offset: int) -> None:
         with self._lock:
-            if self._progress.receive(offset):
+            if self._offsets.receive(offset):
                 self._records.append(record)
                 self._bytes += len(record)
             else:
@@ -60,7 +60,7 @@ class Partition:
     def finish(self, offset: int) -> bool:
         """Says whether a commit will still record it."""
         with self._lock:
-            self._progress.finish(offset)
+            self._offsets.finish(offset)
             self._changes += 1
             return not self.is_revoked
 
@@ -71,7 +71,7 @@ class Partition:
     def uncommitted(self) -> Commit | None:
         with self._lock:
             self._changes_offered = self._changes
-            return self._progress.commit() if self._changes > self._changes_committed else None
+            return self._offsets.commit() if self._changes > self._changes_committed else None
 
     def mark_committed(self) -> None:
         """The broker has what `uncommitted` returned last."""

@@ -14,7 +14,7 @@ from confluent_kafka import KafkaError, KafkaException
 
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.options.kafka import KafkaOptions
-from milvaion_worker.transports.interface import Console
+from milvaion_worker.transports.interface import Logger
 from milvaion_worker.transports.kafka import settings
 from milvaion_worker.transports.kafka.errors import is_denial, is_fatal, is_fault_of_record
 from milvaion_worker.transports.kafka.statistics import NO_BROKERS, Statistics
@@ -44,7 +44,7 @@ class Producer:
     def __init__(
         self,
         options: KafkaOptions,
-        console: Console,
+        logger: Logger,
         on_error: Callable[[KafkaError], None],
         on_overdue_change: Callable[[], None],
     ) -> None:
@@ -54,7 +54,7 @@ class Producer:
         """Why the client is of no more use, until it is replaced."""
         self.polled_at = time.monotonic()
         """It stands still while a callback blocks, and then no record is seen to arrive."""
-        self._console = console
+        self._logger = logger
         self._on_error = on_error
         self._on_overdue_change = on_overdue_change
         self._loop = asyncio.get_running_loop()
@@ -119,7 +119,7 @@ class Producer:
         elif not is_fatal(error):
             self._on_error(error)
         if error and error.code() > 0:  # The broker's own refusal, which no outage explains.
-            self._console.error("Kafka refused a record for %s: %s", record.topic, error.str())
+            self._logger.error("Kafka refused a record for %s: %s", record.topic, error.str())
         if error and pause:
             self._note_overdue(record, sent, error)
             if error.code() == KafkaError._MSG_TIMED_OUT:  # The client has waited already.
@@ -154,7 +154,7 @@ class Producer:
                 if is_denial(fatal.args[0]):
                     self._on_error(fatal.args[0])
             except Exception:
-                self._console.exception("A callback of the Kafka producer failed")
+                self._logger.exception("A callback of the Kafka producer failed")
             if self.failure and time.monotonic() >= replace_at:
                 replace_at = time.monotonic() + _PAUSE_BETWEEN_CLIENTS
                 self._replace_client()
@@ -183,4 +183,4 @@ class Producer:
     def _warn(self, text: str) -> None:
         if text not in self._warnings:
             self._warnings.add(text)
-            self._console.warning("%s", text)
+            self._logger.warning("%s", text)

@@ -1,4 +1,4 @@
-"""Joins the producer and the group members, and watches over the cluster."""
+"""Joins the producer and the group consumers, and watches over the cluster."""
 
 import asyncio
 import time
@@ -9,19 +9,19 @@ from confluent_kafka import KafkaError, KafkaException
 
 from milvaion_worker.jobs.app import App
 from milvaion_worker.protocol.outgoing import Outgoing, Stream
-from milvaion_worker.transports.interface import Console, Delivery
+from milvaion_worker.transports.connection_monitor import ConnectionMonitor
+from milvaion_worker.transports.interface import Delivery, Logger
 from milvaion_worker.transports.kafka import settings
 from milvaion_worker.transports.kafka.access import Access
 from milvaion_worker.transports.kafka.admin import Admin
-from milvaion_worker.transports.kafka.backlog import Backlog
-from milvaion_worker.transports.kafka.dispenser import Dispenser
+from milvaion_worker.transports.kafka.dispatcher import RecordDispatcher
 from milvaion_worker.transports.kafka.errors import explain, is_denial
-from milvaion_worker.transports.kafka.member import Member
+from milvaion_worker.transports.kafka.group_consumer import GroupConsumer
+from milvaion_worker.transports.kafka.lag_probe import LagProbe
 from milvaion_worker.transports.kafka.producer import Producer, Record
-from milvaion_worker.transports.kafka.subscription import BLOCKED, Subscription
+from milvaion_worker.transports.kafka.subscription import BLOCKED, TopicSubscription
 from milvaion_worker.transports.kafka.threads import CallThread
 from milvaion_worker.transports.kafka.topics import Topics
-from milvaion_worker.transports.reachability import Reachability
 
 _ANSWER_TIMEOUT = 2.0
 _PAUSE_BETWEEN_CHECKS = 1.0
@@ -35,33 +35,33 @@ class KafkaTransport:
     max_message_bytes = 1_000_000
     holds_retries = False
 
-    def __init__(self, app: App, console: Console) -> None:
+    def __init__(self, app: App, logger: Logger) -> None:
         options = app.options
-        self.reachability = Reachability("Kafka", ",".join(options.kafka.brokers))
+        self.connection = ConnectionMonitor("Kafka", ",".join(options.kafka.brokers))
         self._options = options.kafka
-        self._console = console
+        self._logger = logger
         self._loop = asyncio.get_running_loop()
         self._last_error: KafkaError | None = None
         self._is_in_doubt = asyncio.Event()
         self._ended: asyncio.Future[None] = self._loop.create_future()
         self._topics = Topics(options)
         settings.validate_consumer(options.kafka, self._topics.group)
-        self._producer = Producer(options.kafka, console, self._on_error, self._regulate)
-        self._dispenser = Dispenser(options, self._topics, self._producer, console)
+        self._producer = Producer(options.kafka, logger, self._on_error, self._regulate)
+        self._dispatcher = RecordDispatcher(options, self._topics, self._producer, logger)
         self._subscriptions = [
-            Subscription(topic, self._new_member, options.kafka, self, console)
+            TopicSubscription(topic, self._new_consumer, options.kafka, self, logger)
             for topic in (self._topics.jobs, self._topics.retries)
         ]
-        self._reading: dict[Subscription, asyncio.Task[None]] = {}
+        self._reading: dict[TopicSubscription, asyncio.Task[None]] = {}
         self._is_suspended = False
         self._leaving: list[asyncio.Task[None]] = []
         self._calls = CallThread()
-        self._access = Access(options.kafka, self._topics, self._calls, console, self._regulate)
-        self._backlog = Backlog(options.kafka, self._topics)
+        self._access = Access(options.kafka, self._topics, self._calls, logger, self._regulate)
+        self._lag_probe = LagProbe(options.kafka, self._topics)
         self._logs_sent: asyncio.Future[bool] | None = None
 
     async def serve(self) -> None:
-        watching = asyncio.create_task(self.reachability.maintain(self._session))
+        watching = asyncio.create_task(self.connection.maintain(self._session))
         try:
             ends = (watching, self._ended)
             done, _ = await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
@@ -70,17 +70,17 @@ class KafkaTransport:
             watching.cancel()
 
     def start_receiving(self, receive: Callable[[Delivery], None]) -> None:
-        self._dispenser.receive = receive
+        self._dispatcher.receive = receive
         self._regulate()
 
     async def stop_receiving(self) -> None:
-        """The members stay in the group, to commit the jobs that are still running."""
-        self._dispenser.receive = None
+        """The consumers stay in the group, to commit the jobs that are still running."""
+        self._dispatcher.receive = None
         for task in (*self._reading.values(), *self._leaving):
             task.cancel()
 
     def suspend(self) -> None:
-        if self._dispenser.receive and not self._is_suspended:
+        if self._dispatcher.receive and not self._is_suspended:
             self._leaving = [asyncio.create_task(self._leave_once_idle(s)) for s in self._reading]
         self._is_suspended = True
         self._regulate()
@@ -103,10 +103,10 @@ class KafkaTransport:
 
     async def is_empty(self) -> bool:
         """For the whole group, since any of its partitions can come to this instance."""
-        return self.reachability.is_up and await self._calls.run(self._backlog.is_empty)
+        return self.connection.is_up and await self._calls.run(self._lag_probe.is_empty)
 
     def send(self, message: Outgoing) -> asyncio.Future[bool]:
-        if message.perishable and not self.reachability.is_up:
+        if message.perishable and not self.connection.is_up:
             unsent: asyncio.Future[bool] = self._loop.create_future()
             unsent.set_result(False)
             return unsent
@@ -129,12 +129,12 @@ class KafkaTransport:
             await asyncio.gather(
                 *(each.close() for each in self._subscriptions),
                 self._producer.close(),
-                self._calls.run(self._backlog.close),
+                self._calls.run(self._lag_probe.close),
             )
         finally:
             self._calls.close()
 
-    def check_reachability(self) -> None:
+    def check_connection(self) -> None:
         self._is_in_doubt.set()
 
     async def is_group_rebalancing(self) -> bool:
@@ -145,13 +145,15 @@ class KafkaTransport:
 
         return await self._calls.run(ask)
 
-    def _new_member(self, topic: str) -> Member:
+    def _new_consumer(self, topic: str) -> GroupConsumer:
         group = self._topics.group
-        return Member(self._options, group, topic, self._dispenser, self._on_error, self._console)
+        return GroupConsumer(
+            self._options, group, topic, self._dispatcher, self._on_error, self._logger
+        )
 
     def _regulate(self) -> None:
         """Takes no job that could not be started or reported."""
-        if self._dispenser.receive is None:
+        if self._dispatcher.receive is None:
             return
         for subscription in self._subscriptions:
             if self._access.refusal:
@@ -159,7 +161,7 @@ class KafkaTransport:
             elif not (self._is_suspended or subscription in self._reading):
                 task = self._reading[subscription] = asyncio.create_task(subscription.maintain())
                 task.add_done_callback(self._on_reading_ended)
-        self._dispenser.set_paused(self._is_suspended or bool(self._why_not_reporting()))
+        self._dispatcher.set_paused(self._is_suspended or bool(self._why_not_reporting()))
 
     def _why_not_reporting(self) -> str:
         for topic, cause in self._producer.overdue.values():
@@ -167,18 +169,18 @@ class KafkaTransport:
                 return f"Kafka takes no records for {topic} ({cause})"
         return ""
 
-    async def _leave_once_idle(self, subscription: Subscription) -> None:
+    async def _leave_once_idle(self, subscription: TopicSubscription) -> None:
         """Only a partition's owner can commit the jobs that are running."""
         await asyncio.sleep(_PATIENCE_WHILE_SUSPENDED)
-        while self._dispenser.has_jobs_under_way(subscription.topic):
+        while self._dispatcher.has_jobs_under_way(subscription.topic):
             await asyncio.sleep(_LOOK_AGAIN_AFTER)
         self._leave(subscription)
 
-    def _leave(self, subscription: Subscription) -> None:
+    def _leave(self, subscription: TopicSubscription) -> None:
         if task := self._reading.pop(subscription, None):
             task.cancel()
         subscription.abandon()
-        self._dispenser.review()  # At once, or a waiting job could still start.
+        self._dispatcher.review()  # At once, or a waiting job could still start.
 
     def _on_reading_ended(self, task: asyncio.Task[None]) -> None:
         if not task.cancelled() and (error := task.exception()) and not self._ended.done():
@@ -194,7 +196,7 @@ class KafkaTransport:
         while True:
             self._is_in_doubt.clear()
             existing = await self._calls.run(self._list_topics)
-            await self._access.check(existing, is_starting=self.reachability.refusal_is_fatal)
+            await self._access.check(existing, is_starting=self.connection.refusal_is_fatal)
             self._last_error = None
             on_connected()
             await asyncio.sleep(_PAUSE_BETWEEN_CHECKS)
@@ -218,6 +220,6 @@ class KafkaTransport:
             self._last_error = error
         has_joined = any(each.has_joined for each in self._subscriptions)
         if error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED and not has_joined:
-            return  # The member fails, and its subscription ends the worker with the cause.
+            return  # The consumer fails, and its subscription ends the worker with the cause.
         if is_denial(error):
             self._access.note_denial(error)

@@ -17,7 +17,7 @@ from milvaion_worker.transports.rabbitmq.refusals import explain_denial
 
 ANSWER_TIMEOUT = 10.0
 _BROKER_ERRORS = (aiormq.AMQPError, aiormq.ChannelInvalidStateError)
-_GOODBYE_TIMEOUT = 0.5
+_CLOSE_TIMEOUT = 0.5
 _HEARTBEAT_SECONDS = 5
 """A silent link is given up after about three, which is the default claim_timeout.
 
@@ -53,7 +53,7 @@ async def open_channel(address: str, *, confirms: bool) -> AsyncIterator[aiormq.
     finally:
         # A blocked or silent broker never answers, and what is still buffered must not arrive
         # after what the next connection sends.
-        aborting = asyncio.get_running_loop().call_later(_GOODBYE_TIMEOUT, sockets.abort)
+        aborting = asyncio.get_running_loop().call_later(_CLOSE_TIMEOUT, sockets.abort)
         try:
             with suppress(Exception):
                 await connection.close(ConnectionError("the connection was closed"))
@@ -62,7 +62,7 @@ async def open_channel(address: str, *, confirms: bool) -> AsyncIterator[aiormq.
             sockets.abort()
 
 
-async def went_through(call: Awaitable[object]) -> bool:
+async def try_call(call: Awaitable[object]) -> bool:
     """Await a call on a channel that may close, which its session then deals with."""
     try:
         await call

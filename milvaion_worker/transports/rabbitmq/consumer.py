@@ -8,16 +8,16 @@ from collections.abc import Callable
 from aiormq.abc import AbstractChannel, DeliveredMessage
 
 from milvaion_worker.protocol.incoming import UnreadableMessage
-from milvaion_worker.transports.interface import MOST_HELD, Console, Delivery, Stage
+from milvaion_worker.transports.interface import MOST_HELD, Delivery, Logger, Stage
 from milvaion_worker.transports.problems import Cause, diagnose
 from milvaion_worker.transports.rabbitmq.connection import (
     open_channel,
+    try_call,
     wait_while_open,
-    went_through,
 )
 from milvaion_worker.transports.rabbitmq.delivery import RabbitMQDelivery
-from milvaion_worker.transports.rabbitmq.feed import TICK, Feed
 from milvaion_worker.transports.rabbitmq.publisher import Publisher
+from milvaion_worker.transports.rabbitmq.subscription import TICK, QueueSubscription
 from milvaion_worker.transports.rabbitmq.topology import Topology
 
 _TIME_TO_FLUSH = 1.0
@@ -27,19 +27,17 @@ _LONGEST_REST = 5.0
 
 
 class Consumer:
-    def __init__(
-        self, url: str, topology: Topology, publisher: Publisher, console: Console
-    ) -> None:
+    def __init__(self, url: str, topology: Topology, publisher: Publisher, logger: Logger) -> None:
         self._url = url
         self._topology = topology
         self._publisher = publisher
-        self._console = console
+        self._logger = logger
         self._receive: Callable[[Delivery], None] | None = None
         self._is_wanted = False
         self._is_suspended = False
         self._channel: AbstractChannel | None = None
-        self._feeds: list[Feed] = []
-        self._resting: dict[Feed, float] = {}
+        self._subscriptions: list[QueueSubscription] = []
+        self._resting: dict[QueueSubscription, float] = {}
         """They handed jobs back, and take none until a slot is free, or those would return."""
         self._needs_attention = asyncio.Event()
         self._is_paused = asyncio.Event()
@@ -65,24 +63,31 @@ class Consumer:
     async def flush(self) -> None:
         """An ack has no reply, so only the reply to a later call shows that it has arrived."""
         if self._channel:
-            await went_through(self._channel.basic_qos(prefetch_count=1, timeout=_TIME_TO_FLUSH))
+            await try_call(self._channel.basic_qos(prefetch_count=1, timeout=_TIME_TO_FLUSH))
 
     async def is_empty(self) -> bool:
-        counting = asyncio.gather(*(feed.count_queued() for feed in self._feeds))
-        return bool(self._feeds) and await went_through(counting) and not any(counting.result())
+        counting = asyncio.gather(
+            *(subscription.count_queued() for subscription in self._subscriptions)
+        )
+        return bool(self._subscriptions) and await try_call(counting) and not any(counting.result())
 
     async def session(self, on_connected: Callable[[], None]) -> None:
         async with open_channel(self._url, confirms=False) as channel:
             await self._topology.declare(channel)
             channel.on_consumer_cancel_callbacks.add(self._on_cancelled_by_broker)
             self._channel, self._failure = channel, None
-            self._feeds = [Feed(channel, q, self._on_message) for q in self._topology.taken_queues]
+            self._subscriptions = [
+                QueueSubscription(channel, q, self._on_message) for q in self._topology.taken_queues
+            ]
             try:
                 on_connected()
                 while not self._failure:
                     await self._regulate()
-                    # A feed's last job can end while it is pausing, and then nothing wakes us.
-                    is_unsteady = any(feed.held or feed.could_resume for feed in self._feeds)
+                    # A subscription's last job can end during its pause, and then nothing wakes us.
+                    is_unsteady = any(
+                        subscription.held or subscription.could_resume
+                        for subscription in self._subscriptions
+                    )
                     self._is_ticking = is_unsteady or bool(self._resting)
                     timeout = TICK if self._is_ticking else None
                     await wait_while_open(channel, self._needs_attention, timeout)
@@ -92,61 +97,71 @@ class Consumer:
 
     async def _regulate(self) -> None:
         if not self._is_wanted:
-            for feed in self._feeds:
-                await feed.pause()
+            for subscription in self._subscriptions:
+                await subscription.pause()
             self._is_paused.set()
             return
         if self._is_suspended:
-            for feed in self._feeds:
-                await feed.regulate(room=0)
-                feed.recall_waiting_jobs()
+            for subscription in self._subscriptions:
+                await subscription.regulate(room=0)
+                subscription.recall_waiting_jobs()
             return
         self._is_paused.clear()
         now = time.monotonic()
-        self._resting = {feed: until for feed, until in self._resting.items() if until > now}
-        held = sum(d.stage is not Stage.RUNNING for feed in self._feeds for d in feed.held)
-        for feed in self._feeds:
-            await feed.regulate(room=0 if feed in self._resting else MOST_HELD - held)
-        stalled = [f for f in self._feeds if f.is_stalled and f.offered_at < now - TICK]
-        for feed in sorted(stalled, key=lambda feed: feed.offered_at)[:_OFFERS_PER_TICK]:
-            if await feed.offer_waiting_jobs():
-                self._resting[feed] = now + _LONGEST_REST
+        self._resting = {
+            subscription: until for subscription, until in self._resting.items() if until > now
+        }
+        held = sum(
+            d.stage is not Stage.RUNNING
+            for subscription in self._subscriptions
+            for d in subscription.held
+        )
+        for subscription in self._subscriptions:
+            await subscription.regulate(
+                room=0 if subscription in self._resting else MOST_HELD - held
+            )
+        stalled = [s for s in self._subscriptions if s.is_stalled and s.offered_at < now - TICK]
+        for subscription in sorted(stalled, key=lambda subscription: subscription.offered_at)[
+            :_OFFERS_PER_TICK
+        ]:
+            if await subscription.offer_waiting_jobs():
+                self._resting[subscription] = now + _LONGEST_REST
 
-    async def _on_message(self, feed: Feed, raw: DeliveredMessage) -> None:
+    async def _on_message(self, subscription: QueueSubscription, raw: DeliveredMessage) -> None:
         """aiormq swallows what this raises, and the message would fill the window for good."""
-        queue = feed.queue.name
+        queue = subscription.queue.name
         try:
-            self._take(feed, raw)
+            self._take(subscription, raw)
             return
         except UnreadableMessage as why:
-            self._console.warning("Dead-lettering a message in %s: %s", queue, why)
+            self._logger.warning("Dead-lettering a message in %s: %s", queue, why)
         except Exception as error:
             if diagnose(error).cause is Cause.SHORTAGE:
                 self._end_session(error)  # That returns the message, which is not to blame.
                 return
             # A requeued message would meet the same bug again at once.
-            self._console.error(
+            self._logger.error(
                 "Dead-lettering a message in %s after an internal error", queue, exc_info=error
             )
         await raw.channel.basic_reject(raw.delivery_tag or 0, requeue=False, wait=False)
 
-    def _take(self, feed: Feed, raw: DeliveredMessage) -> None:
-        on_change = functools.partial(self._on_change, feed)
-        delivery = RabbitMQDelivery(raw, feed.queue.name, self._publisher, on_change)
+    def _take(self, subscription: QueueSubscription, raw: DeliveredMessage) -> None:
+        on_change = functools.partial(self._on_change, subscription)
+        delivery = RabbitMQDelivery(raw, subscription.queue.name, self._publisher, on_change)
         if self._receive and raw.channel is self._channel:
             self._receive(delivery)
-            feed.track(delivery)
+            subscription.track(delivery)
             if not self._is_ticking:
                 self._is_ticking = True
                 self._needs_attention.set()
 
-    def _on_change(self, feed: Feed, delivery: RabbitMQDelivery) -> None:
-        feed.track(delivery)
+    def _on_change(self, subscription: QueueSubscription, delivery: RabbitMQDelivery) -> None:
+        subscription.track(delivery)
         if self._resting and delivery.stage is Stage.REPORTING and not delivery.is_settled:
             self._resting.clear()
             self._needs_attention.set()
         is_in_transit = delivery.is_copy and delivery.stage is Stage.WAITING
-        if delivery.stage is Stage.PARKED or is_in_transit or feed.could_resume:
+        if delivery.stage is Stage.PARKED or is_in_transit or subscription.could_resume:
             self._needs_attention.set()
 
     def _on_cancelled_by_broker(self, _frame: object) -> None:
@@ -159,8 +174,8 @@ class Consumer:
         self._needs_attention.set()
 
     def _lose_everything(self) -> None:
-        feeds, self._feeds, self._channel = self._feeds, [], None
+        subscriptions, self._subscriptions, self._channel = self._subscriptions, [], None
         self._is_paused.set()
-        for feed in feeds:
-            for delivery in feed.held:
+        for subscription in subscriptions:
+            for delivery in subscription.held:
                 delivery.lose()

@@ -11,7 +11,7 @@ from aiormq.abc import DeliveredMessage
 from milvaion_worker.protocol.incoming import NOT_BEFORE_HEADER, read_job
 from milvaion_worker.protocol.outgoing import Headers
 from milvaion_worker.transports.interface import Delivery, Stage
-from milvaion_worker.transports.rabbitmq.connection import went_through
+from milvaion_worker.transports.rabbitmq.connection import try_call
 from milvaion_worker.transports.rabbitmq.properties import PERSISTENT, Properties
 from milvaion_worker.transports.rabbitmq.publisher import Publisher
 
@@ -76,7 +76,7 @@ class RabbitMQDelivery(Delivery):
             await self._publisher.wait_to_try_again()
         await self.ack()
 
-    async def send_again(self, headers: Headers) -> None:
+    async def publish_retry(self, headers: Headers) -> None:
         changes = {NOT_BEFORE_HEADER: None, _TOKEN_HEADER: secrets.token_hex(8), **headers}
         is_copy = None
         while not await self._try_to_publish(
@@ -106,6 +106,6 @@ class RabbitMQDelivery(Delivery):
         )
 
     async def _settle(self, method: Callable[..., Awaitable[None]]) -> None:
-        self.is_lost = not await went_through(method(self._raw.delivery_tag, wait=False))
+        self.is_lost = not await try_call(method(self._raw.delivery_tag, wait=False))
         self.is_settled = True
         self._on_change(self)

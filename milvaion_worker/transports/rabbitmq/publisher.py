@@ -8,8 +8,8 @@ from aiormq import Channel
 from milvaion_worker.protocol.outgoing import Outgoing, Stream
 from milvaion_worker.transports.rabbitmq.connection import (
     open_channel,
+    try_call,
     wait_while_open,
-    went_through,
 )
 from milvaion_worker.transports.rabbitmq.properties import PERSISTENT, TRANSIENT, Properties
 from milvaion_worker.transports.rabbitmq.topology import ROUTES, Topology
@@ -67,7 +67,7 @@ class Publisher:
             mandatory=True,
             wait=False,
         )
-        if await went_through(publishing):
+        if await try_call(publishing):
             return True
         self._has_failed.set()
         return False

@@ -10,11 +10,11 @@ from collections.abc import Callable
 from milvaion_worker.jobs.app import App
 from milvaion_worker.options.kinds import without_login
 from milvaion_worker.protocol.outgoing import Outgoing
-from milvaion_worker.transports.interface import Console, Delivery
+from milvaion_worker.transports.connection_monitor import ConnectionMonitor
+from milvaion_worker.transports.interface import Delivery, Logger
 from milvaion_worker.transports.rabbitmq.consumer import Consumer
 from milvaion_worker.transports.rabbitmq.publisher import Publisher
 from milvaion_worker.transports.rabbitmq.topology import Topology
-from milvaion_worker.transports.reachability import Reachability
 
 
 class RabbitMQTransport:
@@ -22,15 +22,15 @@ class RabbitMQTransport:
     # Other SDKs may share the queue, and they would run a retry the moment it is published.
     holds_retries = True
 
-    def __init__(self, app: App, console: Console) -> None:
+    def __init__(self, app: App, logger: Logger) -> None:
         url = app.options.rabbitmq_url
         topology = Topology(app)
-        self.reachability = Reachability("RabbitMQ", without_login(url))
+        self.connection = ConnectionMonitor("RabbitMQ", without_login(url))
         self._publisher = Publisher(url, topology)
-        self._consumer = Consumer(url, topology, self._publisher, console)
+        self._consumer = Consumer(url, topology, self._publisher, logger)
 
     async def serve(self) -> None:
-        await self.reachability.maintain(self._publisher.session, self._consumer.session)
+        await self.connection.maintain(self._publisher.session, self._consumer.session)
 
     def start_receiving(self, receive: Callable[[Delivery], None]) -> None:
         self._consumer.start(receive)

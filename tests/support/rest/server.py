@@ -69,13 +69,13 @@ class RestServer:
         with self._lock:
             self.calls.append(Call(route, fields, client_port))
             if not self._faults[route]:
-                return self._carry_out(route, fields, headers)
+                return self._run_route(route, fields, headers)
             reply, takes_effect = self._faults[route].popleft()
             if takes_effect:
-                self._carry_out(route, fields, headers)
+                self._run_route(route, fields, headers)
             return reply
 
-    def _carry_out(self, route, fields, headers):
+    def _run_route(self, route, fields, headers):
         try:
             if route == "POST /account/login":
                 return 200, self._log_in(fields)

@@ -9,20 +9,20 @@ from tests.support.rest.store import COMPLETED, RUNNING, TIMED_OUT
 def wire(server, scheduler):
     store, seen = server.store, collections.Counter()
 
-    def news(kind):
+    def new_messages(kind):
         messages = scheduler.received(kind)[seen[kind] :]
         seen[kind] += len(messages)
         return messages
 
     def refresh():
-        for registration in news(Kind.REGISTRATION):
+        for registration in new_messages(Kind.REGISTRATION):
             store.workers[registration["workerId"]] = list(registration["routingPatterns"])
-        for status in news(Kind.STATUS):
+        for status in new_messages(Kind.STATUS):
             _apply_status(store, status)
-        for line in (line for batch in news(Kind.LOG_BATCH) for line in batch["logs"]):
+        for line in (line for batch in new_messages(Kind.LOG_BATCH) for line in batch["logs"]):
             logs = store.occurrences[line["occurrenceId"]]["logs"]
             logs.append(line["log"] | {"id": store.new_id()})
-        for letter in news(Kind.DEAD_LETTER):
+        for letter in new_messages(Kind.DEAD_LETTER):
             count = int(letter.headers["x-retry-count"])
             occurrence_id = letter.headers["CorrelationId"]
             store.bury(occurrence_id, exception=letter["exception"], retry_count=count)

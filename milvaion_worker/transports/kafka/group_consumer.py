@@ -11,12 +11,12 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Topic
 
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.options.kafka import KafkaOptions
-from milvaion_worker.transports.interface import Console
+from milvaion_worker.transports.interface import Logger
 from milvaion_worker.transports.kafka import settings
 from milvaion_worker.transports.kafka.committer import CommitFailure, Committer
 from milvaion_worker.transports.kafka.errors import is_fatal
+from milvaion_worker.transports.kafka.offset_tracker import Commit
 from milvaion_worker.transports.kafka.partition import Partition
-from milvaion_worker.transports.kafka.progress import Commit
 from milvaion_worker.transports.kafka.statistics import NO_BROKERS, Statistics
 from milvaion_worker.transports.kafka.threads import start_thread
 
@@ -38,11 +38,11 @@ _REFUSALS = (
 class Owner(Protocol):
     """Called in any thread."""
 
-    def on_partition_news(self, partitions: Iterable[Partition]) -> None:
+    def on_partitions_changed(self, partitions: Iterable[Partition]) -> None:
         """They have new records, or were revoked."""
 
 
-class Member:
+class GroupConsumer:
     """Reads one topic.
 
     The assignor evens out only the number of partitions that members hold. If they read both
@@ -56,7 +56,7 @@ class Member:
         topic: str,
         owner: Owner,
         on_error: Callable[[KafkaError], None],
-        console: Console,
+        logger: Logger,
     ) -> None:
         """Starts to join the group. Raises `OSError` if it gets no thread."""
         self.ended: Future[None] = Future()
@@ -75,7 +75,7 @@ class Member:
         self._topic = topic
         self._owner = owner
         self._on_error = on_error
-        self._console = console
+        self._logger = logger
         self._committer = Committer(on_error)
         self._partitions: dict[tuple[str | None, int | None], Partition] = {}
         self._paused: set[Partition] = set()
@@ -145,7 +145,7 @@ class Member:
                 if partition.fullness >= 1:
                     break
         if filled and not self._is_leaving:
-            self._owner.on_partition_news(filled)
+            self._owner.on_partitions_changed(filled)
 
     def _take(self, record: Message) -> Partition | None:
         if error := record.error():
@@ -202,7 +202,7 @@ class Member:
 
     def _on_revoke(self, _: Consumer, revoked: list[TopicPartition]) -> None:
         if failure := self._committer.commit(self._consumer, self._drop(revoked)):
-            self._console.warning(
+            self._logger.warning(
                 "Gave up partitions of %s without their last commit (%s), so finished jobs may "
                 "run again",
                 self._topic,
@@ -223,7 +223,7 @@ class Member:
     def _revoke(self, partitions: list[Partition]) -> None:
         for partition in partitions:
             partition.revoke()
-        self._owner.on_partition_news(partitions)
+        self._owner.on_partitions_changed(partitions)
 
     def _commit_the_rest(self) -> None:
         deadline = time.monotonic() + _TIME_FOR_LAST_COMMIT

@@ -13,7 +13,7 @@ from milvaion_worker.protocol.outcomes import Failed, Outcome, Status, TimedOut
 from milvaion_worker.protocol.policy import Decision, Finish, Requeue, RunAgain
 from milvaion_worker.protocol.text import shorten
 from milvaion_worker.runtime.observers import Listeners
-from milvaion_worker.transports.interface import Console
+from milvaion_worker.transports.interface import Logger
 
 _LEVELS = {
     "Debug": logging.DEBUG,
@@ -32,13 +32,13 @@ class LogDestination(Protocol):
     def add(self, occurrence_id: str, entry: LogEntry) -> None: ...
 
 
-class Narrator:
+class AttemptReporter:
     def __init__(
         self,
         job_name: str,
         message: JobMessage,
         shipper: LogDestination,
-        console: Console,
+        logger: Logger,
         listeners: Listeners,
     ) -> None:
         self._occurrence_id = message.occurrence_id
@@ -49,7 +49,7 @@ class Narrator:
             "retry_count": message.retry_count,
         }
         self._shipper = shipper
-        self._console = console
+        self._logger = logger
         self._listeners = listeners
         self.has_logged = False
         self._dropped_by_job = 0
@@ -62,16 +62,16 @@ class Narrator:
         if is_redelivered:
             self._ship(logs.redelivery_note())
 
-    def hear(self, said: LogEntry | Dropped) -> None:
+    def on_log(self, entry: LogEntry | Dropped) -> None:
         """Take a line from the job."""
-        if isinstance(said, Dropped):
-            self._dropped_by_job = said.count
+        if isinstance(entry, Dropped):
+            self._dropped_by_job = entry.count
         elif self._shipper.is_full:
             self._dropped_here += 1
         else:
-            self._ship(said)
-            if said.category == USER_CATEGORY:  # What came through `logging` was printed there.
-                self._print(_LEVELS[said.level], shorten(said.message, _CONSOLE_CHARACTERS))
+            self._ship(entry)
+            if entry.category == USER_CATEGORY:  # What came through `logging` was printed there.
+                self._print(_LEVELS[entry.level], shorten(entry.message, _CONSOLE_CHARACTERS))
 
     def finished(self, outcome: Outcome, decision: Decision, duration: float) -> None:
         if dropped := self._dropped_by_job + self._dropped_here:
@@ -104,7 +104,7 @@ class Narrator:
 
     def internal_error(self, error: Exception) -> None:
         text = "%s: an internal error of the worker"
-        self._console.error(text, self._label, exc_info=error, extra=self._about)
+        self._logger.error(text, self._label, exc_info=error, extra=self._about)
 
     def _ship(self, entry: LogEntry) -> None:
         self.has_logged = True
@@ -119,7 +119,7 @@ class Narrator:
         )
 
     def _print(self, level: int, text: str, **fields: object) -> None:
-        self._console.log(level, "%s: %s", self._label, text, extra=self._about | fields)
+        self._logger.log(level, "%s: %s", self._label, text, extra=self._about | fields)
 
     def _emit(self, kind: type[events.JobEvent], **fields: Any) -> None:
         self._listeners.emit(kind, **self._about, **fields)

@@ -1,4 +1,4 @@
-"""Keeps this instance known to the scheduler: registration, heartbeats and the goodbye."""
+"""Keeps this instance known to the scheduler: its registration and heartbeats."""
 
 import asyncio
 import time
@@ -11,20 +11,20 @@ from milvaion_worker.protocol import outgoing
 from milvaion_worker.protocol.outgoing import Instance, Outgoing
 from milvaion_worker.protocol.registration import JobOffer, registration
 from milvaion_worker.runtime.coordination.fleet import Fleet
-from milvaion_worker.runtime.machine import TreeUsage, describe_host
+from milvaion_worker.runtime.host_usage import TreeUsage, describe_host
 from milvaion_worker.runtime.waiting import within
 from milvaion_worker.transports.interface import Transport
 
 _HEARTBEATS_PER_REGISTRATION = 4
 _SHORTEST_GAP = 0.25
-_GAP_BEFORE_GOODBYE = 0.3
-"""The scheduler applies a goodbye ahead of a heartbeat just before it, which then undoes it."""
+_GAP_BEFORE_FINAL = 0.3
+"""The scheduler applies a final heartbeat ahead of one just before it, which then undoes it."""
 _SAMPLE_INTERVAL = 5.0
 _SHARE_OF_A_CORE_FOR_SAMPLES = 0.005
 _TIME_FOR_FIRST_SAMPLE = 2.0
 
 
-class Presence:
+class WorkerHeartbeat:
     def __init__(self, app: App, instance: Instance, transport: Transport, fleet: Fleet) -> None:
         self._app = app
         self._instance = instance
@@ -36,7 +36,7 @@ class Presence:
         self._usage = TreeUsage()
         self._was_sampled = asyncio.Event()
         self._jobs = 0
-        self._has_news = asyncio.Event()
+        self._has_changed = asyncio.Event()
         self._register_at = 0.0
         self._last_sent: asyncio.Future[bool] | None = None
         self._last_sent_at: float | None = None
@@ -44,24 +44,24 @@ class Presence:
 
     def count_jobs(self, jobs: int) -> None:
         self._jobs = jobs
-        self._has_news.set()
+        self._has_changed.set()
 
     def register_again(self) -> None:
         self._register_at = 0.0
-        self._has_news.set()
+        self._has_changed.set()
 
-    async def keep_sampling(self) -> NoReturn:
+    async def sample_usage(self) -> NoReturn:
         while True:
             await asyncio.to_thread(self._usage.sample)
             self._was_sampled.set()
             pause = max(_SAMPLE_INTERVAL, self._usage.cost / _SHARE_OF_A_CORE_FOR_SAMPLES)
             await asyncio.sleep(min(pause, self._interval))
 
-    async def keep_beating(self) -> NoReturn:
+    async def send_heartbeats(self) -> NoReturn:
         await self._register_if_due()  # First, since the worker may stop before the sample ends.
         await within(_TIME_FOR_FIRST_SAMPLE, self._was_sampled.wait())
         while True:
-            self._has_news.clear()
+            self._has_changed.clear()
             if await self._register_if_due():
                 # Also right after a registration, which sets the instance's job count to 0.
                 await self._send(self._heartbeat())
@@ -69,16 +69,16 @@ class Presence:
             await asyncio.sleep(min(_SHORTEST_GAP, self._interval))
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(due_at):
-                    await self._has_news.wait()
+                    await self._has_changed.wait()
 
-    async def say_goodbye(self) -> None:
-        """Call this once `keep_beating` is cancelled."""
+    async def send_final_heartbeat(self) -> None:
+        """Call this once `send_heartbeats` is cancelled."""
         if self._last_sent is None:
             return
         if self._last_sent_at is None:
             await asyncio.wait((self._last_sent,))
             self._last_sent_at = time.monotonic()
-        await asyncio.sleep(self._last_sent_at + _GAP_BEFORE_GOODBYE - time.monotonic())
+        await asyncio.sleep(self._last_sent_at + _GAP_BEFORE_FINAL - time.monotonic())
         await self._transport.send(self._heartbeat(stopping=True))
 
     async def _register_if_due(self) -> bool:

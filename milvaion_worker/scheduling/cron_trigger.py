@@ -6,7 +6,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from milvaion_worker.scheduling.ledger import Occurrence
+from milvaion_worker.scheduling.run_store import Occurrence
 
 if TYPE_CHECKING:
     from milvaion_worker.jobs.schedule import Schedule
@@ -16,7 +16,7 @@ _LONGEST_SLEEP = 1.0
 _RECHECK_INTERVAL = 0.05
 
 
-async def keep_firing(
+async def fire_schedule(
     schedule: "Schedule", dispatch: Callable[[str, str, float], Occurrence]
 ) -> None:
     """While the last run is going, the next is held. Those due meanwhile are dropped."""

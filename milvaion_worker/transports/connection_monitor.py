@@ -19,7 +19,7 @@ It reports an outage as an `OSError` or a `ConfigurationError`. Any other error 
 """
 
 
-class Reachability:
+class ConnectionMonitor:
     """A service is up while all the connections to it are."""
 
     def __init__(self, service: str, address: str) -> None:
@@ -30,7 +30,7 @@ class Reachability:
         """Both are set for good, and only after the watchers were called."""
         self.refusal_is_fatal = True
         """Only at the start. Later, jobs are running and the server may be in mid-change."""
-        self.watchers: list[Callable[[Reachability], None]] = []
+        self.watchers: list[Callable[[ConnectionMonitor], None]] = []
         """Called when it comes up, and for each new kind of problem while it is down."""
         self.is_up = False
         self.was_up = False

@@ -19,7 +19,7 @@ from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.jobs import logging_bridge
 
 
-class Link(Protocol):
+class HttpPool(Protocol):
     async def request(self, method: str, url: str, **options: Any) -> httpx.Response: ...
 
     async def sleep(self, seconds: float) -> None: ...
@@ -29,7 +29,7 @@ class Link(Protocol):
     async def close(self) -> None: ...
 
 
-class BlockingLink:
+class BlockingHttpPool:
     """Connections and locks are kept by process, since neither is of use after a fork."""
 
     def __init__(self) -> None:
@@ -63,7 +63,7 @@ class _OfOneLoop:
         self.locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
 
-class AsyncLink:
+class AsyncHttpPool:
     """Connections and locks are kept by event loop, and a forked process starts its own."""
 
     def __init__(self) -> None:

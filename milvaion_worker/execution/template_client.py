@@ -6,8 +6,8 @@ import os
 from typing import Protocol
 
 from milvaion_worker.execution import frames, system
+from milvaion_worker.execution.frame_socket import FrameSocket
 from milvaion_worker.execution.frames import Exited, Fork, Forked, ForkFailed, FromTemplate, Ping
-from milvaion_worker.execution.link import Link
 from milvaion_worker.execution.resources import explain_refusal
 from milvaion_worker.execution.template import Template
 
@@ -26,14 +26,14 @@ class ForkListener(Protocol):
     def on_exited(self, pid: int, code: int) -> None: ...
 
 
-class TemplateLink:
+class TemplateClient:
     def __init__(self, template: Template, listener: ForkListener) -> None:
         self.pid = template.pid
         self._template = template
         self._listener = listener
         self._silence = 0.0
         self._has_hung_up = asyncio.Event()
-        self._link = Link(
+        self._socket = FrameSocket(
             template.connection,
             frames.FROM_TEMPLATE,
             self._on_frame,
@@ -51,12 +51,12 @@ class TemplateLink:
         return f"the process that forks jobs does not answer, so {_WHY_SILENT}"
 
     def ask_for_fork(self) -> None:
-        self._link.send(Fork())
+        self._socket.send(Fork())
 
     async def watch(self) -> str:
         """Return once the template has died or was killed for its silence, and say which."""
         while self._silence < LONGEST_SILENCE:
-            self._link.send(Ping())
+            self._socket.send(Ping())
             # Counted in rounds, so that a freeze of the whole container is not held against it.
             self._silence += _PING_INTERVAL
             try:
@@ -70,7 +70,7 @@ class TemplateLink:
         return f"has not answered for {LONGEST_SILENCE:g} s, so {_WHY_SILENT}."
 
     def close(self) -> None:
-        self._link.close()
+        self._socket.close()
         if self.is_silent:  # It would not notice, and so not end the jobs.
             self._template.kill()
 
@@ -78,7 +78,7 @@ class TemplateLink:
         self._silence = 0.0
         match frame:
             case Forked(pid):
-                self._on_forked(pid, self._link.take_descriptors())
+                self._on_forked(pid, self._socket.take_descriptors())
             case ForkFailed(cause):
                 self._listener.on_fork_failed(cause)
             case Exited(pid, code):

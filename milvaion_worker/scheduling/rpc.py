@@ -15,12 +15,12 @@ from multiprocessing import connection
 from typing import Any
 
 
-class Intercom:
+class LocalRpc:
     """Create it before the fork, and call `serve` after."""
 
     def __init__(self) -> None:
         self._directory = tempfile.mkdtemp(prefix="milvaion-")
-        self._address = os.path.join(self._directory, "desk")
+        self._address = os.path.join(self._directory, "rpc")
         self._thread: threading.Thread | None = None
 
     def serve(self, target: object) -> None:
@@ -33,8 +33,8 @@ class Intercom:
 
     def close(self) -> None:
         if self._thread:
-            with connection.Client(self._address) as line:
-                line.send(None)
+            with connection.Client(self._address) as peer:
+                peer.send(None)
             self._thread.join()
         shutil.rmtree(self._directory)
 
@@ -47,9 +47,9 @@ class _Caller:
         return functools.partial(self._call, method)
 
     def _call(self, method: str, *arguments: object) -> Any:
-        with connection.Client(self._address) as line:
-            line.send((method, arguments))
-            answer = line.recv()
+        with connection.Client(self._address) as peer:
+            peer.send((method, arguments))
+            answer = peer.recv()
         if isinstance(answer, Exception):
             raise answer
         return answer
@@ -58,11 +58,11 @@ class _Caller:
 def _answer(listener: connection.Listener, target: object) -> None:
     with listener:
         while True:
-            with suppress(EOFError, OSError), listener.accept() as line:  # A job can be killed.
-                if (call := line.recv()) is None:
+            with suppress(EOFError, OSError), listener.accept() as peer:  # A job can be killed.
+                if (call := peer.recv()) is None:
                     return
                 try:
                     answer = getattr(target, call[0])(*call[1])
                 except Exception as error:
                     answer = error
-                line.send(answer)
+                peer.send(answer)

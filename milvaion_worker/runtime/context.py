@@ -9,11 +9,11 @@ from milvaion_worker.runtime.coordination.claims import Claims
 from milvaion_worker.runtime.log_shipper import LogShipper
 from milvaion_worker.runtime.observers import Listeners
 from milvaion_worker.runtime.slots import Slots
-from milvaion_worker.transports.interface import Console, Transport
+from milvaion_worker.transports.interface import Logger, Transport
 
 
 @dataclass(kw_only=True)
-class Workshop:
+class WorkerContext:
     app: App
     instance: Instance
     transport: Transport
@@ -21,6 +21,6 @@ class Workshop:
     slots: Slots
     claims: Claims
     shipper: LogShipper
-    console: Console
+    logger: Logger
     listeners: Listeners
     is_signalled: bool = False

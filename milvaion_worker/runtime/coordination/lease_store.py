@@ -1,4 +1,4 @@
-"""The connection to Redis that carries claims and the roll call of instances."""
+"""The connection to Redis that carries claims and the list of live instances."""
 
 import asyncio
 import functools
@@ -9,19 +9,19 @@ from typing import Any
 from redis.exceptions import RedisError, ResponseError
 
 from milvaion_worker.options import WorkerOptions
-from milvaion_worker.runtime.connection_news import WITHOUT_COORDINATION
+from milvaion_worker.runtime.connection_events import WITHOUT_COORDINATION
 from milvaion_worker.runtime.coordination.claims import Claims
 from milvaion_worker.runtime.coordination.commands import Commands, reason_for
 from milvaion_worker.runtime.coordination.fleet import Fleet
 from milvaion_worker.runtime.redis_client import open_client
-from milvaion_worker.transports.interface import Console
+from milvaion_worker.transports.interface import Logger
 
 _ANSWER_TIMEOUT = 2.0
 _RENEWALS_PER_LEASE = 3
 _LONGEST_ROUND = 2.0
 
 
-class CoordinationLink:
+class LeaseStore:
     def __init__(
         self,
         url: str,
@@ -29,7 +29,7 @@ class CoordinationLink:
         instance_id: str,
         claims: Claims,
         fleet: Fleet,
-        console: Console,
+        logger: Logger,
     ) -> None:
         self._url = url
         self._options = options
@@ -37,7 +37,7 @@ class CoordinationLink:
         self._instance_id = instance_id
         self._claims = claims
         self._fleet = fleet
-        self._console = console
+        self._logger = logger
         self._lease_ms = round(claims.lease * 1000)
         self._round = min(claims.lease / _RENEWALS_PER_LEASE, _LONGEST_ROUND)
         self._is_refused = False
@@ -94,7 +94,7 @@ class CoordinationLink:
         self._claims.records.give_up()
         if not self._is_refused:
             self._is_refused = True
-            self._console.warning(
+            self._logger.warning(
                 "Redis refuses writes (%s). Until it takes them, %s",
                 reason_for(refusal),
                 WITHOUT_COORDINATION,

@@ -26,7 +26,7 @@ class Commit(NamedTuple):
     metadata: str
 
 
-class Progress:
+class OffsetTracker:
     def __init__(self, last_commit: Commit | None) -> None:
         self.next_offset = last_commit.offset if last_commit else 0
         self._open: dict[int, None] = {}

@@ -1,8 +1,8 @@
 """How many messages to take from one queue.
 
 A fixed prefetch count either starves short jobs or hoards long ones, and waiting retries fill it.
-So a feed cancels its consumer while jobs wait for a slot, and consumes anew, which opens a fresh
-window, when the old one is too small or clogged.
+So a subscription cancels its consumer while jobs wait for a slot, and consumes anew, which opens
+a fresh window, when the old one is too small or clogged.
 """
 
 import math
@@ -29,12 +29,12 @@ _LONGEST_HOLD = 600.0
 """Well within RabbitMQ's consumer_timeout, which closes the channel after 30 minutes."""
 
 
-class Feed:
+class QueueSubscription:
     def __init__(
         self,
         channel: Channel,
         queue: JobQueue,
-        on_message: Callable[["Feed", DeliveredMessage], Awaitable[None]],
+        on_message: Callable[["QueueSubscription", DeliveredMessage], Awaitable[None]],
     ) -> None:
         self.queue = queue
         self.held: dict[RabbitMQDelivery, None] = {}

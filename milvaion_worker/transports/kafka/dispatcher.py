@@ -11,7 +11,7 @@ from confluent_kafka import Message
 from milvaion_worker.options import WorkerOptions
 from milvaion_worker.protocol.incoming import UnreadableMessage, read_not_before, read_occurrence_id
 from milvaion_worker.protocol.outgoing import Stream
-from milvaion_worker.transports.interface import MOST_HELD, Console, Delivery, Stage
+from milvaion_worker.transports.interface import MOST_HELD, Delivery, Logger, Stage
 from milvaion_worker.transports.kafka.delivery import (
     REDELIVERED_HEADER,
     KafkaDelivery,
@@ -27,31 +27,31 @@ _READ_AHEAD = 50
 
 
 @dataclass
-class _Lane:
+class PartitionWindow:
     held: set[KafkaDelivery] = field(default_factory=set)
     in_flight: set[KafkaDelivery] = field(default_factory=set)
     woken: dict[KafkaDelivery, asyncio.Future[None]] = field(default_factory=dict)
     """Retries that have come due, and wait for a turn."""
 
 
-class Dispenser:
-    """A retry that cannot start yet sleeps outside its lane, where it beats and can be passed."""
+class RecordDispatcher:
+    """A retry that cannot start yet sleeps outside its window, where it beats and can be passed."""
 
     def __init__(
-        self, options: WorkerOptions, topics: Topics, producer: Producer, console: Console
+        self, options: WorkerOptions, topics: Topics, producer: Producer, logger: Logger
     ) -> None:
         self.receive: Callable[[Delivery], None] | None = None
         self._is_paused = False
         # With no limit of its own, a partition is limited by the worker's slots.
-        self._width = (
+        self._window_size = (
             options.kafka.max_in_flight_per_partition or options.max_parallel_jobs + _READ_AHEAD
         )
         self._most_awake = MOST_HELD + options.max_parallel_jobs
         self._topics = topics
         self._producer = producer
-        self._console = console
+        self._logger = logger
         self._loop = asyncio.get_running_loop()
-        self._lanes: dict[Partition, _Lane] = {}
+        self._windows: dict[Partition, PartitionWindow] = {}
         self._sleeping: set[KafkaDelivery] = set()
         self._held = 0
         self._crowded_out: dict[Partition, None] = {}
@@ -63,48 +63,48 @@ class Dispenser:
 
     def review(self) -> None:
         """Catch up with every partition's records, and with its revocation."""
-        self._look_at(list(self._lanes))
+        self._look_at(list(self._windows))
 
     def has_jobs_under_way(self, topic: str) -> bool:
         return any(
             delivery.stage in (Stage.RUNNING, Stage.REPORTING)
-            for partition, lane in self._lanes.items()
+            for partition, window in self._windows.items()
             if partition.topic == topic
-            for delivery in lane.held
+            for delivery in window.held
         )
 
-    def on_partition_news(self, partitions: Iterable[Partition]) -> None:
+    def on_partitions_changed(self, partitions: Iterable[Partition]) -> None:
         with suppress(RuntimeError):  # The worker has stopped.
             self._loop.call_soon_threadsafe(self._look_at, partitions)
 
     def ask_for_turn(self, delivery: KafkaDelivery) -> asyncio.Future[None] | None:
-        lane = self._lanes.get(delivery.partition)
-        if lane is None or delivery not in self._sleeping:
+        window = self._windows.get(delivery.partition)
+        if window is None or delivery not in self._sleeping:
             return None
-        turn = lane.woken[delivery] = self._loop.create_future()
-        self._dispense(delivery.partition)
+        turn = window.woken[delivery] = self._loop.create_future()
+        self._dispatch(delivery.partition)
         return turn
 
     def end_turn(self, delivery: KafkaDelivery) -> None:
         self._sleeping.discard(delivery)
-        if lane := self._lanes.get(delivery.partition):
-            lane.in_flight.discard(delivery)
-            lane.woken.pop(delivery, None)
-            self._dispense(delivery.partition)
+        if window := self._windows.get(delivery.partition):
+            window.in_flight.discard(delivery)
+            window.woken.pop(delivery, None)
+            self._dispatch(delivery.partition)
 
     def forget(self, delivery: KafkaDelivery) -> None:
-        if lane := self._lanes.get(delivery.partition):
-            lane.held.discard(delivery)
+        if window := self._windows.get(delivery.partition):
+            window.held.discard(delivery)
         self.end_turn(delivery)
         self._make_room()
 
     def _look_at(self, partitions: Iterable[Partition]) -> None:
         for partition in partitions:
             if not partition.is_revoked:
-                self._lanes.setdefault(partition, _Lane())
-                self._dispense(partition)
-            elif lane := self._lanes.pop(partition, None):
-                for delivery in lane.held:
+                self._windows.setdefault(partition, PartitionWindow())
+                self._dispatch(partition)
+            elif window := self._windows.pop(partition, None):
+                for delivery in window.held:
                     delivery.lose()
 
     def _make_room(self) -> None:
@@ -112,31 +112,33 @@ class Dispenser:
         crowded_out, self._crowded_out = self._crowded_out, {}
         self._look_at(crowded_out)
 
-    def _dispense(self, partition: Partition) -> None:
-        lane = self._lanes[partition]
-        while lane.woken and len(lane.in_flight) < self._width:
-            woken = next(iter(lane.woken))
+    def _dispatch(self, partition: Partition) -> None:
+        window = self._windows[partition]
+        while window.woken and len(window.in_flight) < self._window_size:
+            woken = next(iter(window.woken))
             self._sleeping.discard(woken)
-            lane.in_flight.add(woken)
-            lane.woken.pop(woken).set_result(None)
+            window.in_flight.add(woken)
+            window.woken.pop(woken).set_result(None)
         while self.receive and not self._is_paused and (record := partition.peek()) is not None:
             try:
-                admitted = self._admit(record, partition, lane)
+                admitted = self._admit(record, partition, window)
             except UnreadableMessage as why:
                 self._dead_letter(record, partition, str(why))
             except Exception as bug:  # The record would otherwise block its partition for good.
-                self._console.exception("Could not read a record in %s", partition.topic)
+                self._logger.exception("Could not read a record in %s", partition.topic)
                 self._dead_letter(record, partition, f"reading it raised {type(bug).__name__}")
             else:
                 if admitted is None:
                     return
                 self.receive(admitted)
 
-    def _admit(self, record: Message, partition: Partition, lane: _Lane) -> KafkaDelivery | None:
+    def _admit(
+        self, record: Message, partition: Partition, window: PartitionWindow
+    ) -> KafkaDelivery | None:
         """`None` if the record has to stay in the buffer for now. If this raises, it is there."""
         require_readable_headers(record)
         not_before = read_not_before(headers := dict(headers_of(record)))
-        must_wait = len(lane.in_flight) >= self._width or (not_before or 0) > time.time()
+        must_wait = len(window.in_flight) >= self._window_size or (not_before or 0) > time.time()
         if must_wait and not_before is None:
             return None
         # A copy waits for its original, which may be asleep and need the turn.
@@ -147,8 +149,8 @@ class Dispenser:
         delivery = KafkaDelivery(record, partition, self._topics.retries, self._producer, self)
         partition.pop()
         self._held += 1
-        lane.held.add(delivery)
-        (self._sleeping if must_wait else lane.in_flight).add(delivery)
+        window.held.add(delivery)
+        (self._sleeping if must_wait else window.in_flight).add(delivery)
         return delivery
 
     def _has_room(self, to_sleep: bool) -> bool:
@@ -163,7 +165,7 @@ class Dispenser:
 
         partition.pop()
         self._held += 1
-        self._console.warning("Dead-lettering a record in %s: %s", partition.topic, why)
+        self._logger.warning("Dead-lettering a record in %s: %s", partition.topic, why)
         headers = headers_of(record)
         letter = Record(
             self._topics.of_stream[Stream.DEAD_LETTER],

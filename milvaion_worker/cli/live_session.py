@@ -16,7 +16,7 @@ from milvaion_worker.scheduling.embedded import EmbeddedScheduler
 _MOST_UNSHOWN = 10_000
 
 
-class Watch:
+class LiveSession:
     def __init__(self, app: App, *, skip_waits: bool, is_endless: bool = False) -> None:
         """With `is_endless`, its memory does not grow with the number of runs."""
         self._most_unshown = _MOST_UNSHOWN if is_endless else math.inf
@@ -29,7 +29,7 @@ class Watch:
             listeners=((JobEvent, self._keep), *app.listeners),
         )
         self.scheduler = EmbeddedScheduler(watched, skip_waits=skip_waits)
-        self.scheduler.ledger.keeps_history = not is_endless
+        self.scheduler.run_store.keeps_history = not is_endless
 
     def show_until(
         self,

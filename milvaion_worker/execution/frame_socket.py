@@ -15,7 +15,7 @@ T = TypeVar("T")
 _MOST_READS_TO_DRAIN = 64
 
 
-class Link(Generic[T]):
+class FrameSocket(Generic[T]):
     """Lighter than an asyncio stream, which matters once per job, and it can take descriptors."""
 
     def __init__(

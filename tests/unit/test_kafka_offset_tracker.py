@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from milvaion_worker.transports.kafka.progress import Commit, Progress, is_all_finished
+from milvaion_worker.transports.kafka.offset_tracker import Commit, OffsetTracker, is_all_finished
 
 # Compaction and transactions leave gaps between offsets.
 LOGS = st.sets(st.integers(0, 60), min_size=1).map(sorted)
@@ -13,30 +13,30 @@ STEPS = st.lists(st.tuples(ACTIONS, st.integers(0, 60)), min_size=30, max_size=1
 
 
 def to_run_after(commit, log):
-    progress = Progress(commit)
-    return [offset for offset in log if offset >= commit.offset and progress.receive(offset)]
+    tracker = OffsetTracker(commit)
+    return [offset for offset in log if offset >= commit.offset and tracker.receive(offset)]
 
 
 @given(LOGS, STEPS)
 def test_after_any_commit_exactly_the_unfinished_records_run(log, steps):
-    progress, unread, running = Progress(None), list(log), []
+    tracker, unread, running = OffsetTracker(None), list(log), []
     commit, finished, committed = Commit(0, ""), set(), set()
 
     for action, choice in steps:
         if action == "receive" and unread:
             offset = unread.pop(0)
-            must_run = progress.receive(offset)
+            must_run = tracker.receive(offset)
             assert must_run == (offset not in finished)
             running += [offset] * must_run
         elif action == "finish" and running:
             offset = running.pop(choice % len(running))
-            progress.finish(offset)
+            tracker.finish(offset)
             finished.add(offset)
         elif action == "commit":
-            commit, committed = progress.commit(), set(finished)
+            commit, committed = tracker.commit(), set(finished)
             assert to_run_after(commit, log) == [each for each in log if each not in finished]
         elif action == "restart":
-            progress, running, finished = Progress(commit), [], set(committed)
+            tracker, running, finished = OffsetTracker(commit), [], set(committed)
             unread = [offset for offset in log if offset >= commit.offset]
 
 
@@ -44,13 +44,13 @@ def test_after_any_commit_exactly_the_unfinished_records_run(log, steps):
 def test_what_does_not_fit_in_4_kb_runs_again(start, stride):
     log = range(start, start + 5000)
     unfinished = set(log[::stride])
-    progress = Progress(Commit(start, ""))
+    tracker = OffsetTracker(Commit(start, ""))
     for offset in log:
-        progress.receive(offset)
+        tracker.receive(offset)
         if offset not in unfinished:
-            progress.finish(offset)
+            tracker.finish(offset)
 
-    commit = progress.commit()
+    commit = tracker.commit()
 
     again = set(to_run_after(commit, log))
     assert len(commit.metadata.encode()) <= 4096
@@ -79,23 +79,23 @@ def test_whether_a_partition_has_work_left(log, commit, expected):
 
 def test_the_first_format_stays_readable_and_is_what_is_written():
     sample = Commit(100, "mw1:100:1,3,2,1")
-    progress = Progress(sample)
+    tracker = OffsetTracker(sample)
 
-    assert [offset for offset in range(100, 108) if progress.receive(offset)] == [
+    assert [offset for offset in range(100, 108) if tracker.receive(offset)] == [
         100,
         104,
         105,
         107,
     ]
-    assert progress.commit() == sample
+    assert tracker.commit() == sample
 
 
 def test_a_partition_with_nothing_open_has_no_metadata():
-    progress = Progress(None)
-    progress.receive(7)
-    progress.finish(7)
+    tracker = OffsetTracker(None)
+    tracker.receive(7)
+    tracker.finish(7)
 
-    assert progress.commit() == Commit(8, "")
+    assert tracker.commit() == Commit(8, "")
 
 
 @pytest.mark.parametrize(
@@ -118,4 +118,4 @@ def test_metadata_that_is_foreign_damaged_or_for_another_offset_skips_nothing(me
 
 @given(st.text())
 def test_any_other_text_is_dropped_from_the_next_commit(metadata):
-    assert Progress(Commit(100, metadata)).commit() == Commit(100, "")
+    assert OffsetTracker(Commit(100, metadata)).commit() == Commit(100, "")

@@ -4,13 +4,13 @@ from confluent_kafka import Consumer, KafkaException, TopicPartition
 
 from milvaion_worker.options.kafka import KafkaOptions
 from milvaion_worker.transports.kafka import settings
-from milvaion_worker.transports.kafka.progress import Commit, is_all_finished
+from milvaion_worker.transports.kafka.offset_tracker import Commit, is_all_finished
 from milvaion_worker.transports.kafka.topics import Topics
 
 _ANSWER_TIMEOUT = 2.0
 
 
-class Backlog:
+class LagProbe:
     """Its methods block. Its consumer never subscribes, so it takes no partition from a member."""
 
     def __init__(self, options: KafkaOptions, topics: Topics) -> None:

@@ -26,7 +26,7 @@ class Occurrence:
     ended: threading.Event = field(default_factory=threading.Event)
 
 
-class Ledger:
+class RunStore:
     """The worker's event loop writes it, and any thread reads it."""
 
     def __init__(self) -> None:

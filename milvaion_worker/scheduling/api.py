@@ -6,15 +6,15 @@ from milvaion_worker.client.records import ENDED, DeadJob, LogLine, RunResult, S
 from milvaion_worker.errors import NotFoundError
 from milvaion_worker.protocol.outcomes import Status
 from milvaion_worker.scheduling.embedded import EmbeddedScheduler, find_job
-from milvaion_worker.scheduling.ledger import Occurrence
+from milvaion_worker.scheduling.run_store import Occurrence
 
 
-class Desk:
+class LocalApi:
     """It takes and returns only plain values, so that a forked job can call it too."""
 
     def __init__(self, scheduler: EmbeddedScheduler) -> None:
         self._scheduler = scheduler
-        self._ledger = scheduler.ledger
+        self._run_store = scheduler.run_store
 
     def check_job(self, name: str) -> None:
         find_job(self._scheduler.app, name)
@@ -47,13 +47,13 @@ class Desk:
         )
 
     def stats(self) -> Stats:
-        return self._ledger.stats()
+        return self._run_store.stats()
 
     def dead_jobs(self, limit: int) -> list[DeadJob]:
-        return self._ledger.unresolved()[:limit]
+        return self._run_store.unresolved()[:limit]
 
     def dead_job(self, dead_id: str) -> DeadJob:
-        if dead := self._ledger.dead_jobs.get(dead_id):
+        if dead := self._run_store.dead_jobs.get(dead_id):
             return dead
         raise NotFoundError(f"There is no dead job {dead_id}. Its id is not that of its run.")
 
@@ -62,9 +62,9 @@ class Desk:
         return self.dispatch(dead.job_name, self._occurrence(dead.occurrence_id).raw_data, 0)
 
     def resolve(self, dead_id: str) -> None:
-        self._ledger.dead_jobs[dead_id] = replace(self.dead_job(dead_id), resolved=True)
+        self._run_store.dead_jobs[dead_id] = replace(self.dead_job(dead_id), resolved=True)
 
     def _occurrence(self, run_id: str) -> Occurrence:
-        if occurrence := self._ledger.occurrences.get(run_id):
+        if occurrence := self._run_store.occurrences.get(run_id):
             return occurrence
         raise NotFoundError(f"There is no run {run_id}.")

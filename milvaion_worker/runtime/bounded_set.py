@@ -1,11 +1,11 @@
-"""A memory that cannot grow without end."""
+"""A set that cannot grow without end."""
 
 from collections import OrderedDict
 
 _REMEMBERED = 10_000
 
 
-class Recent:
+class BoundedSet:
     """The latest ids that were added."""
 
     def __init__(self) -> None:

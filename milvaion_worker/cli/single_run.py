@@ -1,20 +1,20 @@
 """One job, run to its end on the embedded scheduler while the user watches."""
 
+from milvaion_worker.cli.live_session import LiveSession
 from milvaion_worker.cli.live_view import LiveView
-from milvaion_worker.cli.watching import Watch
 from milvaion_worker.client.asynchronous import async_client_on
 from milvaion_worker.client.blocking import Run, complete
 from milvaion_worker.events import JobEvent, JobFinished, JobStarted
 from milvaion_worker.jobs.app import App, Job
 from milvaion_worker.protocol.limits import INT32_MAX
-from milvaion_worker.scheduling.desk import Desk
+from milvaion_worker.scheduling.api import LocalApi
 from milvaion_worker.scheduling.local_backend import LocalBackend
 
 MOST_ENDLESS_WAITS = 20
 """How many waits are skipped for a job that nothing else would stop."""
 
 
-class Trial:
+class SingleRun:
     def __init__(self, app: App, job: Job, view: LiveView, *, skip_waits: bool) -> None:
         self.attempts = 0
         self._app = app
@@ -23,13 +23,13 @@ class Trial:
         self._skip_waits = skip_waits
         self._endless_waits = 0
 
-    def carry_out(self, raw_data: str) -> Run:
+    def run(self, raw_data: str) -> Run:
         """Return the run once it has ended and all its events are shown."""
-        watch = Watch(self._app, skip_waits=self._skip_waits)
-        occurrence = watch.scheduler.dispatch(self._job.name, raw_data, 0)
-        client = async_client_on(LocalBackend(lambda: Desk(watch.scheduler), blocks=True))
+        session = LiveSession(self._app, skip_waits=self._skip_waits)
+        occurrence = session.scheduler.dispatch(self._job.name, raw_data, 0)
+        client = async_client_on(LocalBackend(lambda: LocalApi(session.scheduler), blocks=True))
         run = Run(complete(client.get_run(occurrence.id)))
-        watch.show_until(occurrence.ended.wait, lambda event: self._show(event, run), run.cancel)
+        session.show_until(occurrence.ended.wait, lambda event: self._show(event, run), run.cancel)
         return run
 
     def _show(self, event: JobEvent, run: Run) -> None:
