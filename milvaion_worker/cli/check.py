@@ -18,8 +18,8 @@ from milvaion_worker.options import KafkaOptions, WorkerOptions, seconds
 from milvaion_worker.options.client import ClientOptions
 from milvaion_worker.options.fields import did_you_mean
 from milvaion_worker.options.kinds import without_login
-from milvaion_worker.runtime.connection_events import WITHOUT_REDIS
-from milvaion_worker.runtime.stderr_log import LOG_VARIABLES, configure_unless_done
+from milvaion_worker.runtime.telemetry.connection_events import WITHOUT_REDIS
+from milvaion_worker.runtime.telemetry.stderr_log import LOG_VARIABLES, configure_unless_done
 from milvaion_worker.transports.findings import Finding
 from milvaion_worker.transports.problems import Cause, diagnose
 from milvaion_worker.worker import app_of

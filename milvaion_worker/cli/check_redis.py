@@ -8,10 +8,10 @@ from redis.exceptions import ResponseError
 from milvaion_worker.options import WorkerOptions
 from milvaion_worker.options.kinds import without_login
 from milvaion_worker.protocol.names import cancellation_channel
-from milvaion_worker.runtime.cancellation import CancellationListener, SentinelAddress
-from milvaion_worker.runtime.coordination.commands import COMMAND_NAMES, Commands, reason_for
-from milvaion_worker.runtime.coordination.records import Risk, Verb
-from milvaion_worker.runtime.redis_client import open_client
+from milvaion_worker.runtime.claims.commands import COMMAND_NAMES, Commands, reason_for
+from milvaion_worker.runtime.claims.records import Risk, Verb
+from milvaion_worker.runtime.redis.cancellation import CancellationListener, SentinelAddress
+from milvaion_worker.runtime.redis.client import open_client
 from milvaion_worker.runtime.waiting import run_until
 from milvaion_worker.transports.findings import Finding
 

@@ -6,7 +6,7 @@ from typing import TextIO
 
 import click
 
-from milvaion_worker.runtime.stderr_log import printable
+from milvaion_worker.runtime.telemetry.stderr_log import printable
 
 
 def paint(text: str, colour: str | None = None, *, bold: bool = False) -> str:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from milvaion_worker.execution.interface import Executor
 from milvaion_worker.jobs.app import App
 from milvaion_worker.protocol.outgoing import Instance
-from milvaion_worker.runtime.coordination.claims import Claims
-from milvaion_worker.runtime.log_shipper import LogShipper
-from milvaion_worker.runtime.observers import Listeners
-from milvaion_worker.runtime.slots import Slots
+from milvaion_worker.runtime.attempt.slots import Slots
+from milvaion_worker.runtime.claims.claims import Claims
+from milvaion_worker.runtime.telemetry.log_shipper import LogShipper
+from milvaion_worker.runtime.telemetry.observers import Listeners
 from milvaion_worker.transports.interface import Logger, Transport
 
 

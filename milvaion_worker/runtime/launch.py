@@ -15,8 +15,8 @@ from milvaion_worker.execution.orphans import OrphanReaper
 from milvaion_worker.execution.resources import find_descriptor_shortage
 from milvaion_worker.jobs.app import App
 from milvaion_worker.options.logger import reenabled
-from milvaion_worker.runtime.blocked_output import unblock_output
-from milvaion_worker.runtime.stderr_log import configure_unless_done
+from milvaion_worker.runtime.lifecycle.blocked_output import unblock_output
+from milvaion_worker.runtime.telemetry.stderr_log import configure_unless_done
 
 if TYPE_CHECKING:
     from milvaion_worker.execution.template import Template
@@ -75,7 +75,7 @@ def _supervise(
     import asyncio
 
     from milvaion_worker.runtime.assembly import assemble, configured_transport
-    from milvaion_worker.runtime.event_loop import run_on_new_loop
+    from milvaion_worker.runtime.lifecycle.event_loop import run_on_new_loop
 
     async def main() -> None:
         loop = asyncio.get_running_loop()

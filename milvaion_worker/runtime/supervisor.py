@@ -12,25 +12,28 @@ from milvaion_worker.execution.interface import Executor
 from milvaion_worker.jobs.app import App
 from milvaion_worker.options import seconds
 from milvaion_worker.protocol.outgoing import Instance
-from milvaion_worker.runtime.attempts import Attempts
-from milvaion_worker.runtime.availability import watch_availability
-from milvaion_worker.runtime.connection_events import WITHOUT_REDIS, report_connection_change
+from milvaion_worker.runtime.attempt.registry import Attempts
+from milvaion_worker.runtime.attempt.slots import Slots
+from milvaion_worker.runtime.claims.claims import Claims
+from milvaion_worker.runtime.claims.fleet import Fleet
 from milvaion_worker.runtime.context import WorkerContext
-from milvaion_worker.runtime.coordination.claims import Claims
-from milvaion_worker.runtime.coordination.fleet import Fleet
-from milvaion_worker.runtime.log_shipper import LogShipper
-from milvaion_worker.runtime.observers import Listeners
-from milvaion_worker.runtime.schedule_sync import sync_schedules
-from milvaion_worker.runtime.side_tasks import restart_on_error
-from milvaion_worker.runtime.slots import Slots
-from milvaion_worker.runtime.stop_conditions import stop_conditions
+from milvaion_worker.runtime.lifecycle.availability import watch_availability
+from milvaion_worker.runtime.lifecycle.schedule_sync import sync_schedules
+from milvaion_worker.runtime.lifecycle.side_tasks import restart_on_error
+from milvaion_worker.runtime.lifecycle.stop_conditions import stop_conditions
+from milvaion_worker.runtime.telemetry.connection_events import (
+    WITHOUT_REDIS,
+    report_connection_change,
+)
+from milvaion_worker.runtime.telemetry.log_shipper import LogShipper
+from milvaion_worker.runtime.telemetry.observers import Listeners
+from milvaion_worker.runtime.telemetry.worker_heartbeat import WorkerHeartbeat
 from milvaion_worker.runtime.waiting import resolve, run_until, within
-from milvaion_worker.runtime.worker_heartbeat import WorkerHeartbeat
 from milvaion_worker.transports.connection_monitor import ConnectionMonitor
 from milvaion_worker.transports.interface import Logger, Transport
 
 if TYPE_CHECKING:
-    from milvaion_worker.runtime.redis_service import RedisService
+    from milvaion_worker.runtime.redis.service import RedisService
 
 _TIME_TO_STOP_RECEIVING = 2.0
 _TIME_TO_FLUSH = 3.0
@@ -79,7 +82,7 @@ class Supervisor:
     async def run(self) -> None:
         self._serve(self._context.executor.serve())
         if self._options.health_port:
-            from milvaion_worker.runtime.health import Health
+            from milvaion_worker.runtime.telemetry.health import Health
 
             self._serve(Health(self._context, self.attempts, self._why_unready).serve())
         try:
@@ -125,7 +128,7 @@ class Supervisor:
             if self._options.coordination:
                 self._logger.warning("Redis is off, so %s", WITHOUT_REDIS)
             return None
-        from milvaion_worker.runtime.redis_service import RedisService
+        from milvaion_worker.runtime.redis.service import RedisService
 
         self._redis = RedisService(url, self._context, self.attempts, self._fleet)
         self._watch(self._redis.connection)

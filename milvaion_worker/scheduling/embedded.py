@@ -15,8 +15,8 @@ from milvaion_worker.jobs.app import App, Job
 from milvaion_worker.jobs.selection import hint_of_jobs
 from milvaion_worker.protocol.outcomes import Status
 from milvaion_worker.runtime.assembly import assemble
-from milvaion_worker.runtime.event_loop import run_on_new_loop
 from milvaion_worker.runtime.launch import forked_template
+from milvaion_worker.runtime.lifecycle.event_loop import run_on_new_loop
 from milvaion_worker.runtime.supervisor import Supervisor
 from milvaion_worker.scheduling.cron_trigger import fire_schedule
 from milvaion_worker.scheduling.run_store import Occurrence, RunStore

@@ -30,10 +30,10 @@ from milvaion_worker.protocol.logs import LogEntry
 from milvaion_worker.protocol.outcomes import Completed, Failed, Outcome, Status, TimedOut
 from milvaion_worker.protocol.policy import Decision, Finish, RunAgain, decide
 from milvaion_worker.runtime.assembly import make_executor
-from milvaion_worker.runtime.event_loop import run_on_new_loop
+from milvaion_worker.runtime.attempt.reporter import AttemptReporter
 from milvaion_worker.runtime.launch import forked_template
-from milvaion_worker.runtime.observers import observers_of
-from milvaion_worker.runtime.reporter import AttemptReporter
+from milvaion_worker.runtime.lifecycle.event_loop import run_on_new_loop
+from milvaion_worker.runtime.telemetry.observers import observers_of
 from milvaion_worker.scheduling.embedded import find_job, job_body
 from milvaion_worker.worker import Worker, warmed_app
 

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 
-from milvaion_worker.runtime.host_usage import TreeUsage
+from milvaion_worker.runtime.telemetry.host_usage import TreeUsage
 from tests.support.jobs import succeed
 from tests.support.messages import Kind
 

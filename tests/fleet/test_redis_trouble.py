@@ -5,7 +5,7 @@ import contextlib
 import pytest
 import redis
 
-from milvaion_worker.runtime import cancellation
+from milvaion_worker.runtime.redis import cancellation
 from tests.support.jobs import hang, succeed, wait_at
 from tests.support.messages import Status
 from tests.support.network import HOST, free_port

@@ -110,7 +110,7 @@ def test_a_touch_while_the_app_loads_counts(scheduler, start_worker, tmp_path):
 def test_a_touch_just_before_the_process_started_does_not_count():
     script = """
 import os, time
-from milvaion_worker.runtime.host_usage import process_age
+from milvaion_worker.runtime.telemetry.host_usage import process_age
 
 for _ in range(20):
     touched_at = time.time()

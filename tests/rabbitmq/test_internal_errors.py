@@ -5,8 +5,8 @@ import resource
 import httpx
 import pytest
 
-from milvaion_worker.runtime.attempts import Attempts
-from milvaion_worker.runtime.coordination.fleet import Fleet
+from milvaion_worker.runtime.attempt.registry import Attempts
+from milvaion_worker.runtime.claims.fleet import Fleet
 from milvaion_worker.transports.rabbitmq import delivery
 from milvaion_worker.transports.rabbitmq.topology import Topology
 from tests.support.jobs import succeed

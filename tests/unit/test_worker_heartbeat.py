@@ -7,8 +7,8 @@ import pytest
 
 from milvaion_worker import Worker, WorkerOptions
 from milvaion_worker.protocol.outgoing import Instance
-from milvaion_worker.runtime import worker_heartbeat as heartbeat_module
-from milvaion_worker.runtime.worker_heartbeat import WorkerHeartbeat
+from milvaion_worker.runtime.telemetry import worker_heartbeat as heartbeat_module
+from milvaion_worker.runtime.telemetry.worker_heartbeat import WorkerHeartbeat
 from milvaion_worker.worker import app_of
 
 

@@ -9,9 +9,9 @@ from os import PathLike
 
 from milvaion_worker.events import JobStarted
 from milvaion_worker.options import seconds
-from milvaion_worker.runtime.attempts import Attempts
+from milvaion_worker.runtime.attempt.registry import Attempts
 from milvaion_worker.runtime.context import WorkerContext
-from milvaion_worker.runtime.host_usage import TreeUsage, process_age
+from milvaion_worker.runtime.telemetry.host_usage import TreeUsage, process_age
 
 _MEMORY_INTERVAL = 1.0
 _FILE_INTERVAL = 0.5

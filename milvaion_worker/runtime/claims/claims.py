@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from milvaion_worker.options import WorkerOptions, seconds
 from milvaion_worker.runtime.bounded_set import BoundedSet
-from milvaion_worker.runtime.coordination.records import Records
+from milvaion_worker.runtime.claims.records import Records
 
 if TYPE_CHECKING:
-    from milvaion_worker.runtime.coordination.claim import Claim
+    from milvaion_worker.runtime.claims.claim import Claim
 
 _ACKS_IN_DOUBT = 500
 _ACK_IS_SURE_AFTER = 60.0

@@ -12,7 +12,7 @@ from milvaion_worker.protocol.logs import USER_CATEGORY, LogEntry
 from milvaion_worker.protocol.outcomes import Failed, Outcome, Status, TimedOut
 from milvaion_worker.protocol.policy import Decision, Finish, Requeue, RunAgain
 from milvaion_worker.protocol.text import shorten
-from milvaion_worker.runtime.observers import Listeners
+from milvaion_worker.runtime.telemetry.observers import Listeners
 from milvaion_worker.transports.interface import Logger
 
 _LEVELS = {

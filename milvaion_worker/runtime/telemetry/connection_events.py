@@ -3,7 +3,7 @@
 import logging
 
 from milvaion_worker import events
-from milvaion_worker.runtime.observers import Listeners
+from milvaion_worker.runtime.telemetry.observers import Listeners
 from milvaion_worker.transports.connection_monitor import ConnectionMonitor
 from milvaion_worker.transports.interface import Logger
 from milvaion_worker.transports.problems import Cause

@@ -5,8 +5,8 @@ import math
 import time
 from enum import Enum, auto
 
-from milvaion_worker.runtime.coordination.claims import Claims
-from milvaion_worker.runtime.coordination.records import Answer, Risk, Verb
+from milvaion_worker.runtime.claims.claims import Claims
+from milvaion_worker.runtime.claims.records import Answer, Risk, Verb
 from milvaion_worker.runtime.waiting import resolve
 from milvaion_worker.transports.interface import Delivery, Stage
 

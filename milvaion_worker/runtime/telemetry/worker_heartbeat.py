@@ -10,8 +10,8 @@ from milvaion_worker.options import seconds
 from milvaion_worker.protocol import outgoing
 from milvaion_worker.protocol.outgoing import Instance, Outgoing
 from milvaion_worker.protocol.registration import JobOffer, registration
-from milvaion_worker.runtime.coordination.fleet import Fleet
-from milvaion_worker.runtime.host_usage import TreeUsage, describe_host
+from milvaion_worker.runtime.claims.fleet import Fleet
+from milvaion_worker.runtime.telemetry.host_usage import TreeUsage, describe_host
 from milvaion_worker.runtime.waiting import within
 from milvaion_worker.transports.interface import Transport
 

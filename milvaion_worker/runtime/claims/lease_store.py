@@ -9,11 +9,11 @@ from typing import Any
 from redis.exceptions import RedisError, ResponseError
 
 from milvaion_worker.options import WorkerOptions
-from milvaion_worker.runtime.connection_events import WITHOUT_COORDINATION
-from milvaion_worker.runtime.coordination.claims import Claims
-from milvaion_worker.runtime.coordination.commands import Commands, reason_for
-from milvaion_worker.runtime.coordination.fleet import Fleet
-from milvaion_worker.runtime.redis_client import open_client
+from milvaion_worker.runtime.claims.claims import Claims
+from milvaion_worker.runtime.claims.commands import Commands, reason_for
+from milvaion_worker.runtime.claims.fleet import Fleet
+from milvaion_worker.runtime.redis.client import open_client
+from milvaion_worker.runtime.telemetry.connection_events import WITHOUT_COORDINATION
 from milvaion_worker.transports.interface import Logger
 
 _ANSWER_TIMEOUT = 2.0

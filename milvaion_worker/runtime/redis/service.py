@@ -1,11 +1,11 @@
 """All that an instance does with Redis. Jobs run without it."""
 
 from milvaion_worker.options.kinds import without_login
-from milvaion_worker.runtime.attempts import Attempts
-from milvaion_worker.runtime.cancellation import CancellationListener
+from milvaion_worker.runtime.attempt.registry import Attempts
+from milvaion_worker.runtime.claims.fleet import Fleet
+from milvaion_worker.runtime.claims.lease_store import LeaseStore
 from milvaion_worker.runtime.context import WorkerContext
-from milvaion_worker.runtime.coordination.fleet import Fleet
-from milvaion_worker.runtime.coordination.lease_store import LeaseStore
+from milvaion_worker.runtime.redis.cancellation import CancellationListener
 from milvaion_worker.transports.connection_monitor import ConnectionMonitor, Session
 
 

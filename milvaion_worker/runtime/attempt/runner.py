@@ -12,12 +12,12 @@ from milvaion_worker.options import seconds
 from milvaion_worker.protocol import outcomes
 from milvaion_worker.protocol.outcomes import Cancelled, Interrupted, Outcome
 from milvaion_worker.protocol.policy import RetryPolicy
+from milvaion_worker.runtime.attempt.patience import Patience
+from milvaion_worker.runtime.attempt.pulse import Pulse
+from milvaion_worker.runtime.attempt.reporter import AttemptReporter
+from milvaion_worker.runtime.attempt.settlement import Settlement
+from milvaion_worker.runtime.claims.claim import Claim, Verdict
 from milvaion_worker.runtime.context import WorkerContext
-from milvaion_worker.runtime.coordination.claim import Claim, Verdict
-from milvaion_worker.runtime.patience import Patience
-from milvaion_worker.runtime.pulse import Pulse
-from milvaion_worker.runtime.reporter import AttemptReporter
-from milvaion_worker.runtime.settlement import Settlement
 from milvaion_worker.transports.interface import Delivery, Stage
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from milvaion_worker.runtime.attempt import Attempt
+from milvaion_worker.runtime.attempt.runner import Attempt
 from milvaion_worker.runtime.bounded_set import BoundedSet
 from milvaion_worker.runtime.context import WorkerContext
 from milvaion_worker.transports.interface import Delivery, Stage

@@ -10,11 +10,11 @@ from milvaion_worker.events import WorkerIdle
 from milvaion_worker.protocol import outcomes, outgoing
 from milvaion_worker.protocol.outcomes import Cancelled, Completed, Outcome, Status
 from milvaion_worker.protocol.policy import Decision, Finish, Requeue, RetryPolicy, RunAgain, decide
+from milvaion_worker.runtime.attempt.patience import Patience
+from milvaion_worker.runtime.attempt.pulse import Pulse
+from milvaion_worker.runtime.attempt.reporter import AttemptReporter
+from milvaion_worker.runtime.claims.claim import Claim
 from milvaion_worker.runtime.context import WorkerContext
-from milvaion_worker.runtime.coordination.claim import Claim
-from milvaion_worker.runtime.patience import Patience
-from milvaion_worker.runtime.pulse import Pulse
-from milvaion_worker.runtime.reporter import AttemptReporter
 from milvaion_worker.runtime.waiting import run_until
 from milvaion_worker.transports.interface import Delivery, Stage
 

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.options.extras import require_extra
-from milvaion_worker.runtime.attempts import Attempts
+from milvaion_worker.runtime.attempt.registry import Attempts
 from milvaion_worker.runtime.context import WorkerContext
 
 _LOOP_TIMEOUT = 2.0
@@ -80,7 +80,7 @@ def _metrics_page(context: WorkerContext, attempts: Attempts) -> Callable[[], Re
     except ConfigurationError as missing:
         reply = HTTPStatus.NOT_IMPLEMENTED, f"{missing}\n".encode()
         return lambda: reply
-    from milvaion_worker.runtime.metrics import Metrics
+    from milvaion_worker.runtime.telemetry.metrics import Metrics
 
     metrics = Metrics(context, attempts)
     return lambda: (HTTPStatus.OK, metrics.render())

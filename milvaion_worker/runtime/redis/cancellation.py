@@ -11,7 +11,7 @@ from redis.exceptions import AuthenticationError, NoPermissionError, ResponseErr
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.protocol import names
 from milvaion_worker.protocol.incoming import read_cancellation
-from milvaion_worker.runtime.redis_client import open_client
+from milvaion_worker.runtime.redis.client import open_client
 
 _ANSWER_TIMEOUT = 3.0
 _PING_INTERVAL = 5.0

@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, gene
 
 from milvaion_worker.events import ConnectionRestored, JobFinished
 from milvaion_worker.protocol.outcomes import OutcomeName
-from milvaion_worker.runtime.attempts import Attempts
+from milvaion_worker.runtime.attempt.registry import Attempts
 from milvaion_worker.runtime.context import WorkerContext
 from milvaion_worker.transports.interface import Stage
 

@@ -1,0 +1,1 @@
+"""The instance's connections to Redis, and the cancellations that arrive there."""
