@@ -11,7 +11,7 @@ import mail_worker
 import unruly_worker
 
 from milvaion_worker import Status, Worker, WorkerOptions
-from milvaion_worker.cli.live_view import LiveView, status_name
+from milvaion_worker.cli.output.live_view import LiveView, status_name
 from milvaion_worker.events import JobEvent
 from milvaion_worker.testing import LocalScheduler
 

@@ -1,4 +1,4 @@
-"""The `milvaion-worker` command. Each subcommand is the `command` of a module of its own."""
+"""The `milvaion-worker` command. Each subcommand is the `command` of a module in `commands`."""
 
 import importlib
 
@@ -29,7 +29,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
             ctx.fail(f"There is no command {cmd_name!r}.{did_you_mean(cmd_name, _MODULES)}")
-        command: click.Command = importlib.import_module(f"{__name__}.{_MODULES[cmd_name]}").command
+        module = importlib.import_module(f"{__name__}.commands.{_MODULES[cmd_name]}")
+        command: click.Command = module.command
         return command
 
 

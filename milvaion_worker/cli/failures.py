@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import click
 
 import milvaion_worker
-from milvaion_worker.cli.terminal import lines_of, paint
+from milvaion_worker.cli.output.terminal import lines_of, paint
 from milvaion_worker.errors import ConfigurationError
 
 FAILED = 1

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import watchfiles
 
-from milvaion_worker.cli.terminal import echo, paint
+from milvaion_worker.cli.output.terminal import echo, paint
 
 _TICK_MS = 100
 

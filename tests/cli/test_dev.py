@@ -65,8 +65,8 @@ def test_events_that_nobody_reads_are_dropped_and_counted(cli):
     cli.write("""
         import os, signal, threading
         from milvaion_worker import events
-        from milvaion_worker.cli import live_view
-        from milvaion_worker.cli import live_session
+        from milvaion_worker.cli.output import live_view
+        from milvaion_worker.cli.local import live_session
 
         worker.add_job("TickJob", lambda ctx: [ctx.log(f"tick {n}") for n in range(100)])
         worker.schedule("TickJob", every="1s")

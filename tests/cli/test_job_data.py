@@ -1,7 +1,7 @@
 import pytest
 
+from milvaion_worker.cli.arguments.job_data import job_data
 from milvaion_worker.cli.failures import Failure
-from milvaion_worker.cli.job_data import job_data
 from milvaion_worker.protocol.limits import DATA_BYTES
 
 

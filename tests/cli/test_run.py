@@ -6,7 +6,7 @@ import click
 import pytest
 
 from milvaion_worker import WorkerOptions
-from milvaion_worker.cli import option_flags
+from milvaion_worker.cli.arguments import option_flags
 from milvaion_worker.options import kinds
 from milvaion_worker.options.fields import option
 

@@ -6,8 +6,8 @@ import sys
 
 import click
 
+from milvaion_worker.cli.arguments.option_flags import load_with_flags, option_flags
 from milvaion_worker.cli.failures import FAILED, WRONG_CALL, Failure, explained
-from milvaion_worker.cli.option_flags import load_with_flags, option_flags
 from milvaion_worker.options.extras import require_extra
 from milvaion_worker.runtime.telemetry.stderr_log import json_error, wants_json
 

@@ -4,14 +4,14 @@ import sys
 
 import click
 
-from milvaion_worker.cli.debugging import debuggable, terminal_restored
+from milvaion_worker.cli.arguments.job_data import DATA_FILE_FLAG, job_data
+from milvaion_worker.cli.arguments.loading import load_offline_worker
 from milvaion_worker.cli.failures import FAILED, WRONG_CALL, Failure, explained
-from milvaion_worker.cli.job_data import DATA_FILE_FLAG, job_data
-from milvaion_worker.cli.live_view import LiveView
-from milvaion_worker.cli.loading import load_offline_worker
-from milvaion_worker.cli.reports import JSON_FLAG, outcome_facts, print_json, text_for
-from milvaion_worker.cli.single_run import SingleRun
-from milvaion_worker.cli.terminal import reserve_stdout
+from milvaion_worker.cli.local.debugging import debuggable, terminal_restored
+from milvaion_worker.cli.local.single_run import SingleRun
+from milvaion_worker.cli.output.live_view import LiveView
+from milvaion_worker.cli.output.reports import JSON_FLAG, outcome_facts, print_json, text_for
+from milvaion_worker.cli.output.terminal import reserve_stdout
 from milvaion_worker.jobs.dispatch_data import dispatch_data
 from milvaion_worker.protocol.outcomes import Status
 from milvaion_worker.scheduling.embedded import OFFLINE, find_job

@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Iterable
 
-from milvaion_worker.cli.terminal import echo, lines_of, paint
+from milvaion_worker.cli.output.terminal import echo, lines_of, paint
 from milvaion_worker.events import JobEvent, JobFailed, JobFinished, JobLogged, JobStarted
 from milvaion_worker.protocol.outcomes import Status
 

@@ -4,18 +4,18 @@ import sys
 
 import click
 
-from milvaion_worker.cli.connection import WORKER_FLAG, connected
-from milvaion_worker.cli.durations import duration
+from milvaion_worker.cli.arguments.durations import duration
+from milvaion_worker.cli.arguments.job_data import DATA_FILE_FLAG, job_data
 from milvaion_worker.cli.failures import FAILED, Failure
-from milvaion_worker.cli.job_data import DATA_FILE_FLAG, job_data
-from milvaion_worker.cli.reports import (
+from milvaion_worker.cli.output.reports import (
     JSON_FLAG,
     outcome_facts,
     print_facts,
     print_json,
     print_run_id,
 )
-from milvaion_worker.cli.terminal import echo
+from milvaion_worker.cli.output.terminal import echo
+from milvaion_worker.cli.remote.connection import WORKER_FLAG, connected
 from milvaion_worker.protocol.outcomes import Status
 
 

@@ -1,7 +1,7 @@
 """One job, run to its end on the embedded scheduler while the user watches."""
 
-from milvaion_worker.cli.live_session import LiveSession
-from milvaion_worker.cli.live_view import LiveView
+from milvaion_worker.cli.local.live_session import LiveSession
+from milvaion_worker.cli.output.live_view import LiveView
 from milvaion_worker.client.asynchronous import async_client_on
 from milvaion_worker.client.blocking import Run, complete
 from milvaion_worker.events import JobEvent, JobFinished, JobStarted

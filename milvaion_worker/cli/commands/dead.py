@@ -8,9 +8,9 @@ from typing import Any
 import click
 import msgspec
 
-from milvaion_worker.cli.connection import WORKER_FLAG, connected
-from milvaion_worker.cli.reports import JSON_FLAG, clock_time, print_facts, print_run_id
-from milvaion_worker.cli.terminal import echo, lines_of, paint
+from milvaion_worker.cli.output.reports import JSON_FLAG, clock_time, print_facts, print_run_id
+from milvaion_worker.cli.output.terminal import echo, lines_of, paint
+from milvaion_worker.cli.remote.connection import WORKER_FLAG, connected
 from milvaion_worker.client.records import DeadJob
 from milvaion_worker.protocol.json_text import join_object
 

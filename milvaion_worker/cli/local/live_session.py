@@ -7,7 +7,7 @@ import queue
 import threading
 from collections.abc import Callable
 
-from milvaion_worker.cli.terminal import echo, lines_of, paint
+from milvaion_worker.cli.output.terminal import echo, lines_of, paint
 from milvaion_worker.events import JobEvent
 from milvaion_worker.jobs.app import App
 from milvaion_worker.runtime.launch import stop_signals

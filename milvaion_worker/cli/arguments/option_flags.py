@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 import click
 
+from milvaion_worker.cli.arguments.loading import load_worker
 from milvaion_worker.cli.failures import FAILED, WRONG_CALL, explained
-from milvaion_worker.cli.loading import load_worker
 from milvaion_worker.options import WorkerOptions, kinds
 from milvaion_worker.options.fields import OptionInfo, checked
 from milvaion_worker.worker import Worker

@@ -7,10 +7,10 @@ from collections.abc import AsyncIterator, Iterator
 
 import click
 
-from milvaion_worker.cli import check_redis
+from milvaion_worker.cli.arguments.option_flags import Flags, load_with_flags, option_flags
 from milvaion_worker.cli.failures import FAILED, Failure, explained
-from milvaion_worker.cli.option_flags import Flags, load_with_flags, option_flags
-from milvaion_worker.cli.terminal import echo, lines_of, paint
+from milvaion_worker.cli.output.terminal import echo, lines_of, paint
+from milvaion_worker.cli.remote import check_redis
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.execution.resources import find_descriptor_shortage
 from milvaion_worker.jobs.app import App

@@ -6,12 +6,12 @@ from typing import TextIO
 import click
 import msgspec
 
+from milvaion_worker.cli.arguments.loading import load_offline_worker
 from milvaion_worker.cli.failures import FAILED, WRONG_CALL, explained
-from milvaion_worker.cli.live_session import LiveSession
-from milvaion_worker.cli.live_view import LiveView, status_name
-from milvaion_worker.cli.loading import load_offline_worker
-from milvaion_worker.cli.reports import JSON_FLAG, clock_time, print_json
-from milvaion_worker.cli.terminal import echo, reserve_stdout
+from milvaion_worker.cli.local.live_session import LiveSession
+from milvaion_worker.cli.output.live_view import LiveView, status_name
+from milvaion_worker.cli.output.reports import JSON_FLAG, clock_time, print_json
+from milvaion_worker.cli.output.terminal import echo, reserve_stdout
 from milvaion_worker.events import JobEvent
 from milvaion_worker.scheduling.embedded import OFFLINE
 from milvaion_worker.worker import warmed_app

@@ -6,12 +6,12 @@ from typing import Any
 
 import click
 
-from milvaion_worker.cli.connection import client_errors_explained
-from milvaion_worker.cli.durations import duration
+from milvaion_worker.cli.arguments.durations import duration
+from milvaion_worker.cli.arguments.loading import load_offline_worker, load_worker
 from milvaion_worker.cli.failures import WRONG_CALL, Failure, explained
-from milvaion_worker.cli.loading import load_offline_worker, load_worker
-from milvaion_worker.cli.reports import JSON_FLAG, clock_time, print_json
-from milvaion_worker.cli.terminal import echo, paint, reserve_stdout
+from milvaion_worker.cli.output.reports import JSON_FLAG, clock_time, print_json
+from milvaion_worker.cli.output.terminal import echo, paint, reserve_stdout
+from milvaion_worker.cli.remote.connection import client_errors_explained
 from milvaion_worker.client.blocking import complete
 from milvaion_worker.client.rest.api import Api
 from milvaion_worker.client.rest.changes import Change, make_all, raise_first

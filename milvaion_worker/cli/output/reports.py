@@ -8,8 +8,8 @@ from typing import Any, TextIO
 import click
 import msgspec
 
-from milvaion_worker.cli.live_view import status_name
-from milvaion_worker.cli.terminal import echo, lines_of, paint
+from milvaion_worker.cli.output.live_view import status_name
+from milvaion_worker.cli.output.terminal import echo, lines_of, paint
 from milvaion_worker.client.records import RunResult
 
 JSON_FLAG = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")

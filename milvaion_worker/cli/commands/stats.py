@@ -4,8 +4,8 @@ from dataclasses import asdict
 
 import click
 
-from milvaion_worker.cli.connection import connected
-from milvaion_worker.cli.reports import JSON_FLAG, print_facts, print_json
+from milvaion_worker.cli.output.reports import JSON_FLAG, print_facts, print_json
+from milvaion_worker.cli.remote.connection import connected
 
 
 @click.command("stats")

@@ -1,0 +1,1 @@
+"""Runs jobs on the embedded scheduler, for `try` and `dev`."""

@@ -1,0 +1,1 @@
+"""Reaches Milvaion's API and Redis, for the commands that need a server."""
