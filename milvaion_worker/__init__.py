@@ -19,8 +19,8 @@ from milvaion_worker.errors import (
     UnavailableError,
     UnexpectedReplyError,
 )
-from milvaion_worker.jobs.context import JobContext
-from milvaion_worker.jobs.signature import Depends
+from milvaion_worker.jobs.registration.signature import Depends
+from milvaion_worker.jobs.running.context import JobContext
 from milvaion_worker.options import KafkaOptions, WorkerOptions
 from milvaion_worker.protocol.outcomes import Status
 from milvaion_worker.version import __version__

@@ -8,18 +8,23 @@ from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.events import Event
-from milvaion_worker.jobs.annotations import function_behind
-from milvaion_worker.jobs.app import App, Hook, Listener, resolve_job
-from milvaion_worker.jobs.definition import JobDefinition
-from milvaion_worker.jobs.dispatch_data import dispatch_data
-from milvaion_worker.jobs.selection import check_selection
-from milvaion_worker.jobs.signature import Overrides, check_overrides, check_parameters, name_of
+from milvaion_worker.jobs.data.dispatch_data import dispatch_data
+from milvaion_worker.jobs.registration.annotations import function_behind
+from milvaion_worker.jobs.registration.app import App, Hook, Listener, resolve_job
+from milvaion_worker.jobs.registration.definition import JobDefinition
+from milvaion_worker.jobs.registration.selection import check_selection
+from milvaion_worker.jobs.registration.signature import (
+    Overrides,
+    check_overrides,
+    check_parameters,
+    name_of,
+)
 from milvaion_worker.options import JobOptions, WorkerOptions, kinds
 from milvaion_worker.options.fields import checked
 from milvaion_worker.options.job import JobKeywords
 
 if TYPE_CHECKING:
-    from milvaion_worker.jobs.schedule import Schedule
+    from milvaion_worker.jobs.registration.schedule import Schedule
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
@@ -82,7 +87,7 @@ class Worker:
         allow_secret_references: bool = False,
     ) -> None:
         """Have Milvaion run a job by `cron` or `every`. `name` tells a job's schedules apart."""
-        from milvaion_worker.jobs.schedule import Schedule, read_timing
+        from milvaion_worker.jobs.registration.schedule import Schedule, read_timing
 
         try:
             timing, zone = read_timing(cron, every, timezone)

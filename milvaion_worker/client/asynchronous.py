@@ -17,7 +17,7 @@ from milvaion_worker.errors import (
     RefusedError,
     UnavailableError,
 )
-from milvaion_worker.jobs.dispatch_data import dispatch_data, refuse_secret_references
+from milvaion_worker.jobs.data.dispatch_data import dispatch_data, refuse_secret_references
 from milvaion_worker.options import Duration, kinds, seconds
 from milvaion_worker.options.fields import checked
 from milvaion_worker.protocol.limits import INT32_MAX

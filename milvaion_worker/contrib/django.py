@@ -18,7 +18,7 @@ from django.db import close_old_connections, connections, reset_queries, transac
 from milvaion_worker import Client, JobContext, Worker
 from milvaion_worker.client.asynchronous import checked_dispatch
 from milvaion_worker.client.records import decode_data
-from milvaion_worker.jobs.annotations import signature_of
+from milvaion_worker.jobs.registration.annotations import signature_of
 
 __all__ = ["dispatch_on_commit", "install"]
 

@@ -14,8 +14,8 @@ from milvaion_worker.execution.job_process import ABORT_SIGNAL
 from milvaion_worker.execution.process_tree import ProcessTree
 from milvaion_worker.execution.template import UNKILLABLE_AFTER
 from milvaion_worker.execution.template_client import TemplateClient
-from milvaion_worker.jobs.invoker import RunRequest
-from milvaion_worker.jobs.job_log import Dropped, LogSink
+from milvaion_worker.jobs.running.invoker import RunRequest
+from milvaion_worker.jobs.running.job_log import Dropped, LogSink
 from milvaion_worker.protocol.logs import LogEntry
 from milvaion_worker.protocol.outcomes import Failed, HandlerOutcome, Interrupted
 

@@ -7,9 +7,9 @@ from milvaion_worker.execution.child import Child
 from milvaion_worker.execution.memory_limit import MemoryLimits
 from milvaion_worker.execution.process_pool import ProcessPool
 from milvaion_worker.execution.template import Template
-from milvaion_worker.jobs.app import App, Job
-from milvaion_worker.jobs.invoker import RunRequest
-from milvaion_worker.jobs.job_log import LogSink
+from milvaion_worker.jobs.registration.app import App, Job
+from milvaion_worker.jobs.running.invoker import RunRequest
+from milvaion_worker.jobs.running.job_log import LogSink
 from milvaion_worker.protocol.outcomes import HandlerOutcome, Interrupted
 
 

@@ -10,8 +10,8 @@ import msgspec
 from msgspec import Struct
 
 from milvaion_worker.errors import AbortReason
-from milvaion_worker.jobs.invoker import RunRequest
-from milvaion_worker.jobs.job_log import Dropped
+from milvaion_worker.jobs.running.invoker import RunRequest
+from milvaion_worker.jobs.running.job_log import Dropped
 from milvaion_worker.protocol.logs import LogEntry
 from milvaion_worker.protocol.outcomes import HandlerOutcome
 

@@ -4,9 +4,9 @@ import asyncio
 from typing import Protocol
 
 from milvaion_worker.errors import AbortReason
-from milvaion_worker.jobs.app import Job
-from milvaion_worker.jobs.invoker import RunRequest
-from milvaion_worker.jobs.job_log import LogSink
+from milvaion_worker.jobs.registration.app import Job
+from milvaion_worker.jobs.running.invoker import RunRequest
+from milvaion_worker.jobs.running.job_log import LogSink
 from milvaion_worker.protocol.outcomes import HandlerOutcome
 
 

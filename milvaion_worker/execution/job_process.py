@@ -13,10 +13,10 @@ from contextlib import suppress
 from milvaion_worker.execution import frames, stacks, system
 from milvaion_worker.execution.frames import Abort, FromJob, Ready, Run, ToJob
 from milvaion_worker.execution.prewarm import Prewarm
-from milvaion_worker.jobs.app import App
-from milvaion_worker.jobs.invoker import Invoker
-from milvaion_worker.jobs.job_log import JobLog
-from milvaion_worker.jobs.stopping import StopRequest
+from milvaion_worker.jobs.registration.app import App
+from milvaion_worker.jobs.running.invoker import Invoker
+from milvaion_worker.jobs.running.job_log import JobLog
+from milvaion_worker.jobs.running.stopping import StopRequest
 
 ABORT_SIGNAL = signal.SIGUSR2
 

@@ -11,12 +11,12 @@ from dataclasses import replace
 from typing import Any
 
 from milvaion_worker.execution import frames
-from milvaion_worker.jobs.app import App, resolve_job
-from milvaion_worker.jobs.context import JobContext
-from milvaion_worker.jobs.definition import JobDefinition
-from milvaion_worker.jobs.invoker import Invoker, RunRequest
-from milvaion_worker.jobs.job_log import JobLog
-from milvaion_worker.jobs.stopping import StopRequest
+from milvaion_worker.jobs.registration.app import App, resolve_job
+from milvaion_worker.jobs.registration.definition import JobDefinition
+from milvaion_worker.jobs.running.context import JobContext
+from milvaion_worker.jobs.running.invoker import Invoker, RunRequest
+from milvaion_worker.jobs.running.job_log import JobLog
+from milvaion_worker.jobs.running.stopping import StopRequest
 from milvaion_worker.options import JobOptions
 
 _NAME = "prewarm"

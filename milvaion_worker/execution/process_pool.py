@@ -10,7 +10,7 @@ from milvaion_worker.execution.child import Child
 from milvaion_worker.execution.resources import IDLE_PROCESSES_PER_SLOT
 from milvaion_worker.execution.template import Template
 from milvaion_worker.execution.template_client import LONGEST_SILENCE, SILENT_AFTER, TemplateClient
-from milvaion_worker.jobs.app import App, Job
+from milvaion_worker.jobs.registration.app import App, Job
 from milvaion_worker.options import seconds
 
 _SPARES = 2

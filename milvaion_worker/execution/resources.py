@@ -5,7 +5,7 @@ import os
 from typing import NamedTuple
 
 from milvaion_worker.errors import ConfigurationError
-from milvaion_worker.jobs.app import App
+from milvaion_worker.jobs.registration.app import App
 
 _HAS_LIMITS = hasattr(os, "fork")
 """Windows has neither."""

@@ -7,8 +7,8 @@ import traceback
 from collections.abc import Iterable, Iterator
 from types import AsyncGeneratorType, CoroutineType, FrameType, GeneratorType
 
-from milvaion_worker.jobs import invoker
-from milvaion_worker.jobs.stopping import StopRequest
+from milvaion_worker.jobs.running import invoker
+from milvaion_worker.jobs.running.stopping import StopRequest
 from milvaion_worker.protocol import limits
 from milvaion_worker.protocol.text import shorten
 

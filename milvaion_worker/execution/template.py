@@ -22,8 +22,8 @@ from milvaion_worker.execution import frames, system
 from milvaion_worker.execution.frames import Exited, Fork, Forked, ForkFailed, FromTemplate, Ping
 from milvaion_worker.execution.job_process import JobProcess
 from milvaion_worker.execution.resources import explain_refusal
-from milvaion_worker.jobs import logging_bridge
-from milvaion_worker.jobs.app import App
+from milvaion_worker.jobs.registration.app import App
+from milvaion_worker.jobs.running import logging_bridge
 
 UNKILLABLE_AFTER = 5.0
 """A process in uninterruptible I/O outlasts SIGKILL, and must not hold up the report."""
@@ -43,7 +43,7 @@ class Template:
     def start(cls, app: App) -> "Template":
         """Call this before the process has any thread, event loop or connection of ours."""
         if any(job.needs_event_loop for job in app.jobs.values()):
-            import milvaion_worker.jobs.event_loop  # noqa: F401 - once here, not in every job
+            import milvaion_worker.jobs.running.event_loop  # noqa: F401 - once here, not in every job
         ours, theirs = _socket_pair()
         worker_pid = os.getpid()
         system.flush_output()

@@ -12,11 +12,11 @@ from milvaion_worker.errors import AbortReason
 from milvaion_worker.execution import stacks
 from milvaion_worker.execution.backoff import Backoff
 from milvaion_worker.execution.resources import explain_refusal
-from milvaion_worker.jobs import logging_bridge
-from milvaion_worker.jobs.app import App, Job
-from milvaion_worker.jobs.invoker import Invoker, RunRequest
-from milvaion_worker.jobs.job_log import Dropped, JobLog, LogSink
-from milvaion_worker.jobs.stopping import StopRequest
+from milvaion_worker.jobs.registration.app import App, Job
+from milvaion_worker.jobs.running import logging_bridge
+from milvaion_worker.jobs.running.invoker import Invoker, RunRequest
+from milvaion_worker.jobs.running.job_log import Dropped, JobLog, LogSink
+from milvaion_worker.jobs.running.stopping import StopRequest
 from milvaion_worker.options import seconds
 from milvaion_worker.protocol.logs import LogEntry
 from milvaion_worker.protocol.outcomes import HandlerOutcome, Interrupted

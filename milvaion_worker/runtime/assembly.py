@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from milvaion_worker.execution.interface import Executor
 from milvaion_worker.execution.resources import raise_descriptor_limit
-from milvaion_worker.jobs.app import App
+from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.runtime.supervisor import Supervisor
 from milvaion_worker.runtime.telemetry.observers import observers_of
 from milvaion_worker.transports.interface import Logger, Transport

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from milvaion_worker.execution.interface import Executor
-from milvaion_worker.jobs.app import App
+from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.protocol.outgoing import Instance
 from milvaion_worker.runtime.attempt.slots import Slots
 from milvaion_worker.runtime.claims.claims import Claims

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from milvaion_worker.execution.orphans import OrphanReaper
 from milvaion_worker.execution.resources import find_descriptor_shortage
-from milvaion_worker.jobs.app import App
+from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.options.logger import reenabled
 from milvaion_worker.runtime.lifecycle.blocked_output import unblock_output
 from milvaion_worker.runtime.telemetry.stderr_log import configure_unless_done

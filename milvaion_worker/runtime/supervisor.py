@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from milvaion_worker import events
 from milvaion_worker.execution.interface import Executor
-from milvaion_worker.jobs.app import App
+from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.options import seconds
 from milvaion_worker.protocol.outgoing import Instance
 from milvaion_worker.runtime.attempt.registry import Attempts

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from milvaion_worker.scheduling.run_store import Occurrence
 
 if TYPE_CHECKING:
-    from milvaion_worker.jobs.schedule import Schedule
+    from milvaion_worker.jobs.registration.schedule import Schedule
 
 _LONGEST_SLEEP = 1.0
 """The wall clock can jump, as when a laptop wakes."""

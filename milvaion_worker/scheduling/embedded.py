@@ -11,8 +11,8 @@ from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any
 
 from milvaion_worker.errors import InvalidRequestError
-from milvaion_worker.jobs.app import App, Job
-from milvaion_worker.jobs.selection import hint_of_jobs
+from milvaion_worker.jobs.registration.app import App, Job
+from milvaion_worker.jobs.registration.selection import hint_of_jobs
 from milvaion_worker.protocol.outcomes import Status
 from milvaion_worker.runtime.assembly import assemble
 from milvaion_worker.runtime.launch import forked_template
@@ -25,7 +25,7 @@ from milvaion_worker.transports.memory import MemoryTransport, Queued
 
 if TYPE_CHECKING:
     from milvaion_worker.execution.template import Template
-    from milvaion_worker.jobs.schedule import Schedule
+    from milvaion_worker.jobs.registration.schedule import Schedule
 
 OFFLINE: dict[str, Any] = {
     "api_url": None,

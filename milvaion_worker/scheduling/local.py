@@ -9,8 +9,8 @@ from typing import Any, NoReturn, Self, cast
 
 from milvaion_worker.client.asynchronous import async_client_on
 from milvaion_worker.client.blocking import Client
-from milvaion_worker.jobs.context import JobContext
-from milvaion_worker.jobs.signature import Overrides
+from milvaion_worker.jobs.registration.signature import Overrides
+from milvaion_worker.jobs.running.context import JobContext
 from milvaion_worker.scheduling.api import LocalApi
 from milvaion_worker.scheduling.embedded import OFFLINE, EmbeddedScheduler
 from milvaion_worker.scheduling.local_backend import LocalBackend

@@ -14,14 +14,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from milvaion_worker.client.records import LogLine, decode
 from milvaion_worker.errors import AbortReason, JobAborted
-from milvaion_worker.jobs import logging_bridge
-from milvaion_worker.jobs.app import App, Job
-from milvaion_worker.jobs.context import JobContext
-from milvaion_worker.jobs.encoding import to_json
-from milvaion_worker.jobs.invoker import Invoker, RunRequest
-from milvaion_worker.jobs.job_log import Dropped, JobLog, LogSink
-from milvaion_worker.jobs.signature import Overrides
-from milvaion_worker.jobs.stopping import StopRequest
+from milvaion_worker.jobs.data.encoding import to_json
+from milvaion_worker.jobs.registration.app import App, Job
+from milvaion_worker.jobs.registration.signature import Overrides
+from milvaion_worker.jobs.running import logging_bridge
+from milvaion_worker.jobs.running.context import JobContext
+from milvaion_worker.jobs.running.invoker import Invoker, RunRequest
+from milvaion_worker.jobs.running.job_log import Dropped, JobLog, LogSink
+from milvaion_worker.jobs.running.stopping import StopRequest
 from milvaion_worker.options import kinds
 from milvaion_worker.options.fields import checked
 from milvaion_worker.protocol import outcomes

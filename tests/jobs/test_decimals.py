@@ -11,8 +11,8 @@ import pydantic
 import pytest
 from pydantic import AliasChoices, AliasPath, BaseModel, Field
 
-from milvaion_worker.jobs.data import UnfitData
-from milvaion_worker.jobs.definition import JobDefinition
+from milvaion_worker.jobs.data.decoding import UnfitData
+from milvaion_worker.jobs.registration.definition import JobDefinition
 from milvaion_worker.options import JobOptions
 from milvaion_worker.testing import LocalScheduler
 from tests.support.waiting import DEADLINE

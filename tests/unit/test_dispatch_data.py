@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from milvaion_worker import InvalidRequestError
-from milvaion_worker.jobs.dispatch_data import JsonText, dispatch_data
+from milvaion_worker.jobs.data.dispatch_data import JsonText, dispatch_data
 from milvaion_worker.protocol.incoming import read_data
 from milvaion_worker.protocol.payload import read_payload
 

@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from milvaion_worker.jobs.encoding import (
+from milvaion_worker.jobs.data.encoding import (
     UnsendableResult,
     describe_exception,
     encode_log_data,

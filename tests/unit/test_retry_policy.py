@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from milvaion_worker.errors import Defer, RetryAfter
-from milvaion_worker.jobs.app import resolve_job
-from milvaion_worker.jobs.definition import JobDefinition
+from milvaion_worker.jobs.registration.app import resolve_job
+from milvaion_worker.jobs.registration.definition import JobDefinition
 from milvaion_worker.options import JobOptions, WorkerOptions
 from milvaion_worker.protocol.outcomes import (
     Cancelled,

@@ -6,7 +6,7 @@ import os
 import click
 
 from milvaion_worker.cli.failures import Failure
-from milvaion_worker.jobs.dispatch_data import JsonText
+from milvaion_worker.jobs.data.dispatch_data import JsonText
 from milvaion_worker.protocol.incoming import read_data
 from milvaion_worker.protocol.limits import DATA_BYTES
 

@@ -13,7 +13,7 @@ from milvaion_worker.cli.output.terminal import echo, lines_of, paint
 from milvaion_worker.cli.remote import check_redis
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.execution.resources import find_descriptor_shortage
-from milvaion_worker.jobs.app import App
+from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.options import KafkaOptions, WorkerOptions, seconds
 from milvaion_worker.options.client import ClientOptions
 from milvaion_worker.options.fields import did_you_mean

@@ -9,7 +9,7 @@ import click
 from milvaion_worker.cli.arguments.loading import load_offline_worker
 from milvaion_worker.cli.failures import WRONG_CALL, Failure, explained
 from milvaion_worker.cli.output.terminal import echo, paint
-from milvaion_worker.jobs.app import Job
+from milvaion_worker.jobs.registration.app import Job
 from milvaion_worker.protocol.limits import INT32_MAX
 from milvaion_worker.worker import app_of
 

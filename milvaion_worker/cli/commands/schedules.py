@@ -19,8 +19,8 @@ from milvaion_worker.client.rest.http_pool import BlockingHttpPool
 from milvaion_worker.client.rest.pruning import plan_pruning
 from milvaion_worker.client.rest.sync import Sync
 from milvaion_worker.errors import PermissionDeniedError
-from milvaion_worker.jobs.app import App
-from milvaion_worker.jobs.schedule import Schedule
+from milvaion_worker.jobs.registration.app import App
+from milvaion_worker.jobs.registration.schedule import Schedule
 from milvaion_worker.options.fields import variable_text
 from milvaion_worker.options.worker import client_options_of
 from milvaion_worker.worker import app_of

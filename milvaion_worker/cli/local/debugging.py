@@ -9,8 +9,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from milvaion_worker.errors import PermanentJobError
-from milvaion_worker.jobs.app import App, Job
-from milvaion_worker.jobs.context import JobContext
+from milvaion_worker.jobs.registration.app import App, Job
+from milvaion_worker.jobs.running.context import JobContext
 
 
 def debuggable(app: App) -> App:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from milvaion_worker.cli.output.terminal import echo, lines_of, paint
 from milvaion_worker.events import JobEvent
-from milvaion_worker.jobs.app import App
+from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.runtime.launch import stop_signals
 from milvaion_worker.scheduling.embedded import EmbeddedScheduler
 

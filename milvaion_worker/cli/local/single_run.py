@@ -5,7 +5,7 @@ from milvaion_worker.cli.output.live_view import LiveView
 from milvaion_worker.client.asynchronous import async_client_on
 from milvaion_worker.client.blocking import Run, complete
 from milvaion_worker.events import JobEvent, JobFinished, JobStarted
-from milvaion_worker.jobs.app import App, Job
+from milvaion_worker.jobs.registration.app import App, Job
 from milvaion_worker.protocol.limits import INT32_MAX
 from milvaion_worker.scheduling.api import LocalApi
 from milvaion_worker.scheduling.local_backend import LocalBackend

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from milvaion_worker.client.rest.shapes import JobRow
-from milvaion_worker.jobs.schedule import Schedule
+from milvaion_worker.jobs.registration.schedule import Schedule
 from milvaion_worker.protocol.text import format_time, utf16_length
 
 Purpose = Literal["dispatch", "delayed", "schedule"]

@@ -16,7 +16,7 @@ from typing import Any, Protocol
 import httpx
 
 from milvaion_worker.errors import ConfigurationError
-from milvaion_worker.jobs import logging_bridge
+from milvaion_worker.jobs.running import logging_bridge
 
 
 class HttpPool(Protocol):

@@ -7,7 +7,7 @@ from milvaion_worker.client.rest.api import Api
 from milvaion_worker.client.rest.changes import Change, removal
 from milvaion_worker.client.rest.definitions import Definitions, Purpose, copies_of
 from milvaion_worker.client.rest.shapes import JobRow, OccurrenceRow
-from milvaion_worker.jobs.app import App
+from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.protocol.text import parse_time
 
 

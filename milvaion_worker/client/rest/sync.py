@@ -12,7 +12,7 @@ from milvaion_worker.client.rest.changes import Change, make_all, raise_first, r
 from milvaion_worker.client.rest.definitions import Definitions, copies_of
 from milvaion_worker.client.rest.shapes import JobRow
 from milvaion_worker.errors import InvalidRequestError
-from milvaion_worker.jobs.app import App
+from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.protocol.payload import read_payload
 
 

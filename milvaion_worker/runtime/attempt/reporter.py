@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Any, Protocol
 
 from milvaion_worker import events
-from milvaion_worker.jobs.job_log import Dropped
+from milvaion_worker.jobs.running.job_log import Dropped
 from milvaion_worker.protocol import logs
 from milvaion_worker.protocol.incoming import JobMessage
 from milvaion_worker.protocol.logs import USER_CATEGORY, LogEntry

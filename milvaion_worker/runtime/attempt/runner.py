@@ -6,8 +6,8 @@ from contextlib import closing
 
 from milvaion_worker.errors import AbortReason
 from milvaion_worker.execution.interface import Reservation
-from milvaion_worker.jobs.app import Job
-from milvaion_worker.jobs.invoker import RunRequest
+from milvaion_worker.jobs.registration.app import Job
+from milvaion_worker.jobs.running.invoker import RunRequest
 from milvaion_worker.options import seconds
 from milvaion_worker.protocol import outcomes
 from milvaion_worker.protocol.outcomes import Cancelled, Interrupted, Outcome

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from milvaion_worker.jobs.app import Job
+from milvaion_worker.jobs.registration.app import Job
 
 Grant = asyncio.Future[None]
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import msgspec
 
-from milvaion_worker.jobs.app import App, Job
+from milvaion_worker.jobs.registration.app import App, Job
 
 
 class Share(msgspec.Struct):

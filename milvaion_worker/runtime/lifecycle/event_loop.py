@@ -14,7 +14,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from typing import Any, TypeVar
 
-from milvaion_worker.jobs.event_loop import close_loop
+from milvaion_worker.jobs.running.event_loop import close_loop
 
 T = TypeVar("T")
 

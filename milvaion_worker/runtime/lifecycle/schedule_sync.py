@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Callable
 
 from milvaion_worker.errors import AuthenticationError, ConfigurationError, RefusedError
-from milvaion_worker.jobs.app import App
+from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.options.client import ClientOptions
 from milvaion_worker.options.worker import client_options_of
 from milvaion_worker.transports.interface import Logger

@@ -13,8 +13,8 @@ from contextlib import closing, contextmanager, suppress
 from typing import Any, TypeVar
 
 from milvaion_worker.events import Event
-from milvaion_worker.jobs.app import App, Listener
-from milvaion_worker.jobs.signature import name_of
+from milvaion_worker.jobs.registration.app import App, Listener
+from milvaion_worker.jobs.registration.signature import name_of
 from milvaion_worker.options.logger import reenabled
 from milvaion_worker.transports.interface import Logger
 

@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from typing import NoReturn
 
-from milvaion_worker.jobs.app import App
+from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.options import seconds
 from milvaion_worker.protocol import outgoing
 from milvaion_worker.protocol.outgoing import Instance, Outgoing

@@ -9,7 +9,7 @@ from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient
 
 from milvaion_worker.errors import ConfigurationError
-from milvaion_worker.jobs.app import App
+from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.options.kafka import KafkaOptions
 from milvaion_worker.transports.findings import Finding
 from milvaion_worker.transports.kafka.admin import Admin

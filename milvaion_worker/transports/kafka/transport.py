@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 
 from confluent_kafka import KafkaError, KafkaException
 
-from milvaion_worker.jobs.app import App
+from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.protocol.outgoing import Outgoing, Stream
 from milvaion_worker.transports.connection_monitor import ConnectionMonitor
 from milvaion_worker.transports.interface import Delivery, Logger

@@ -14,7 +14,7 @@ from pamqp.base import Frame
 from pamqp.commands import Exchange
 
 from milvaion_worker.errors import ConfigurationError
-from milvaion_worker.jobs.app import App
+from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.options.kinds import without_login
 from milvaion_worker.transports.findings import Finding
 from milvaion_worker.transports.rabbitmq import refusals

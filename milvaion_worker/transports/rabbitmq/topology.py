@@ -7,7 +7,7 @@ from typing import Any
 import aiormq
 from pamqp.commands import Exchange
 
-from milvaion_worker.jobs.app import App
+from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.protocol import names
 from milvaion_worker.protocol.outgoing import Stream
 from milvaion_worker.transports.rabbitmq.connection import ANSWER_TIMEOUT

@@ -7,7 +7,7 @@ alarm, and acks must still get through.
 import asyncio
 from collections.abc import Callable
 
-from milvaion_worker.jobs.app import App
+from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.options.kinds import without_login
 from milvaion_worker.protocol.outgoing import Outgoing
 from milvaion_worker.transports.connection_monitor import ConnectionMonitor

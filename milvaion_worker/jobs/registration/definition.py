@@ -6,16 +6,16 @@ from inspect import Parameter
 from typing import TYPE_CHECKING, Any
 
 from milvaion_worker.errors import ConfigurationError
-from milvaion_worker.jobs.annotations import function_behind
-from milvaion_worker.jobs.data import DataDecoder, UnfitData
-from milvaion_worker.jobs.schemas import Schema, flatten, schema_of
-from milvaion_worker.jobs.signature import name_of, read_handler
+from milvaion_worker.jobs.data.decoding import DataDecoder, UnfitData
+from milvaion_worker.jobs.data.schemas import Schema, flatten, schema_of
+from milvaion_worker.jobs.registration.annotations import function_behind
+from milvaion_worker.jobs.registration.signature import name_of, read_handler
 from milvaion_worker.options import JobOptions
 from milvaion_worker.protocol import names
 from milvaion_worker.protocol.text import utf16_length
 
 if TYPE_CHECKING:
-    from milvaion_worker.jobs.explicit_schema import ExplicitSchema
+    from milvaion_worker.jobs.data.explicit_schema import ExplicitSchema
 
 _LONGEST_NAME = 200
 _LONGEST_QUEUE_BYTES = 255
@@ -79,7 +79,7 @@ def _check_name(name: str) -> None:
 def _explicit(option: str, source: Schema | str | None) -> "ExplicitSchema | None":
     if source is None:
         return None
-    from milvaion_worker.jobs.explicit_schema import ExplicitSchema
+    from milvaion_worker.jobs.data.explicit_schema import ExplicitSchema
 
     return ExplicitSchema(option, source)
 

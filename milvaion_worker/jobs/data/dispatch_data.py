@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from milvaion_worker.errors import InvalidRequestError
-from milvaion_worker.jobs.encoding import to_plain
+from milvaion_worker.jobs.data.encoding import to_plain
 from milvaion_worker.protocol import limits
 from milvaion_worker.protocol.incoming import nests_deeper, read_data
 from milvaion_worker.protocol.payload import RESERVED_KEY, with_max_attempts

@@ -12,8 +12,8 @@ from contextlib import (
 )
 from typing import Any
 
-from milvaion_worker.jobs.context import JobContext
-from milvaion_worker.jobs.signature import Dependency, Factory, is_generator
+from milvaion_worker.jobs.registration.signature import Dependency, Factory, is_generator
+from milvaion_worker.jobs.running.context import JobContext
 
 
 class Scope:

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from milvaion_worker.errors import AbortReason
-from milvaion_worker.jobs.job_log import JobLog
-from milvaion_worker.jobs.log_call import read_log_call
-from milvaion_worker.jobs.stopping import StopRequest
+from milvaion_worker.jobs.running.job_log import JobLog
+from milvaion_worker.jobs.running.log_call import read_log_call
+from milvaion_worker.jobs.running.stopping import StopRequest
 from milvaion_worker.protocol.incoming import ScheduledJob
 from milvaion_worker.protocol.logs import Level
 

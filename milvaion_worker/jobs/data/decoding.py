@@ -8,10 +8,10 @@ import msgspec
 import msgspec.inspect
 
 from milvaion_worker.errors import ConfigurationError
-from milvaion_worker.jobs import pydantic_input
-from milvaion_worker.jobs.annotations import DEFINE_IT_FIRST
-from milvaion_worker.jobs.decimals import quote_decimals
-from milvaion_worker.jobs.pydantic_schema import has_decimal, is_pydantics
+from milvaion_worker.jobs.data import pydantic_input
+from milvaion_worker.jobs.data.decimals import quote_decimals
+from milvaion_worker.jobs.data.pydantic_schema import has_decimal, is_pydantics
+from milvaion_worker.jobs.registration.annotations import DEFINE_IT_FIRST
 
 _PATH = re.compile(r" - at `(key` in `)?\$[^`]*`$")
 _QUOTES_VALUE = re.compile(r"(Invalid (enum )?value|Object contains unknown field)\b.*", re.DOTALL)

@@ -10,19 +10,19 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import msgspec
 
 from milvaion_worker.errors import Defer, PermanentJobError, RetryAfter
-from milvaion_worker.jobs import logging_bridge
-from milvaion_worker.jobs.app import App, Job
-from milvaion_worker.jobs.context import JobContext
-from milvaion_worker.jobs.data import UnfitData
-from milvaion_worker.jobs.encoding import (
+from milvaion_worker.jobs.data.decoding import UnfitData
+from milvaion_worker.jobs.data.encoding import (
     UnsendableResult,
     describe_exception,
     encode_result,
     is_text,
 )
-from milvaion_worker.jobs.job_log import JobLog
-from milvaion_worker.jobs.scopes import Scope, enter
-from milvaion_worker.jobs.stopping import StopRequest
+from milvaion_worker.jobs.registration.app import App, Job
+from milvaion_worker.jobs.running import logging_bridge
+from milvaion_worker.jobs.running.context import JobContext
+from milvaion_worker.jobs.running.job_log import JobLog
+from milvaion_worker.jobs.running.scopes import Scope, enter
+from milvaion_worker.jobs.running.stopping import StopRequest
 from milvaion_worker.protocol.incoming import ScheduledJob, read_data
 from milvaion_worker.protocol.outcomes import (
     Completed,
@@ -36,7 +36,7 @@ from milvaion_worker.protocol.payload import read_payload
 from milvaion_worker.protocol.text import clean, shorten
 
 if TYPE_CHECKING:
-    from milvaion_worker.jobs.event_loop import EventLoop
+    from milvaion_worker.jobs.running.event_loop import EventLoop
 
 T = TypeVar("T")
 
@@ -96,7 +96,7 @@ class Invoker:
     def event_loop(self) -> "EventLoop":
         """The first call opens it, which takes descriptors."""
         if self._loop is None:
-            from milvaion_worker.jobs.event_loop import EventLoop
+            from milvaion_worker.jobs.running.event_loop import EventLoop
 
             self._loop = EventLoop()
         return self._loop

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import msgspec.inspect as types
 
-from milvaion_worker.jobs import pydantic_schema
+from milvaion_worker.jobs.data import pydantic_schema
 
 Place = types.Type | pydantic_schema.Node
 """What the handler's type expects at one place in the data."""

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from milvaion_worker.jobs.encoding import text_of
+from milvaion_worker.jobs.data.encoding import text_of
 
 # Without the space flag, which would make a placeholder of the "% s" in "50% saved".
 _PLACEHOLDER = re.compile(r"%(\([^)]*\))?[-#0+]*[\d*]*(\.[\d*]*)?[hlL]?[a-zA-Z]")

@@ -5,7 +5,7 @@ from collections.abc import Awaitable
 from contextlib import closing, suppress
 from typing import Any, TypeVar
 
-from milvaion_worker.jobs.stopping import StopRequest
+from milvaion_worker.jobs.running.stopping import StopRequest
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
-from milvaion_worker.jobs.job_log import JobLog
+from milvaion_worker.jobs.running.job_log import JobLog
 from milvaion_worker.protocol.logs import Level
 
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime", "taskName"}

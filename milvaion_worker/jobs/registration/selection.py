@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from milvaion_worker.errors import ConfigurationError
-from milvaion_worker.jobs.app import Job
+from milvaion_worker.jobs.registration.app import Job
 from milvaion_worker.options import WorkerOptions
 from milvaion_worker.options.fields import did_you_mean
 from milvaion_worker.protocol.names import job_queue

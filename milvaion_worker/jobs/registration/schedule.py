@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Self
 
 from milvaion_worker.errors import ConfigurationError
-from milvaion_worker.jobs.data import UnfitData
-from milvaion_worker.jobs.definition import JobDefinition
+from milvaion_worker.jobs.data.decoding import UnfitData
+from milvaion_worker.jobs.registration.definition import JobDefinition
 from milvaion_worker.options.fields import did_you_mean
 from milvaion_worker.protocol.cron import Cron
 from milvaion_worker.protocol.incoming import read_data

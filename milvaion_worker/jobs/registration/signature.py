@@ -8,8 +8,13 @@ from inspect import Parameter
 from typing import Annotated, Any, ForwardRef, Literal
 
 from milvaion_worker.errors import ConfigurationError
-from milvaion_worker.jobs.annotations import DEFINE_IT_FIRST, function_behind, resolve, signature_of
-from milvaion_worker.jobs.context import JobContext
+from milvaion_worker.jobs.registration.annotations import (
+    DEFINE_IT_FIRST,
+    function_behind,
+    resolve,
+    signature_of,
+)
+from milvaion_worker.jobs.running.context import JobContext
 
 Factory = Callable[..., Any]
 Overrides = Mapping[Factory, Factory]

@@ -7,9 +7,14 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from milvaion_worker.events import Event
-from milvaion_worker.jobs.context import JobContext
-from milvaion_worker.jobs.definition import JobDefinition
-from milvaion_worker.jobs.signature import Dependency, Overrides, needs_event_loop, overridden
+from milvaion_worker.jobs.registration.definition import JobDefinition
+from milvaion_worker.jobs.registration.signature import (
+    Dependency,
+    Overrides,
+    needs_event_loop,
+    overridden,
+)
+from milvaion_worker.jobs.running.context import JobContext
 from milvaion_worker.options import JobOptions, WorkerOptions, kinds, seconds
 from milvaion_worker.protocol import names
 from milvaion_worker.protocol.limits import INT32_MAX
@@ -17,7 +22,7 @@ from milvaion_worker.protocol.payload import read_payload
 from milvaion_worker.protocol.policy import RetryPolicy
 
 if TYPE_CHECKING:
-    from milvaion_worker.jobs.schedule import Schedule
+    from milvaion_worker.jobs.registration.schedule import Schedule
 
 T = TypeVar("T")
 

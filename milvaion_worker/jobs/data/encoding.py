@@ -15,7 +15,7 @@ from milvaion_worker.protocol import limits
 from milvaion_worker.protocol.outcomes import Raised
 from milvaion_worker.protocol.text import clean, clean_value, shorten
 
-_PACKAGE_DIRECTORY = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_PACKAGE_DIRECTORY = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _CALLERS_OF_JOBS = (
     _PACKAGE_DIRECTORY,
     contextlib.__file__,

@@ -5,8 +5,8 @@ import json
 from contextvars import ContextVar
 from typing import Annotated, Any
 
-from milvaion_worker.jobs.decimals import holds_exact_float
-from milvaion_worker.jobs.pydantic_schema import has_decimal, has_strict_part
+from milvaion_worker.jobs.data.decimals import holds_exact_float
+from milvaion_worker.jobs.data.pydantic_schema import has_decimal, has_strict_part
 
 _data: ContextVar[Any] = ContextVar("data")
 

@@ -1,0 +1,1 @@
+"""A job's data and result: decoding, encoding and schemas."""

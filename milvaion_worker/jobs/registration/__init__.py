@@ -1,0 +1,1 @@
+"""What an app declares about its jobs, checked when they are registered."""
