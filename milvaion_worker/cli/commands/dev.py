@@ -13,7 +13,7 @@ from milvaion_worker.cli.output.live_view import LiveView, status_name
 from milvaion_worker.cli.output.reports import JSON_FLAG, clock_time, print_json
 from milvaion_worker.cli.output.terminal import echo, reserve_stdout
 from milvaion_worker.events import JobEvent
-from milvaion_worker.scheduling.embedded import OFFLINE
+from milvaion_worker.local_scheduler.embedded import OFFLINE
 from milvaion_worker.worker import warmed_app
 
 

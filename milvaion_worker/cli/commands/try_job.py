@@ -13,8 +13,8 @@ from milvaion_worker.cli.output.live_view import LiveView
 from milvaion_worker.cli.output.reports import JSON_FLAG, outcome_facts, print_json, text_for
 from milvaion_worker.cli.output.terminal import reserve_stdout
 from milvaion_worker.jobs.data.dispatch_data import dispatch_data
+from milvaion_worker.local_scheduler.embedded import OFFLINE, find_job
 from milvaion_worker.protocol.outcomes import Status
-from milvaion_worker.scheduling.embedded import OFFLINE, find_job
 from milvaion_worker.worker import warmed_app
 
 

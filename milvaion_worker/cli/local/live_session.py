@@ -10,8 +10,8 @@ from collections.abc import Callable
 from milvaion_worker.cli.output.terminal import echo, lines_of, paint
 from milvaion_worker.events import JobEvent
 from milvaion_worker.jobs.registration.app import App
+from milvaion_worker.local_scheduler.embedded import EmbeddedScheduler
 from milvaion_worker.runtime.launch import stop_signals
-from milvaion_worker.scheduling.embedded import EmbeddedScheduler
 
 _MOST_UNSHOWN = 10_000
 

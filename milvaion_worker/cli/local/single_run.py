@@ -6,9 +6,9 @@ from milvaion_worker.client.asynchronous import async_client_on
 from milvaion_worker.client.blocking import Run, complete
 from milvaion_worker.events import JobEvent, JobFinished, JobStarted
 from milvaion_worker.jobs.registration.app import App, Job
+from milvaion_worker.local_scheduler.api import LocalApi
+from milvaion_worker.local_scheduler.backend import LocalBackend
 from milvaion_worker.protocol.limits import INT32_MAX
-from milvaion_worker.scheduling.api import LocalApi
-from milvaion_worker.scheduling.local_backend import LocalBackend
 
 MOST_ENDLESS_WAITS = 20
 """How many waits are skipped for a job that nothing else would stop."""

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from milvaion_worker.client.records import ENDED, DeadJob, LogLine, RunResult, Stats, run_result
 from milvaion_worker.errors import NotFoundError
+from milvaion_worker.local_scheduler.embedded import EmbeddedScheduler, find_job
+from milvaion_worker.local_scheduler.run_store import Occurrence
 from milvaion_worker.protocol.outcomes import Status
-from milvaion_worker.scheduling.embedded import EmbeddedScheduler, find_job
-from milvaion_worker.scheduling.run_store import Occurrence
 
 
 class LocalApi:

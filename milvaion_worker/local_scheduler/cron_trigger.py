@@ -6,7 +6,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from milvaion_worker.scheduling.run_store import Occurrence
+from milvaion_worker.local_scheduler.run_store import Occurrence
 
 if TYPE_CHECKING:
     from milvaion_worker.jobs.registration.schedule import Schedule

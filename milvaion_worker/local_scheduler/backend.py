@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from milvaion_worker.client.backend import RunHandle
 from milvaion_worker.client.records import DeadJob, LogLine, RunResult, Stats
+from milvaion_worker.local_scheduler.api import LocalApi
 from milvaion_worker.protocol.outcomes import Status
-from milvaion_worker.scheduling.api import LocalApi
 
 
 class LocalBackend:

@@ -11,10 +11,10 @@ from milvaion_worker.client.asynchronous import async_client_on
 from milvaion_worker.client.blocking import Client
 from milvaion_worker.jobs.registration.signature import Overrides
 from milvaion_worker.jobs.running.context import JobContext
-from milvaion_worker.scheduling.api import LocalApi
-from milvaion_worker.scheduling.embedded import OFFLINE, EmbeddedScheduler
-from milvaion_worker.scheduling.local_backend import LocalBackend
-from milvaion_worker.scheduling.rpc import LocalRpc
+from milvaion_worker.local_scheduler.api import LocalApi
+from milvaion_worker.local_scheduler.backend import LocalBackend
+from milvaion_worker.local_scheduler.embedded import OFFLINE, EmbeddedScheduler
+from milvaion_worker.local_scheduler.rpc import LocalRpc
 from milvaion_worker.worker import Worker, warmed_app
 
 _in_job = ContextVar("milvaion_in_local_job", default=False)

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any
 from milvaion_worker.errors import InvalidRequestError
 from milvaion_worker.jobs.registration.app import App, Job
 from milvaion_worker.jobs.registration.selection import hint_of_jobs
+from milvaion_worker.local_scheduler.cron_trigger import fire_schedule
+from milvaion_worker.local_scheduler.run_store import Occurrence, RunStore
 from milvaion_worker.protocol.outcomes import Status
 from milvaion_worker.runtime.assembly import assemble
 from milvaion_worker.runtime.launch import forked_template
 from milvaion_worker.runtime.lifecycle.event_loop import run_on_new_loop
 from milvaion_worker.runtime.supervisor import Supervisor
-from milvaion_worker.scheduling.cron_trigger import fire_schedule
-from milvaion_worker.scheduling.run_store import Occurrence, RunStore
 from milvaion_worker.transports.interface import Logger
 from milvaion_worker.transports.memory import MemoryTransport, Queued
 

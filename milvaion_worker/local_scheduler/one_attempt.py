@@ -22,6 +22,7 @@ from milvaion_worker.jobs.running.context import JobContext
 from milvaion_worker.jobs.running.invoker import Invoker, RunRequest
 from milvaion_worker.jobs.running.job_log import Dropped, JobLog, LogSink
 from milvaion_worker.jobs.running.stopping import StopRequest
+from milvaion_worker.local_scheduler.embedded import find_job, job_body
 from milvaion_worker.options import kinds
 from milvaion_worker.options.fields import checked
 from milvaion_worker.protocol import outcomes
@@ -34,7 +35,6 @@ from milvaion_worker.runtime.attempt.reporter import AttemptReporter
 from milvaion_worker.runtime.launch import forked_template
 from milvaion_worker.runtime.lifecycle.event_loop import run_on_new_loop
 from milvaion_worker.runtime.telemetry.observers import observers_of
-from milvaion_worker.scheduling.embedded import find_job, job_body
 from milvaion_worker.worker import Worker, warmed_app
 
 if TYPE_CHECKING:
