@@ -1,8 +1,9 @@
 """A set that cannot grow without end."""
 
 from collections import OrderedDict
+from collections.abc import Iterator
 
-_REMEMBERED = 10_000
+MOST_REMEMBERED = 10_000
 
 
 class BoundedSet:
@@ -13,8 +14,14 @@ class BoundedSet:
 
     def add(self, identifier: str) -> None:
         self._ids[identifier] = None
-        if len(self._ids) > _REMEMBERED:
+        if len(self._ids) > MOST_REMEMBERED:
             self._ids.popitem(last=False)
+
+    def discard(self, identifier: str) -> None:
+        self._ids.pop(identifier, None)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._ids)
 
     def __contains__(self, identifier: str) -> bool:
         return identifier in self._ids

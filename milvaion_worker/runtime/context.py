@@ -1,12 +1,15 @@
 """What all the attempts of an instance share."""
 
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from milvaion_worker.execution.interface import Executor
 from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.protocol.outgoing import Instance
+from milvaion_worker.runtime.attempt.pauses import PauseDetector
 from milvaion_worker.runtime.attempt.slots import Slots
-from milvaion_worker.runtime.claims.claims import Claims
+from milvaion_worker.runtime.claims.client import ClaimClient
 from milvaion_worker.runtime.telemetry.log_shipper import LogShipper
 from milvaion_worker.runtime.telemetry.observers import Listeners
 from milvaion_worker.transports.interface import Logger, Transport
@@ -19,8 +22,10 @@ class WorkerContext:
     transport: Transport
     executor: Executor
     slots: Slots
-    claims: Claims
+    claims: ClaimClient
+    pauses: PauseDetector
     shipper: LogShipper
     logger: Logger
     listeners: Listeners
+    wall_clock: Callable[[], float] = time.time
     is_signalled: bool = False

@@ -12,10 +12,13 @@ from milvaion_worker.execution.interface import Executor
 from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.options import seconds
 from milvaion_worker.protocol.outgoing import Instance
+from milvaion_worker.runtime.attempt.machine import Signal
+from milvaion_worker.runtime.attempt.pauses import PauseDetector
 from milvaion_worker.runtime.attempt.registry import Attempts
 from milvaion_worker.runtime.attempt.slots import Slots
-from milvaion_worker.runtime.claims.claims import Claims
+from milvaion_worker.runtime.claims.client import ClaimClient
 from milvaion_worker.runtime.claims.fleet import Fleet
+from milvaion_worker.runtime.claims.machine import renewal_interval
 from milvaion_worker.runtime.context import WorkerContext
 from milvaion_worker.runtime.lifecycle.availability import watch_availability
 from milvaion_worker.runtime.lifecycle.schedule_sync import sync_schedules
@@ -64,7 +67,8 @@ class Supervisor:
             transport=transport,
             executor=executor,
             slots=self._slots,
-            claims=Claims(options),
+            claims=ClaimClient(),
+            pauses=PauseDetector(renewal_interval(seconds(options.claim_timeout))),
             shipper=LogShipper(self._instance, transport),
             logger=logger,
             listeners=listeners,
@@ -81,6 +85,7 @@ class Supervisor:
 
     async def run(self) -> None:
         self._serve(self._context.executor.serve())
+        self._keep_running("renews claims", self.attempts.keep_renewing)
         if self._options.health_port:
             from milvaion_worker.runtime.telemetry.health import Health
 
@@ -141,7 +146,9 @@ class Supervisor:
         self._keep_running("watches the executor", partial(watch_availability, self._context))
         for condition in stop_conditions(self._context, self.attempts):
             self._keep_running("watches a stop condition", partial(self._stop_when, condition))
-        self._transport.start_receiving(self.attempts.receive)
+        self._transport.start_receiving(
+            self.attempts.receive, self._context.claims.record_recent_acks
+        )
         for monitor in self._monitors:
             monitor.refusal_is_fatal = False
         self._announce_start()
@@ -187,13 +194,13 @@ class Supervisor:
             0 if self._hurrying.done() else timeout,
         )
         self._listeners.emit(events.WorkerStopping, reason=self._stop_reason)
-        self._context.claims.excuse_all()
+        self._context.claims.is_death_expected = True
+        self.attempts.renew_claims()
         await within(_TIME_TO_STOP_RECEIVING, self._transport.stop_receiving())
-        resolve(self._context.claims.draining)
-        self.attempts.withdraw_all()
+        self.attempts.drain()
         await run_until(self._hurrying, self.attempts.wait_until_none())
         hurry.cancel()
-        self.attempts.interrupt_all()
+        self.attempts.post(Signal.INTERRUPT)
         await self._slots.none_running.wait()  # The executor bounds this.
 
     async def _flush(self) -> None:
@@ -203,10 +210,11 @@ class Supervisor:
         await self._heartbeat.send_final_heartbeat()
 
     async def _close(self) -> None:
-        if unsettled := len(self.attempts.tasks):
-            self._logger.warning("%d job(s) could not be reported and will run again", unsettled)
-        for task in self.attempts.tasks:
-            task.cancel()
+        if unsettled := list(self.attempts):
+            text = "%d job(s) could not be reported and will run again"
+            self._logger.warning(text, len(unsettled))
+        for runner in unsettled:
+            runner.close()
         if self._redis:
             await within(_TIME_TO_LEAVE_REDIS, self._redis.leave())
         await within(_TIME_TO_CLOSE, self._transport.close())
@@ -243,4 +251,4 @@ class Supervisor:
     def _on_broker_change(self, broker: ConnectionMonitor) -> None:
         self._heartbeat.register_again()
         if not broker.is_up:
-            self._context.claims.doubt_recent_acks()
+            self._context.claims.record_recent_acks()

@@ -5,7 +5,7 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from enum import Enum, auto
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
 from milvaion_worker.protocol.incoming import JobMessage, header_text
 from milvaion_worker.protocol.outgoing import Headers, Outgoing
@@ -21,75 +21,77 @@ class Stage(Enum):
     """What a delivery is doing, from which its transport works out how many more to take."""
 
     WAITING = auto()
-    """For a slot."""
+    """It waits for a slot."""
     PARKED = auto()
-    """For its time to come, or for another run of the same message to end."""
+    """It waits until it is due, or until another run of the same message has ended."""
     RUNNING = auto()
     REPORTING = auto()
     """It has run, and its slot is free again."""
 
 
-class Delivery(ABC):
-    """One message, held until exactly one of `ack`, `requeue` and `hand_back` settles it.
-
-    The broker can take it back at any time. Settling it then does nothing, and it comes again.
-    """
+class Identity(NamedTuple):
+    """Which message a delivery is, and whether it may have been delivered before."""
 
     key: str
     """The same for each delivery of one message, and different for its retry."""
-    key_is_reused_until = 0.0
-    """A workflow step that fails before this Unix time may come again under its first key."""
-    is_later_attempt = False
-    """A retry or a deferred job, whose own key is never used again."""
-    is_redelivered = False
-    """It may have run before."""
-    may_have_twin = False
+    is_redelivered: bool = False
+    """The job may have run before."""
+    may_be_duplicate: bool = False
     """The same message may be running, or may have finished, here or on another instance."""
-    changed_hands_at = 0.0
-    """The Unix time at which the broker took it from an instance that may be running it."""
+    handed_over_at: float = 0.0
+    """The Unix time at which the broker took the message from an instance that may still run it."""
+    key_reused_until: float = 0.0
+    """A workflow step that fails before this Unix time may come again under its first key."""
+    is_later_attempt: bool = False
+    """A retry or a deferred job, whose own key is never used again."""
+
+
+class Delivery(ABC):
+    """One message, held until exactly one of `ack`, `requeue` and `hand_back` settles it."""
+
+    identity: Identity
 
     def __init__(self, message: JobMessage, body: bytes, headers: Mapping[str, object]) -> None:
         self.message = message
         self.body = body
         self.headers = {name: header_text(value) for name, value in headers.items()}
-        self.stage = Stage.WAITING
+        self.is_recalled = False
+        """The message should go back rather than wait any longer. A running job runs on."""
         self.is_lost = False
-        """The broker has taken it back."""
-        self.recalled: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        """Done once it should be given up rather than wait any longer. A running job runs on."""
-        self.on_ack_in_doubt: Callable[[], None] = lambda: None
-        """Called if the broker is slow to record the ack, although it can be reached."""
-
-    def enter(self, stage: Stage) -> None:
-        self.stage = stage
-
-    def turn(self) -> asyncio.Future[None] | None:
-        """What to wait for before asking for a slot, if the broker has an order to keep."""
-        return None
+        """The broker has taken the message back and will deliver it again, whatever we do."""
+        self.on_event: Callable[[], None] | None = None
 
     def recall(self) -> None:
-        if not self.recalled.done():
-            self.recalled.set_result(None)
+        if not self.is_recalled:
+            self.is_recalled = True
+            self._notify()
 
     def lose(self) -> None:
-        self.is_lost = True
-        self.recall()
+        self.is_lost = self.is_recalled = True
+        self._notify()
+
+    def _notify(self) -> None:
+        if self.on_event:  # Not at once, since the transport may be looping over its deliveries.
+            asyncio.get_running_loop().call_soon(self.on_event)
 
     @abstractmethod
     async def ack(self) -> None:
-        """Remove it from the broker."""
+        """Remove the message from the broker."""
 
     @abstractmethod
     async def requeue(self) -> None:
-        """Return one that was interrupted."""
+        """Return a message whose job was interrupted."""
 
     @abstractmethod
     async def hand_back(self) -> None:
-        """Return one that has not started, at no cost to it."""
+        """Return a message whose job has not started, without counting a delivery."""
 
     @abstractmethod
     async def publish_retry(self, headers: Headers) -> None:
         """Publish its next attempt, and return once the broker has confirmed that."""
+
+
+Receive = Callable[[Delivery], None]
 
 
 class Transport(Protocol):
@@ -101,7 +103,14 @@ class Transport(Protocol):
     async def serve(self) -> None:
         """Stay connected until cancelled. Raises if the set-up is wrong at the start."""
 
-    def start_receiving(self, receive: Callable[[Delivery], None]) -> None: ...
+    def start_receiving(self, receive: Receive, on_acks_in_doubt: Callable[[], None]) -> None:
+        """Acks are in doubt when the broker is slow to record them, although it can be reached."""
+
+    def note_stage(self, delivery: Any, stage: Stage) -> None:
+        """Called whenever the stage of one of its deliveries changes."""
+
+    def request_turn(self, delivery: Any) -> asyncio.Future[None] | None:
+        """What to wait for before asking for a slot, if the broker has an order to keep."""
 
     async def stop_receiving(self) -> None:
         """Return once the broker sends no more."""

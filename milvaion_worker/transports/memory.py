@@ -14,7 +14,14 @@ from milvaion_worker.protocol.incoming import (
 )
 from milvaion_worker.protocol.outgoing import Headers, Outgoing, Stream
 from milvaion_worker.transports.connection_monitor import ConnectionMonitor
-from milvaion_worker.transports.interface import MOST_HELD, Delivery, Logger
+from milvaion_worker.transports.interface import (
+    MOST_HELD,
+    Delivery,
+    Identity,
+    Logger,
+    Receive,
+    Stage,
+)
 
 
 class Queued(NamedTuple):
@@ -40,7 +47,7 @@ class MemoryTransport:
         self.queue: deque[Queued] = deque()
         self._scheduler = scheduler
         self._logger = logger
-        self._receive: Callable[[Delivery], None] | None = None
+        self._receive: Receive | None = None
         self._held = 0
         self._keys = itertools.count()
 
@@ -51,9 +58,15 @@ class MemoryTransport:
     async def serve(self) -> None:
         self.connection.report(self, None)
 
-    def start_receiving(self, receive: Callable[[Delivery], None]) -> None:
+    def start_receiving(self, receive: Receive, on_acks_in_doubt: Callable[[], None]) -> None:
         self._receive = receive
         self._deliver()
+
+    def note_stage(self, delivery: Delivery, stage: Stage) -> None:
+        """Only `MOST_HELD` limits how many messages are delivered."""
+
+    def request_turn(self, delivery: Delivery) -> None:
+        """The slots alone decide the order."""
 
     async def stop_receiving(self) -> None:
         self._receive = None
@@ -103,8 +116,7 @@ class MemoryTransport:
 class _MemoryDelivery(Delivery):
     def __init__(self, transport: MemoryTransport, queued: Queued, key: str) -> None:
         super().__init__(read_job(queued.body, queued.headers), queued.body, queued.headers)
-        self.key = key
-        self.is_redelivered = queued.is_redelivered
+        self.identity = Identity(key, queued.is_redelivered)
         self._transport = transport
         self._queued = queued
 

@@ -6,7 +6,7 @@ import signal
 import subprocess
 import time
 
-from milvaion_worker.transports.interface import Delivery, Stage
+from milvaion_worker.runtime.attempt.runner import Runner
 
 _NOTE_INTERVAL = 0.1
 
@@ -72,12 +72,11 @@ def _start_a_child():
 
 def _ack_before_running():
     """Break the worker on purpose, to show that the judge notices."""
-    enter = Delivery.enter
+    run = Runner._run
 
-    def enter_and_ack(delivery, stage):
-        enter(delivery, stage)
-        if stage is Stage.RUNNING:
-            acking = asyncio.create_task(delivery.ack())
-            delivery.ack = lambda: acking
+    async def ack_and_run(runner, job):
+        acking = asyncio.create_task(runner.delivery.ack())
+        runner.delivery.ack = lambda: asyncio.wait_for(acking, None)
+        return await run(runner, job)
 
-    Delivery.enter = enter_and_ack
+    Runner._run = ack_and_run

@@ -55,7 +55,7 @@ def run(scheduler, broker):
         serving = asyncio.create_task(instance.transport.serve())
         try:
             await instance.until(instance.transport.connection.came_up.is_set, "Kafka")
-            instance.transport.start_receiving(instance.received.append)
+            instance.transport.start_receiving(instance.received.append, lambda: None)
             await instance.reads_only(broker.jobs, broker.retries)
             await scenario(instance, instance.transport)
         finally:
@@ -71,7 +71,7 @@ def test_a_member_leaves_once_its_running_job_is_committed_and_then_comes_back(r
         instance.dispatch()
         await instance.receive(2)
         waiting, running = instance.received
-        running.enter(Stage.RUNNING)
+        transport.note_stage(running, Stage.RUNNING)
 
         transport.suspend()
         transport.suspend()
@@ -79,10 +79,10 @@ def test_a_member_leaves_once_its_running_job_is_committed_and_then_comes_back(r
 
         await instance.reads_only(broker.jobs)
         assert (len(instance.received), running.is_lost) == (2, False)
-        running.enter(Stage.REPORTING)
+        transport.note_stage(running, Stage.REPORTING)
         await running.ack()
         await instance.reads_only()
-        assert waiting.recalled.done()
+        assert waiting.is_recalled
         await waiting.hand_back()
         assert broker.commits()[broker.jobs, 0] == (0, "mw1:0:1,1")
 
@@ -93,7 +93,7 @@ def test_a_member_leaves_once_its_running_job_is_committed_and_then_comes_back(r
         await instance.reads_only(broker.jobs, broker.retries)
         assert len(instance.describe_group().members) == 2
         again, _new = instance.received[2:]
-        assert (again.key, again.is_redelivered) == (waiting.key, False)
+        assert (again.identity.key, again.identity.is_redelivered) == (waiting.identity.key, False)
 
     run(scenario)
 
@@ -112,7 +112,7 @@ def test_a_brief_suspension_causes_no_rebalance(run):
         transport.resume()
 
         await instance.receive(1)
-        await asyncio.sleep(kafka._PATIENCE_WHILE_SUSPENDED)  # No event shows that nobody leaves.
+        await asyncio.sleep(kafka._LEAVE_GROUP_AFTER)  # No event shows that nobody leaves.
         assert (members(), instance.received[0].is_lost) == (before, False)
 
     run(scenario)

@@ -8,8 +8,8 @@ from redis.exceptions import ResponseError
 from milvaion_worker.options import WorkerOptions
 from milvaion_worker.options.kinds import without_login
 from milvaion_worker.protocol.names import cancellation_channel
+from milvaion_worker.runtime.claims.client import Risk, Verb
 from milvaion_worker.runtime.claims.commands import COMMAND_NAMES, Commands, reason_for
-from milvaion_worker.runtime.claims.records import Risk, Verb
 from milvaion_worker.runtime.redis.cancellation import CancellationListener, SentinelAddress
 from milvaion_worker.runtime.redis.client import open_client
 from milvaion_worker.runtime.waiting import run_until
@@ -24,7 +24,7 @@ async def inspect(url: str, options: WorkerOptions) -> AsyncIterator[Finding]:
     """Raises if it cannot subscribe."""
     prefix = options.redis_key_prefix
     subscribed: asyncio.Future[None] = asyncio.Future()
-    listener = CancellationListener(url, prefix, cancel=lambda _: None)
+    listener = CancellationListener(url, options, cancel=lambda _: None)
     try:
         await run_until(subscribed, listener.session(lambda: subscribed.set_result(None)))
     except SentinelAddress as mistake:

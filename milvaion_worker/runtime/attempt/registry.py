@@ -1,57 +1,104 @@
-"""All the attempts that an instance has in hand."""
+"""All the attempts that an instance has in hand, and the events that come to them from outside."""
 
 import asyncio
+from collections.abc import Iterator
+from functools import partial
+from math import inf
+from typing import NoReturn
 
-from milvaion_worker.runtime.attempt.runner import Attempt
-from milvaion_worker.runtime.bounded_set import BoundedSet
+from milvaion_worker.runtime.attempt.machine import Event, Queued, Signal
+from milvaion_worker.runtime.attempt.runner import Runner
+from milvaion_worker.runtime.claims import machine as claims
 from milvaion_worker.runtime.context import WorkerContext
 from milvaion_worker.transports.interface import Delivery, Stage
 
 
 class Attempts:
     def __init__(self, context: WorkerContext) -> None:
-        self.tasks: dict[asyncio.Task[None], Attempt] = {}
         self.received = 0
+        self._on_empty = asyncio.Event()
         self._context = context
-        self._cancelled = BoundedSet()
-        """A cancel can overtake its job's message."""
-        self._is_withdrawing = False
+        self._by_key: dict[str, list[Runner]] = {}  # Only the first of each key may run.
+        self._is_draining = False
+
+    def __iter__(self) -> Iterator[Runner]:
+        return iter([runner for runners in self._by_key.values() for runner in runners])
+
+    def __bool__(self) -> bool:
+        return bool(self._by_key)
 
     def count(self, stage: Stage) -> int:
-        return sum(attempt.delivery.stage is stage for attempt in self.tasks.values())
+        return sum(runner.state.stage is stage for runner in self)
 
     def receive(self, delivery: Delivery) -> None:
+        key = delivery.identity.key
+        runner = Runner(delivery, self._context, self._on_settled)
+        self._by_key.setdefault(key, []).append(runner)
         self.received += 1
-        attempt = Attempt(delivery, self._context)
-        if delivery.message.occurrence_id in self._cancelled:
-            attempt.cancel()
-        if self._is_withdrawing:
-            attempt.patience.end()
-        task = asyncio.create_task(attempt.carry_out())
-        self.tasks[task] = attempt
-        task.add_done_callback(self._forget)
+        delivery.on_event = partial(self._update_queue, key)
+        if delivery.message.occurrence_id in self._context.claims.cancelled:
+            runner.post(Signal.CANCEL)
+        if self._is_draining:
+            runner.post(Signal.DRAIN)
+        # An attempt that ended at once would make the transport deliver again, recursively.
+        asyncio.get_running_loop().call_soon(delivery.on_event)
 
     def cancel(self, occurrence_id: str) -> None:
-        self._cancelled.add(occurrence_id)
-        for attempt in self.tasks.values():
-            if attempt.delivery.message.occurrence_id == occurrence_id:
-                attempt.cancel()
+        """The job's message may come later, or to an instance that has not started yet."""
+        if occurrence_id not in self._context.claims.cancelled:
+            self._context.claims.cancelled.add(occurrence_id)
+            self._context.claims.save_cancel(occurrence_id)
+            for runner in self:
+                if runner.delivery.message.occurrence_id == occurrence_id:
+                    runner.post(Signal.CANCEL)
 
-    def withdraw_all(self) -> None:
+    def drain(self) -> None:
         """Give back whatever is not running, from now on."""
-        self._is_withdrawing = True
-        for attempt in self.tasks.values():
-            attempt.patience.end()
+        self._is_draining = True
+        self.post(Signal.DRAIN)
 
-    def interrupt_all(self) -> None:
-        for attempt in self.tasks.values():
-            attempt.abort("shutdown")
+    def post(self, event: Event) -> None:
+        for runner in self:
+            runner.post(event)
+
+    def renew_claims(self) -> None:
+        self._context.pauses.check()
+        self.post(claims.Signal.RENEW)
+
+    async def keep_renewing(self) -> NoReturn:
+        while True:
+            await asyncio.sleep(self._context.pauses.interval)
+            self.renew_claims()
 
     async def wait_until_none(self) -> None:
-        while self.tasks:
-            await asyncio.wait(self.tasks)
+        while self._by_key:
+            self._on_empty.clear()
+            await self._on_empty.wait()
 
-    def _forget(self, task: asyncio.Task[None]) -> None:
-        del self.tasks[task]
-        if not task.cancelled() and (error := task.exception()):
-            self._context.logger.error("A job's message could not be settled", exc_info=error)
+    def _on_settled(self, runner: Runner) -> None:
+        key = runner.delivery.identity.key
+        self._by_key[key].remove(runner)
+        if self._by_key[key]:
+            self._update_queue(key, settled=runner)
+        else:
+            del self._by_key[key]
+        if not self._by_key:
+            self._on_empty.set()
+
+    def _update_queue(self, key: str, settled: Runner | None = None) -> None:
+        runners = list(self._by_key.get(key, ()))
+        are_all_lost = all(runner.delivery.is_lost for runner in runners)
+        # A workflow sends its next message under this key only once a final status is out.
+        done_before = settled.state.reported_at if settled and settled.state.is_done else -inf
+        for runner in runners:
+            delivery = runner.delivery
+            is_done = key in self._context.claims.done or runner.received_at < done_before
+            runner.post(
+                Queued(
+                    is_first=runner is runners[0],
+                    is_done=is_done and delivery.identity.may_be_duplicate,
+                    is_recalled=delivery.is_recalled,
+                    is_lost=delivery.is_lost,
+                    are_all_lost=are_all_lost,
+                )
+            )

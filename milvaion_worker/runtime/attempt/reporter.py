@@ -23,6 +23,7 @@ _LEVELS = {
 }
 _CONSOLE_CHARACTERS = 2000
 _NAME_CHARACTERS = 200
+_DUPLICATE = "a redelivery of a run that is over"
 
 
 class LogDestination(Protocol):
@@ -52,6 +53,7 @@ class AttemptReporter:
         self._logger = logger
         self._listeners = listeners
         self.has_logged = False
+        self.has_finished = False
         self._dropped_by_job = 0
         self._dropped_here = 0
 
@@ -63,17 +65,18 @@ class AttemptReporter:
             self._ship(logs.redelivery_note())
 
     def on_log(self, entry: LogEntry | Dropped) -> None:
-        """Take a line from the job."""
+        """Take a log entry from the job, or its count of dropped entries."""
         if isinstance(entry, Dropped):
             self._dropped_by_job = entry.count
         elif self._shipper.is_full:
             self._dropped_here += 1
         else:
             self._ship(entry)
-            if entry.category == USER_CATEGORY:  # What came through `logging` was printed there.
+            if entry.category == USER_CATEGORY:  # The job has printed its `logging` records itself.
                 self._print(_LEVELS[entry.level], shorten(entry.message, _CONSOLE_CHARACTERS))
 
     def finished(self, outcome: Outcome, decision: Decision, duration: float) -> None:
+        self.has_finished = True
         if dropped := self._dropped_by_job + self._dropped_here:
             self._dropped_by_job = self._dropped_here = 0
             self._ship(logs.dropped_note(dropped))
@@ -101,6 +104,10 @@ class AttemptReporter:
             retry_in=retry_in,
             dropped_logs=dropped,
         )
+
+    def dropped(self, *, has_run: bool) -> None:
+        what = "an outcome, since another instance has reported the run" if has_run else _DUPLICATE
+        self._logger.info("%s: dropped %s", self._occurrence_id, what)
 
     def internal_error(self, error: Exception) -> None:
         text = "%s: an internal error of the worker"

@@ -1,140 +1,261 @@
-"""The way of one message: wait for its time, its claim and a slot, run, and have it settled."""
+"""Feeds one attempt's state machine with events, and performs its effects."""
 
 import asyncio
-import time
-from contextlib import closing
+from collections import deque
+from collections.abc import Callable, Coroutine
+from contextlib import ExitStack, closing, nullcontext, suppress
+from math import inf
+from typing import Any, assert_never, cast
 
 from milvaion_worker.errors import AbortReason
+from milvaion_worker.events import WorkerIdle
 from milvaion_worker.execution.interface import Reservation
 from milvaion_worker.jobs.registration.app import Job
 from milvaion_worker.jobs.running.invoker import RunRequest
 from milvaion_worker.options import seconds
-from milvaion_worker.protocol import outcomes
-from milvaion_worker.protocol.outcomes import Cancelled, Interrupted, Outcome
-from milvaion_worker.protocol.policy import RetryPolicy
-from milvaion_worker.runtime.attempt.patience import Patience
-from milvaion_worker.runtime.attempt.pulse import Pulse
+from milvaion_worker.protocol import outgoing
+from milvaion_worker.protocol.policy import Finish, Requeue, RetryPolicy, RunAgain, decide
+from milvaion_worker.runtime.attempt import machine
+from milvaion_worker.runtime.attempt.machine import Action, Effect, Event, Signal
 from milvaion_worker.runtime.attempt.reporter import AttemptReporter
-from milvaion_worker.runtime.attempt.settlement import Settlement
-from milvaion_worker.runtime.claims.claim import Claim, Verdict
+from milvaion_worker.runtime.attempt.states import Attempt, Phase
+from milvaion_worker.runtime.claims import machine as claims
+from milvaion_worker.runtime.claims.client import Answer, Request
 from milvaion_worker.runtime.context import WorkerContext
 from milvaion_worker.transports.interface import Delivery, Stage
 
+_BEATS_PER_ZOMBIE_TIMEOUT = 3
+_FIRST_BEAT_AFTER = 0.05  # A retry that starts at once needs no heartbeat before its start.
+_TIME_FOR_LOGS = 5.0
 
-class Attempt:
-    """It belongs to the worker, not to the connection that brought it, and outlives that."""
 
-    def __init__(self, delivery: Delivery, context: WorkerContext) -> None:
+class Runner:
+    """It belongs to the worker, and outlives the connection that brought its delivery."""
+
+    _reservation: Reservation
+
+    def __init__(
+        self, delivery: Delivery, context: WorkerContext, on_settled: Callable[["Runner"], None]
+    ) -> None:
         self.delivery = delivery
-        self.patience = Patience(delivery)
-        self._context = context
         self._message = message = delivery.message
-        self._job = context.app.find(message.job.name)
-        name = self._job.name if self._job else message.job.name
-        self._reporter = AttemptReporter(
-            name, message, context.shipper, context.logger, context.listeners
-        )
-        interval = seconds(context.app.options.job_heartbeat_interval)
-        self._pulse = Pulse(context.instance, context.transport, message, interval)
-        self._claim = Claim(context.claims, delivery)
-        self._settlement = Settlement(
-            context, delivery, self._claim, self._pulse, self._reporter, self.patience
-        )
+        self._context = context
+        self._on_settled = on_settled
         self._loop = asyncio.get_running_loop()
-        self._stop: asyncio.Future[AbortReason] = self._loop.create_future()
-
-    def cancel(self) -> None:
-        self.patience.is_cancelled = True
-        self.patience.end()
-        self.abort("cancelled")
-
-    def abort(self, reason: AbortReason) -> None:
-        if not self._stop.done():
-            self._stop.set_result(reason)
-
-    async def carry_out(self) -> None:
-        try:
-            await self._wait_until_due()
-            verdict = await self._claim.acquire()
-            if verdict is Verdict.DONE:
-                await self._settlement.discard()
-            elif verdict is not Verdict.TAKEN and (outcome := await self._outcome(verdict)):
-                raw_data = self._message.job.raw_data
-                policy = self._job.policy_for(raw_data) if self._job else RetryPolicy()
-                await self._settlement.conclude(outcome, policy)
-            else:
-                await self._settlement.hand_back()
-        except Exception as error:
-            await self._settlement.fail_after(error)
-        finally:
-            self._pulse.stop()
-
-    async def _wait_until_due(self) -> None:
-        if self.patience.lasts and (due_at := self._message.not_before or 0) > time.time():
-            self._pulse.start()
-            await self.patience.park_until(due_at)
-            self._pulse.stop()  # A twin may turn out to be running it.
-
-    async def _outcome(self, verdict: Verdict) -> Outcome | None:
-        """`None` if the message has to go back before it could start."""
-        if self._job is None:
-            return outcomes.unknown_job(self._message.job.name)
-        if verdict is Verdict.CRASHES:
-            return outcomes.crashed_too_often(self._job.name, self._claim.crashes)
-        if self.patience.lasts and (turn := self.delivery.turn()):
-            await self._wait_for(turn)
-        if self.patience.lasts:
-            self.delivery.enter(Stage.WAITING)
-            grant = self._context.slots.request(self._job, exclusive=self._claim.must_run_alone)
-            try:
-                await self._wait_for(grant)
-                if self.patience.lasts:
-                    with closing(self._context.executor.reserve(self._job)) as reservation:
-                        await self._wait_for(reservation.ready)
-                        if self.patience.lasts:
-                            return await self._run(self._job, reservation)
-            finally:
-                self._context.slots.leave(self._job, grant)
-        return Cancelled() if self.patience.is_cancelled and not self.delivery.is_lost else None
-
-    async def _wait_for(self, permission: asyncio.Future[None]) -> None:
-        if not permission.done():
-            self._claim.renew()  # If it has one: a job that only waits is not to blame for a crash.
-            if self._message.retry_count or self._message.not_before:
-                self._pulse.start()  # The scheduler has it as Running already.
-            await self.patience.wait(permission)
-
-    async def _run(self, job: Job, reservation: Reservation) -> Outcome:
-        message, context = self._message, self._context
-        timeout = message.job.execution_timeout
-        limit = job.timeout if timeout is None else timeout
-        body = self.delivery.body.decode("utf-8-sig")
-        request = RunRequest(
-            job.name, message.occurrence_id, message.retry_count, body, self.delivery.headers
+        self._job = context.app.find(message.job.name)
+        self.received_at = self._loop.time()
+        self.state = _new_attempt(delivery, self._job, context, self.received_at)
+        self._reporter = AttemptReporter(
+            self.state.job_name, message, context.shipper, context.logger, context.listeners
         )
-        self.delivery.enter(Stage.RUNNING)
-        await self._claim.begin_run()
-        pulse = self._pulse  # A callback that held `self` would make a cycle.
-        self._claim.superseded.add_done_callback(lambda _: pulse.stop())
-        started_at, began = time.time(), self._loop.time()
-        self._reporter.started(is_redelivered=self.delivery.is_redelivered)
-        self._pulse.start(started_at)
-        timer = limit and self._loop.call_later(limit, self.abort, "timeout")
-        try:
-            outcome = await reservation.run(request, self._reporter.on_log, self._stop)
-        finally:
-            duration = self._loop.time() - began
-            if timer:
-                timer.cancel()
-            self._claim.end_run()
-            self._settlement.note_run(started_at, duration)
-        if stuck := reservation.still_running():
-            context.slots.block(job, until=stuck)
-        self.delivery.enter(Stage.REPORTING)
-        if not isinstance(outcome, Interrupted):
-            return outcome
-        if self.patience.is_cancelled:
-            return Cancelled(outcome.detail)
-        if self._stop.done() and self._stop.result() == "timeout":
-            return outcomes.timed_out(limit, duration, outcome.detail)
-        return outcome
+        self._events: deque[Event] = deque()
+        self._is_busy = False
+        self._timer: asyncio.TimerHandle | None = None
+        self._task: asyncio.Task[Event | None] | None = None
+        self._admission = ExitStack()
+        self._stop: asyncio.Future[AbortReason] = self._loop.create_future()
+        self._started_at: float | None = None
+
+    def post(self, event: Event) -> None:
+        """An event that an effect causes waits until all the effects of that step are performed."""
+        if (until := self._context.pauses.check()) > self.state.paused_until:
+            self._events.append(machine.Paused(until))
+        self._events.append(event)
+        while self._events and not self._is_busy:
+            self._is_busy = True
+            try:
+                self._step(self._events.popleft())
+            finally:
+                self._is_busy = self.state.phase is Phase.SETTLED
+
+    def close(self) -> None:
+        self._is_busy = True
+        self._withdraw()
+        if self._timer:
+            self._timer.cancel()
+
+    def _step(self, event: Event) -> None:
+        self.state, effects = machine.step(self.state, event, self._loop.time())
+        for effect in effects:
+            try:
+                self._perform(effect)
+            except Exception as error:
+                self._on_error(error)
+        wake_at = machine.next_timer(self.state)
+        if self.state.phase is Phase.SETTLED:
+            self.close()
+            self._on_settled(self)
+        elif wake_at < (self._timer.when() if self._timer else inf):
+            if self._timer:
+                self._timer.cancel()
+            self._timer = self._loop.call_at(wake_at, self._on_timer)
+
+    def _perform(self, effect: Effect) -> None:
+        context, delivery, state = self._context, self.delivery, self.state
+        match effect:
+            case Stage():
+                context.transport.note_stage(delivery, effect)
+            case Action.WITHDRAW:
+                self._withdraw()
+            case Action.ADMIT:
+                self._begin(self._admit(cast(Job, self._job)))
+            case Action.RUN:
+                self._started_at = context.wall_clock()
+                self._begin(self._run(cast(Job, self._job)))
+            case Action.ABORT:
+                self._stop.set_result(state.stop_reason or "shutdown")
+            case Action.SEND_HEARTBEAT:
+                self._send_heartbeat()
+            case Action.DECIDE:
+                self._decide()
+            case Action.REPORT:
+                self._begin(self._report())
+            case Action.ACK:
+                self._begin(delivery.ack())
+            case Action.DROP:
+                self._begin(delivery.ack())
+                self._reporter.dropped(has_run=state.outcome is not None)
+            case Action.RETURN:
+                is_requeue = isinstance(state.decision, Requeue)
+                self._begin(delivery.requeue() if is_requeue else delivery.hand_back())
+            case claims.Ask(verb, risk):
+                context.claims.ask(Request(delivery.identity.key, verb, risk, self._on_answer))
+            case claims.RememberDone(is_in_redis):
+                context.claims.remember_done(delivery.identity.key, is_in_redis=is_in_redis)
+            case _:
+                assert_never(effect)
+
+    async def _admit(self, job: Job) -> None:
+        """Acquire, in this order, all that a job needs in order to start."""
+        context = self._context
+        if turn := context.transport.request_turn(self.delivery):
+            await asyncio.shield(turn)
+        grant = context.slots.request(job, exclusive=self.state.claim.is_exclusive)
+        self._admission.callback(context.slots.leave, job, grant)
+        await asyncio.shield(grant)
+        self._reservation = self._admission.enter_context(closing(context.executor.reserve(job)))
+        await asyncio.shield(self._reservation.ready)
+
+    async def _run(self, job: Job) -> Event:
+        delivery, message = self.delivery, self._message
+        body = delivery.body.decode("utf-8-sig")
+        request = RunRequest(
+            job.name, message.occurrence_id, message.retry_count, body, delivery.headers
+        )
+        is_redelivered = delivery.identity.is_redelivered or self.state.claim.is_contested
+        self._reporter.started(is_redelivered=is_redelivered)
+        outcome = await self._reservation.run(request, self._reporter.on_log, self._stop)
+        if stuck := self._reservation.still_running():
+            self._context.slots.block(job, until=stuck)
+        return machine.Ended(outcome)
+
+    def _send_heartbeat(self) -> None:
+        def on_sent(sent: asyncio.Future[bool]) -> None:
+            self.post(machine.HeartbeatSent(not sent.cancelled() and sent.result(), bool(start)))
+
+        start = self._started_at if self.state.is_start_untold else None
+        status = outgoing.running(self._context.instance, self._message, start)
+        self._context.transport.send(status).add_done_callback(on_sent)
+
+    def _decide(self) -> None:
+        context, state, message = self._context, self.state, self._message
+        assert state.outcome, "The machine decides only on an outcome."
+        job = None if state.errors else self._job
+        policy = job.policy_for(message.job.raw_data) if job else RetryPolicy()
+        decision = decide(
+            state.outcome, message.retry_count, policy, signalled=context.is_signalled
+        )
+        has_just_run = self._started_at is not None and not self._reporter.has_finished
+        # An earlier error may lie in the reporter, and the status matters more.
+        with suppress(Exception) if state.errors else nullcontext():
+            self._reporter.finished(
+                state.outcome, decision, state.duration if has_just_run else 0.0
+            )
+        if has_just_run and context.slots.is_idle:
+            context.listeners.emit(WorkerIdle)
+        if isinstance(decision, RunAgain):
+            context.shipper.flush()
+        self.post(machine.Decided(decision, not context.transport.connection.is_up))
+
+    async def _report(self) -> None:
+        context, state, message = self._context, self.state, self._message
+        if isinstance(again := state.decision, RunAgain):
+            wait = state.due_at - self._loop.time()
+            not_before = None if state.holds_retries and wait <= 0 else context.wall_clock() + wait
+            headers = outgoing.retry_headers(
+                message.occurrence_id, again.retry_count, again.max_retries, not_before=not_before
+            )
+            await self.delivery.publish_retry(headers)
+        elif isinstance(finish := state.decision, Finish):
+            logs_sent = context.shipper.flush() if self._reporter.has_logged else None
+            started_at = self._started_at or context.wall_clock()
+            await context.transport.send(
+                outgoing.final_status(context.instance, message, finish, started_at, state.duration)
+            )
+            if finish.dead_letter:
+                room = context.transport.max_message_bytes
+                await context.transport.send(
+                    outgoing.dead_letter(message, finish.dead_letter, room)
+                )
+            if logs_sent and not logs_sent.done():
+                await asyncio.wait((logs_sent,), timeout=_TIME_FOR_LOGS)
+
+    def _begin(self, action: Coroutine[Any, Any, Event | None]) -> None:
+        self._task = self._loop.create_task(action)
+        self._task.add_done_callback(self._on_action_done)
+
+    def _withdraw(self) -> None:
+        task, self._task, admission = self._task, None, self._admission.pop_all()
+        if task and task.cancel():
+            task.add_done_callback(lambda _: admission.close())  # The task may be using a process.
+        else:
+            admission.close()
+
+    def _on_action_done(self, task: asyncio.Task[Event | None]) -> None:
+        if task.cancelled():
+            return
+        if isinstance(error := task.exception(), Exception):
+            self._on_error(error)
+        elif task is self._task:
+            self.post(task.result() or Signal.FINISHED)
+
+    def _on_answer(self, answer: Answer | None) -> None:
+        self.post(claims.Answered(answer))
+
+    def _on_timer(self) -> None:
+        self._timer = None
+        self.post(claims.Signal.TIMER)
+
+    def _on_error(self, error: Exception) -> None:
+        self._reporter.internal_error(error)
+        self.post(machine.Errored(error))
+
+
+def _new_attempt(
+    delivery: Delivery, job: Job | None, context: WorkerContext, now: float
+) -> Attempt:
+    message, identity, options = delivery.message, delivery.identity, context.app.options
+    to_loop_time = now - context.wall_clock()
+    timeout, silence = message.job.execution_timeout, message.job.zombie_timeout or inf
+    take_at = identity.handed_over_at + claims.HANDOVER_TIME + to_loop_time
+    return Attempt(
+        job_name=job.name if job else message.job.name,
+        is_known=job is not None,
+        timeout=job.timeout if job and timeout is None else timeout or 0,
+        heartbeat_interval=min(
+            seconds(options.job_heartbeat_interval), silence / _BEATS_PER_ZOMBIE_TIMEOUT
+        ),
+        holds_retries=context.transport.holds_retries,
+        is_retry=bool(message.retry_count or message.not_before),
+        is_later_attempt=identity.is_later_attempt,
+        key_reused_until=identity.key_reused_until + to_loop_time,
+        due_at=(message.not_before or 0) + to_loop_time,
+        beat_at=now + _FIRST_BEAT_AFTER,
+        claim=claims.Claim(
+            lease=seconds(options.claim_timeout),
+            max_crashes=options.max_crashes,
+            take_at=take_at if identity.may_be_duplicate else None,
+            is_key_shared=identity.key_reused_until > 0 and not identity.is_later_attempt,
+        ),
+        now=now,
+    )

@@ -5,6 +5,11 @@
 --   risk     whether a lapse now means that it crashed its worker: 0 no, 1 perhaps, 2 surely
 --   crashes  how many lapses have counted against it
 --
+-- The verbs: `take` and `renew` claim a message unless it is done or another's lease is live, and
+-- only `take` counts a lapse as a crash. `reclaim` also claims one that is done, and `check` writes
+-- nothing. `finish` marks it as done unless another has it, and `overrule` even then. `forget`
+-- deletes our record, and `release` keeps only its count of crashes.
+--
 -- ARGV: the caller, its lease in milliseconds, then a verb and a risk for each key.
 -- Each answer is {state, milliseconds of the lease left, crashes, the risk that it found}.
 
@@ -25,28 +30,28 @@ local function apply(key, verb, risk)
   local crashes, risk_found = tonumber(record[3]) or 0, tonumber(record[4]) or 0
   local is_anothers = owner and owner ~= caller and owner ~= ''
 
-  if owner == 'done' and verb ~= 'insist' then
-    return {'done', 0, 0, 0}
-  elseif verb == 'take' then
-    if is_anothers and left > 0 then return {'taken', left, 0, 0} end
-    if not is_anothers then risk_found = 0 end
-    if risk_found > 0 then crashes = crashes + 1 end
-    write(key, caller, crashes, risk)
-    return {is_anothers and 'lapsed' or 'ours', 0, crashes, risk_found}
-  elseif verb == 'finish' then
+  if owner == 'done' then
+    if verb ~= 'reclaim' then return {'done', 0, 0, 0} end
+    is_anothers = false
+  end
+  if verb == 'overrule' or (verb == 'finish' and not is_anothers) then
     redis.call('DEL', key)
     redis.call('HSET', key, 'owner', 'done')
     redis.call('PEXPIRE', key, KEEP_DONE)
-  elseif is_anothers and verb ~= 'insist' and verb ~= 'defend' then
+  elseif is_anothers and left > 0 then
     return {'taken', left, 0, 0}
-  elseif verb == 'insist' or verb == 'defend' or verb == 'renew' then
+  elseif verb == 'check' then
+    return {'free', 0, 0, 0}
+  elseif verb == 'take' or verb == 'renew' or verb == 'reclaim' then
+    if verb ~= 'take' or not is_anothers then risk_found = 0 end
+    if risk_found > 0 then crashes = crashes + 1 end
     write(key, caller, crashes, risk)
-  elseif verb == 'release' and crashes > 0 then
-    write(key, '', crashes, 0)
-  elseif verb == 'release' or verb == 'forget' then
+    return {is_anothers and 'lapsed' or 'ours', 0, crashes, risk_found}
+  elseif not is_anothers then
     redis.call('DEL', key)
+    if verb == 'release' and crashes > 0 then write(key, '', crashes, 0) end
   end
-  return {'ours', 0, crashes, 0}
+  return is_anothers and {'taken', left, 0, 0} or {'ours', 0, 0, 0}
 end
 
 local answers = {}

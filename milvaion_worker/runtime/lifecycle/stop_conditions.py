@@ -70,11 +70,7 @@ async def _when_empty(context: WorkerContext, attempts: Attempts) -> str:
     while True:
         await asyncio.sleep(_EMPTY_INTERVAL)
         received = attempts.received
-        if (
-            not attempts.tasks
-            and await context.transport.is_empty()
-            and attempts.received == received
-        ):
+        if not attempts and await context.transport.is_empty() and attempts.received == received:
             return "stop_when_empty: no job is left"
 
 

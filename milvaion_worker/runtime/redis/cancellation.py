@@ -1,30 +1,35 @@
-"""Listens on Redis for the scheduler's requests to cancel."""
+"""Listens on Redis for the scheduler's requests to cancel, and reads those that it missed."""
 
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from redis.asyncio import Redis
 from redis.asyncio.client import PubSub
 from redis.exceptions import AuthenticationError, NoPermissionError, ResponseError
 
 from milvaion_worker.errors import ConfigurationError
+from milvaion_worker.options import WorkerOptions
 from milvaion_worker.protocol import names
-from milvaion_worker.protocol.incoming import read_cancellation
+from milvaion_worker.protocol.incoming import header_text, read_cancellation
+from milvaion_worker.runtime.claims.commands import cancels_key
 from milvaion_worker.runtime.redis.client import open_client
 
 _ANSWER_TIMEOUT = 3.0
 _PING_INTERVAL = 5.0
+_TIME_TO_SAVE = 1.0
 
 
 class SentinelAddress(ConnectionError):
-    """It counts as an outage, so jobs still run."""
+    """The URL is a Sentinel's. That counts as an outage, so jobs still run."""
 
 
 class CancellationListener:
-    def __init__(self, url: str, key_prefix: str, cancel: Callable[[str], None]) -> None:
+    def __init__(self, url: str, options: WorkerOptions, cancel: Callable[[str], None]) -> None:
         self._url = url
-        self._channel = names.cancellation_channel(key_prefix)
+        self._options = options
+        self._channel = names.cancellation_channel(options.redis_key_prefix)
         self._cancel = cancel
 
     async def session(self, on_connected: Callable[[], None]) -> None:
@@ -34,7 +39,11 @@ class CancellationListener:
         ):
             async with asyncio.timeout(_ANSWER_TIMEOUT):
                 await self._subscribe(client, subscription)
+            await self._read_saved_cancels(client)
             on_connected()
+            # Another instance may still be saving a cancel that came before we subscribed.
+            await self._listen(subscription, until=None, timeout=_TIME_TO_SAVE)
+            await self._read_saved_cancels(client)
             while True:
                 await self._listen(subscription, until=None, timeout=_PING_INTERVAL)
                 # The library's own health check never waits for the reply.
@@ -42,6 +51,14 @@ class CancellationListener:
                 with suppress(NoPermissionError):  # A refusal shows as well that Redis is there.
                     if not await self._listen(subscription, until="pong", timeout=_ANSWER_TIMEOUT):
                         raise TimeoutError
+
+    async def _read_saved_cancels(self, client: Redis) -> None:
+        if self._options.coordination:
+            with suppress(ResponseError):  # The lease store warns of missing permissions.
+                async with asyncio.timeout(_ANSWER_TIMEOUT):
+                    saved: Any = await client.zrange(cancels_key(self._options), 0, -1)
+                for occurrence_id in saved:
+                    self._cancel(header_text(occurrence_id))
 
     async def _subscribe(self, client: Redis, subscription: PubSub) -> None:
         try:

@@ -13,14 +13,11 @@ class RedisService:
     def __init__(self, url: str, context: WorkerContext, attempts: Attempts, fleet: Fleet) -> None:
         options = context.app.options
         self.connection = ConnectionMonitor("Redis", without_login(url))
-        listener = CancellationListener(url, options.redis_key_prefix, attempts.cancel)
+        listener = CancellationListener(url, options, attempts.cancel)
         self._sessions: list[Session] = [listener.session]
         self._lease_store = None
         if options.coordination:
-            instance_id = context.instance.instance_id
-            self._lease_store = LeaseStore(
-                url, options, instance_id, context.claims, fleet, context.logger
-            )
+            self._lease_store = LeaseStore(url, context, fleet, attempts.renew_claims)
             self._sessions.append(self._lease_store.session)
 
     async def serve(self) -> None:

@@ -1,13 +1,14 @@
 """A job record that this instance has fetched and not yet finished."""
 
 import asyncio
+from collections.abc import Callable
 from typing import Protocol
 
 from confluent_kafka import Message
 
 from milvaion_worker.protocol.incoming import NOT_BEFORE_HEADER, UnreadableMessage, read_job
 from milvaion_worker.protocol.outgoing import Headers
-from milvaion_worker.transports.interface import Delivery, Stage
+from milvaion_worker.transports.interface import Delivery, Identity, Stage
 from milvaion_worker.transports.kafka.partition import Partition
 from milvaion_worker.transports.kafka.producer import Producer, Record, RecordHeaders
 
@@ -21,15 +22,13 @@ _TIME_TO_COMMIT = 1.0
 class PartitionWindows(Protocol):
     """Limits how many records of a partition are in flight."""
 
-    def ask_for_turn(self, delivery: "KafkaDelivery") -> asyncio.Future[None] | None: ...
-
-    def end_turn(self, delivery: "KafkaDelivery") -> None: ...
+    on_acks_in_doubt: Callable[[], None]
 
     def forget(self, delivery: "KafkaDelivery") -> None: ...
 
 
 def require_readable_headers(record: Message) -> None:
-    """Call this before `headers_of`. Raises `UnreadableMessage`, and leaves the record none."""
+    """Call this before `headers_of`. Raises `UnreadableMessage`, and then drops all headers."""
     try:
         record.headers()
     except (SystemError, UnicodeDecodeError):
@@ -61,27 +60,24 @@ class KafkaDelivery(Delivery):
         self._retries = retries
         self._producer = producer
         self._windows = windows
-        # A copy shares its original's key: if the last commit failed, both are read.
-        self.is_redelivered = REDELIVERED_HEADER in headers
+        self.stage = Stage.WAITING
+        is_copy = REDELIVERED_HEADER in headers
         own_place = f"{partition.topic}:{partition.number}:{self._offset}"
+        # A copy shares its original's key: if the last commit failed, both are read.
         self._first_place = self.headers.get(REDELIVERED_HEADER, own_place)[:_PLACE_CHARACTERS]
-        # With the occurrence, since a topic that is made anew counts from 0 again.
-        self.key = f"{self.message.occurrence_id}:{self._first_place}"
-        # The partition's last owner may have started whatever was in it then.
+        # The partition's last owner may have started any record that was written before it moved.
         was_inherited = record.timestamp()[1] / 1000 < partition.assigned_at + _CLOCK_SKEW
-        self.may_have_twin = self.is_redelivered or was_inherited
-        self.changed_hands_at = partition.assigned_at
-
-    def turn(self) -> asyncio.Future[None] | None:
-        return self._windows.ask_for_turn(self)
-
-    def enter(self, stage: Stage) -> None:
-        super().enter(stage)
-        if stage is Stage.REPORTING:
-            self._windows.end_turn(self)
+        self.identity = Identity(
+            # The key includes the occurrence, since a topic that is made anew counts from 0 again.
+            key=f"{self.message.occurrence_id}:{self._first_place}",
+            is_redelivered=is_copy,
+            may_be_duplicate=is_copy or was_inherited,
+            handed_over_at=partition.assigned_at,
+        )
 
     async def ack(self) -> None:
-        self.is_lost = not self.partition.finish(self._offset)
+        if not self.partition.finish(self._offset):
+            self.lose()
         loop = asyncio.get_running_loop()
         loop.call_later(_TIME_TO_COMMIT, self._check_commit, self.partition.changes)
         self._windows.forget(self)
@@ -105,7 +101,7 @@ class KafkaDelivery(Delivery):
     def _check_commit(self, changes: int) -> None:
         """A group can drop a member, and its commits, while the rest of the cluster answers."""
         if not self.partition.has_committed(changes):
-            self.on_ack_in_doubt()
+            self._windows.on_acks_in_doubt()
 
     async def _write_to(self, topic: str, changes: dict[str, str | int | None]) -> None:
         """A change to `None` removes a header."""

@@ -11,7 +11,7 @@ from confluent_kafka import Message
 from milvaion_worker.options import WorkerOptions
 from milvaion_worker.protocol.incoming import UnreadableMessage, read_not_before, read_occurrence_id
 from milvaion_worker.protocol.outgoing import Stream
-from milvaion_worker.transports.interface import MOST_HELD, Delivery, Logger, Stage
+from milvaion_worker.transports.interface import MOST_HELD, Logger, Receive, Stage
 from milvaion_worker.transports.kafka.delivery import (
     REDELIVERED_HEADER,
     KafkaDelivery,
@@ -35,12 +35,13 @@ class PartitionWindow:
 
 
 class RecordDispatcher:
-    """A retry that cannot start yet sleeps outside its window, where it beats and can be passed."""
+    """A retry that cannot start yet waits outside its window, so that later records can pass it."""
 
     def __init__(
         self, options: WorkerOptions, topics: Topics, producer: Producer, logger: Logger
     ) -> None:
-        self.receive: Callable[[Delivery], None] | None = None
+        self.receive: Receive | None = None
+        self.on_acks_in_doubt: Callable[[], None] = lambda: None
         self._is_paused = False
         # With no limit of its own, a partition is limited by the worker's slots.
         self._window_size = (
@@ -54,7 +55,7 @@ class RecordDispatcher:
         self._windows: dict[Partition, PartitionWindow] = {}
         self._sleeping: set[KafkaDelivery] = set()
         self._held = 0
-        self._crowded_out: dict[Partition, None] = {}
+        self._waiting_for_room: dict[Partition, None] = {}
 
     def set_paused(self, is_paused: bool) -> None:
         was_paused, self._is_paused = self._is_paused, is_paused
@@ -77,7 +78,7 @@ class RecordDispatcher:
         with suppress(RuntimeError):  # The worker has stopped.
             self._loop.call_soon_threadsafe(self._look_at, partitions)
 
-    def ask_for_turn(self, delivery: KafkaDelivery) -> asyncio.Future[None] | None:
+    def request_turn(self, delivery: KafkaDelivery) -> asyncio.Future[None] | None:
         window = self._windows.get(delivery.partition)
         if window is None or delivery not in self._sleeping:
             return None
@@ -109,8 +110,8 @@ class RecordDispatcher:
 
     def _make_room(self) -> None:
         self._held -= 1
-        crowded_out, self._crowded_out = self._crowded_out, {}
-        self._look_at(crowded_out)
+        waiting, self._waiting_for_room = self._waiting_for_room, {}
+        self._look_at(waiting)
 
     def _dispatch(self, partition: Partition) -> None:
         window = self._windows[partition]
@@ -144,7 +145,7 @@ class RecordDispatcher:
         # A copy waits for its original, which may be asleep and need the turn.
         must_wait |= not_before is not None and REDELIVERED_HEADER in headers
         if not self._has_room(must_wait):
-            self._crowded_out[partition] = None
+            self._waiting_for_room[partition] = None
             return None
         delivery = KafkaDelivery(record, partition, self._topics.retries, self._producer, self)
         partition.pop()

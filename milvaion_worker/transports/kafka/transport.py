@@ -10,10 +10,11 @@ from confluent_kafka import KafkaError, KafkaException
 from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.protocol.outgoing import Outgoing, Stream
 from milvaion_worker.transports.connection_monitor import ConnectionMonitor
-from milvaion_worker.transports.interface import Delivery, Logger
+from milvaion_worker.transports.interface import Logger, Receive, Stage
 from milvaion_worker.transports.kafka import settings
 from milvaion_worker.transports.kafka.access import Access
 from milvaion_worker.transports.kafka.admin import Admin
+from milvaion_worker.transports.kafka.delivery import KafkaDelivery
 from milvaion_worker.transports.kafka.dispatcher import RecordDispatcher
 from milvaion_worker.transports.kafka.errors import explain, is_denial
 from milvaion_worker.transports.kafka.group_consumer import GroupConsumer
@@ -25,8 +26,8 @@ from milvaion_worker.transports.kafka.topics import Topics
 
 _ANSWER_TIMEOUT = 2.0
 _PAUSE_BETWEEN_CHECKS = 1.0
-_PATIENCE_FOR_LOGS = 5.0
-_PATIENCE_WHILE_SUSPENDED = 2.0
+_TIME_FOR_LOGS = 5.0
+_LEAVE_GROUP_AFTER = 2.0
 """A shorter suspension is not worth two rebalances."""
 _LOOK_AGAIN_AFTER = 0.1
 
@@ -69,9 +70,18 @@ class KafkaTransport:
         finally:
             watching.cancel()
 
-    def start_receiving(self, receive: Callable[[Delivery], None]) -> None:
+    def start_receiving(self, receive: Receive, on_acks_in_doubt: Callable[[], None]) -> None:
         self._dispatcher.receive = receive
+        self._dispatcher.on_acks_in_doubt = on_acks_in_doubt
         self._regulate()
+
+    def note_stage(self, delivery: KafkaDelivery, stage: Stage) -> None:
+        delivery.stage = stage
+        if stage is Stage.REPORTING:
+            self._dispatcher.end_turn(delivery)
+
+    def request_turn(self, delivery: KafkaDelivery) -> asyncio.Future[None] | None:
+        return self._dispatcher.request_turn(delivery)
 
     async def stop_receiving(self) -> None:
         """The consumers stay in the group, to commit the jobs that are still running."""
@@ -171,7 +181,7 @@ class KafkaTransport:
 
     async def _leave_once_idle(self, subscription: TopicSubscription) -> None:
         """Only a partition's owner can commit the jobs that are running."""
-        await asyncio.sleep(_PATIENCE_WHILE_SUSPENDED)
+        await asyncio.sleep(_LEAVE_GROUP_AFTER)
         while self._dispatcher.has_jobs_under_way(subscription.topic):
             await asyncio.sleep(_LOOK_AGAIN_AFTER)
         self._leave(subscription)
@@ -188,7 +198,7 @@ class KafkaTransport:
 
     async def _send_after(self, logs_sent: asyncio.Future[bool], outcome: Record) -> bool:
         """Topics keep no order among them, and a job should not end before its log is there."""
-        await asyncio.wait((logs_sent,), timeout=_PATIENCE_FOR_LOGS)
+        await asyncio.wait((logs_sent,), timeout=_TIME_FOR_LOGS)
         return await self._producer.send(outcome)
 
     async def _session(self, on_connected: Callable[[], None]) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from aiormq.abc import AbstractChannel, DeliveredMessage
 
 from milvaion_worker.protocol.incoming import UnreadableMessage
-from milvaion_worker.transports.interface import MOST_HELD, Delivery, Logger, Stage
+from milvaion_worker.transports.interface import MOST_HELD, Logger, Receive, Stage
 from milvaion_worker.transports.problems import Cause, diagnose
 from milvaion_worker.transports.rabbitmq.connection import (
     open_channel,
@@ -22,8 +22,8 @@ from milvaion_worker.transports.rabbitmq.topology import Topology
 
 _TIME_TO_FLUSH = 1.0
 _OFFERS_PER_TICK = 10
-_LONGEST_REST = 5.0
-"""The slot may have come free just as the jobs were handed back."""
+_LONGEST_COOLDOWN = 5.0
+"""A cooldown must end by itself, since a slot may have come free just before it began."""
 
 
 class Consumer:
@@ -32,21 +32,21 @@ class Consumer:
         self._topology = topology
         self._publisher = publisher
         self._logger = logger
-        self._receive: Callable[[Delivery], None] | None = None
+        self._receive: Receive | None = None
         self._is_wanted = False
         self._is_suspended = False
         self._channel: AbstractChannel | None = None
         self._subscriptions: list[QueueSubscription] = []
-        self._resting: dict[QueueSubscription, float] = {}
-        """They handed jobs back, and take none until a slot is free, or those would return."""
+        self._cooldowns: dict[QueueSubscription, float] = {}
+        """These handed jobs back, and would get them again if they consumed with no slot free."""
         self._needs_attention = asyncio.Event()
         self._is_paused = asyncio.Event()
         self._is_paused.set()
         self._is_ticking = False
         self._failure: Exception | None = None
-        """Ends the session. A callback cannot raise it there."""
+        """A callback leaves an error here, for the session to raise."""
 
-    def start(self, receive: Callable[[Delivery], None]) -> None:
+    def start(self, receive: Receive) -> None:
         self._receive = receive
         self._is_wanted = True
         self._needs_attention.set()
@@ -66,9 +66,7 @@ class Consumer:
             await try_call(self._channel.basic_qos(prefetch_count=1, timeout=_TIME_TO_FLUSH))
 
     async def is_empty(self) -> bool:
-        counting = asyncio.gather(
-            *(subscription.count_queued() for subscription in self._subscriptions)
-        )
+        counting = asyncio.gather(*(each.count_queued() for each in self._subscriptions))
         return bool(self._subscriptions) and await try_call(counting) and not any(counting.result())
 
     async def session(self, on_connected: Callable[[], None]) -> None:
@@ -84,11 +82,8 @@ class Consumer:
                 while not self._failure:
                     await self._regulate()
                     # A subscription's last job can end during its pause, and then nothing wakes us.
-                    is_unsteady = any(
-                        subscription.held or subscription.could_resume
-                        for subscription in self._subscriptions
-                    )
-                    self._is_ticking = is_unsteady or bool(self._resting)
+                    is_unsteady = any(s.held or s.could_resume for s in self._subscriptions)
+                    self._is_ticking = is_unsteady or bool(self._cooldowns)
                     timeout = TICK if self._is_ticking else None
                     await wait_while_open(channel, self._needs_attention, timeout)
                 raise self._failure
@@ -108,24 +103,14 @@ class Consumer:
             return
         self._is_paused.clear()
         now = time.monotonic()
-        self._resting = {
-            subscription: until for subscription, until in self._resting.items() if until > now
-        }
-        held = sum(
-            d.stage is not Stage.RUNNING
-            for subscription in self._subscriptions
-            for d in subscription.held
-        )
+        self._cooldowns = {s: until for s, until in self._cooldowns.items() if until > now}
+        held = sum(d.stage is not Stage.RUNNING for s in self._subscriptions for d in s.held)
         for subscription in self._subscriptions:
-            await subscription.regulate(
-                room=0 if subscription in self._resting else MOST_HELD - held
-            )
+            await subscription.regulate(0 if subscription in self._cooldowns else MOST_HELD - held)
         stalled = [s for s in self._subscriptions if s.is_stalled and s.offered_at < now - TICK]
-        for subscription in sorted(stalled, key=lambda subscription: subscription.offered_at)[
-            :_OFFERS_PER_TICK
-        ]:
+        for subscription in sorted(stalled, key=lambda s: s.offered_at)[:_OFFERS_PER_TICK]:
             if await subscription.offer_waiting_jobs():
-                self._resting[subscription] = now + _LONGEST_REST
+                self._cooldowns[subscription] = now + _LONGEST_COOLDOWN
 
     async def _on_message(self, subscription: QueueSubscription, raw: DeliveredMessage) -> None:
         """aiormq swallows what this raises, and the message would fill the window for good."""
@@ -137,7 +122,7 @@ class Consumer:
             self._logger.warning("Dead-lettering a message in %s: %s", queue, why)
         except Exception as error:
             if diagnose(error).cause is Cause.SHORTAGE:
-                self._end_session(error)  # That returns the message, which is not to blame.
+                self._end_session(error)  # The broker then redelivers the message.
                 return
             # A requeued message would meet the same bug again at once.
             self._logger.error(
@@ -157,8 +142,8 @@ class Consumer:
 
     def _on_change(self, subscription: QueueSubscription, delivery: RabbitMQDelivery) -> None:
         subscription.track(delivery)
-        if self._resting and delivery.stage is Stage.REPORTING and not delivery.is_settled:
-            self._resting.clear()
+        if self._cooldowns and delivery.stage is Stage.REPORTING and not delivery.is_settled:
+            self._cooldowns.clear()
             self._needs_attention.set()
         is_in_transit = delivery.is_copy and delivery.stage is Stage.WAITING
         if delivery.stage is Stage.PARKED or is_in_transit or subscription.could_resume:

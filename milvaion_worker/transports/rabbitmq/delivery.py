@@ -10,15 +10,15 @@ from aiormq.abc import DeliveredMessage
 
 from milvaion_worker.protocol.incoming import NOT_BEFORE_HEADER, read_job
 from milvaion_worker.protocol.outgoing import Headers
-from milvaion_worker.transports.interface import Delivery, Stage
+from milvaion_worker.transports.interface import Delivery, Identity, Stage
 from milvaion_worker.transports.rabbitmq.connection import try_call
 from milvaion_worker.transports.rabbitmq.properties import PERSISTENT, Properties
 from milvaion_worker.transports.rabbitmq.publisher import Publisher
 
 _TOKEN_HEADER = "x-attempt-token"
-"""New for each retry and each Defer, so that they differ from the message before."""
+"""It is new for each retry and each Defer, so that each has a key of its own."""
 _COPY_HEADER = "x-redelivered"
-"""Marks a message of which another copy may exist. It is true if that one may have run."""
+"""Marks a message of which another copy may exist. It is true if that copy may have run."""
 
 # Copied into a new message, x-death can make RabbitMQ drop it as a cycle.
 _BROKER_HEADERS = ("x-death", "x-first-death", "x-last-death", "x-delivery-count", "x-acquired")
@@ -43,25 +43,21 @@ class RabbitMQDelivery(Delivery):
         self._raw = raw
         self._queue = queue
         self._publisher = publisher
-        self._on_change = on_change
+        self.on_change = on_change
 
         token = self.headers.get(_TOKEN_HEADER, "")
         sent_at = int(properties.timestamp.timestamp()) if properties.timestamp else ""
-        self.key = f"{self.message.occurrence_id}:{self.message.retry_count}:{sent_at}:{token[:32]}"
-        self.is_later_attempt = bool(token)
-        self.key_is_reused_until = int(sent_at) + _TIMESTAMP_PRECISION if sent_at else math.inf
-        self.is_redelivered = bool(raw.redelivered or headers.get(_COPY_HEADER))
+        is_redelivered = bool(raw.redelivered or headers.get(_COPY_HEADER))
         self.is_copy = _COPY_HEADER in headers
-        self.may_have_twin = self.is_redelivered or self.is_copy
-        if self.may_have_twin:  # While it is looked up, it does not wait for a slot.
-            self.stage = Stage.PARKED
-        if raw.redelivered:
-            self.changed_hands_at = time.time()
-
-    def enter(self, stage: Stage) -> None:
-        if stage is not self.stage:
-            super().enter(stage)
-            self._on_change(self)
+        self.identity = Identity(
+            key=f"{self.message.occurrence_id}:{self.message.retry_count}:{sent_at}:{token[:32]}",
+            is_redelivered=is_redelivered,
+            may_be_duplicate=is_redelivered or self.is_copy,
+            handed_over_at=time.time() if raw.redelivered else 0.0,
+            key_reused_until=int(sent_at) + _TIMESTAMP_PRECISION if sent_at else math.inf,
+            is_later_attempt=bool(token),
+        )
+        self.stage = Stage.PARKED if self.identity.may_be_duplicate else Stage.WAITING
 
     async def ack(self) -> None:
         await self._settle(self._raw.channel.basic_ack)
@@ -71,7 +67,7 @@ class RabbitMQDelivery(Delivery):
 
     async def hand_back(self) -> None:
         # A nack would count toward a quorum queue's delivery limit.
-        properties = self._copy_properties({_COPY_HEADER: self.is_redelivered})
+        properties = self._copy_properties({_COPY_HEADER: self.identity.is_redelivered})
         while not self.is_lost and not await self._try_to_publish(properties):
             await self._publisher.wait_to_try_again()
         await self.ack()
@@ -82,7 +78,7 @@ class RabbitMQDelivery(Delivery):
         while not await self._try_to_publish(
             self._copy_properties(changes | {_COPY_HEADER: is_copy})
         ):
-            is_copy = False  # Marked from now on, since the unconfirmed one may have arrived.
+            is_copy = False  # The unconfirmed retry may have arrived, so the next is a copy.
             await self._publisher.wait_to_try_again()
 
     async def _try_to_publish(self, properties: Properties) -> bool:
@@ -106,6 +102,7 @@ class RabbitMQDelivery(Delivery):
         )
 
     async def _settle(self, method: Callable[..., Awaitable[None]]) -> None:
-        self.is_lost = not await try_call(method(self._raw.delivery_tag, wait=False))
+        if not await try_call(method(self._raw.delivery_tag, wait=False)):
+            self.lose()
         self.is_settled = True
-        self._on_change(self)
+        self.on_change(self)

@@ -21,7 +21,7 @@ from milvaion_worker.transports.rabbitmq.frames import Consume, DeclareQueue
 from milvaion_worker.transports.rabbitmq.topology import JobQueue
 
 TICK = 0.25
-_PATIENCE = 0.5
+_STALLED_AFTER = 0.5
 """A job that waits longer for a slot may be better off on another instance."""
 _INSPECT_EVERY = 3.0
 _MOST_AHEAD = 128
@@ -41,7 +41,7 @@ class QueueSubscription:
         """The unsettled deliveries, oldest first."""
         self.offered_at = 0.0
         self._waiting: dict[RabbitMQDelivery, float] = {}
-        """Those that wait for a slot, and when each has waited too long."""
+        """The deliveries that wait for a slot, and when each has waited too long."""
         self._channel = channel
         self._on_message = on_message
         self._tag: str | None = None
@@ -67,8 +67,8 @@ class QueueSubscription:
             return
         self.held[delivery] = None
         if delivery.stage is Stage.WAITING:
-            # One that was handed back must not wait again at each busy instance on its way.
-            self._waiting[delivery] = time.monotonic() + (0 if delivery.is_copy else _PATIENCE)
+            # A job that was handed back must not wait again at each busy instance on its way.
+            self._waiting[delivery] = time.monotonic() + (0 if delivery.is_copy else _STALLED_AFTER)
 
     async def regulate(self, room: int) -> None:
         """`room` is how many more deliveries the instance may hold."""
@@ -90,7 +90,7 @@ class QueueSubscription:
             self._tag = None
 
     async def offer_waiting_jobs(self) -> bool:
-        """Hand them back if another instance is ready for work and the queue has none for it."""
+        """Hand waiting jobs back if another instance is consuming and the queue is empty."""
         self.offered_at = time.monotonic()
         await self.pause()
         queue = await self._inspect()

@@ -11,8 +11,9 @@ from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.options.kinds import without_login
 from milvaion_worker.protocol.outgoing import Outgoing
 from milvaion_worker.transports.connection_monitor import ConnectionMonitor
-from milvaion_worker.transports.interface import Delivery, Logger
+from milvaion_worker.transports.interface import Logger, Receive, Stage
 from milvaion_worker.transports.rabbitmq.consumer import Consumer
+from milvaion_worker.transports.rabbitmq.delivery import RabbitMQDelivery
 from milvaion_worker.transports.rabbitmq.publisher import Publisher
 from milvaion_worker.transports.rabbitmq.topology import Topology
 
@@ -32,8 +33,15 @@ class RabbitMQTransport:
     async def serve(self) -> None:
         await self.connection.maintain(self._publisher.session, self._consumer.session)
 
-    def start_receiving(self, receive: Callable[[Delivery], None]) -> None:
-        self._consumer.start(receive)
+    def start_receiving(self, receive: Receive, on_acks_in_doubt: Callable[[], None]) -> None:
+        self._consumer.start(receive)  # An ack can be lost only together with its connection.
+
+    def note_stage(self, delivery: RabbitMQDelivery, stage: Stage) -> None:
+        delivery.stage = stage
+        delivery.on_change(delivery)
+
+    def request_turn(self, delivery: RabbitMQDelivery) -> None:
+        """The slots alone decide the order."""
 
     async def stop_receiving(self) -> None:
         await self._consumer.stop()

@@ -1,0 +1,247 @@
+"""The life of one delivery, as a pure state machine.
+
+An event only records a fact. `step` then follows the table of transitions as far as the facts
+allow, and each phase that it enters has its effects. Heartbeats and the stage that the
+transport is told follow from the state.
+"""
+
+from enum import Enum, auto
+from math import inf
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from milvaion_worker.protocol import outcomes
+from milvaion_worker.protocol.outcomes import Cancelled, Interrupted, Outcome, Status
+from milvaion_worker.protocol.policy import Decision, RunAgain
+from milvaion_worker.runtime.attempt.states import TRANSITIONS, Attempt, Phase
+from milvaion_worker.runtime.claims import machine as claims
+from milvaion_worker.runtime.claims.client import Verb
+from milvaion_worker.transports.interface import Stage
+
+_BEAT_AFTER_FAILURE = 1.0
+_LONGEST_WAIT_FOR_KEY = 3.0
+_LONGEST_RETURN_HOLD = 5.0
+_REPEATED_BY_WORKFLOWS = (Status.FAILED, Status.TIMED_OUT)
+_PAST_REPORTING = (Phase.ACKING, Phase.RELEASING, Phase.REPEATING, Phase.DROPPING, Phase.RETURNING)
+
+
+class Signal(Enum):
+    """The value of each is the field of `Attempt` that it sets."""
+
+    CANCEL = "is_cancelled"
+    DRAIN = "is_draining"
+    INTERRUPT = "is_interrupted"
+    FINISHED = "is_finished"
+
+
+class Queued(NamedTuple):
+    """Where this delivery stands among those of its key on this instance."""
+
+    is_first: bool
+    is_done: bool
+    is_recalled: bool
+    is_lost: bool
+    are_all_lost: bool
+
+
+class Paused(NamedTuple):
+    until: float
+
+
+class Ended(NamedTuple):
+    outcome: Outcome
+
+
+class Decided(NamedTuple):
+    decision: Decision
+    is_broker_away: bool
+
+
+class HeartbeatSent(NamedTuple):
+    is_confirmed: bool
+    had_start: bool
+
+
+class Errored(NamedTuple):
+    error: Exception
+
+
+class Action(Enum):
+    """Its arguments are in the state that comes with it."""
+
+    ADMIT = auto()
+    RUN = auto()
+    ABORT = auto()
+    WITHDRAW = auto()  # Stop the action under way, and give up any slot and process.
+    DECIDE = auto()
+    SEND_HEARTBEAT = auto()
+    REPORT = auto()
+    ACK = auto()
+    DROP = auto()
+    RETURN = auto()
+
+
+Event = Signal | Queued | Paused | Ended | Decided | HeartbeatSent | Errored | claims.Event
+Effect = Action | Stage | claims.Effect
+
+_ON_ENTRY: dict[Phase, list[Action | claims.Event]] = {
+    Phase.CLAIMING: [Action.WITHDRAW, claims.Signal.ACQUIRE],
+    Phase.WAITING_FOR_SLOT: [Action.ADMIT],
+    Phase.RUNNING: [claims.Signal.BEGIN_RUN, Action.RUN],
+    Phase.STOPPING: [Action.ABORT],
+    Phase.DECIDING: [Action.WITHDRAW, claims.Signal.END_RUN, Action.DECIDE],
+    Phase.REPORT_HELD: [Action.WITHDRAW, claims.Signal.BEGIN_REPORT],
+    Phase.REPORTING: [Action.REPORT],
+    Phase.ACKING: [Action.ACK],
+    Phase.REPEATING: [Action.REPORT],
+    Phase.DROPPING: [claims.Release("forget"), Action.DROP],
+    Phase.RETURN_HELD: [Action.WITHDRAW],
+    Phase.RETURNING: [claims.Release("release"), Action.RETURN],
+}
+_PARKED = (Phase.BEHIND_DUPLICATE, Phase.SCHEDULED, Phase.CLAIMING, Phase.RETRY_WAIT)
+_STAGES = dict.fromkeys(_PARKED, Stage.PARKED) | {
+    Phase.WAITING_FOR_SLOT: Stage.WAITING,
+    Phase.RUNNING: Stage.RUNNING,
+    Phase.DECIDING: Stage.REPORTING,
+    Phase.REPORTING: Stage.REPORTING,
+}
+"""What the transport is told. In the other phases, the last stage stands."""
+
+
+def step(attempt: Attempt, event: Event, now: float) -> tuple[Attempt, list[Effect]]:
+    effects: list[Effect] = []
+    attempt = _record(replace(attempt, now=now), event, effects)
+    while target := _next_phase(attempt):
+        attempt = _enter(attempt, target, effects)
+    if now >= attempt.beat_at and _sends_heartbeats(attempt):
+        attempt = replace(attempt, beat_at=inf, beats_in_flight=attempt.beats_in_flight + 1)
+        effects.append(Action.SEND_HEARTBEAT)
+    if (stage := _STAGES.get(attempt.phase)) and stage is not attempt.stage:
+        attempt = replace(attempt, stage=stage)
+        effects.append(stage)
+    return attempt, effects
+
+
+def next_timer(attempt: Attempt) -> float:
+    """When the attempt needs a `TIMER` event."""
+    claim = attempt.claim
+    own = attempt.wake_at, attempt.beat_at, attempt.paused_until
+    times = (*own, claim.ask_at, claim.safe_until, claim.other_lease_ends)
+    return min((time for time in times if time > attempt.now), default=inf)
+
+
+def _next_phase(attempt: Attempt) -> Phase | None:
+    return next((row.target for row in TRANSITIONS[attempt.phase] if row.applies(attempt)), None)
+
+
+def _sends_heartbeats(attempt: Attempt) -> bool:
+    is_waiting = attempt.is_retry and attempt.phase in (Phase.SCHEDULED, Phase.WAITING_FOR_SLOT)
+    has_started = attempt.phase in (Phase.RUNNING, Phase.STOPPING, Phase.RETRY_WAIT)
+    return (is_waiting or has_started) and attempt.may_speak
+
+
+def _record(a: Attempt, event: Event, effects: list[Effect]) -> Attempt:
+    match event:
+        case claims.Signal() | claims.Answered() | claims.Release():
+            a = _tell_claim(a, event, effects)
+        case Signal():
+            a = replace(a, **{event.value: True})
+            if event is Signal.FINISHED and a.phase is Phase.WAITING_FOR_SLOT:
+                a = _tell_claim(a, claims.Signal.ADMITTED, effects)
+        case Queued(is_first, is_done, is_recalled, is_lost, are_all_lost):
+            a = replace(a, is_first=is_first, is_recalled=is_recalled, is_lost=is_lost)
+            a = replace(a, is_done=a.is_done or is_done)
+            if are_all_lost != a.claim.is_lost:
+                custody = claims.Signal.LOST if are_all_lost else claims.Signal.REGAINED
+                a = _tell_claim(a, custody, effects)
+        case Paused(until):
+            a = replace(a, paused_until=until)
+        case Ended(outcome):
+            a = replace(a, outcome=_explain(a, outcome), duration=a.now - a.claim.started_at)
+        case Decided(decision, is_broker_away):
+            a = replace(a, decision=decision, is_broker_away=is_broker_away)
+        case HeartbeatSent(is_confirmed, had_start):
+            # Counted from the confirm, so that no heartbeats pile up before a blocked broker.
+            delay = min(a.heartbeat_interval, inf if is_confirmed else _BEAT_AFTER_FAILURE)
+            a = replace(a, beat_at=a.now + delay, beats_in_flight=max(0, a.beats_in_flight - 1))
+            a = replace(a, is_start_untold=a.is_start_untold and not (is_confirmed and had_start))
+        case Errored(error):
+            a = _fail(replace(a, errors=a.errors + 1), error, effects)
+    return a
+
+
+def _explain(a: Attempt, outcome: Outcome) -> Outcome:
+    """Only the worker knows why it interrupted a job."""
+    if isinstance(outcome, Interrupted) and a.is_cancelled:
+        return Cancelled(outcome.detail)
+    if isinstance(outcome, Interrupted) and a.stop_reason == "timeout":
+        return outcomes.timed_out(a.timeout, a.now - a.claim.started_at, outcome.detail)
+    return outcome
+
+
+def _fail(a: Attempt, error: Exception, effects: list[Effect]) -> Attempt:
+    """An error of the worker's own fails this job. After a second, another instance may try."""
+    if a.phase in _PAST_REPORTING:
+        return replace(a, is_finished=True)
+    a = replace(a, outcome=outcomes.internal_error(error), decision=None, beats_in_flight=0)
+    return _enter(a, Phase.DECIDING if a.errors == 1 else Phase.RETURN_HELD, effects)
+
+
+def _enter(a: Attempt, phase: Phase, effects: list[Effect]) -> Attempt:
+    before, now = a, a.now
+    a = replace(a, phase=phase, wake_at=inf, is_finished=False)
+    match phase:
+        case Phase.SCHEDULED:
+            a = replace(a, wake_at=a.due_at)
+        case Phase.RUNNING:
+            a = replace(a, wake_at=now + (a.timeout or inf), beat_at=now, is_start_untold=True)
+        case Phase.STOPPING:
+            a = replace(a, stop_reason=before.reason_to_stop)
+        case Phase.DECIDING:
+            outcome = Cancelled() if a.decision else a.outcome or a.refusal
+            a = replace(a, outcome=outcome, decision=None)
+        case Phase.RETRY_WAIT if isinstance(a.decision, RunAgain):
+            due_at = now + a.decision.delay
+            a = replace(a, due_at=due_at, wake_at=due_at if a.holds_retries else now)
+        case Phase.REPORT_HELD:
+            a = replace(a, wake_at=a.key_reused_until if _waits_for_key(a) else now)
+        case Phase.REPORTING:
+            a = replace(a, reported_at=min(a.reported_at, now))
+        case Phase.RELEASING:
+            a = _tell_claim(replace(a, is_done=True), claims.Release(_release_verb(a)), effects)
+        case Phase.DROPPING:
+            a = replace(a, is_done=True)
+        case Phase.RETURN_HELD:
+            # A message that goes back before the broker has stopped sending comes right back.
+            a = replace(a, wake_at=now + _LONGEST_RETURN_HOLD)
+    for entry in _ON_ENTRY.get(phase, ()):
+        if isinstance(entry, Action):
+            effects.append(entry)
+        else:
+            a = _tell_claim(a, entry, effects)
+    return a
+
+
+def _waits_for_key(a: Attempt) -> bool:
+    """A workflow repeats a step that failed quickly under the same key, which bars a mark of done.
+
+    So a failure waits if it may be redelivered, or if the attempt before it was marked as done.
+    """
+    needs_mark = a.is_broker_away or a.claim.is_contested or a.is_later_attempt
+    is_soon = a.key_reused_until - a.now <= _LONGEST_WAIT_FOR_KEY
+    return a.status in _REPEATED_BY_WORKFLOWS and needs_mark and is_soon
+
+
+def _release_verb(a: Attempt) -> Verb:
+    if a.status is Status.COMPLETED:
+        return "overrule"
+    is_early = a.status in _REPEATED_BY_WORKFLOWS and a.reported_at < a.key_reused_until
+    may_return = (is_early or a.key_reused_until == inf) and not a.is_later_attempt
+    return "forget" if may_return else "finish"
+
+
+def _tell_claim(a: Attempt, event: claims.Event, effects: list[Effect]) -> Attempt:
+    claim, claim_effects = claims.step(a.claim, event, a.now)
+    effects += claim_effects
+    return replace(a, claim=claim)

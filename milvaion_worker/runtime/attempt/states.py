@@ -1,0 +1,205 @@
+"""The states of an attempt, and the table of the transitions between them."""
+
+from collections.abc import Callable
+from enum import Enum, auto
+from math import inf
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from milvaion_worker.errors import AbortReason
+from milvaion_worker.protocol import outcomes
+from milvaion_worker.protocol.outcomes import Cancelled, Outcome, Status
+from milvaion_worker.protocol.policy import Decision, Finish, Requeue, RunAgain
+from milvaion_worker.runtime.claims import machine as claims
+from milvaion_worker.runtime.claims.machine import Claim
+from milvaion_worker.transports.interface import Stage
+
+
+class Phase(Enum):
+    BEHIND_DUPLICATE = auto()  # Behind an earlier delivery with the same key, on this instance.
+    SCHEDULED = auto()
+    CLAIMING = auto()
+    WAITING_FOR_SLOT = auto()
+    RUNNING = auto()
+    STOPPING = auto()
+    DECIDING = auto()
+    RETRY_WAIT = auto()
+    REPORT_HELD = auto()
+    REPORTING = auto()
+    ACKING = auto()
+    RELEASING = auto()
+    REPEATING = auto()  # Our success may have been followed by another owner's heartbeat.
+    DROPPING = auto()
+    RETURN_HELD = auto()
+    RETURNING = auto()
+    SETTLED = auto()
+
+
+class Attempt(Struct, frozen=True, kw_only=True):
+    """All its times are on one monotonic clock."""
+
+    job_name: str
+    is_known: bool
+    timeout: float
+    heartbeat_interval: float
+    holds_retries: bool
+    is_retry: bool  # The scheduler shows it as Running before it starts.
+    is_later_attempt: bool
+    key_reused_until: float
+    due_at: float  # Of the message at first, and then of its retry.
+    beat_at: float
+    claim: Claim
+    now: float  # The time of the latest event.
+    phase: Phase = Phase.BEHIND_DUPLICATE
+    stage: Stage | None = None
+    wake_at: float = inf  # The deadline of the phase.
+    is_finished: bool = False  # The action that the phase began has finished.
+    paused_until: float = -inf
+    is_first: bool = False
+    is_done: bool = False  # The message needs no further run, by this delivery or another.
+    is_cancelled: bool = False
+    is_recalled: bool = False
+    is_lost: bool = False
+    is_draining: bool = False
+    is_interrupted: bool = False
+    is_broker_away: bool = False
+    is_start_untold: bool = False
+    beats_in_flight: int = 0
+    stop_reason: AbortReason | None = None
+    errors: int = 0
+    duration: float = 0.0
+    outcome: Outcome | None = None
+    decision: Decision | None = None
+    reported_at: float = inf
+
+    @property
+    def is_due(self) -> bool:
+        return self.now >= self.wake_at
+
+    @property
+    def must_return(self) -> bool:
+        return self.is_recalled or self.is_draining
+
+    @property
+    def is_wait_over(self) -> bool:
+        return self.is_due or self.must_return
+
+    @property
+    def is_quiet(self) -> bool:
+        """Our last heartbeat must be in before another instance can get to the job."""
+        return not self.beats_in_flight
+
+    @property
+    def refusal(self) -> Outcome | None:
+        """The outcome of an attempt that must not start."""
+        if self.is_lost or not self.claim.is_ours:
+            return None
+        if not self.is_known:
+            return outcomes.unknown_job(self.job_name)
+        if self.claim.has_crashed_too_often:
+            return outcomes.crashed_too_often(self.job_name, self.claim.crashes)
+        return Cancelled() if self.is_cancelled else None
+
+    @property
+    def reason_to_stop(self) -> AbortReason | None:
+        if self.is_cancelled:
+            return "cancelled"
+        return "shutdown" if self.is_interrupted else "timeout" if self.is_due else None
+
+    @property
+    def status(self) -> Status | None:
+        return self.decision.status if isinstance(self.decision, Finish) else None
+
+    @property
+    def may_speak(self) -> bool:
+        return self.now >= self.paused_until and self.claim.may_speak(self.now)
+
+    @property
+    def may_report(self) -> bool:
+        is_ready = self.is_due and (self.is_quiet or self.status is not None)
+        return self.status is Status.COMPLETED or (is_ready and self.may_speak)
+
+    @property
+    def must_withdraw(self) -> bool:
+        is_in_doubt = self.claim.is_lost or not self.claim.is_ours
+        return is_in_doubt and self.status is not Status.COMPLETED and not self.may_speak
+
+
+class Transition(NamedTuple):
+    label: str
+    applies: Callable[[Attempt], object]
+    target: Phase
+
+
+_T = Transition
+_REFUSED = _T("cancelled or unrunnable", lambda a: a.refusal, Phase.DECIDING)
+_RETURNED = _T("recalled or draining", lambda a: a.must_return, Phase.RETURN_HELD)
+_DONE = _T("done elsewhere", lambda a: a.claim.phase is claims.Phase.DONE_ELSEWHERE, Phase.DROPPING)
+_ENDED = _T("ended", lambda a: a.outcome, Phase.DECIDING)
+_SETTLED = _T("finished", lambda a: a.is_finished, Phase.SETTLED)
+
+TRANSITIONS: dict[Phase, list[Transition]] = {
+    Phase.BEHIND_DUPLICATE: [
+        _T("done here", lambda a: a.is_done, Phase.DROPPING),
+        _T("first in line", lambda a: a.is_first, Phase.SCHEDULED),
+        _T("recalled", lambda a: a.is_recalled, Phase.RETURN_HELD),
+    ],
+    Phase.SCHEDULED: [
+        _T("due or cancelled", lambda a: a.is_due or a.is_cancelled, Phase.CLAIMING),
+        _RETURNED,
+    ],
+    Phase.CLAIMING: [
+        _DONE,
+        _REFUSED,
+        _RETURNED,
+        _T("claimed", lambda a: a.claim.is_ours, Phase.WAITING_FOR_SLOT),
+    ],
+    Phase.WAITING_FOR_SLOT: [
+        _REFUSED,
+        _RETURNED,
+        _T("claim lost", lambda a: not a.claim.is_ours, Phase.CLAIMING),
+        _T("admitted", lambda a: a.is_finished and a.may_speak, Phase.RUNNING),
+    ],
+    Phase.RUNNING: [
+        _ENDED,
+        _T("cancel, timeout or shutdown", lambda a: a.reason_to_stop, Phase.STOPPING),
+    ],
+    Phase.STOPPING: [_ENDED],
+    Phase.DECIDING: [
+        _T("finish", lambda a: isinstance(a.decision, Finish), Phase.REPORT_HELD),
+        _T("run again", lambda a: isinstance(a.decision, RunAgain), Phase.RETRY_WAIT),
+        _T("requeue", lambda a: isinstance(a.decision, Requeue), Phase.RETURN_HELD),
+    ],
+    Phase.RETRY_WAIT: [
+        _T("cancelled", lambda a: a.is_cancelled, Phase.DECIDING),
+        _T("due, recalled or draining", lambda a: a.is_wait_over, Phase.REPORT_HELD),
+        _DONE,
+    ],
+    Phase.REPORT_HELD: [
+        _T("success, or claim valid", lambda a: a.may_report, Phase.REPORTING),
+        _DONE,
+        _T("claim lost", lambda a: a.claim.phase is claims.Phase.SURRENDERED, Phase.RETURN_HELD),
+    ],
+    Phase.REPORTING: [
+        _T("confirmed", lambda a: a.is_finished, Phase.ACKING),
+        _T("claim in doubt", lambda a: a.must_withdraw, Phase.REPORT_HELD),
+    ],
+    Phase.ACKING: [_T("acked", lambda a: a.is_finished, Phase.RELEASING)],
+    Phase.RELEASING: [
+        _T("released", lambda a: a.is_draining or _displaced_nobody(a.claim), Phase.SETTLED),
+        _T("other lease over", lambda a: -inf < a.claim.other_lease_ends <= a.now, Phase.REPEATING),
+    ],
+    Phase.REPEATING: [_SETTLED],
+    Phase.DROPPING: [_SETTLED],
+    Phase.RETURN_HELD: [
+        _T("heartbeats confirmed", lambda a: a.is_wait_over and a.is_quiet, Phase.RETURNING)
+    ],
+    Phase.RETURNING: [_SETTLED],
+    Phase.SETTLED: [],
+}
+"""In each phase, the first transition that applies is taken."""
+
+
+def _displaced_nobody(claim: Claim) -> bool:
+    return claim.phase is claims.Phase.RELEASED and claim.other_lease_ends == -inf

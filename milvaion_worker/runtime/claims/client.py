@@ -1,0 +1,83 @@
+"""What an instance has yet to ask or tell Redis, and the messages and cancels that it remembers."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from enum import IntEnum
+from typing import Any, Literal, NamedTuple
+
+from milvaion_worker.runtime.bounded_set import BoundedSet
+
+_ACKS_IN_DOUBT = 500
+_ACK_IS_SURE_AFTER = 60.0
+
+Verb = Literal["check", "take", "renew", "reclaim", "finish", "overrule", "release", "forget"]
+"""claim_records.lua says what each verb does."""
+
+
+class Risk(IntEnum):
+    """Whether the job is to blame if its worker dies now."""
+
+    NONE = 0
+    SHARED = 1
+    SOLE = 2
+
+
+class Answer(NamedTuple):
+    state: Literal["ours", "lapsed", "free", "taken", "done"]
+    lease_left_ms: int
+    crashes: int
+    risk: int
+
+
+class Request(NamedTuple):
+    key: str
+    verb: Verb
+    risk: Risk = Risk.NONE
+    on_answer: Callable[[Answer | None], None] = lambda _: None
+
+
+class ClaimClient:
+    """Requests are answered in order. While Redis is away or off, the answer is `None`, at once."""
+
+    def __init__(self) -> None:
+        self.is_available = False
+        self.is_death_expected = False  # Being killed is then part of a deploy, and no job's fault.
+        self.on_work: Callable[[], None] = lambda: None
+        self.requests: list[Request] = []
+        self.done = BoundedSet()
+        self.cancelled = BoundedSet()
+        self.unsaved_cancels = BoundedSet()
+        self._unrecorded: deque[tuple[str, float]] = deque(maxlen=_ACKS_IN_DOUBT)
+
+    def ask(self, request: Request) -> None:
+        if not self.is_available:
+            return request.on_answer(None)
+        risk = Risk.NONE if self.is_death_expected else request.risk
+        self.requests.append(request._replace(risk=risk))
+        return self.on_work()
+
+    def answer(self, replies: Sequence[Any]) -> None:
+        batch, self.requests = self.requests[: len(replies)], self.requests[len(replies) :]
+        for request, reply in zip(batch, replies, strict=True):
+            request.on_answer(reply and Answer(*reply))
+
+    def fail_all(self) -> None:
+        self.is_available = False
+        self.answer([None] * len(self.requests))
+
+    def save_cancel(self, occurrence_id: str) -> None:
+        self.unsaved_cancels.add(occurrence_id)
+        self.on_work()
+
+    def remember_done(self, key: str, *, is_in_redis: bool) -> None:
+        self.done.add(key)
+        if not is_in_redis:
+            self._unrecorded.append((key, time.monotonic()))
+
+    def record_recent_acks(self) -> None:
+        """Call this when the last acks of short jobs may not have reached the broker."""
+        while self._unrecorded:
+            key, acked_at = self._unrecorded.pop()
+            if time.monotonic() - acked_at < _ACK_IS_SURE_AFTER:
+                self.ask(Request(key, "finish"))

@@ -1,0 +1,221 @@
+"""One attempt's right to run and report its message, as a pure state machine.
+
+A claim is a lease in Redis. No instance takes a live lease from another, and one whose lease may
+have lapsed tells the scheduler of nothing but a success. Without Redis, jobs run all the same.
+"""
+
+from enum import Enum, auto
+from math import inf
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from milvaion_worker.runtime.claims.client import Answer, Risk, Verb
+
+HANDOVER_TIME = 1.0
+"""A redelivery gives an earlier owner this long to claim, so no first delivery waits for Redis."""
+_WRITE_AFTER = 0.05  # A job that ends sooner, and is acked, needs no Redis at all.
+_POLL_INTERVAL = 0.5
+_USABLE_SHARE = 0.8  # The rest of a lease is for our last message to reach the broker.
+_LEASES_TO_REPORT = 4
+
+
+def renewal_interval(lease: float) -> float:
+    return min(lease / 3, 2.0)
+
+
+class Phase(Enum):
+    NEW = auto()
+    LOOKING_UP = auto()
+    UNWRITTEN = auto()  # Ours by right of the delivery alone.
+    WRITTEN = auto()
+    DONE_ELSEWHERE = auto()
+    SURRENDERED = auto()
+    OVERRULING = auto()  # Redis has yet to say whether our success displaced another owner.
+    RELEASED = auto()
+
+
+class Signal(Enum):
+    ACQUIRE = auto()
+    ADMITTED = auto()
+    BEGIN_RUN = auto()
+    END_RUN = auto()
+    BEGIN_REPORT = auto()
+    LOST = auto()  # The broker has no delivery of the message with this instance.
+    REGAINED = auto()
+    RENEW = auto()
+    TIMER = auto()
+
+
+class Answered(NamedTuple):
+    answer: Answer | None  # Answers come in the order of the requests.
+
+
+class Release(NamedTuple):
+    verb: Verb
+
+
+class Ask(NamedTuple):
+    verb: Verb
+    risk: Risk = Risk.NONE
+
+
+class RememberDone(NamedTuple):
+    is_in_redis: bool
+
+
+class Claim(Struct, frozen=True, kw_only=True):
+    lease: float
+    max_crashes: int
+    take_at: float | None  # The end of the handover time, if the delivery may be a duplicate.
+    is_key_shared: bool  # A mark of done may be that of an older message with the same key.
+    phase: Phase = Phase.NEW
+    ask_at: float = inf
+    asked_at: tuple[float, ...] = ()  # One time for each request that has no answer yet.
+    awaited: int = 0  # This many answers must come before the attempt may speak again.
+    safe_until: float = inf  # Until then, no other instance can have started the message.
+    other_lease_ends: float = -inf
+    started_at: float = inf
+    surrender_at: float = inf
+    risk: Risk = Risk.NONE
+    crashes: int = 0
+    has_crashed_too_often: bool = False
+    was_granted: bool = False
+    is_unanswered: bool = False
+    is_lost: bool = False
+    is_contested: bool = False  # Another instance may have run the message too.
+
+    @property
+    def is_ours(self) -> bool:
+        return self.phase in (Phase.UNWRITTEN, Phase.WRITTEN)
+
+    @property
+    def is_exclusive(self) -> bool:
+        """The job's next crash would be its last, so no other job may be mistaken for the cause."""
+        return self.crashes > 0 and self.crashes + 1 >= self.max_crashes
+
+    def may_speak(self, now: float) -> bool:
+        """Jobs go on without Redis, except one that has lost both its lease and its message."""
+        is_trusted = self.is_unanswered and not (self.is_lost and self.was_granted)
+        return not self.awaited and (now < self.safe_until or is_trusted)
+
+
+Event = Signal | Answered | Release
+Effect = Ask | RememberDone
+
+
+def step(claim: Claim, event: Event, now: float) -> tuple[Claim, list[Effect]]:
+    if isinstance(event, Release):
+        return _release(claim, event.verb, now)
+    claim = _apply(claim, event, now)
+    if now < claim.ask_at:
+        return claim, []
+    claim = replace(claim, ask_at=inf, asked_at=(*claim.asked_at, now))
+    if claim.phase is Phase.LOOKING_UP:
+        is_early = claim.take_at is not None and now < claim.take_at
+        return claim, [Ask("check" if is_early else "take", Risk.SHARED)]
+    verb: Verb = "reclaim" if claim.is_key_shared and not claim.is_lost else "renew"
+    return replace(claim, phase=Phase.WRITTEN), [Ask(verb, claim.risk)]
+
+
+def _apply(claim: Claim, event: Signal | Answered, now: float) -> Claim:
+    """An event that calls for a request sets `ask_at`."""
+    match event:
+        case Signal.TIMER:
+            return claim
+        case Answered(answer):
+            return _on_answer(claim, answer, now)
+        case Signal.ACQUIRE if claim.phase is Phase.NEW and claim.take_at is None:
+            return replace(claim, phase=Phase.UNWRITTEN)
+        case Signal.ACQUIRE if claim.phase is Phase.NEW:
+            return replace(claim, phase=Phase.LOOKING_UP, ask_at=now)
+        case Signal.LOST | Signal.REGAINED:
+            claim = replace(claim, is_lost=event is Signal.LOST, is_contested=True)
+            return _apply(claim, Signal.RENEW, now)
+        case _ if not claim.is_ours:
+            return claim
+        case Signal.ADMITTED if claim.is_exclusive:
+            return _verify(replace(claim, risk=Risk.SOLE), now)
+        case Signal.BEGIN_RUN:
+            return replace(_write_soon(claim, now), started_at=now, risk=claim.risk or Risk.SHARED)
+        case Signal.END_RUN:
+            ask_at = now if claim.is_exclusive else now + _POLL_INTERVAL
+            return replace(_write_soon(claim, now), risk=Risk.NONE, ask_at=ask_at)
+        case Signal.BEGIN_REPORT if claim.surrender_at == inf:
+            claim = replace(claim, surrender_at=now + _LEASES_TO_REPORT * claim.lease)
+            return _verify(claim, now) if claim.is_contested else claim
+        case Signal.RENEW if now >= claim.surrender_at and claim.is_lost and claim.was_granted:
+            return _give_up(claim, Phase.SURRENDERED)  # Another instance may reach the broker.
+        case Signal.RENEW if claim.safe_until < inf:
+            return replace(claim, ask_at=now)
+    return claim
+
+
+def _on_answer(claim: Claim, answer: Answer | None, now: float) -> Claim:
+    asked_at, awaited = claim.asked_at[0], max(0, claim.awaited - 1)
+    claim = replace(claim, asked_at=claim.asked_at[1:], awaited=awaited)
+    lease_ends = now + answer.lease_left_ms / 1000 if answer and answer.state == "taken" else -inf
+    if claim.phase is Phase.OVERRULING and not claim.asked_at:
+        return replace(claim, phase=Phase.RELEASED, other_lease_ends=lease_ends)
+    if claim.phase not in (Phase.LOOKING_UP, Phase.WRITTEN):
+        return claim
+    if answer is None:
+        if claim.phase is Phase.WRITTEN:
+            return replace(claim, is_unanswered=True)
+        if now < claim.other_lease_ends:
+            return replace(claim, ask_at=now + _POLL_INTERVAL)
+        return replace(claim, phase=Phase.UNWRITTEN, safe_until=inf, is_unanswered=True)
+    match answer.state:
+        case "done":
+            return _give_up(claim, Phase.DONE_ELSEWHERE)
+        case "free":
+            return replace(claim, ask_at=claim.take_at or now)
+        case "taken" if claim.is_lost:
+            return _give_up(claim, Phase.SURRENDERED)
+        case "taken":
+            phase = Phase.LOOKING_UP if claim.started_at == inf else Phase.WRITTEN
+            claim = replace(_give_up(claim, phase), other_lease_ends=lease_ends, is_contested=True)
+            return replace(claim, ask_at=now + _POLL_INTERVAL, is_key_shared=False)
+    if claim.phase is Phase.LOOKING_UP:
+        is_proven = answer.risk == Risk.SOLE and answer.crashes >= claim.max_crashes
+        claim = replace(claim, crashes=answer.crashes, has_crashed_too_often=is_proven)
+        claim = _write_soon(claim, now)  # A job that has to wait is not to blame for a crash.
+    return replace(
+        claim,
+        phase=Phase.WRITTEN,
+        # Redis began the lease at some time after the request, however late its answer is.
+        safe_until=asked_at + _USABLE_SHARE * claim.lease,
+        was_granted=True,
+        is_key_shared=False,
+        is_unanswered=False,
+        is_contested=claim.is_contested or answer.state == "lapsed",
+    )
+
+
+def _write_soon(claim: Claim, now: float) -> Claim:
+    is_first = claim.safe_until == inf
+    safe_until = now + _USABLE_SHARE * HANDOVER_TIME if is_first else claim.safe_until
+    return replace(claim, safe_until=safe_until, ask_at=now + _WRITE_AFTER)
+
+
+def _verify(claim: Claim, now: float) -> Claim:
+    return replace(claim, ask_at=now, awaited=len(claim.asked_at) + 1)
+
+
+def _give_up(claim: Claim, phase: Phase) -> Claim:
+    return replace(claim, phase=phase, ask_at=inf, safe_until=-inf, is_unanswered=False)
+
+
+def _release(claim: Claim, verb: Verb, now: float) -> tuple[Claim, list[Effect]]:
+    released = replace(_give_up(claim, Phase.RELEASED), other_lease_ends=-inf)
+    is_written = claim.phase not in (Phase.NEW, Phase.UNWRITTEN)
+    if verb in ("release", "forget"):
+        return released, [Ask(verb)] if is_written else []
+    if verb == "overrule" and now >= claim.safe_until:
+        overruling = replace(released, phase=Phase.OVERRULING, asked_at=(*claim.asked_at, now))
+        return overruling, [RememberDone(is_in_redis=True), Ask(verb)]
+    if claim.is_contested or now >= claim.started_at + HANDOVER_TIME:
+        return released, [RememberDone(is_in_redis=True), Ask("finish")]
+    # A mark for each short job would fill the scheduler's Redis.
+    return released, [RememberDone(is_in_redis=False), *([Ask("forget")] if is_written else [])]
