@@ -32,7 +32,7 @@ class Failure(click.ClickException):
 
 @contextmanager
 def explained(exit_code: int) -> Iterator[None]:
-    """Around the app's code: the SDK's refusals become a message, a crash the app's traceback."""
+    """Turn an error into a `Failure`: a message if the SDK raised it, else the app's traceback."""
     try:
         yield
     except Failure:

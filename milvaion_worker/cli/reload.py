@@ -43,7 +43,7 @@ class _Reloader:
         self._drain()
 
     def run(self, directories: set[Path]) -> int:
-        # The first start waits for the first tick, so that no change falls before the watch.
+        # The worker first starts inside the loop, once the watch is active, so no change is missed.
         for changes in watchfiles.watch(
             *directories,
             watch_filter=watchfiles.PythonFilter(),
@@ -60,7 +60,7 @@ class _Reloader:
         return 0
 
     def _supervise(self) -> int | None:
-        """Start the worker if that is due. Return an exit code once all is over."""
+        """Start the worker if it is outdated. Returns an exit code when it is time to exit."""
         exit_code = self._worker.poll() if self._worker else 0
         if exit_code is None:
             return None
@@ -68,12 +68,12 @@ class _Reloader:
             return max(exit_code, 0)
         if self._is_outdated:
             self._is_outdated = False
-            # In its own session, or Ctrl+C would reach it twice and cut its drain short.
+            # A new session, or Ctrl+C plus our SIGTERM would cut the worker's drain short.
             self._worker = subprocess.Popen(self._command, start_new_session=True)
         elif self._worker and exit_code:
             self._worker = None
             _say(f"The worker exited with code {exit_code}. Waiting for a change.")
-        elif self._worker:  # It met a stop condition.
+        elif self._worker:  # The worker met a stop condition.
             return 0
         return None
 

@@ -18,7 +18,7 @@ from milvaion_worker.worker import Worker
 def load_worker(app: str) -> Worker:
     """Raises `Failure` if APP names no worker. What the app itself raises passes through."""
     source, _, attribute = app.rpartition(":")
-    if not (source and attribute.isidentifier()):  # The colon may be a drive's.
+    if not (source and attribute.isidentifier()):  # The colon may belong to a Windows drive.
         source, attribute = app, ""
     is_path = source.endswith(".py") or os.path.basename(source) != source
     with _run_refused(source), _exit_refused(source):
@@ -40,8 +40,8 @@ def _import_path(source: str) -> ModuleType:
     if not os.path.isfile(path):
         neighbours = [str(Path(source).with_name(file.name)) for file in path.parent.glob("*.py")]
         raise Failure(f"There is no file {source!r}.{did_you_mean(source, neighbours, 0.8)}")
-    # Under its own name, a sibling's `from app import worker` finds this worker and not a copy.
-    # Where that cannot be imported, it takes the name that multiprocessing gives a script.
+    # Under the script's own name, a sibling's `from app import worker` finds this worker and not a
+    # copy. If that name is taken or invalid, use the one that multiprocessing gives a script.
     is_free = path.suffix == ".py" and "." not in path.stem and path.stem not in sys.modules
     module = ModuleType(path.stem if is_free else "__mp_main__")
     module.__file__ = str(path)
@@ -71,7 +71,7 @@ def _import_module(name: str) -> ModuleType:
 
 @contextmanager
 def _run_refused(source: str) -> Iterator[None]:
-    """Else merely listing the jobs of such an app would take real ones from its broker."""
+    """Refuse `Worker.run()` during the import, or merely listing jobs would consume real ones."""
 
     def refuse(self: Worker) -> NoReturn:
         raise Failure(
@@ -88,7 +88,7 @@ def _run_refused(source: str) -> Iterator[None]:
 
 @contextmanager
 def _exit_refused(source: str) -> Iterator[None]:
-    """Else the app's exit code would pass for the command's, where 0 means that a job completed."""
+    """Refuse `sys.exit()` during the import, since an exit code of 0 means "job completed"."""
     try:
         yield
     except SystemExit as leaving:
@@ -98,7 +98,7 @@ def _exit_refused(source: str) -> Iterator[None]:
 
 
 def _workers_in(module: ModuleType) -> dict[str, Worker]:
-    # Not isinstance(), which would wake lazy objects such as Django's settings.
+    # Not isinstance(), which would evaluate lazy objects such as Django's settings.
     return {name: value for name, value in vars(module).items() if issubclass(type(value), Worker)}
 
 

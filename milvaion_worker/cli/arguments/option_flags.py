@@ -32,7 +32,7 @@ def load_with_flags(app: str, flags: Flags) -> Worker:
                 changes[info.name] = checked(
                     f"--{_dashed(info)}", str(given), info.kind, from_text=True
                 )
-                # The app calls from_env() as it is imported, and may lack this very value.
+                # The app's from_env() runs on import, and may need this value.
                 os.environ[info.variables[0]] = str(given)
     with explained(FAILED):
         worker = load_worker(app)

@@ -36,7 +36,7 @@ def command(app: str, **flags: str | bool | None) -> None:
     It takes the flags of `run`, and exits 1 if a line says `fail`.
     """
     loaded, of_options = _load(app, flags)
-    # Before the event loop opens its descriptors, which is when `run` counts them too.
+    # Count descriptors before the event loop opens its own, as `run` does.
     local = [of_options, *_misspelt_variables(), *(_inspect_limits(loaded) if loaded else ())]
     if not asyncio.run(_report(loaded, local)):
         raise SystemExit(FAILED)
@@ -83,7 +83,7 @@ def _misspelt_variables() -> Iterator[Finding]:
     known = {*LOG_VARIABLES, *(variable for info in described for variable in info.variables)}
     for name in sorted(os.environ.keys() - known):
         meant = f"{name}_SECONDS" if f"{name}_SECONDS" in known else name
-        # Only near misses, since Kubernetes and the app may set others with this prefix.
+        # Warn only of near misses: Kubernetes and the app may set other MILVAION_ variables.
         if name.startswith("MILVAION_") and (hint := did_you_mean(meant, known, cutoff=0.85)):
             yield Finding("warn", "options", f"The worker does not read {name}.{hint}")
 
@@ -126,7 +126,7 @@ async def _gather(
     address: str,
     setting: str,
 ) -> list[Finding]:
-    """Whatever ends an inspection early is its last finding."""
+    """Collect an inspection's findings. An error or a timeout becomes the last finding."""
     findings = []
     try:
         async with asyncio.timeout(min(seconds(options.startup_timeout), _LONGEST_WAIT)):

@@ -80,7 +80,7 @@ def _facts(dead: DeadJob) -> dict[str, Any]:
 
 
 def _as_json(dead: DeadJob) -> str:
-    """As `print_json` writes it, but with the data's own text, whose numbers are exact."""
+    """Like `print_json`, but with the data's original text, so that its numbers stay exact."""
     members = {name: json.dumps(v) for name, v in msgspec.to_builtins(_facts(dead)).items()}
     if dead.raw_data and not isinstance(dead.data, str):
         # JSON has line breaks and tabs only between its tokens.

@@ -14,7 +14,7 @@ from milvaion_worker.protocol.limits import INT32_MAX
 from milvaion_worker.worker import app_of
 
 _WAITS_SHOWN = 3
-_TOLD_IN_WORDS = ("execution_timeout", "max_retries", "base_retry_delay", "backoff")
+_SHOWN_SEPARATELY = ("execution_timeout", "max_retries", "base_retry_delay", "backoff")
 
 
 @click.command("jobs")
@@ -59,7 +59,7 @@ def _other_options(job: Job) -> Iterator[str]:
     options = job.definition.options
     for info in options.describe():
         value = getattr(options, info.name)
-        if not (value is None or info.name in _TOLD_IN_WORDS or info.name.endswith("_schema")):
+        if not (value is None or info.name in _SHOWN_SEPARATELY or info.name.endswith("_schema")):
             yield f"{info.name}={value!r}"
 
 

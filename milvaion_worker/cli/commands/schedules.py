@@ -38,7 +38,7 @@ def command(app_name: str, sync: bool, prune: bool, keep: float, as_json: bool) 
     """Show the app's schedules with their next runs, and what would change in Milvaion."""
     json_output = reserve_stdout() if as_json else None
     with explained(WRONG_CALL):
-        # Definitions carry the worker's id, so none may be made up where a server is in reach.
+        # Milvaion's definitions are named by worker id, so a placeholder id is only safe offline.
         is_offline = not (sync or prune or variable_text("MILVAION_API_URL"))
         app = app_of((load_offline_worker if is_offline else load_worker)(app_name))
     report = _Report(app, is_shown=not as_json)
@@ -70,7 +70,8 @@ async def _reconcile(
         return
     try:
         report.planned(await plan_pruning(api, app, keep), "--prune")
-    except PermissionDeniedError as error:  # A key that only syncs need not read dead jobs.
+    except PermissionDeniedError as error:
+        # An API key meant for syncing may not be allowed to read dead jobs.
         _warn(f"Cannot tell what --prune would delete. {error}")
 
 
@@ -79,7 +80,7 @@ def _warn(text: str) -> None:
 
 
 class _Report:
-    """Shown as it grows, so that a failure does not hide what was changed before it."""
+    """Prints each change at once, so that a later failure does not hide what was already done."""
 
     def __init__(self, app: App, *, is_shown: bool) -> None:
         self._is_shown = is_shown

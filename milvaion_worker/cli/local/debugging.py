@@ -14,7 +14,7 @@ from milvaion_worker.jobs.running.context import JobContext
 
 
 def debuggable(app: App) -> App:
-    """Jobs run in a thread, since a forked one has no terminal, and with no timeout."""
+    """Run jobs with no timeout, and in threads, since a forked job has no terminal."""
     jobs = {key: _without_timeout(job) for key, job in app.jobs.items()}
     app = replace(app, jobs=jobs, hooks=(_quit_for_good, *app.hooks))
     return app.with_options(isolation="thread")
@@ -22,7 +22,7 @@ def debuggable(app: App) -> App:
 
 @contextmanager
 def terminal_restored() -> Iterator[None]:
-    """A job that is cancelled at the prompt leaves the terminal as readline set it: no echo."""
+    """Restore the terminal, since a job cancelled at the debugger's prompt leaves echo off."""
     with ExitStack() as restore:
         if sys.platform != "win32" and sys.stdin and sys.stdin.isatty():
             import termios
@@ -33,7 +33,7 @@ def terminal_restored() -> Iterator[None]:
 
 
 def _without_timeout(job: Job) -> Job:
-    """In its definition, from which the job is resolved anew whenever an option changes."""
+    """Change the definition, since the job is rebuilt from it whenever an option changes."""
     definition = copy.copy(job.definition)
     definition.options = replace(definition.options, execution_timeout=0)
     return replace(job, definition=definition)

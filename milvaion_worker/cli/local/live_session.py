@@ -18,7 +18,7 @@ _MOST_UNSHOWN = 10_000
 
 class LiveSession:
     def __init__(self, app: App, *, skip_waits: bool, is_endless: bool = False) -> None:
-        """With `is_endless`, its memory does not grow with the number of runs."""
+        """`is_endless` keeps memory from growing with the number of runs."""
         self._most_unshown = _MOST_UNSHOWN if is_endless else math.inf
         self._dropped = self._dropped_and_told = 0
         # Shown from the main thread, so that a slow pager makes the worker drop no event.
@@ -43,7 +43,8 @@ class LiveSession:
             with stop_signals(lambda _: on_signal()):
                 while event := self._events.get():
                     show(event)
-                    if self._events.empty():  # Or each event would get a line of this.
+                    # Only once caught up, or a warning would follow every event.
+                    if self._events.empty():
                         self._tell_of_dropped()
         finally:
             self.scheduler.close()
@@ -75,7 +76,7 @@ class _UnlessShown(logging.Handler):
 
 
 def _worker_warnings() -> logging.Logger:
-    """A logger for what the view does not show, such as a listener that failed."""
+    """A logger for the warnings that `LiveView` does not show, such as a failed listener."""
     logger = logging.Logger("milvaion_worker", logging.WARNING)
     logger.addHandler(_UnlessShown())
     return logger

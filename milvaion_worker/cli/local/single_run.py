@@ -11,7 +11,7 @@ from milvaion_worker.local_scheduler.backend import LocalBackend
 from milvaion_worker.protocol.limits import INT32_MAX
 
 MOST_ENDLESS_WAITS = 20
-"""How many waits are skipped for a job that nothing else would stop."""
+"""How many waits are skipped before a job that could defer or retry for ever is cancelled."""
 
 
 class SingleRun:

@@ -21,7 +21,7 @@ _LABEL_WIDTH = len("Completed")
 
 
 def status_name(status: Status) -> str:
-    """As the dashboard spells it."""
+    """The status as the dashboard spells it."""
     return status.name.title().replace("_", "")
 
 

@@ -16,7 +16,7 @@ JSON_FLAG = click.option("--json", "as_json", is_flag=True, help="Print JSON, fo
 
 
 def print_json(value: object, output: TextIO | None = None) -> None:
-    """On one line, and in ASCII, so that no control character reaches a terminal."""
+    """Print one line of ASCII, so that no control character reaches a terminal."""
     print(json.dumps(msgspec.to_builtins(value)), file=output, flush=True)
 
 

@@ -1,4 +1,4 @@
-"""All output passes through here, so that a job's text stays text."""
+"""All output passes through here, so that a job's text cannot control the terminal."""
 
 import os
 import sys
@@ -27,9 +27,9 @@ def lines_of(text: str) -> list[str]:
 
 
 def reserve_stdout() -> TextIO:
-    """Return the only way left to standard output. All else that is written goes to stderr.
+    """Redirect stdout to stderr, and return a private handle on the original stdout.
 
-    It moves the descriptor, so it holds for forked jobs, native code and subprocesses too.
+    The descriptor itself is redirected, which covers forked jobs, native code and subprocesses.
     """
     sys.stdout.flush()
     reserved = os.fdopen(os.dup(1), "w", encoding="utf-8")
