@@ -34,7 +34,7 @@ class AsyncRun:
 
     def __init__(self, backend: Backend, handle: RunHandle) -> None:
         self.id = handle.id
-        """For `get_run`. Unless the dispatch was delayed, it is the occurrence's id."""
+        """The id that `get_run` takes. It is the occurrence's id unless the run was delayed."""
         self._backend = backend
         self._handle = handle
 
@@ -46,7 +46,7 @@ class AsyncRun:
         return await self._handle.logs()
 
     async def cancel(self) -> bool:
-        """`False` if the run had ended in another way. Milvaion refuses while it is queued."""
+        """`False` if the run had ended in another way. Milvaion cannot cancel a queued run."""
         return await self._handle.cancel()
 
     async def wait(self, timeout: Duration | None = None) -> RunResult:
@@ -94,7 +94,7 @@ class AsyncClient(Connecting):
         return await self._backend.stats()
 
     async def dead_jobs(self, limit: int = 100) -> list[DeadJob]:
-        """Those that are not resolved, newest first."""
+        """The unresolved dead jobs, newest first."""
         return await self._backend.dead_jobs(_argument("limit", limit, kinds.whole_number(1)))
 
     async def get_dead_job(self, dead_id: str | uuid.UUID) -> DeadJob:
@@ -103,7 +103,7 @@ class AsyncClient(Connecting):
     async def retry_dead_job(
         self, dead_id: str | uuid.UUID, *, allow_secret_references: bool = False
     ) -> AsyncRun:
-        """Dispatch its data again as a new run, and resolve it."""
+        """Dispatch a dead job's data again as a new run, and resolve the dead job."""
         dead = await self.get_dead_job(dead_id)
         if dead.resolved:
             raise RefusedError(f"The dead job {dead.id} was already retried or resolved.")
@@ -112,14 +112,15 @@ class AsyncClient(Connecting):
         run = AsyncRun(self._backend, await self._backend.run_again(dead.id))
         try:
             await self._backend.resolve(dead.id, "Retried", f"New occurrence {run.id}")
-        except ClientError as error:  # As it is, it might invite a second retry.
+        except ClientError as error:
+            # The bare error would suggest that the retry failed, and invite a second one.
             raise ClientError(
                 f"The dead job {dead.id} runs again as {run.id}, but is not resolved yet. {error}"
             ) from None
         return run
 
     async def resolve_dead_job(self, dead_id: str | uuid.UUID, note: str | None = None) -> None:
-        """Take it off the list without running it."""
+        """Mark a dead job as resolved without running it."""
         note = _argument("note", note, _NOTE)
         # Milvaion reports success for an id that it does not know.
         dead = await self.get_dead_job(dead_id)

@@ -16,17 +16,17 @@ class RunHandle(Protocol):
     async def cancel(self) -> bool: ...
 
     async def outcome(self, deadline: float) -> RunResult | Status:
-        """The status, until the run has ended. The deadline is on the monotonic clock."""
+        """The result, or the status while the run is unfinished. `deadline` is monotonic time."""
 
 
 class Backend(Protocol):
     """Behind a blocking client, none of these coroutines ever suspends."""
 
     longest_pause: float
-    """Between two looks at a run."""
+    """The most seconds between two polls of a run."""
 
     def check_job(self, name: str) -> None:
-        """Raise `InvalidRequestError` if it takes no request to tell that a dispatch would fail."""
+        """Raise `InvalidRequestError` if a dispatch is sure to fail. Sends no request."""
 
     async def dispatch(self, name: str, raw_data: str, delay: float) -> RunHandle: ...
 

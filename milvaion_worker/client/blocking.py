@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 def complete(operation: Coroutine[Any, Any, T]) -> T:
-    """Over a blocking backend an operation never suspends, so it needs no event loop."""
+    """Run a coroutine with no event loop. Over a blocking backend, it never suspends."""
     try:
         operation.send(None)
     except StopIteration as done:
@@ -28,7 +28,7 @@ class Run:
 
     def __init__(self, run: AsyncRun) -> None:
         self.id = run.id
-        """For `get_run`. Unless the dispatch was delayed, it is the occurrence's id."""
+        """The id that `get_run` takes. It is the occurrence's id unless the run was delayed."""
         self._run = run
 
     def status(self) -> Status:
@@ -39,7 +39,7 @@ class Run:
         return complete(self._run.logs())
 
     def cancel(self) -> bool:
-        """`False` if the run had ended in another way. Milvaion refuses while it is queued."""
+        """`False` if the run had ended in another way. Milvaion cannot cancel a queued run."""
         return complete(self._run.cancel())
 
     def wait(self, timeout: Duration | None = None) -> RunResult:
@@ -81,7 +81,7 @@ class Client(Connecting):
         return complete(self._operations.stats())
 
     def dead_jobs(self, limit: int = 100) -> list[DeadJob]:
-        """Those that are not resolved, newest first."""
+        """The unresolved dead jobs, newest first."""
         return complete(self._operations.dead_jobs(limit))
 
     def get_dead_job(self, dead_id: str | uuid.UUID) -> DeadJob:
@@ -90,14 +90,14 @@ class Client(Connecting):
     def retry_dead_job(
         self, dead_id: str | uuid.UUID, *, allow_secret_references: bool = False
     ) -> Run:
-        """Dispatch its data again as a new run, and resolve it."""
+        """Dispatch a dead job's data again as a new run, and resolve the dead job."""
         retrying = self._operations.retry_dead_job(
             dead_id, allow_secret_references=allow_secret_references
         )
         return Run(complete(retrying))
 
     def resolve_dead_job(self, dead_id: str | uuid.UUID, note: str | None = None) -> None:
-        """Take it off the list without running it."""
+        """Mark a dead job as resolved without running it."""
         complete(self._operations.resolve_dead_job(dead_id, note))
 
     def close(self) -> None:

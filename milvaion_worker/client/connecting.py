@@ -1,4 +1,4 @@
-"""How either client is created."""
+"""The constructors that `Client` and `AsyncClient` share."""
 
 from typing import Any, ClassVar, Self
 

@@ -13,7 +13,7 @@ from milvaion_worker.protocol.outgoing import stock_result
 from milvaion_worker.protocol.payload import read_payload
 
 ENDED = (Status.COMPLETED, Status.FAILED, Status.CANCELLED, Status.TIMED_OUT, Status.SKIPPED)
-"""Not `UNKNOWN`: such a run may only be late."""
+"""The final statuses. `UNKNOWN` is not one, since such a run may only be late."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,6 +82,6 @@ def decode(text: str | None) -> Any:
         value = text and json.loads(text, parse_constant=str)
     except (ValueError, RecursionError):
         return text
-    # "NaN" is text, and so is a hash such as "12e345": no number is written like that.
+    # "NaN", or a hash such as "12e345", parses as a float but does not round-trip, so it is text.
     is_text = isinstance(value, float) and msgspec.json.encode(value).decode() != text
     return text if is_text else value

@@ -1,4 +1,4 @@
-"""One method for each endpoint. The server drops a filter silently, so each row is rechecked."""
+"""One method for each endpoint. The server may silently ignore a filter, so rows are rechecked."""
 
 import itertools
 import math
@@ -61,7 +61,7 @@ class Api:
         await self._send(Request("PUT", "/jobs/job", {"id": job_id, **_updates(changes)}))
 
     async def delete_job(self, job_id: str, *, pause_first: bool = False) -> None:
-        """Its occurrences and failed records go with it. It is refused while the job runs."""
+        """Delete a job with its occurrences and failed records. Refused while the job runs."""
         try:
             if pause_first:
                 await self.update_job(job_id, {"isActive": False})
@@ -76,12 +76,12 @@ class Api:
         return await self._fetch(request, str)
 
     async def occurrence_row(self, run_id: str, deadline: float = math.inf) -> OccurrenceRow | None:
-        """Cheap, since it has no logs."""
+        """Cheaper than `occurrence`, since a list row has no logs."""
         rows = await self._occurrences("Id", run_id, deadline)
         return next((row for row in rows if row.id == run_id), None)
 
     async def occurrences_of(self, job_id: str, deadline: float = math.inf) -> list[OccurrenceRow]:
-        """The latest page of them, oldest first."""
+        """The latest page of a job's occurrences, oldest first."""
         rows = await self._occurrences("JobId", job_id, deadline)
         return sorted((row for row in rows if row.job_id == job_id), key=lambda row: row.id)
 
@@ -112,7 +112,8 @@ class Api:
         body = _page(1, [_criterion("Resolved", False)], ("FailedAt", _DESCENDING))
         reply = await self._send(Request("PATCH", "/jobs/occurrences/failed", body))
         if any(row.resolved for row in _shaped(reply.data or [], list[FailedRow])):
-            return len(await self.unresolved(None))  # The total is that of the unfiltered list.
+            # The server ignored the filter, so its total includes resolved rows.
+            return len(await self.unresolved(None))
         return reply.total_data_count or 0
 
     async def failed(self, dead_id: str) -> FailedRow | None:
@@ -152,7 +153,7 @@ class Api:
             for row in filter(fits, (_shaped(item, shape) for item in reply.data or [])):
                 if len(rows) < limit:
                     rows[row.id] = row
-            # A page past the end is a failure.
+            # Milvaion answers a request for a page past the end with an error.
             if len(rows) >= limit or number >= (reply.total_page_count or 0):
                 break
         return list(rows.values())

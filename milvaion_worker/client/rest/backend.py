@@ -62,7 +62,7 @@ class RestBackend:
         record = await self._failed(dead_id)
         raw_data, worker_id = record.job_data or "{}", record.worker_id or ""
         if (record.job_display_name or "").startswith(Definitions(worker_id).prefix("delayed")):
-            # Its own definition has had its one run, and is there to be pruned.
+            # A delayed dispatch's one-off definition will be pruned, so it is not triggered again.
             dispatcher = Dispatcher(self._api, worker_id)
             return await dispatcher.dispatch(record.job_name_in_worker or "", raw_data, 0)
         occurrence_id = await self._api.trigger(record.job_id or "", raw_data, force=True)

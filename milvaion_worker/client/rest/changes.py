@@ -1,4 +1,4 @@
-"""One change to the definitions in Milvaion: shown first, or made."""
+"""One change to the job definitions in Milvaion, which can be shown as a plan or applied."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -38,14 +38,15 @@ def removal(row: JobRow, reason: str) -> Change:
 async def make_all(
     api: Api, changes: list[Change], tell: Callable[[Change], object]
 ) -> list[RefusedError]:
-    """One that is refused holds up no other, so the refusals are returned."""
+    """Apply the changes. Refusals are returned, not raised, so that the other changes go ahead."""
     refusals = []
     for change in changes:
         try:
             await change.make(api)
         except RefusedError as error:
             refusals.append(RefusedError(f"Could not {change}: {error}"))
-        except OutcomeUnknownError:  # The next sync looks for the name before it creates.
+        except OutcomeUnknownError:
+            # Safe to retry: the next sync looks a name up before creating it.
             raise UnavailableError(f"Milvaion failed to {change}.") from None
         else:
             tell(change)

@@ -1,4 +1,4 @@
-"""The job definitions that we keep in Milvaion. It has no unique key, so their names are ours."""
+"""The job definitions that we keep in Milvaion. They have no unique key, so we go by name."""
 
 import hashlib
 import math
@@ -15,10 +15,10 @@ Purpose = Literal["dispatch", "delayed", "schedule"]
 
 _SKIP_OVERLAP, _ALLOW_OVERLAP = 0, 1
 _SKIP_MISSED = 0
-_HARDLY_EVER = "0 0 0 29 2 1"
-"""A definition needs a schedule. This is 29 February on a Monday, next in 2044."""
+_PLACEHOLDER_CRON = "0 0 0 29 2 1"
+"""Milvaion requires a schedule. This one is 29 February on a Monday, next in 2044."""
 _BACKLOG_MINUTES = 60
-"""A run that is queued for longer shows as Unknown."""
+"""Milvaion shows a run that is queued for longer than this as Unknown."""
 _SHORTEST_DELAY = 7
 """Milvaion runs a job that is due within 5 s at once, and its clock may be ahead of ours."""
 _LONGEST_NAME = 200
@@ -32,19 +32,19 @@ class Definitions:
         return f"{self.worker_id}/{purpose}/"
 
     def is_ours(self, row: JobRow) -> bool:
-        """Without our tag it is someone's own job, whatever its name."""
+        """A definition without our tag belongs to someone else, whatever its name."""
         return self._tag in map(str.strip, (row.tags or "").split(","))
 
     def standing(self, job_name: str) -> dict[str, Any]:
-        """Triggered for each dispatch of the job."""
+        """The permanent definition that each undelayed dispatch of the job triggers."""
         return self._common("dispatch", job_name, job_name, "{}") | {
-            "cronExpression": _HARDLY_EVER,
+            "cronExpression": _PLACEHOLDER_CRON,
             "concurrentExecutionPolicy": _ALLOW_OVERLAP,
             "zombieTimeoutMinutes": _BACKLOG_MINUTES,
         }
 
     def delayed(self, job_name: str, raw_data: str, delay: float) -> dict[str, Any]:
-        """For one dispatch, since a trigger has no delay."""
+        """A one-off definition for a delayed dispatch, since a trigger cannot be delayed."""
         title = f"{job_name}:{uuid.uuid4().hex}"
         return self._common("delayed", title, job_name, raw_data) | {
             "executeAt": format_time(math.ceil(time.time() + max(delay, _SHORTEST_DELAY))),
@@ -76,13 +76,13 @@ class Definitions:
 
 
 def copies_of(definition: dict[str, Any], rows: list[JobRow]) -> list[JobRow]:
-    """Racing replicas may each have created one. Everyone uses the first."""
+    """The rows for a definition. Racing replicas may each create one, and all use the first."""
     wanted = definition["displayName"], definition["selectedJobName"]
     return [row for row in rows if (row.display_name, row.job_type) == wanted]
 
 
 def _storable(prefix: str, title: str) -> str:
-    """Milvaion cannot store the failed records of a job with a longer name."""
+    """Shorten a long name, since Milvaion could not store that job's failed records."""
     if utf16_length(prefix + title) <= _LONGEST_NAME:
         return prefix + title
     return f"{prefix}{title[:30]}:{hashlib.sha256(title.encode()).hexdigest()[:24]}"

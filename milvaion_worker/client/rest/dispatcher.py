@@ -53,7 +53,7 @@ class Dispatcher:
             if self._standing_ids.get(name) in (None, deleted_id):
                 try:
                     job_id = await self._find(definition) or await self._create(definition)
-                except OutcomeUnknownError:  # Of the definition only. No job was sent.
+                except OutcomeUnknownError:  # Only the definition is in doubt. No job was sent.
                     raise UnavailableError(f"Milvaion failed to set {name} up.") from None
                 self._standing_ids[name] = job_id
             return self._standing_ids[name]
@@ -74,7 +74,7 @@ class Dispatcher:
     async def _registered_spelling(self, name: str, refusal: RefusedError) -> str:
         """Workers ignore the case of a job's name, and Milvaion does not."""
         known: list[str] = []
-        with suppress(ClientError):  # The key may have no permission to read workers.
+        with suppress(ClientError):  # The API key may have no permission to read workers.
             known = await self._api.job_names_of(self._definitions.worker_id)
         for registered in known:
             if registered.lower() == name.lower():

@@ -1,6 +1,6 @@
-"""The only part of the client that waits: once blocking, and once on an event loop.
+"""The only part of the client that waits, in a blocking and an async version.
 
-httpx logs each request. Ours are muted, since a job that uses the client did not make them itself.
+httpx logs each request. Those lines are muted, so that they stay out of a calling job's log.
 """
 
 import asyncio
@@ -33,7 +33,7 @@ class BlockingHttpPool:
     """Connections and locks are kept by process, since neither is of use after a fork."""
 
     def __init__(self) -> None:
-        self._tls = _tls_context()  # Slow, so every job's process inherits it.
+        self._tls = _tls_context()  # Slow to build, so built once here for forked jobs to inherit.
         self._pools: dict[int, httpx.Client] = {}
         self._locks: dict[tuple[int, str], threading.Lock] = {}
 
@@ -57,7 +57,7 @@ class BlockingHttpPool:
                 pool.close()
 
 
-class _OfOneLoop:
+class _LoopState:
     def __init__(self, pool: httpx.AsyncClient) -> None:
         self.pool = pool
         self.locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -68,28 +68,28 @@ class AsyncHttpPool:
 
     def __init__(self) -> None:
         self._tls = _tls_context()
-        self._loops: dict[asyncio.AbstractEventLoop, _OfOneLoop] = {}
+        self._loops: dict[asyncio.AbstractEventLoop, _LoopState] = {}
 
     async def request(self, method: str, url: str, **options: Any) -> httpx.Response:
         with logging_bridge.muted():
-            return await self._own().pool.request(method, url, **options)
+            return await self._loop_state().pool.request(method, url, **options)
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
     def lock(self, name: str) -> asyncio.Lock:
-        return self._own().locks[name]
+        return self._loop_state().locks[name]
 
     async def close(self) -> None:
-        if own := self._loops.pop(asyncio.get_running_loop(), None):
+        if state := self._loops.pop(asyncio.get_running_loop(), None):
             with logging_bridge.muted():
-                await own.pool.aclose()
+                await state.pool.aclose()
 
-    def _own(self) -> _OfOneLoop:
+    def _loop_state(self) -> _LoopState:
         if (loop := asyncio.get_running_loop()) not in self._loops:
             for closed in [other for other in list(self._loops) if other.is_closed()]:
                 self._loops.pop(closed, None)
-            self._loops[loop] = _OfOneLoop(httpx.AsyncClient(verify=self._tls))
+            self._loops[loop] = _LoopState(httpx.AsyncClient(verify=self._tls))
         return self._loops[loop]
 
 

@@ -1,4 +1,4 @@
-"""Finds the definitions of ours that have served their purpose."""
+"""Finds our job definitions in Milvaion that are no longer needed."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -12,7 +12,7 @@ from milvaion_worker.protocol.text import parse_time
 
 
 async def plan_pruning(api: Api, app: App, keep: timedelta) -> list[Change]:
-    """A delayed dispatch stays for `keep` after its end, and while it has an open dead job."""
+    """A delayed dispatch is kept for `keep` after it ends, and while its dead job is unresolved."""
     definitions = Definitions(app.options.worker_id)
 
     async def ours(purpose: Purpose) -> list[JobRow]:

@@ -77,7 +77,7 @@ def _failure(response: httpx.Response, envelope: Envelope | None) -> tuple[type[
     # Older servers answer an unhandled exception with HTTP 400.
     if status >= 500 or any(m.type >= _ERROR for m in messages):
         return ServerFailed, f"Milvaion failed with HTTP {status}. {said}"
-    # How an error of its database arrives, and a page that has gone since the last was read.
+    # Milvaion answers like this to a database error, or for a page that no longer exists.
     if envelope and envelope.status_code == 200 and "data" not in response.json():
         return ServerFailed, f"Milvaion could not answer {request.url.path}. {said}"
     if envelope:

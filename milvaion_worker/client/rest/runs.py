@@ -22,7 +22,7 @@ class OccurrenceRun:
         self._api = api
 
     async def status(self, deadline: float = math.inf) -> Status:
-        # A row that is not listed is either gone or lost among those of a dropped filter.
+        # The list lacks the row if it was deleted, but also if the server ignored our filter.
         row = await self._api.occurrence_row(self.id, deadline)
         return self._found(row or await self._api.occurrence(self.id, deadline)).status
 
@@ -40,7 +40,7 @@ class OccurrenceRun:
                 return status is Status.CANCELLED
             if status is not Status.RUNNING:
                 raise RefusedError(f"Milvaion cancels only running jobs: {refusal}") from None
-            await self._api.cancel(self.id)  # It has started since.
+            await self._api.cancel(self.id)  # The run has started since the refusal.
         return True
 
     async def outcome(self, deadline: float) -> RunResult | Status:
@@ -56,7 +56,7 @@ class OccurrenceRun:
 
 
 class DelayedRun:
-    """Its id is that of a one-off job, which has no occurrence until it is due."""
+    """A delayed dispatch. Its id is a one-off job's, which has no occurrence until it is due."""
 
     def __init__(self, api: Api, job_id: str, due_at: datetime | None) -> None:
         self.id = job_id
@@ -65,36 +65,38 @@ class DelayedRun:
         self._state: OccurrenceRun | Status = Status.QUEUED
 
     async def status(self) -> Status:
-        state = await self._look()
+        state = await self._refresh()
         return state if isinstance(state, Status) else await state.status()
 
     async def logs(self) -> list[LogLine]:
-        state = await self._look()
+        state = await self._refresh()
         return [] if isinstance(state, Status) else await state.logs()
 
     async def cancel(self) -> bool:
-        if await self._look() is Status.QUEUED:
+        if await self._refresh() is Status.QUEUED:
             try:
                 await self._api.delete_job(self.id)
                 self._state = Status.CANCELLED
             except RefusedError:
-                if await self._look() is Status.QUEUED:  # Else it has come due since.
+                # If the run is no longer queued, it has just come due and is cancelled below.
+                if await self._refresh() is Status.QUEUED:
                     raise
         return isinstance(self._state, Status) or await self._state.cancel()
 
     async def outcome(self, deadline: float) -> RunResult | Status:
-        state = await self._look(deadline)
+        state = await self._refresh(deadline)
         if state is Status.CANCELLED:
             return RunResult(status=state, result=None, error=None)
         return state if isinstance(state, Status) else await state.outcome(deadline)
 
-    async def _look(self, deadline: float = math.inf) -> OccurrenceRun | Status:
+    async def _refresh(self, deadline: float = math.inf) -> OccurrenceRun | Status:
         if self._state is not Status.QUEUED:
             return self._state
         if occurrences := await self._api.occurrences_of(self.id, deadline):
             self._state = OccurrenceRun(self._api, occurrences[0].id)
         elif not await self._api.job(self.id, deadline):
-            if datetime.now(UTC) >= self._due_at:  # It may have run, and been pruned.
+            # The job may have run and been pruned, rather than cancelled.
+            if datetime.now(UTC) >= self._due_at:
                 raise NotFoundError(f"The run {self.id} has been deleted.")
             self._state = Status.CANCELLED
         return self._state

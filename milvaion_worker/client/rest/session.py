@@ -22,10 +22,10 @@ from milvaion_worker.options.client import ClientOptions
 from milvaion_worker.version import __version__
 
 _PAUSES = (0.2, 0.8)
-"""Short, since a web request may be waiting."""
+"""The pauses between tries. Short, since the caller may be serving a web request."""
 _SHORTEST_TIMEOUT = 1.0
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
-# Messages are in Turkish otherwise, and some are told apart by their text.
+# Milvaion's messages default to Turkish, and we recognise some errors by their English text.
 _HEADERS = {"Accept-Language": "en-US", "User-Agent": f"milvaion-worker/{__version__}"}
 
 
@@ -49,20 +49,20 @@ class Session:
 
     async def send(self, request: Request) -> Envelope:
         if key := self._options.api_key:
-            return await self._persist(request, {"X-ApiKey": key})
+            return await self._send_with_retries(request, {"X-ApiKey": key})
         if not self._options.api_username:
-            return await self._persist(request, {})
+            return await self._send_with_retries(request, {})
         if token := self._token:
             try:
-                return await self._persist(request, _bearer(token))
+                return await self._send_with_retries(request, _bearer(token))
             except AuthenticationError:
-                pass  # It has expired, and the request had no effect.
-        return await self._persist(request, _bearer(await self._token_other_than(token)))
+                pass  # The token has expired, and the request had no effect.
+        return await self._send_with_retries(request, _bearer(await self._token_other_than(token)))
 
     async def _token_other_than(self, expired: str | None) -> str:
-        """By a new login. Forked processes would void each other's refresh token."""
+        """Log in anew, since forked processes would void each other's refresh token."""
         async with self._pool.lock("login"):
-            # Each wrong password counts toward locking the account.
+            # Never repeat a refused login: each wrong password counts toward a lockout.
             if self._login_refusal:
                 raise AuthenticationError(self._login_refusal)
             if self._token is None or self._token == expired:
@@ -75,8 +75,8 @@ class Session:
         # A wrong password may have been counted even if no answer came.
         request = Request("POST", "/account/login", body, is_repeatable=False)
         try:
-            reply = await self._persist(request, {})
-        except OutcomeUnknownError:  # Of the login only. No job was sent.
+            reply = await self._send_with_retries(request, {})
+        except OutcomeUnknownError:  # Only the login is in doubt. No job was sent.
             raise UnavailableError("Milvaion gave no clear answer to the login.") from None
         except RefusedError as error:
             self._login_refusal = f"Milvaion refused the login of {user!r}: {error}"
@@ -86,7 +86,7 @@ class Session:
                 return token
         raise UnexpectedReplyError("The reply to the login holds no token.")
 
-    async def _persist(self, request: Request, credentials: dict[str, str]) -> Envelope:
+    async def _send_with_retries(self, request: Request, credentials: dict[str, str]) -> Envelope:
         pauses = iter(_PAUSES)
         while True:
             try:

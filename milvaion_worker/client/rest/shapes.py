@@ -15,11 +15,11 @@ class JobRow(Struct, rename="camel"):
     tags: str | None = None
     cron_expression: str | None = None
     time_zone_id: str | UnsetType | None = UNSET
-    """Unset on a server that knows no zones."""
+    """Unset if the server is too old to support time zones."""
     is_active: bool = True
     concurrent_execution_policy: int = 0
     execute_at: str | None = None
-    """Not in lists."""
+    """Absent from the rows of list endpoints."""
 
 
 class LogRow(Struct, rename="camel"):
@@ -39,7 +39,7 @@ class OccurrenceRow(Struct, rename="camel"):
     end_time: str | None = None
     created_at: str | None = None
     result: str | None = None
-    """This and the rest are not in lists."""
+    """This field and those below are absent from the rows of list endpoints."""
     exception: str | None = None
     logs: list[LogRow] | None = None
 
@@ -53,7 +53,7 @@ class FailedRow(Struct, rename="camel"):
     failed_at: str | None = None
     retry_count: int = 0
     job_id: str | None = None
-    """This and the rest are not in lists."""
+    """This field and those below are absent from the rows of list endpoints."""
     occurrence_id: str | None = None
     job_data: str | None = None
     exception: str | None = None

@@ -25,30 +25,33 @@ class Sync:
 
     async def plan(self) -> list[Change]:
         missing = await self._missing_standing()
-        return missing + await self._recurring_changes(await self._possible())
+        return missing + await self._recurring_changes(await self._supported_schedules())
 
     async def run(self, tell: Callable[[Change], object]) -> None:
         raise_first(await make_all(self._api, await self._missing_standing(), tell))
-        possible = await self._possible()
-        if changes := await self._recurring_changes(possible):
+        supported = await self._supported_schedules()
+        if changes := await self._recurring_changes(supported):
             refusals = await make_all(self._api, changes, tell)
-            # Of the replicas that create a schedule at once, only the last sees every copy.
-            further = [c for c in await self._recurring_changes(possible) if c not in changes]
+            # Plan again: of replicas that create a schedule at once, only the last sees all copies.
+            further = [c for c in await self._recurring_changes(supported) if c not in changes]
             raise_first(refusals + await make_all(self._api, further, tell))
-        if names := [d["displayName"] for d in self._recurring if d not in possible]:
+        if names := [d["displayName"] for d in self._recurring if d not in supported]:
             raise InvalidRequestError(
                 f"This Milvaion server knows no time zones, so {', '.join(names)} would run at "
                 "the wrong hour and was not synced. Upgrade the server, or give the time in UTC."
             )
 
     async def _missing_standing(self) -> list[Change]:
-        """A spare copy of one does no harm and may hold history, so it stays."""
+        """Only creates. A duplicate standing definition is harmless and may hold history."""
         rows = await self._api.jobs_named_from(self._definitions.prefix("dispatch"))
         missing = [wanted for wanted in self._standing if not copies_of(wanted, rows)]
         return [Change("create", d["displayName"], "for dispatches", fields=d) for d in missing]
 
-    async def _possible(self) -> list[dict[str, Any]]:
-        """An old server accepts a zone and runs in UTC. Only the fields of its rows tell."""
+    async def _supported_schedules(self) -> list[dict[str, Any]]:
+        """The schedules that this server can run at the right time.
+
+        An old server accepts a time zone but runs in UTC. Only its rows' lack of the field tells.
+        """
         in_utc = [wanted for wanted in self._recurring if wanted["timeZoneId"] == "UTC"]
         if in_utc != self._recurring:
             rows = await self._api.jobs_named_from(self._definitions.prefix("dispatch"))
@@ -67,13 +70,13 @@ class Sync:
             return
         for spare in filter(self._definitions.is_ours, copies[1:]):
             yield removal(spare, "a second copy")
-        # Only these: sending even the same expression drops a run that is due.
+        # Send only what changed: resending even the same cron expression drops a run that is due.
         if fields := _differences(wanted, copies[0]):
             yield Change("update", name, ", ".join(fields), copies[0].id, fields)
 
 
 def _differences(wanted: dict[str, Any], row: JobRow) -> dict[str, Any]:
-    """Never `isActive`, so that an operator's pause survives a deploy."""
+    """The fields to update. Never `isActive`, so that an operator's pause survives a deploy."""
     is_same = {
         "cronExpression": row.cron_expression == wanted["cronExpression"],
         "timeZoneId": (row.time_zone_id or "UTC") == wanted["timeZoneId"],
@@ -95,5 +98,8 @@ def _canonical(raw_data: str | None) -> Any:
 
 
 def _as_stored(number: str) -> tuple[str]:
-    """jsonb keeps every digit, but no exponent or negative zero. No JSON value equals a tuple."""
+    """A number as jsonb stores it: every digit, but no exponent or negative zero.
+
+    The tuple keeps it from comparing equal to a JSON string.
+    """
     return (format(Decimal(number), "zf"),)
