@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 
 def flush_within(timeout: float, flush: Callable[[], object]) -> None:
-    """In a thread, since a library may ignore its own timeout while its server is silent."""
+    """Flush in a thread, since a library may ignore its own timeout if its server is silent."""
     flushing = threading.Thread(target=flush, name="milvaion-flush", daemon=True)
     flushing.start()
     flushing.join(timeout)

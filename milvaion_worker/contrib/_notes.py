@@ -1,4 +1,4 @@
-"""Lets a hook tell a listener how far it got, even if the job's process is killed next."""
+"""Passes a hook's progress from a job to a listener in the worker, even if the job is killed."""
 
 import socket
 import threading
@@ -22,22 +22,22 @@ class Notes:
         self._unread = b""
         self._lock = threading.Lock()
         worker.warm_up(self._open)
-        # Or the socket would fill up while many long jobs start and none ends.
+        # Drain on each start too, or the socket would fill while long jobs start and none ends.
         worker.on(JobStarted)(lambda _event: self._collect())
 
     def leave(self, ctx: JobContext, text: str) -> None:
-        """In the job. It replaces the attempt's earlier note, and never waits."""
+        """Called in the job. Replaces the attempt's earlier note, and never blocks."""
         line = msgspec.json.encode((ctx.occurrence_id, ctx.retry_count, text))
         with suppress(OSError):
-            self._from_jobs.send(line + b"\n")
+            self._job_end.send(line + b"\n")
 
     def take(self, finished: JobFinished) -> str | None:
-        """In the worker, once for every attempt."""
+        """Called in the worker, once for every attempt."""
         self._collect()
         return self._notes.pop((finished.occurrence_id, finished.retry_count), None)
 
     def _open(self) -> None:
-        self._from_jobs, self._to_worker = ends = socket.socketpair()
+        self._job_end, self._worker_end = ends = socket.socketpair()
         for end in ends:
             end.setblocking(False)
             weakref.finalize(self, end.close)
@@ -45,7 +45,7 @@ class Notes:
     def _collect(self) -> None:
         with self._lock:
             with suppress(BlockingIOError):
-                while data := self._to_worker.recv(_READ_SIZE):
+                while data := self._worker_end.recv(_READ_SIZE):
                     self._unread += data
             *lines, self._unread = self._unread.split(b"\n")
             for line in lines:

@@ -30,7 +30,7 @@ class Dispatcher(Protocol):
 
 
 def install(worker: Worker) -> None:
-    """Set Django up, unless that has begun, and look after its connections in jobs."""
+    """Call `django.setup()` unless it has begun, and manage Django's connections in jobs."""
     if not apps.loading:
         django.setup()
     worker.warm_up(_prepare_to_fork)
@@ -65,27 +65,27 @@ def dispatch_on_commit(
 
 
 def _is_async(method: Callable[..., object]) -> bool:
-    # A method of an autospec has a mock for its flags, in which `inspect` finds every flag set.
+    # An autospec's method has a mock for `co_flags`, which `inspect` reads as every flag set.
     flags = getattr(getattr(method, "__code__", None), "co_flags", 0)
     return isinstance(flags, int) and inspect.iscoroutinefunction(method)
 
 
 @dataclass
 class _Fork:
-    """There is one for the process, as there is one Django."""
+    """Fork-related state. It is global to the process, as Django's own state is."""
 
     worker_pid: int | None = None
     has_async_thread: bool = False
     """Async code reaches the ORM through one thread, which has connections of its own."""
     inherited: list[object] = field(default_factory=list)
-    """Never freed, since a finalizer could close what the parent still uses."""
+    """The parent's connections. Never freed, since a finalizer could close what the parent uses."""
 
 
 _fork = _Fork()
 
 
 def _prepare_to_fork() -> None:
-    # Not in the hook, since a hook registered before ours may use the database too.
+    # At the fork and not in `_around_job`, since an earlier job hook may use the database too.
     if _fork.worker_pid is None and hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_abandon_inherited)
     _fork.worker_pid = os.getpid()
@@ -95,7 +95,8 @@ def _abandon_inherited() -> None:
     _fork.has_async_thread = False
     for database in connections.all():
         if database.vendor == "sqlite" and database.is_in_memory_db():
-            continue  # The fork made a private copy, and there is no other way to reach it.
+            # The fork has its own copy of the database, reachable only through this connection.
+            continue
         pools = getattr(database, "_connection_pools", {})
         _fork.inherited += [database, database.connection, *pools.values()]
         pools.clear()
@@ -103,9 +104,9 @@ def _abandon_inherited() -> None:
         del connections[database.alias]
     _fork.inherited += caches.all(initialized_only=True)
     for alias in caches:
-        with suppress(AttributeError):  # It was never used.
+        with suppress(AttributeError):  # This cache was never opened.
             del caches[alias]
-    # If the parent used it, it would wait for a thread that does not exist here.
+    # The inherited executor, if the parent used it, would wait for a thread that the fork lacks.
     SyncToAsync.single_thread_executor = ThreadPoolExecutor(
         max_workers=1, initializer=setattr, initargs=(_fork, "has_async_thread", True)
     )
@@ -120,7 +121,8 @@ def _in_own_process(ctx: JobContext) -> Iterator[None]:
     try:
         yield
     finally:
-        if not ctx.is_aborted:  # Else a query may still be running, and the process ends anyway.
+        # An aborted job's query may still be running, and its process ends anyway.
+        if not ctx.is_aborted:
             _in_each_thread(close_old_connections)
 
 
@@ -150,7 +152,8 @@ def _own_async_thread(ctx: JobContext) -> Iterator[None]:
         SyncToAsync.thread_sensitive_context.reset(token)
         if executor := SyncToAsync.context_to_thread_executor.pop(context, None):
             executor.submit(connections.close_all)
-            executor.shutdown(wait=not ctx.is_aborted)  # Else a query may still be running.
+            # An aborted job's query may still be running.
+            executor.shutdown(wait=not ctx.is_aborted)
 
 
 def _in_each_thread(tidy: Callable[[], None]) -> None:
@@ -162,7 +165,7 @@ def _in_each_thread(tidy: Callable[[], None]) -> None:
 def _drop_stale() -> None:
     reset_queries()
     close_old_connections()
-    # Django would find out from the job's first query, and the job would fail.
+    # Django would notice a dead connection only at the job's first query, which would fail.
     for database in _open_databases():
         if not database.is_usable():
             database.close()

@@ -90,7 +90,7 @@ def _start_span(
 ) -> Span:
     attributes: dict[str, str | int] = {
         "messaging.system.name": "milvaion",
-        "messaging.system": "milvaion",  # Its earlier name, which backends still read.
+        "messaging.system": "milvaion",  # The attribute's earlier name, which backends still read.
         "messaging.operation.name": "process",
         "messaging.operation.type": "process",
         "messaging.destination.name": job_name,
@@ -104,7 +104,7 @@ def _start_span(
 
 @contextmanager
 def _current(span: Span, parent: context.Context) -> Iterator[None]:
-    """Within the parent's context, which holds the message's baggage."""
+    """Make the span current within the parent's context, which holds the message's baggage."""
     token = context.attach(trace.set_span_in_context(span, parent))
     try:
         yield

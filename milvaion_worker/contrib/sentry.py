@@ -24,7 +24,7 @@ __all__ = ["install"]
 
 
 def install(worker: Worker, *, flush_timeout: float = 2.0) -> None:
-    """Report through the client of `sentry_sdk.init()`. A job waits `flush_timeout` s for it."""
+    """Report through `sentry_sdk.init()`'s client. A job waits `flush_timeout` s for the upload."""
     reporter = _Reporter(Notes(worker), flush_timeout)
     worker.warm_up(reporter.note_process)
     worker.around_job(reporter.around_job)
@@ -68,13 +68,13 @@ class _Reporter:
         headline, _, detail = failure.error.partition("\n")
         with sentry_sdk.isolation_scope() as scope:
             _describe(scope, failure.job_name, failure.occurrence_id, failure.retry_count)
-            # The figures in it differ each time, and would make each event an issue of its own.
+            # The headline's numbers vary, and would make Sentry open an issue for each event.
             scope.fingerprint = [failure.job_name, re.sub(r"\d+", "0", headline)]
             scope.set_context("failure", {"outcome": finished.outcome, "detail": detail})
             sentry_sdk.capture_message(headline, level="error")
 
     def _renew_transport_after_fork(self) -> None:
-        """An inherited one shares its connections, and would send its backlog once for each job."""
+        """An inherited transport shares connections, and would resend its backlog in each job."""
         client = sentry_sdk.get_client()
         if self._transport_pid != os.getpid() and client.transport:
             self._transport_pid = os.getpid()
@@ -89,6 +89,6 @@ def _describe(scope: sentry_sdk.Scope, job_name: str, occurrence_id: str, retry_
 
 
 def _drop_outcome_line(event: "Event", hint: "Hint") -> "Event | None":
-    """Sentry's logging integration would make a second event of the console's line."""
+    """Drop the worker's log line about an outcome, which Sentry would report as a second event."""
     record = hint.get("log_record")
     return None if hasattr(record, "outcome") and hasattr(record, "occurrence_id") else event
