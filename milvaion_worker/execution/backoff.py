@@ -1,4 +1,4 @@
-"""Paces an executor's tries while the system grants it no process or thread."""
+"""Paces an executor's retries while the system refuses it a new process or thread."""
 
 import asyncio
 from collections.abc import Callable

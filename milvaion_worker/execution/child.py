@@ -53,15 +53,15 @@ class Child:
         self._ended: asyncio.Future[HandlerOutcome | None] = self._loop.create_future()
         self._job_name = ""
         self._started_at = 0.0
-        self._is_spent = False
+        self._got_last_job = False
         self._is_stopping = False
         self._killed_because: str | None = None
 
     @property
     def can_take_job(self) -> bool:
-        # A death closes the socket at once, while the template's report of it takes longer.
+        # The socket closes as soon as the process dies, well before the template reports the exit.
         return self._socket.is_open and not (
-            self._is_spent or self._is_stopping or self._killed_because
+            self._got_last_job or self._is_stopping or self._killed_because
         )
 
     async def run(
@@ -74,7 +74,7 @@ class Child:
     ) -> HandlerOutcome | None:
         """`None` if the process died before it had read the request, so that nothing ran."""
         self.jobs_run += 1
-        self._is_spent = is_last
+        self._got_last_job = is_last
         self._job_name, self._started_at = request.job_name, self._loop.time()
         self._sink, self._ended = sink, self._loop.create_future()
         if self.exited.done():
@@ -92,7 +92,7 @@ class Child:
             self._sink = None
 
     def retire(self) -> None:
-        """Let it close its dependencies and exit, but not take for ever."""
+        """Let the process close its dependencies and exit. Kill it if that outlasts the grace."""
         self._socket.close()
         if not self.exited.done():
             timer = self._loop.call_later(self._grace, self._kill_unless_ended)
@@ -104,7 +104,7 @@ class Child:
             self._tree.kill()
 
     def on_exit(self, code: int | None) -> None:
-        """`None` means that the template is gone."""
+        """`code` is `None` if the template is gone."""
         self._socket.drain()
         self._socket.close()
         if not self._ended.done() or self._is_stopping:
@@ -121,12 +121,13 @@ class Child:
 
     async def _stop(self, reason: AbortReason) -> Interrupted:
         self._is_stopping = True
-        if not self._socket.is_behind:  # Else it has not even read its request.
+        # With data still unsent, the job has not even read its request.
+        if not self._socket.is_behind:
             self._socket.send(Abort(reason))
             self._tree.signal_job(ABORT_SIGNAL)
             await asyncio.wait((self._ended,), timeout=self._grace)
         if self._ended.done():
-            self._ended.result()  # Raises an error of ours.
+            self._ended.result()  # Re-raises an internal error, if there was one.
             self.retire()
         else:
             self.kill(f"it did not stop within {self._grace:g} s")
@@ -148,7 +149,8 @@ class Child:
         deadline = self._loop.time() + self._grace + UNKILLABLE_AFTER
         while self._loop.time() < deadline:
             if self._template.is_silent and self._tree.has_job_ended:
-                self._tree.kill_orphans()  # Nothing reaps them, so there is no end to wait for.
+                # The silent template reaps nothing, so the processes would never disappear.
+                self._tree.kill_orphans()
                 return True
             if not self.exited.done():
                 await asyncio.wait((self.exited,), timeout=0.25)
@@ -174,7 +176,8 @@ class Child:
         else:
             try:
                 self._sink(frame)
-            except Exception as error:  # The attempt deals with it, as with any error of its own.
+            except Exception as error:
+                # Re-raised from `run`, where the attempt handles it as an internal error.
                 self._ended.set_exception(error)
 
     def _on_socket_end(self, garbled: bool) -> None:

@@ -20,10 +20,10 @@ class ForkExecutor:
 
     async def serve(self) -> None:
         self._pool.fork_ahead()
-        fate = await self._pool.template.watch()
+        ending = await self._pool.template.watch()
         self._pool.kill_all()
         raise RuntimeError(
-            f"The process that forks jobs {fate} The worker stops, and its jobs go back to the "
+            f"The process that forks jobs {ending} The worker stops, and its jobs go back to the "
             "queue."
         )
 
@@ -65,7 +65,7 @@ class _ProcessReservation:
                 return Interrupted()
 
     def still_running(self) -> None:
-        """A process can always be killed."""
+        """Always `None`, since a process can be killed."""
 
     def close(self) -> None:
         if self.ready.done():

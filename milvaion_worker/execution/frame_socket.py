@@ -11,7 +11,7 @@ from milvaion_worker.execution import frames
 
 T = TypeVar("T")
 
-# More than a socket's buffer holds, and an end to it if a stray process keeps writing.
+# Enough to empty a socket's buffer, yet bounded in case a stray process keeps writing.
 _MOST_READS_TO_DRAIN = 64
 
 
@@ -56,7 +56,7 @@ class FrameSocket(Generic[T]):
             self._loop.add_writer(self._connection.fileno(), self._catch_up)
 
     def take_descriptors(self) -> list[int]:
-        """Those that came with the current frame."""
+        """The descriptors that came with the current frame."""
         taken, self._descriptors = self._descriptors, []
         return taken
 
@@ -79,7 +79,7 @@ class FrameSocket(Generic[T]):
             del self._unsent[: self._connection.send(self._unsent)]
         except BlockingIOError:
             pass
-        except OSError:  # The peer is gone, which reading will show.
+        except OSError:  # The peer is gone. The next read ends the socket.
             self.has_undelivered = True
             self._unsent.clear()
         return not self._unsent
@@ -94,7 +94,7 @@ class FrameSocket(Generic[T]):
             received = self._reader.feed(data)
         except BlockingIOError:
             return False
-        except ConnectionResetError:  # Linux tells by this that the peer left data unread.
+        except ConnectionResetError:  # Linux reports a reset when the peer closed with data unread.
             self.has_undelivered = True
             return self._end(garbled=False)
         except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
@@ -108,7 +108,7 @@ class FrameSocket(Generic[T]):
     def _receive(self) -> bytes:
         if not self._takes_descriptors:
             return self._connection.recv(frames.READ_SIZE)
-        # A read ends with the first frame that carries descriptors.
+        # A read stops after the first frame that carries descriptors, so they belong to that frame.
         data, descriptors, _, _ = socket.recv_fds(self._connection, frames.READ_SIZE, 16)
         self._descriptors += descriptors
         return data

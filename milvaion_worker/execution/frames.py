@@ -26,7 +26,7 @@ class Fork(Struct, frozen=True, tag=True):
 
 
 class Ping(Struct, frozen=True, tag=True):
-    """The template sends it back."""
+    """A liveness check, which the template echoes."""
 
 
 class Forked(Struct, frozen=True, tag=True):
@@ -57,7 +57,7 @@ class Run(Struct, frozen=True, tag=True):
 
 
 class Abort(Struct, frozen=True, tag=True):
-    """Sent ahead of the signal, which cannot carry a reason."""
+    """Sent ahead of the abort signal, which cannot carry a reason."""
 
     reason: AbortReason
 

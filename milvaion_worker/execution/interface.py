@@ -14,7 +14,7 @@ class Reservation(Protocol):
     """A process or a thread for one attempt."""
 
     ready: asyncio.Future[None]
-    """Done once there is one. While the system grants none, the executor keeps trying."""
+    """Done once the process or thread exists. If the system refuses, the executor keeps trying."""
 
     async def run(
         self, request: RunRequest, sink: LogSink, stop: asyncio.Future[AbortReason]
@@ -22,10 +22,10 @@ class Reservation(Protocol):
         """Run the attempt. Once `stop` is done, end it soon and return `Interrupted`."""
 
     def still_running(self) -> asyncio.Future[HandlerOutcome] | None:
-        """After `run`: the end of a handler that could not be stopped."""
+        """After `run`: if the handler could not be stopped, a future that is done when it ends."""
 
     def close(self) -> None:
-        """Call this in any case, whether or not it became ready or ran."""
+        """Release the reservation. Always call this, whether or not it became ready or ran."""
 
 
 class Executor(Protocol):
@@ -38,7 +38,7 @@ class Executor(Protocol):
         """What keeps jobs from starting. Empty if nothing does."""
 
     def why_stuck(self) -> str:
-        """The same, for a cause that a restart of the worker would cure."""
+        """Like `why_unavailable`, but only for causes that restarting the worker would cure."""
 
     async def close(self) -> None:
         """Let idle processes close their dependencies."""

@@ -20,7 +20,7 @@ from milvaion_worker.jobs.running.stopping import StopRequest
 
 ABORT_SIGNAL = signal.SIGUSR2
 
-_EVENT_LOOP_PATIENCE = 0.05
+_TASK_CANCEL_TIMEOUT = 0.05
 _PREWARM_RUNS_IN_TEMPLATE = 60
 """The interpreter specialises code only after it has run a number of times."""
 _IDLE_AFTER_MS = 8
@@ -46,8 +46,8 @@ class JobProcess:
         self._main_thread_is_sending = False
         self._interrupt_is_due = False
 
-        # A supervisor that signals every process must drain the worker, not fail its jobs.
-        # A handler rather than SIG_IGN, which programs that the job starts would inherit.
+        # A process manager that signals every process should drain the worker, not fail its jobs. A
+        # no-op handler rather than SIG_IGN, which programs that the job starts would inherit.
         signal.signal(signal.SIGTERM, lambda *_: None)
         signal.signal(signal.SIGINT, lambda *_: None)
         signal.signal(ABORT_SIGNAL, lambda *_: self._on_abort_signal())
@@ -60,11 +60,11 @@ class JobProcess:
 
     def serve(self, connection: socket.socket, stack_pipe: int) -> None:
         self._pid, self._connection, self._stack_pipe = os.getpid(), connection, stack_pipe
-        # Written from C, so it works while the job holds the GIL.
+        # faulthandler writes from C, so it works while the job holds the GIL.
         faulthandler.enable(stack_pipe, all_threads=False)
         faulthandler.register(ABORT_SIGNAL, stack_pipe, all_threads=False, chain=True)
         if numpy_random := sys.modules.get("numpy.random"):
-            numpy_random.seed()  # The `random` module reseeds itself.
+            numpy_random.seed()  # Unlike `random`, NumPy does not reseed itself after a fork.
         self._send(Ready())
 
         first_request = select.poll()
@@ -80,7 +80,7 @@ class JobProcess:
 
     def _run(self, frame: Run) -> None:
         self._log, self._stop = JobLog(self._send), StopRequest(cooperative=False)
-        self._read_abort()  # Its signal may have come while the request was being read.
+        self._read_abort()  # The abort signal may have come while the request was being read.
         try:
             outcome = self._invoker.run(frame.request, self._log, self._stop)
         finally:
@@ -102,7 +102,7 @@ class JobProcess:
         return self._received.popleft()
 
     def _send(self, frame: FromJob) -> None:
-        """`JobLog` lets one thread at a time in here."""
+        """Needs no lock, since `JobLog` lets only one thread at a time call it."""
         # An abort raised in mid-frame would garble the stream, so it waits for the frame's end.
         in_main_thread = threading.get_ident() == self._main_thread
         self._main_thread_is_sending = in_main_thread
@@ -129,7 +129,7 @@ class JobProcess:
         if self._stop.cancel_task:
             # Cancelling the task is cleaner, but a blocked event loop never gets to it.
             signal.signal(signal.SIGALRM, lambda *_: self._interrupt())
-            signal.setitimer(signal.ITIMER_REAL, _EVENT_LOOP_PATIENCE)
+            signal.setitimer(signal.ITIMER_REAL, _TASK_CANCEL_TIMEOUT)
         else:
             self._interrupt()
 
@@ -139,7 +139,7 @@ class JobProcess:
             self._stop.interrupt()
 
     def _hold_sigterm(self) -> None:
-        """A child that is terminated at once would otherwise still ignore it, as the job does."""
+        """Block SIGTERM across a job's own fork, or the child could ignore an early one."""
         if self._pid is not None:
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
             self._mask_of_thread[threading.get_ident()] = mask
@@ -149,7 +149,7 @@ class JobProcess:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def _release_own_child(self) -> None:
-        """Make what a job forks an ordinary process: `multiprocessing` stops it with SIGTERM."""
+        """Restore default signals in a job's own fork: `multiprocessing` stops it with SIGTERM."""
         if self._pid is None:
             return
         self._pid = self._stop = None

@@ -12,7 +12,7 @@ from milvaion_worker.execution.child import Child
 
 _INTERVAL = 0.25
 _ROUNDS_PER_SEARCH = 8
-"""Starting a subprocess nearly always changes a job's counters. A search finds the exceptions."""
+"""Starting a subprocess nearly always changes a job's counters. A full search finds the rest."""
 _MEGABYTE = 2**20
 
 
@@ -21,7 +21,7 @@ class _Limit:
     child: Child
     megabytes: int
     counters: dict[int, system.PageCounters | None] = field(default_factory=dict)
-    """Those of the job's processes, by pid, when it was last found to be within its limit."""
+    """The page counters of the job's processes, by pid, when it was last within its limit."""
 
     def is_unchanged(self) -> bool:
         seen = self.counters.items()
@@ -79,13 +79,16 @@ class MemoryLimits:
             # A job leads its session, and the template has adopted the job's orphans.
             roots = sessions.get(limit.child.pid, [])
             pids = [pid for root in roots for pid in (root, *system.descendants(root))]
-            with suppress(psutil.Error, OSError):  # Then the next round decides.
+            with suppress(psutil.Error, OSError):  # The next round measures again.
                 if (used_mb := self._measure(limit, pids) / _MEGABYTE) > limit.megabytes:
                     excesses[limit] = used_mb
         return excesses
 
     def _measure(self, limit: _Limit, pids: list[int]) -> int:
-        """0 if the job cannot have passed its limit. To know more, the kernel walks each page."""
+        """The job's private bytes, or 0 if the cheap counters show that it is within its limit.
+
+        An exact figure is costly, since the kernel walks every page for it.
+        """
         counters = {pid: system.page_counters(pid) for pid in pids}
         resident = sum(each.resident_bytes for each in counters.values() if each)
         is_within = all(counters.values()) and (
@@ -97,7 +100,7 @@ class MemoryLimits:
 
 
 def _private_bytes(pids: list[int], template_pid: int) -> int:
-    """Less the warmed state, which they share with the template. It errs on the low side."""
+    """A low estimate of the processes' memory, without what they share with the template."""
     unshared = largest_growth = 0
     warmed = _anonymous_bytes(psutil.Process(template_pid))
     for pid in pids:
@@ -110,6 +113,6 @@ def _private_bytes(pids: list[int], template_pid: int) -> int:
 
 
 def _anonymous_bytes(process: psutil.Process) -> int:
-    """A mapped file is in the RSS only of those that read it, which the template never does."""
+    """RSS without mapped files, which a job may read but the template never does."""
     memory = process.memory_info()
-    return memory.rss - getattr(memory, "shared", 0)  # Only Linux tells.
+    return memory.rss - getattr(memory, "shared", 0)  # Only Linux reports `shared`.

@@ -1,4 +1,4 @@
-"""As PID 1, the worker inherits what a container's entry point and exec probes leave behind."""
+"""Reaps the orphans that a container's entry point and exec probes leave to a worker as PID 1."""
 
 import os
 import signal
@@ -12,7 +12,10 @@ if TYPE_CHECKING:
 
 
 class OrphanReaper:
-    """Create it before the warm-ups. Reaping the app's subprocesses would lose their exit codes."""
+    """Create it before the warm-ups, so that it can tell their subprocesses from orphans.
+
+    Reaping a subprocess of the app would lose its exit code.
+    """
 
     def __init__(self) -> None:
         self._inherited = _children_of_main_thread()
@@ -20,7 +23,7 @@ class OrphanReaper:
     def start(self, loop: "asyncio.AbstractEventLoop") -> None:
         if (children := _children_of_main_thread()) is None:
             return
-        # The template, and what the warm-ups have started.
+        # Not ours to reap: the template, and what the warm-ups have started.
         own = children.difference(self._inherited or ())
 
         def reap() -> None:
@@ -33,9 +36,9 @@ class OrphanReaper:
 
 
 def _children_of_main_thread() -> set[int] | None:
-    """Linux gives orphans to the main thread, while a listener's subprocess is its own thread's.
+    """Linux gives orphans to the main thread, so a listener thread's subprocesses are not listed.
 
-    `None` if no orphans come to us, or if they are a host's to reap, which has the main thread.
+    `None` if this process inherits no orphans, or if a host app has the main thread and must reap.
     """
     if sys.platform != "linux" or threading.current_thread() is not threading.main_thread():
         return None

@@ -15,9 +15,9 @@ from milvaion_worker.options import seconds
 
 _SPARES = 2
 """Forked ahead, so that a job seldom waits for a fork."""
-_HEAD_START = 0.003
+_REFILL_DELAY = 0.003
 _MOST_FORKS_ASKED = 16
-"""Descriptors that are on their way to the worker count toward the template's limit."""
+"""Descriptors in transit to the worker count toward the template's limit on open files."""
 
 Receiver = Callable[[Child], None]
 
@@ -35,7 +35,7 @@ class ProcessPool:
         """Forked, and not yet through the app's at-fork hooks."""
         self._spares: deque[Child] = deque()
         self._idle: dict[Child, Job] = {}
-        """Used processes that wait for their job name's next job, oldest first."""
+        """Reusable processes, oldest first. Each serves only the job name that it last ran."""
         self._waiting: dict[Receiver, None] = {}
 
     def request(self, job: Job, receive: Receiver) -> None:
@@ -45,8 +45,8 @@ class ProcessPool:
             return
         self._waiting[receive] = None
         self._hand_out()
-        # While a spare is left, the job gets going before the fork takes a core.
-        self._loop.call_later(_HEAD_START if self._spares else 0, self.fork_ahead)
+        # While a spare is left, delay the fork, so that it does not compete with the job's start.
+        self._loop.call_later(_REFILL_DELAY if self._spares else 0, self.fork_ahead)
 
     def withdraw(self, receive: Receiver) -> None:
         del self._waiting[receive]
@@ -62,7 +62,7 @@ class ProcessPool:
             self._retire_idle(keep=self._most_idle)
 
     def why_unavailable(self) -> str:
-        """Empty while there is a spare, which may itself be what keeps further forks failing."""
+        """Empty while a spare exists: a job can start, and the spare may be why more forks fail."""
         if self._spares:
             return ""
         for deadline in self._starting.values():
@@ -94,7 +94,8 @@ class ProcessPool:
         self._forks_asked -= 1
         self._backoff.fail(f"the worker cannot fork, because {cause}")
         if not self._spares:
-            self._retire_idle(keep=0)  # They serve one job name, and hold what any job could use.
+            # An idle process serves one job name only, so free its resources for any job.
+            self._retire_idle(keep=0)
 
     def on_exited(self, pid: int, code: int) -> None:
         if not (child := self._children.pop(pid, None)):
@@ -118,7 +119,7 @@ class ProcessPool:
         self._forget_children()
 
     def kill_all(self) -> None:
-        """For when the template is gone, and so cannot."""
+        """Kill every job from the worker, for when the template is gone and cannot."""
         for pid in self._children:
             system.kill_group(pid)
         self._forget_children()

@@ -30,7 +30,7 @@ class ProcessTree:
             return False
 
     def signal_job(self, number: int) -> None:
-        # A subprocess may have left the job's group. Only while the job lives can it be traced.
+        # Record the subprocesses' groups first: once the job is dead, they cannot be traced to it.
         self._include(system.descendants(self._pid))
         with suppress(OSError):
             os.kill(self._pid, number)
@@ -40,12 +40,12 @@ class ProcessTree:
         self.kill_subprocesses()
 
     def kill_subprocesses(self) -> bool:
-        """Say whether any was left."""
+        """Returns whether any subprocess was left to kill."""
         self._groups = set(filter(system.kill_group, self._groups))
         return bool(self._groups)
 
     def kill_orphans(self) -> None:
-        """The template does this as it reaps the job."""
+        """Kill the job's orphans in place of the template, which does so when it reaps the job."""
         self._include(system.children_by_session(self._template_pid).get(self._pid, ()))
         self.kill_subprocesses()
 
@@ -53,5 +53,5 @@ class ProcessTree:
         for pid in pids:
             with suppress(OSError):
                 self._groups.add(os.getpgid(pid))
-        # What an at-fork hook starts is still in the template's group.
+        # A subprocess of an at-fork hook is still in the template's group, which must survive.
         self._groups.discard(self._template_pid)

@@ -8,15 +8,15 @@ from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.jobs.registration.app import App
 
 _HAS_LIMITS = hasattr(os, "fork")
-"""Windows has neither."""
+"""Windows has neither `fork` nor resource limits."""
 
 _OWN_DESCRIPTORS = 48
 """For the brokers, Redis, the probes and spare processes. A worker on Kafka has about 40 open."""
 _PER_PROCESS = 3
-"""Its socket, the pipe for its stack, and the pipe of the process before it, which is exiting."""
+"""The job's socket and stack pipe, and the pipe of the slot's previous process as it exits."""
 _PER_IDLE_PROCESS = 2
 _PER_EVENT_LOOP = 4
-"""Its selector, the two ends of its wake-up socket, and one connection of the job's."""
+"""The loop's selector, the two ends of its wake-up socket, and one connection of the job's."""
 _HEADROOM = 256
 
 IDLE_PROCESSES_PER_SLOT = 2
@@ -33,7 +33,7 @@ _CAUSES = {
 
 class DescriptorShortage(NamedTuple):
     slots: int
-    """How many fit."""
+    """How many slots fit within the limit."""
     text: str
 
 
@@ -59,7 +59,7 @@ def find_descriptor_shortage(app: App) -> DescriptorShortage | None:
 
 
 def raise_descriptor_limit(app: App) -> None:
-    """Forked jobs keep the limit that the template was forked with."""
+    """Raise the worker's soft limit. Jobs keep the limit that the template was forked with."""
     if not _HAS_LIMITS:
         return
     import resource

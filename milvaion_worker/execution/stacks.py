@@ -19,7 +19,7 @@ _MOST_OTHERS = 5
 
 
 def of_waiting_tasks(stop: StopRequest) -> str:
-    """A job that awaits is on no thread's stack. Empty for any other job."""
+    """The stacks of an awaiting job, which is on no thread's stack. Empty for other jobs."""
     if not (coroutines := stop.suspended_coroutines()):
         return ""
     own, *others = (_format(reversed([*_frames_awaited_by(each)])) for each in coroutines)
@@ -32,14 +32,14 @@ def of_thread(thread_id: int) -> str:
 
 
 def of_other_threads() -> str:
-    """For a job that is alone in its process, and may be waiting for one of them."""
+    """For a job that is alone in its process, and may be waiting for one of its threads."""
     frames = sys._current_frames()
     del frames[threading.get_ident()]
     return _list_others("thread", map(_format_from, frames.values()))
 
 
 def own_part(dump: str) -> str:
-    """Without the event loop of a job that awaits, nor the SDK's frames from the invoker out."""
+    """Cut the event loop's frames, and the SDK's from the invoker outward, out of a stack dump."""
     own, another, others = dump[max(0, dump.find(_AWAITING)) :].partition(_ANOTHER)
     own = own.partition(f'  File "{invoker.__file__}"')[0].rstrip()
     return shorten(f"{own}{another}{others}".strip(), limits.ERROR_CHARACTERS)

@@ -1,4 +1,4 @@
-"""What Python does not wrap of Linux's processes. Elsewhere most of it does nothing."""
+"""Linux process facilities that Python does not wrap. Elsewhere most of these do nothing."""
 
 import ctypes
 import os
@@ -73,7 +73,7 @@ def children_of_thread(pid: int, thread: int) -> list[int]:
 
 def descendants(pid: int) -> list[int]:
     found = children(pid)
-    for child in found:  # Grows as it goes.
+    for child in found:  # The list grows during the loop, so every generation is visited.
         found += children(child)
     return found
 

@@ -56,7 +56,7 @@ class Template:
             with logging_bridge.installed(app.options.job_log_level):
                 _Server(app, theirs, worker_pid).serve()
 
-        # The app's garbage must not be finalized a second time, in the template.
+        # No collection until the template has frozen the heap, or both would finalize the garbage.
         gc.disable()
         try:
             pid = _fork(serve)
@@ -70,13 +70,13 @@ class Template:
         return cls(pid, ours)
 
     def close(self) -> None:
-        """The template kills whatever is left, and exits."""
+        """Hang up, which makes the template kill the remaining jobs and exit."""
         frames.hang_up(self.connection)
         if self._wait(UNKILLABLE_AFTER + 1) is None:
             self.kill()
 
     def kill(self) -> int:
-        """Kill it with all that it forked, unless it has ended. Returns its exit code."""
+        """Kill the template and its descendants, unless it has ended. Returns its exit code."""
         if self._wait(0) is None:
             for pid in (self.pid, *system.descendants(self.pid)):
                 with suppress(OSError):
@@ -89,7 +89,7 @@ class Template:
         while self._exit_code is None:
             try:
                 pid, status = os.waitpid(self.pid, os.WNOHANG)
-            except ChildProcessError:  # The app has reaped it.
+            except ChildProcessError:  # The app has reaped the template.
                 pid, status = self.pid, 0
             if pid:
                 self._exit_code = os.waitstatus_to_exitcode(status)
@@ -121,7 +121,7 @@ class _Server:
         os.set_blocking(self._waker, False)
         signal.set_wakeup_fd(self._waker, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        # Only a wake-up: a fatal signal would leave the jobs' subprocesses running.
+        # The worker's death only wakes us: a fatal signal would orphan the jobs' subprocesses.
         system.signal_on_parent_death(signal.SIGCHLD)
         system.adopt_orphans()
         # A collection in a job would touch, and so copy, every page of the warmed state.
@@ -189,7 +189,7 @@ class _Server:
         self._job_process.serve(connection, stack_pipe)
 
     def _reap(self) -> bool:
-        """Say whether any child is left."""
+        """Reap the children that have exited. Returns whether any child is left."""
         while True:
             try:
                 pid, status = os.waitpid(-1, os.WNOHANG)
@@ -239,7 +239,8 @@ class _Server:
 
 def _socket_pair() -> tuple[socket.socket, socket.socket]:
     first, second = socket.socketpair()
-    if socket.getdefaulttimeout() is not None:  # The app's setting must not time us out.
+    # The app's default timeout must not apply to our sockets.
+    if socket.getdefaulttimeout() is not None:
         first.setblocking(True)
         second.setblocking(True)
     return first, second

@@ -1,4 +1,4 @@
-"""The worker's side of its talk with the template: it asks for forks, and sees that it answers."""
+"""The worker's client of the template: it requests forks, and checks that the template answers."""
 
 import asyncio
 import errno
@@ -57,7 +57,7 @@ class TemplateClient:
         """Return once the template has died or was killed for its silence, and say which."""
         while self._silence < LONGEST_SILENCE:
             self._socket.send(Ping())
-            # Counted in rounds, so that a freeze of the whole container is not held against it.
+            # Count pings, not clock time, so that a frozen container does not look like a hang.
             self._silence += _PING_INTERVAL
             try:
                 async with asyncio.timeout(_PING_INTERVAL):
@@ -71,7 +71,8 @@ class TemplateClient:
 
     def close(self) -> None:
         self._socket.close()
-        if self.is_silent:  # It would not notice, and so not end the jobs.
+        # A silent template would not notice the hang-up, and so would not kill the jobs.
+        if self.is_silent:
             self._template.kill()
 
     def _on_frame(self, frame: FromTemplate) -> None:
@@ -88,7 +89,7 @@ class TemplateClient:
         if len(descriptors) == 2:
             self._listener.on_forked(pid, *descriptors)
             return
-        # The kernel drops those for which we have no room. Without its socket, the process exits.
+        # The kernel drops descriptors that exceed our limit. Without its socket, the process exits.
         for descriptor in descriptors:
             os.close(descriptor)
         self._listener.on_fork_failed(explain_refusal(OSError(errno.EMFILE, "")))

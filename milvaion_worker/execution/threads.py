@@ -53,7 +53,7 @@ class ThreadExecutor:
         return ""
 
     async def close(self) -> None:
-        """Nothing outlives its job here."""
+        """There is nothing to close, since no thread is reused."""
 
     def count_stuck(self, job: Job, until: asyncio.Future[HandlerOutcome]) -> None:
         self._stuck[job] += 1
@@ -78,7 +78,8 @@ class ThreadExecutor:
     def _try_again(self) -> None:
         if self.waiting:
             self._start_threads()
-        elif self._refused:  # Only a thread shows that threads can be had again.
+        elif self._refused:
+            # No job is waiting, so start a trial thread to see whether the shortage is over.
             self.reserve(self._refused).close()
 
 
@@ -112,7 +113,8 @@ class _JobThread:
         def pass_on(entry: LogEntry | Dropped) -> None:
             try:
                 sink(entry)
-            except Exception as error:  # The attempt deals with it, as with any error of its own.
+            except Exception as error:
+                # Re-raised from `run`, where the attempt handles it as an internal error.
                 self._stop_request.make("shutdown")
                 self._end(error)
 
@@ -128,10 +130,10 @@ class _JobThread:
         grace = seconds(self._executor.app.options.kill_grace)
         await asyncio.wait((self._ended,), timeout=grace)
         if self._ended.done():
-            self._ended.result()  # Raises an error of ours.
+            self._ended.result()  # Re-raises an internal error, if there was one.
             return Interrupted(stack if stop.result() == "timeout" else "")
         log.close()
-        await asyncio.sleep(0)  # Its last lines are queued on the loop.
+        await asyncio.sleep(0)  # Let the loop deliver the job's last log lines.
         self._is_stuck = True
         self._executor.count_stuck(self.job, until=self._ended)
         return Interrupted(
