@@ -22,7 +22,7 @@ class _Digits(str):
 
 
 class ExactFloat(float):
-    """Pydantic makes a `Decimal` of a float's `str()`, and this one's is the text that was sent."""
+    """A float whose `str()` is the text that was sent, which Pydantic turns into a `Decimal`."""
 
     digits: str
 
@@ -53,7 +53,7 @@ def replace_floats(data: Any, raw_data: str | None, replace: Callable[[str], Any
             return [visit(item, next(items, None)) for item in value]
         if not isinstance(value, float):
             return value
-        # A hook may have changed `ctx.data`, and then its value counts.
+        # A hook may have changed `ctx.data`, and the changed value wins over the text.
         is_as_sent = isinstance(sent, _Digits) and float(sent) == value
         return replace(str(sent) if is_as_sent else float.__repr__(value))
 
@@ -116,7 +116,7 @@ def _places_in(place: Place, key: str | int) -> Iterable[Place]:
 
 
 def _has_tag_of(place: Place, value: dict[str, Any] | list[Any]) -> bool:
-    """Tells apart the members of a union, which may give one name different types."""
+    """Whether the value's tag selects this union member. Members may type one field differently."""
     if isinstance(place, pydantic_schema.Node):
         return place.has_literals_of(value)
     if not isinstance(place, types.StructType) or place.tag_field is None:

@@ -16,7 +16,7 @@ from milvaion_worker.jobs.registration.annotations import DEFINE_IT_FIRST
 _PATH = re.compile(r" - at `(key` in `)?\$[^`]*`$")
 _QUOTES_VALUE = re.compile(r"(Invalid (enum )?value|Object contains unknown field)\b.*", re.DOTALL)
 _FAILED_CHECKS = (AssertionError, LookupError, ArithmeticError, AttributeError, TypeError)
-"""What a type's own check raises for a bad value, and msgspec or Pydantic lets through."""
+"""Errors that a type's own validation may raise, and that msgspec or Pydantic does not wrap."""
 
 
 class UnfitData(Exception):
@@ -41,13 +41,13 @@ class DataDecoder:
     def decode(self, data: Any, raw_data: str | None) -> Any:
         """`raw_data` is the text that `data` was read from. Raises `UnfitData`."""
         try:
-            # A model is asked only now, since it may name types that are defined after the job.
+            # Models are inspected only now, since they may name types defined after the job.
             if self._has_decimal or any(map(has_decimal, self._models)):
                 data = quote_decimals(data, raw_data, self._type)
             return msgspec.convert(data, self._annotation, str_keys=True, dec_hook=_build_model)
         except msgspec.ValidationError as error:
             if data is None and "Expected `object`" in str(error):
-                # No data fits a type whose fields all have defaults, or names what is missing.
+                # Treat no data as `{}`: the defaults apply, or the error names a missing field.
                 return self.decode({}, None)
             problem = _without_values(error)
         except _FAILED_CHECKS as error:

@@ -31,14 +31,14 @@ def dispatch_data(
     plain = read_data(data.text) if isinstance(data, JsonText) else _plain(data)
     if isinstance(plain, dict) and RESERVED_KEY in plain:
         raise InvalidRequestError(f"The key {RESERVED_KEY!r} in job data is reserved. Rename it.")
-    # The reserved key puts data that is no object two levels down.
+    # Data that is not an object is wrapped under the reserved key, which adds two levels.
     is_wrapped = max_attempts is not None and not isinstance(plain, dict)
     if nests_deeper([plain], limits.JSON_LEVELS + 1 - 2 * is_wrapped):
         raise InvalidRequestError(_TOO_DEEP)
     encoded = _json(plain)
     text = data.text.strip() if isinstance(data, JsonText) else encoded
     if not allow_secret_references:
-        # Both, since an escape hides a reference in the one, and a repeated key in the other.
+        # Check both forms: an escape hides a reference in `text`, a repeated key in `encoded`.
         for form in {text, encoded}:
             refuse_secret_references(form)
     if max_attempts is not None:
@@ -70,7 +70,7 @@ def _plain(data: Any) -> Any:
 
 
 def _json(plain: Any) -> str:
-    """Milvaion replaces JSON that it cannot parse with `{}`, and tells no one."""
+    """Encode strictly, since Milvaion silently replaces JSON that it cannot parse with `{}`."""
     try:
         text = json.dumps(plain, allow_nan=False, ensure_ascii=False)
     except ValueError:

@@ -25,7 +25,7 @@ _MESSAGE_CHARACTERS = 2000
 
 
 class UnsendableResult(Exception):
-    """The handler's work is done, so this must never lead to a retry."""
+    """The result cannot be sent. The handler's work is done, so this must never lead to a retry."""
 
 
 def encode_result(value: Any) -> str | None:

@@ -48,7 +48,7 @@ class ExplicitSchema:
                 f"{option} refers to {error.ref!r}, which is not in it. "
                 "References are never fetched, so put the definition under $defs."
             ) from None
-        # Both sides are exact, since in floats 19.99 is no multiple of 0.01.
+        # Schema and data both use Decimal, since in floats 19.99 is no multiple of 0.01.
         self._validator = draft(json.loads(text, parse_float=Decimal), registry=nothing_remote)
 
     def problem_with(self, data: Any, raw_data: str | None) -> str | None:

@@ -24,7 +24,7 @@ def validate(model: Any, data: Any) -> Any:
 
 @functools.cache
 def _adapter_of(model: Any) -> Any:
-    """It validates the objects in `_data`, and stays in JSON mode as `model_validate` would not."""
+    """An adapter that validates the objects in `_data` in JSON mode, unlike `model_validate`."""
     from pydantic import BeforeValidator, TypeAdapter
 
     return TypeAdapter(Annotated[model, BeforeValidator(lambda _: _data.get())])

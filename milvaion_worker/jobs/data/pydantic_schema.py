@@ -10,7 +10,7 @@ _Path = list[str | int]
 
 _ANY: _Schema = {"type": "any"}
 _VALIDATOR: _Schema = {"type": "validator"}
-"""Stands for the app's code that gets a value, and all that is in it, before its type does."""
+"""Stands for a validator of the app's that sees the whole value before its type does."""
 _SEE_THE_INPUT = ("function-before", "function-wrap", "function-plain")
 
 
@@ -72,7 +72,7 @@ class Node:
             yield from self._node(schema).choices()
 
     def nodes_at(self, key: str | int) -> list["Node"]:
-        """What may get the member or the item `key` of this object or array."""
+        """The nodes that may validate the member or the item `key` of this object or array."""
         match self.schema:
             case {"type": "any"}:
                 found = [_ANY]
@@ -136,7 +136,7 @@ def _below(path: _Path, schema: _Schema) -> _Schema:
 def _parts_of(schema: Any) -> Iterator[_Schema]:
     if isinstance(schema, Mapping):
         yield schema
-        # Types such as SecretStr carry a strict twin, which only a strict model uses.
+        # Types such as SecretStr also carry a strict variant, which only a strict model uses.
         schema = [part for key, part in schema.items() if key != "strict_schema"]
     if isinstance(schema, list | tuple):
         for part in schema:

@@ -87,7 +87,10 @@ def _merge(base: Schema, own: Schema) -> Schema:
 
 
 def _mark_datetimes(schema: Schema, node: Any) -> None:
-    """msgspec marks only those that demand a zone, and the dashboard's example needs the format."""
+    """Add the date-time format, which the dashboard's example needs.
+
+    msgspec adds it only to datetimes that require a time zone.
+    """
     match node:
         case msgspec.inspect.DateTimeType(tz=None) if schema.get("type") == "string":
             schema.setdefault("format", "date-time")

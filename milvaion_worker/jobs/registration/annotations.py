@@ -1,4 +1,4 @@
-"""Resolve annotations one by one, so that one that is never needed cannot fail a registration."""
+"""Resolve annotations one by one, so that an unneeded annotation cannot fail a registration."""
 
 import functools
 import inspect
@@ -43,7 +43,7 @@ def resolve(annotation: Any, owner: Callable[..., Any]) -> Any:
     try:
         hints = typing.get_type_hints(holder, module_names, _registrar_names(), include_extras=True)
         hint = hints["value"]
-        # What a `type` statement makes, from Python 3.12 on.
+        # Unwrap the alias that a `type` statement makes, from Python 3.12 on.
         return hint.__value__ if type(hint).__name__ == "TypeAliasType" else hint
     except (NameError, AttributeError, SyntaxError, TypeError) as error:
         raise ConfigurationError(

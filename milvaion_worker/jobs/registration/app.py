@@ -1,4 +1,4 @@
-"""Everything that a `Worker` was told, resolved against its options and fixed for one run."""
+"""A `Worker`'s jobs, hooks and schedules, resolved against its options and frozen for one run."""
 
 import functools
 import logging
@@ -127,7 +127,7 @@ def _retry_policy(name: str, own: JobOptions, worker: WorkerOptions) -> RetryPol
 def _delay_from(
     backoff: kinds.Backoff, name: str, fallback: float, logger: logging.Logger, retry_number: int
 ) -> float:
-    """A backoff function runs in the worker, which a mistake in it must not take down."""
+    """Call the app's backoff function. It runs in the worker, so its errors must not escape."""
     try:
         delay = seconds(backoff(retry_number) if callable(backoff) else backoff)
         if not delay >= 0:

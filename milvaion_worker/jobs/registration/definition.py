@@ -1,4 +1,4 @@
-"""A job as the user registered it, checked then."""
+"""A job as the user registered it, validated at registration."""
 
 import re
 from collections.abc import Callable

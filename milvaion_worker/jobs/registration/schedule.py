@@ -26,14 +26,14 @@ class Schedule:
 
     @property
     def title(self) -> str:
-        # No job's name has a colon.
+        # Unambiguous, since a job's name cannot contain a colon.
         return f"{self.job_name}:{self.name}" if self.name else self.job_name
 
     def times_after(self, moment: datetime) -> Iterator[datetime]:
         return self.cron.times_after(moment, self.zone)
 
     def fitted_to(self, jobs: Mapping[str, JobDefinition]) -> Self:
-        """With the job's name as registered, since Milvaion minds its case."""
+        """Check the schedule against its job, and take the registered name: Milvaion minds case."""
         refusal = f"Cannot schedule {self.job_name!r}:"
         if (job := jobs.get(self.job_name.lower())) is None:
             hint = did_you_mean(self.job_name, [job.name for job in jobs.values()])

@@ -125,7 +125,7 @@ def check_overrides(overrides: Overrides, in_use: Iterable[Mapping[str, Dependen
 
     `in_use` holds the dependencies of every job, as they were registered.
     """
-    # What only a replacement depends on can be replaced too.
+    # A factory that only a replacement depends on can be overridden too.
     replacements = (_read_dependency(Depends(f), ()) for f in overrides.values() if callable(f))
     trees = [*in_use, *(replacement.dependencies for replacement in replacements)]
     known = {factory for tree in trees for factory in _factories_in(tree)}
@@ -181,14 +181,15 @@ def _dependencies_among(
                 f"Write `{parameter.name}: Annotated[T, Depends(...)]`, not `= Depends(...)`."
             )
         annotation = parameter.annotation
-        if not _marker_in(annotation):  # With one, the type beside it is never needed.
+        if not _marker_in(annotation):  # With a marker, the type beside it never needs resolving.
             # An annotation that cannot be resolved matters only if it hides a dependency.
             annotation = (resolve if "Depends" in str(annotation) else _lenient)(annotation, owner)
         if marker := _marker_in(annotation):
             if parameter.kind is Parameter.POSITIONAL_ONLY:
                 raise ConfigurationError(f"Move {parameter.name!r} behind the `/`.")
             found[parameter.name] = _read_dependency(marker, path)
-        elif _mentions_depends(annotation):  # Else the job's data would stand in for it.
+        elif _mentions_depends(annotation):
+            # A malformed marker would make the parameter pass for the job's data.
             raise ConfigurationError(
                 f"Write `{parameter.name}: Annotated[T, Depends(factory)]`, with the factory named "
                 "and nothing around Annotated."

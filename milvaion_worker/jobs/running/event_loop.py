@@ -41,15 +41,15 @@ class EventLoop:
             stop.cancel_task, stop.suspended_coroutines = None, list
 
     def close(self) -> None:
-        close_loop(self._loop, patience=1)
+        close_loop(self._loop, timeout=1)
 
 
-def close_loop(loop: asyncio.AbstractEventLoop, patience: float) -> None:
-    """Cancel the tasks that are left, and give them so many seconds to end."""
+def close_loop(loop: asyncio.AbstractEventLoop, timeout: float) -> None:
+    """Cancel the remaining tasks, give them `timeout` seconds to end, and close the loop."""
     leftovers: set[asyncio.Task[Any]] = asyncio.all_tasks(loop)
     for task in leftovers:
         task.cancel()
     with closing(loop):
         if leftovers:
-            loop.run_until_complete(asyncio.wait(leftovers, timeout=patience))
+            loop.run_until_complete(asyncio.wait(leftovers, timeout=timeout))
         loop.run_until_complete(loop.shutdown_asyncgens())

@@ -87,14 +87,15 @@ class Invoker:
                 finally:
                     stop.interruptible = False
             except BaseException as error:
-                if os.getpid() != pid:  # The job forked, and this decides its child's exit code.
+                # This is a fork of the job's own, whose exit code the error decides.
+                if os.getpid() != pid:
                     raise
                 return Interrupted() if stop.reason else _outcome_of(error)
             finally:
                 log.close()
 
     def event_loop(self) -> "EventLoop":
-        """The first call opens it, which takes descriptors."""
+        """The first call opens the loop, which uses descriptors and so can fail."""
         if self._loop is None:
             from milvaion_worker.jobs.running.event_loop import EventLoop
 
@@ -128,7 +129,8 @@ class Invoker:
             )
             if inspect.isawaitable(result):
                 result = await result if job.needs_event_loop else self._on_loop(result, stop)
-            # Both inside the scope, so that a transaction commits only if Completed follows.
+            # The abort check and the encoding stay inside the scope, so that a transaction commits
+            # only if Completed follows.
             stop.raise_if_made()
             return Completed(encode_result(result), is_json=not is_text(result))
 

@@ -23,7 +23,7 @@ def read_log_call(message: object, arguments: tuple[Any, ...], keywords: dict[st
     """Never raises, and what has no place in the message goes into the data."""
     try:
         return _read(message, arguments, keywords)
-    except Exception as error:  # A lazy proxy can raise even when it is asked for its class.
+    except Exception as error:  # A lazy proxy can raise even from isinstance().
         return LogCall(message, None, {"omitted": f"not readable ({type(error).__name__})"})
 
 

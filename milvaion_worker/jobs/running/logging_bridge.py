@@ -61,7 +61,7 @@ def installed(level: str | int | None) -> Iterator[None]:
 
 
 class _Bridge(logging.Handler):
-    """One for the process, since a test may run several workers that end in any order."""
+    """One handler per process, since a test may run several workers that end in any order."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -80,16 +80,16 @@ class _Bridge(logging.Handler):
             self.release()
 
     def _attach(self, level: int) -> None:
-        """Only ever adds, so that a job that is running misses no line."""
+        """Never detaches anything, so that a running job misses no line."""
         root = logging.getLogger()
         named = [
             x for x in root.manager.loggerDict.copy().values() if isinstance(x, logging.Logger)
         ]
         if level < root.level:
-            unasked = _Unasked(root.level)
+            level_filter = _OriginalLevelFilter(root.level)
             for handler in {h for logger in (root, *named) for h in logger.handlers} - {self}:
-                handler.addFilter(unasked)
-                self._undo.callback(handler.removeFilter, unasked)
+                handler.addFilter(level_filter)
+                self._undo.callback(handler.removeFilter, level_filter)
             self._undo.callback(root.setLevel, root.level)
             root.setLevel(level)
         for logger in (root, *(logger for logger in named if not logger.propagate)):
@@ -121,7 +121,7 @@ class _Bridge(logging.Handler):
 _bridge = _Bridge()
 
 
-class _Unasked(logging.Filter):
+class _OriginalLevelFilter(logging.Filter):
     """Holds back the records that exist only because the root logger's level was lowered."""
 
     def __init__(self, root_level: int) -> None:

@@ -12,9 +12,9 @@ class StopRequest:
         self.cancel_task: Callable[[], object] | None = None
         """Set while the job runs on an event loop."""
         self.suspended_coroutines: Callable[[], list[object]] = list
-        """Gives the job's coroutine and then those of its other tasks, while none is running."""
+        """Returns the job's coroutine, then those of its other tasks. Empty while a task runs."""
         self.interruptible = False
-        """Whether the job's own code is running, and has not yet been told."""
+        """Whether the job's own code is running, and has not yet been interrupted or cancelled."""
         self._cooperative = cooperative
 
     def make(self, reason: AbortReason) -> None:
@@ -33,6 +33,6 @@ class StopRequest:
             raise JobAborted(self.reason)
 
     def checkpoint(self) -> None:
-        """Stop a job that no signal can reach, unless it is already unwinding."""
+        """Stop a job in a thread, which no signal can reach, unless it is already unwinding."""
         if self._cooperative and sys.exception() is None:
             self.raise_if_made()
