@@ -49,7 +49,7 @@ class LocalBackend:
             await asyncio.sleep(seconds)
 
     async def close(self) -> None:
-        """It has no connection."""
+        """There is no connection to close."""
 
 
 class _LocalRun:

@@ -19,7 +19,7 @@ _RECHECK_INTERVAL = 0.05
 async def fire_schedule(
     schedule: "Schedule", dispatch: Callable[[str, str, float], Occurrence]
 ) -> None:
-    """While the last run is going, the next is held. Those due meanwhile are dropped."""
+    """A due run waits for the previous run to end. Runs that fall due meanwhile are dropped."""
     last: Occurrence | None = None
     while due := next(schedule.times_after(datetime.now(UTC)), None):
         while (left := due.timestamp() - time.time()) > 0:

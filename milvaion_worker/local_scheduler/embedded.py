@@ -61,14 +61,15 @@ def job_body(job: Job, raw_data: str | None) -> str:
 
 
 class EmbeddedScheduler:
-    """Creating it forks the template, in the calling thread and before it starts any other."""
+    """Creating one forks the template, in the calling thread and before starting any thread."""
 
     _loop: asyncio.AbstractEventLoop
     _supervisor: Supervisor
     _transport: MemoryTransport
 
     def __init__(self, app: App, *, skip_waits: bool) -> None:
-        self.app = dataclasses.replace(app, schedules=())  # Or it would look for Milvaion.
+        # With schedules, the supervisor would try to sync them to Milvaion.
+        self.app = dataclasses.replace(app, schedules=())
         self._schedules = app.schedules
         self._schedule_tasks: list[asyncio.Task[None]] = []
         self.run_store = RunStore()
@@ -93,7 +94,7 @@ class EmbeddedScheduler:
         job = find_job(self.app, name)
         occurrence = Occurrence(job.name, raw_data)
         queued = Queued(job_body(job, raw_data).encode(), {"OccurrenceId": occurrence.id})
-        # Recorded before the check, so that a worker that stops just now still ends the wait.
+        # Recorded before the check, so that a worker that stops right now still sets `ended`.
         self.run_store.occurrences[occurrence.id] = occurrence
         if self.stopped.done():
             del self.run_store.occurrences[occurrence.id]
@@ -105,7 +106,7 @@ class EmbeddedScheduler:
         self._on_loop(self._cancel, occurrence)
 
     def on_signal(self) -> None:
-        """The first lets running jobs finish, and the second stops them."""
+        """The first signal lets running jobs finish, and the second stops them."""
         self._on_loop(self._supervisor.on_signal, "a signal")
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Runs a single attempt at a job, with nothing around it."""
+"""Runs a single attempt at a job, with no scheduler, broker or retries."""
 
 import asyncio
 import contextvars
@@ -43,7 +43,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _JOBS_OWN_ERRORS = (Exception, SystemExit, asyncio.CancelledError, JobAborted)
-_PATIENCE_FOR_PROCESS = 1.0
+_AVAILABILITY_CHECK_INTERVAL = 1.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +51,7 @@ class AttemptResult:
     status: Status
     """`FAILED` or `TIMED_OUT` also if a retry would follow, and `RUNNING` after `Defer`."""
     result: Any
-    """What the job returned, after its way through JSON."""
+    """What the job returned, after a round trip through JSON."""
     error: str | None
     logs: list[LogLine]
     retry_in: float | None
@@ -135,7 +135,7 @@ async def _run_isolated(
     try:
         with closing(executor.reserve(job)) as reservation:
             while not reservation.ready.done():
-                await asyncio.wait((reservation.ready,), timeout=_PATIENCE_FOR_PROCESS)
+                await asyncio.wait((reservation.ready,), timeout=_AVAILABILITY_CHECK_INTERVAL)
                 if serving.done():
                     serving.result()
                 if not reservation.ready.done() and (problem := executor.why_unavailable()):
@@ -155,18 +155,18 @@ async def _run_isolated(
 
 
 def _off_any_loop(work: Callable[[], T]) -> T:
-    """A job brings its own event loop, which cannot run inside that of an async test."""
+    """Run `work` outside an async test's event loop, in which a job's own loop cannot run."""
     try:
         asyncio.get_running_loop()
     except RuntimeError:
-        pass  # Called below, or this error would be the context of the job's own.
+        pass  # `work` is called below, or this error would be chained to the job's exceptions.
     else:
         return _in_thread(work)
     return work()
 
 
 def _in_thread(work: Callable[[], T]) -> T:
-    """In a daemon and not a pool, so that a job that hangs cannot outlast the test's timeout."""
+    """Use a daemon thread, not a pool, so that a hung job cannot outlast the test's timeout."""
     ended: Future[T] = Future()
 
     def run() -> None:

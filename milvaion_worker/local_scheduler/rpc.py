@@ -58,7 +58,8 @@ class _Caller:
 def _answer(listener: connection.Listener, target: object) -> None:
     with listener:
         while True:
-            with suppress(EOFError, OSError), listener.accept() as peer:  # A job can be killed.
+            # The calling job may be killed in mid-call.
+            with suppress(EOFError, OSError), listener.accept() as peer:
                 if (call := peer.recv()) is None:
                     return
                 try:

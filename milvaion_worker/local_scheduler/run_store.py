@@ -33,7 +33,7 @@ class RunStore:
         self.occurrences: dict[str, Occurrence] = {}
         self.dead_jobs: dict[str, DeadJob] = {}
         self.keeps_history = True
-        """Without it there are no logs and no dead jobs, and a run is forgotten when it ends."""
+        """If false, no logs or dead jobs are kept, and a run is forgotten when it ends."""
 
     def stats(self) -> Stats:
         counts = Counter(occurrence.status for occurrence in list(self.occurrences.values()))
@@ -62,7 +62,7 @@ class RunStore:
                 self._on_dead_letter(message, json.loads(message.body))
 
     def on_ack(self, message: JobMessage) -> None:
-        # Not at the final status: whoever waits for the end expects to find the dead letter too.
+        # End the run at the ack, not at its final status, so that its dead letter is there too.
         occurrence = self.occurrences.get(message.occurrence_id)
         if occurrence and occurrence.status is not Status.RUNNING:
             if not self.keeps_history:

@@ -62,7 +62,7 @@ class LocalScheduler(Client):
         return self
 
     def __exit__(self, *_error: object) -> None:
-        """Only the outermost block stops it: the code under test may use `with client:` too."""
+        """Only the outermost block stops the scheduler: tested code may use `with client:` too."""
         if self._may_stop():
             self._open_blocks -= 1
             if not self._open_blocks:
@@ -100,7 +100,7 @@ class LocalScheduler(Client):
 
 
 def _mark_job(_ctx: JobContext) -> Iterator[None]:
-    """A job in a thread has no process id to tell it from the test."""
+    """Mark the context as a job's, since a job in a thread has the same pid as the test."""
     token = _in_job.set(True)
     try:
         yield
