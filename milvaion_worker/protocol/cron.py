@@ -39,7 +39,7 @@ _REFUSED_BY_MILVAION = {
     r"[/#][A-Z]": "Milvaion takes only a number after / or #, not a name",
     r"[0-9]{3}": "Milvaion takes no number with more than two digits",
 }
-"""Other crons take these, so the general advice would not show what is wrong."""
+"""Other cron dialects accept these patterns, so the general error would not show what is wrong."""
 _LONGEST_EXPRESSION = 100
 _YEARS_SEARCHED = 40
 """The longest wait for a date to fall on the same weekday again."""
@@ -71,15 +71,15 @@ class Cron:
         """A time that daylight saving skips does not run, and one that it repeats runs once."""
         start = moment.astimezone(zone).replace(tzinfo=None, fold=0)
         for day in self._days_from(start.date()):
-            times = CronSim(f"{self._clock} * * *", max(start, _eve_of(day)))
+            times = CronSim(f"{self._clock} * * *", max(start, _second_before(day)))
             while (wall_time := next(times)).date() == day:
                 due = wall_time.replace(tzinfo=zone).astimezone(UTC)
                 if due > moment and due.astimezone(zone).replace(tzinfo=None) == wall_time:
                     yield due.astimezone(zone)
 
     def _days_from(self, first: date) -> Iterator[date]:
-        # Apart, since cronsim follows Unix and runs when either day field matches.
-        midnights = CronSim(f"0 0 0 * {self._month} {self._weekday}", _eve_of(first))
+        # Filter the day of month separately: like Unix, cronsim matches either day field.
+        midnights = CronSim(f"0 0 0 * {self._month} {self._weekday}", _second_before(first))
         near = itertools.takewhile(lambda day: day.year <= first.year + _YEARS_SEARCHED, midnights)
         return filter(self._is_day_of_month, map(datetime.date, near))
 
@@ -105,7 +105,7 @@ def _refuse_either_day(fields: list[str]) -> None:
 
 
 def _plain_field(name: str, text: str) -> str:
-    """As a list of numbers. cronsim knows neither `?` nor a range such as `22-2`."""
+    """Expand a field to a list of numbers. cronsim knows neither `?` nor a range such as `22-2`."""
     first, last = _FIELDS[name][0], _FIELDS[name][-1]
     for pattern, cause in _REFUSED_BY_MILVAION.items():
         if re.search(pattern, text):
@@ -140,5 +140,5 @@ def _values(name: str, term: str) -> list[int]:
     return (allowed[start : len(allowed) - is_sunday_twice] + allowed[: end + 1])[::step]
 
 
-def _eve_of(day: date) -> datetime:
+def _second_before(day: date) -> datetime:
     return datetime.combine(day, time()) - _SECOND

@@ -95,7 +95,7 @@ class JobMessage:
     occurrence_id: str
     retry_count: int
     not_before: float | None
-    """Unix time before which it must not run."""
+    """Unix time before which the job must not run."""
     job: ScheduledJob
 
 

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 _UNIT_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _TEXT = re.compile(r"\s*([0-9]+(?:\.[0-9]+)?)\s*([smhdSHD])\s*")
-# A step starts anew with each minute, hour or day, so it is even only if it divides that.
+# A cron step restarts each minute, hour or day, so it is regular only if it divides that unit.
 _EXPRESSIONS = {
     **{n: f"*/{n} * * * * *" for n in range(1, 60) if 60 % n == 0},
     **{n * 60: f"0 */{n} * * * *" for n in range(1, 60) if 60 % n == 0},

@@ -4,7 +4,7 @@ DATA_BYTES = 4_000_000
 """Job data that we send. A broker may allow less."""
 
 JSON_LEVELS = 64
-"""As in the scheduler. Near Python's own limit, the worker could read what a job cannot."""
+"""The scheduler's limit. Near the recursion limit, the worker could parse what a job cannot."""
 
 RESULT_BYTES = 900_000
 """A result as it travels: UTF-8, with JSON's escapes."""
@@ -21,4 +21,4 @@ LOG_BYTES_PER_ATTEMPT = 10_000_000
 INT32_MAX = 2**31 - 1
 
 WAIT_SECONDS = INT32_MAX
-"""68 years, as for every duration in the options. A due time must still be a date."""
+"""68 years, as for every duration in the options, so that a due time still fits a `datetime`."""

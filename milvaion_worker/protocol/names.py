@@ -20,7 +20,7 @@ def cancellation_channel(key_prefix: str) -> str:
 
 
 def coordination_prefix(key_prefix: str, worker_id: str) -> str:
-    """This SDK's own keys. Every release must find those of the last."""
+    """The prefix of this SDK's own Redis keys, which must stay the same across releases."""
     return f"{key_prefix}python:{worker_id}:"
 
 

@@ -104,7 +104,7 @@ def crashed_too_often(name: str, crashes: int) -> Failed:
 
 
 def internal_error(error: Exception) -> Failed:
-    """For good, since the job may have done its work, and a retry would meet the same error."""
+    """Permanent, since the job may have done its work and a retry would meet the same error."""
     return Failed(
         f"The worker met an internal error ({type(error).__name__}) while it handled this job. "
         "The traceback is in the worker's console.",

@@ -41,11 +41,11 @@ class Stream(Enum):
 class Outgoing:
     stream: Stream
     key: str
-    """The occurrence or instance that it is about."""
+    """The id of the occurrence or instance that the message is about."""
     body: bytes = field(repr=False)
     headers: Mapping[str, str | int] | None = None
     perishable: bool = False
-    """It speaks of the present, so it is worse late than never: it gets one try."""
+    """The message reports current state and would mislead if late, so it gets only one try."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +74,7 @@ def final_status(
     if finish.status is Status.COMPLETED and result is None:
         result = stock_result(message.job.name)
     fields = _status_fields(instance, message, finish.status) | {
-        # Repeated, because the scheduler skips a Running that the final status follows closely.
+        # Sent again, since the scheduler skips a Running status that the final one follows closely.
         "startTime": format_time(started_at),
         "endTime": format_time(started_at + duration),
         "durationMs": round(duration * 1000),
@@ -177,10 +177,10 @@ def _status_fields(instance: Instance, message: JobMessage, status: Status) -> d
 
 
 def _storable_data(raw_data: str | None) -> str | None:
-    """The data goes to a jsonb column, and an older scheduler jams on what that refuses."""
+    """The data, or `None` if a jsonb column would refuse it, which jams an older scheduler."""
     try:
         data = read_data(raw_data)
-        # The text too, since a repeated key hides its earlier value.
+        # Check the text too, since decoding loses the earlier value of a repeated key.
         return raw_data if clean_value([data, raw_data]) == [data, raw_data] else None
     except (ValueError, RecursionError):
         return None

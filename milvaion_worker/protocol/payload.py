@@ -24,8 +24,9 @@ def with_max_attempts(raw_data: str, max_attempts: int) -> str:
 
 
 def read_payload(raw_data: str | None) -> Payload:
-    """Data without the key is not decoded. That, and any complaint, is left to the job."""
-    if raw_data == "null":  # A dispatch says "no data" so, since none would mean the stored data.
+    """Split off the reserved key. Data without it is left for the job to decode and to reject."""
+    # A dispatch sends "null" for no data, since omitting it would select the stored data.
+    if raw_data == "null":
         return Payload(None)
     if raw_data is None or _QUOTED_KEY not in raw_data:
         return Payload(raw_data)

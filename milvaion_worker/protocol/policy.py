@@ -70,7 +70,7 @@ class Finish:
 
 @dataclass(frozen=True, slots=True)
 class RunAgain:
-    """Report nothing, since each Failed counts toward disabling the job, and run it later."""
+    """Run the job again later. No status is sent: each Failed counts toward disabling the job."""
 
     delay: float
     retry_count: int
@@ -97,7 +97,7 @@ def decide(
             letter = DeadLetter(f"[PERMANENT FAILURE] {error}", retry_count, 0, permanent=True)
             return Finish(Status.FAILED, exception=error, dead_letter=letter)
         case Failed() if signalled:
-            # The same signal may have hit what the job depends on, so it costs no retry.
+            # The shutdown signal may also have hit what the job depends on, so this costs no retry.
             return Requeue()
         case Failed(error) if not policy.allows_retry(retry_count):
             text = f"Max retries ({policy.max_retries}) exceeded. Original exception: {error}"

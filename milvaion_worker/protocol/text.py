@@ -4,7 +4,7 @@ import re
 from datetime import UTC, datetime
 from typing import Any
 
-# One of these in a status or a log line can jam an older scheduler for every worker.
+# A NUL or a lone surrogate in a status or a log line can jam an older scheduler for every worker.
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _CUT = "\n[... cut ...]\n"
 
