@@ -35,7 +35,7 @@ def assemble(
 ) -> Iterator[Supervisor]:
     """Call this on the event loop that the supervisor will run on."""
     with observers_of(app) as (logger, listeners):
-        # Nothing may log from the event loop itself, which a full pipe would block.
+        # asyncio's default handler logs on the event loop, which a full stderr pipe would block.
         asyncio.get_running_loop().set_exception_handler(functools.partial(_log_error, logger))
         app = app.with_options(logger=logger)
         raise_descriptor_limit(app)
@@ -54,6 +54,6 @@ def make_executor(app: App, template: "Template | None") -> Executor:
 
 
 def _log_error(logger: Logger, _loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    """Without asyncio's own wording of a callback, whose arguments may be job data."""
+    """Leaves out asyncio's description of a callback, whose arguments may be job data."""
     what = "Exception in a callback" if "handle" in context else context["message"]
     logger.error("An internal error: %s", what, exc_info=context.get("exception"))

@@ -32,7 +32,8 @@ def launch(warm_app: Callable[[], App], make_transport: "MakeTransport | None" =
     worker_pid = os.getpid()
 
     def interrupt(name: str) -> None:
-        early_signals.append(name)  # An at-fork hook swallows the exception.
+        # Recorded too, since the exception is swallowed if it is raised in an at-fork hook.
+        early_signals.append(name)
         if os.getpid() == worker_pid:
             raise _StoppedWhileStarting
 

@@ -9,7 +9,7 @@ _INTERVAL = 0.5
 
 
 async def watch_availability(context: WorkerContext) -> NoReturn:
-    """Looks only now and then, so that a worker that is close to a limit floods no console."""
+    """Polls, rather than reacting to each failure, so that a worker near a limit floods no log."""
     while True:
         while not (problem := context.executor.why_unavailable()):
             await asyncio.sleep(_INTERVAL)

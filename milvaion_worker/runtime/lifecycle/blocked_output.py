@@ -11,7 +11,7 @@ import signal
 import sys
 import threading
 
-_PATIENCE = 1.0
+_BLOCKED_AFTER = 1.0
 _WRITERS = ("milvaion-console", "milvaion-listeners", "job-")
 """Our threads that write output. One that outlives its worker may be blocked in a write."""
 
@@ -33,13 +33,14 @@ def unblock_output(logger: logging.Logger) -> None:
 def _is_full(descriptor: int) -> bool:
     writable = select.poll()
     writable.register(descriptor, select.POLLOUT)
-    return not writable.poll(1000 * _PATIENCE)
+    return not writable.poll(1000 * _BLOCKED_AFTER)
 
 
 def _discard_writes(descriptor: int) -> None:
     with open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), descriptor)
-    # A signal ends a blocked write, which Python then repeats. By default this one is ignored.
+    # A signal interrupts a blocked write, which Python then retries, now to /dev/null. SIGURG is
+    # safe to use, since it is ignored by default.
     signal.signal(signal.SIGURG, lambda *_: None)
     for thread in threading.enumerate():
         if thread.ident and thread.is_alive():
@@ -47,8 +48,8 @@ def _discard_writes(descriptor: int) -> None:
 
 
 def _renew_lock_if_held(handler: logging.Handler) -> None:
-    """For a handler that hangs elsewhere, as on a log server's socket."""
-    if handler.lock and handler.lock.acquire(timeout=_PATIENCE):
+    """Keep a handler that hangs elsewhere, as on a log server's socket, from blocking the exit."""
+    if handler.lock and handler.lock.acquire(timeout=_BLOCKED_AFTER):
         handler.lock.release()
     elif handler.lock:
         handler.createLock()

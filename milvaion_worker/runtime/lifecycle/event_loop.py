@@ -34,7 +34,7 @@ def run_on_new_loop(main: Coroutine[Any, Any, T]) -> T:
 
 
 class _HelperThreads(ThreadPoolExecutor):
-    """asyncio accepts only this class. None of its own threads is ever started."""
+    """Subclasses the only executor that asyncio accepts, but runs calls in daemons of its own."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -50,7 +50,8 @@ class _HelperThreads(ThreadPoolExecutor):
         future.add_done_callback(self._unfinished.discard)
         self._calls.put(functools.partial(_call, future, lambda: function(*args, **kwargs)))
         if len(self._daemons) < min(len(self._unfinished), _MOST_THREADS):
-            with suppress(RuntimeError):  # The call waits for one of the threads that there are.
+            # At the thread limit, the call waits for an existing thread.
+            with suppress(RuntimeError):
                 self._start_thread()
         return future
 
@@ -69,7 +70,8 @@ class _HelperThreads(ThreadPoolExecutor):
     def _work(self) -> None:
         while call := self._calls.get():
             call()
-            del call  # It may hold a Kafka client, which ends only with its last reference.
+            # The call may hold a Kafka client, which closes only when its last reference goes.
+            del call
 
 
 def _call(future: Future[T], function: Callable[[], T]) -> None:

@@ -24,7 +24,7 @@ Reply = tuple[HTTPStatus, bytes]
 
 
 class Health:
-    """It listens in threads, so that it can still answer when the event loop is stuck."""
+    """Listens in threads, so that probes get an answer even when the event loop is stuck."""
 
     def __init__(
         self, context: WorkerContext, attempts: Attempts, why_unready: Callable[[], str]
@@ -104,7 +104,8 @@ class _Server(socketserver.ThreadingTCPServer):
             return super().get_request()
         except OSError:  # Jobs in threads may have used up the descriptors.
             if not self._release_spare_descriptor():
-                time.sleep(_PAUSE_WITHOUT_DESCRIPTOR)  # The server's loop would spin.
+                # Without a pause, the server's accept loop would spin.
+                time.sleep(_PAUSE_WITHOUT_DESCRIPTOR)
             return super().get_request()
 
     def close_request(self, request: Any) -> None:
@@ -118,7 +119,8 @@ class _Server(socketserver.ThreadingTCPServer):
     def process_request(self, request: Any, client_address: Any) -> None:
         try:
             super().process_request(request, client_address)
-        except RuntimeError:  # Jobs have used up the threads, and a failed probe would kill them.
+        except RuntimeError:
+            # No thread is left, so answer in this one: a failed probe would get the jobs killed.
             self.process_request_thread(request, client_address)
 
     def handle_error(self, *_request: Any) -> None:
@@ -152,4 +154,4 @@ class _Handler(BaseHTTPRequestHandler):
     do_HEAD = do_GET
 
     def log_message(self, *_details: Any) -> None:
-        """Probes come every few seconds."""
+        """Logs nothing, since probes come every few seconds."""

@@ -24,11 +24,12 @@ def describe_host() -> Host:
 
 
 def process_age() -> float:
-    """It errs on the low side."""
+    """Seconds since this process started, erring on the low side."""
     if psutil.LINUX:
         # psutil adds the boot time in whole seconds, which could make us seem a second older.
         since_boot = psutil.Process().create_time() - psutil.boot_time()
-        # The kernel rounds the start down to a tick, to before what a shell did just ahead of it.
+        # The kernel rounds the start time down to a tick, so a file that a shell touched just
+        # before starting us could look newer than this process.
         tick = 1 / os.sysconf("SC_CLK_TCK")
         return time.clock_gettime(time.CLOCK_BOOTTIME) - (since_boot + tick)
     return time.time() - psutil.Process().create_time()
@@ -51,12 +52,12 @@ class TreeUsage:
         began = time.thread_time()
         try:
             processes = [self._root, *self._root.children(recursive=True)]
-        except (psutil.Error, OSError):  # As when no descriptor is free. The last sample stands.
+        except (psutil.Error, OSError):  # For example, no descriptor is free. Keep the last sample.
             return
         memory, cpu_seconds = 0, 0.0
         for process in processes:
             with suppress(psutil.Error, OSError):
-                # With its ended children, or short jobs would never be seen.
+                # Include ended children, or short jobs would never be counted.
                 cpu_seconds += sum(process.cpu_times()[:4])
                 # Summed RSS would count the warmed state once for each job.
                 memory += (

@@ -22,8 +22,8 @@ E = TypeVar("E", bound=Event)
 
 _LONGEST_BACKLOG = 20_000
 _TIME_TO_FINISH = 2.0
-_TIME_TO_GATHER = 0.01
-"""When calls come faster, waking for each would keep taking the GIL from the event loop."""
+_SHORTEST_WAKE_INTERVAL = 0.01
+"""The least time between wake-ups. Waking for each call would keep taking the event loop's GIL."""
 
 
 @contextmanager
@@ -43,7 +43,8 @@ class _BackgroundLogger(Logger):
 
     def log(self, level: int, msg: object, *args: object, **options: Any) -> None:
         if reenabled(self.logger).isEnabledFor(level):
-            if options.get("exc_info") is True:  # The console's thread has no current exception.
+            # The logging thread has no current exception, so capture it here.
+            if options.get("exc_info") is True:
                 options["exc_info"] = sys.exception()
             self._queue.add(functools.partial(self.logger.log, level, msg, *args, **options))
 
@@ -60,11 +61,11 @@ class Listeners:
         self.close = self._queue.close
 
     def watch(self, kind: type[E], watcher: Callable[[E], object]) -> None:
-        """For the worker's own parts: called at once, on the event loop."""
+        """Subscribe a part of the worker itself. It is called synchronously, on the event loop."""
         self._watchers.setdefault(kind, []).append(watcher)
 
     def emit(self, kind: type[Event], **fields: Any) -> None:
-        """Most events have no listener, and are never built."""
+        """Builds the event only if someone listens, since most events have no listener."""
         for watcher in self._watchers.get(kind, ()):
             watcher(kind(**fields))
         if wanted := [function for heard, function in self._listeners if issubclass(kind, heard)]:
@@ -83,7 +84,7 @@ class Listeners:
 
 
 class _CallQueue:
-    """Makes calls in order, in a thread. It starts now, before a job can use up the threads."""
+    """Makes calls in order, in a thread that starts at once, before jobs can use up the threads."""
 
     def __init__(self, name: str, on_dropped: Callable[[int], None]) -> None:
         self._calls: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
@@ -107,7 +108,7 @@ class _CallQueue:
             return self._calls.get()
         idle_since = time.monotonic()
         call = self._calls.get()
-        time.sleep(max(0, idle_since + _TIME_TO_GATHER - time.monotonic()))
+        time.sleep(max(0, idle_since + _SHORTEST_WAKE_INTERVAL - time.monotonic()))
         return call
 
     def _work(self) -> None:

@@ -18,7 +18,7 @@ from milvaion_worker.transports.interface import Transport
 _HEARTBEATS_PER_REGISTRATION = 4
 _SHORTEST_GAP = 0.25
 _GAP_BEFORE_FINAL = 0.3
-"""The scheduler applies a final heartbeat ahead of one just before it, which then undoes it."""
+"""The scheduler would apply a closely preceding heartbeat after the final one, and so undo it."""
 _SAMPLE_INTERVAL = 5.0
 _SHARE_OF_A_CORE_FOR_SAMPLES = 0.005
 _TIME_FOR_FIRST_SAMPLE = 2.0
@@ -63,7 +63,7 @@ class WorkerHeartbeat:
         while True:
             self._has_changed.clear()
             if await self._register_if_due():
-                # Also right after a registration, which sets the instance's job count to 0.
+                # A heartbeat also follows each registration, which resets the job count to 0.
                 await self._send(self._heartbeat())
             due_at = asyncio.get_running_loop().time() + self._interval
             await asyncio.sleep(min(_SHORTEST_GAP, self._interval))
