@@ -27,14 +27,14 @@ class ConnectionMonitor:
         self.address = address
         self.was_tried = asyncio.Event()
         self.came_up = asyncio.Event()
-        """Both are set for good, and only after the watchers were called."""
+        """`was_tried` and `came_up` are never cleared, and are set after the watchers have run."""
         self.refusal_is_fatal = True
-        """Only at the start. Later, jobs are running and the server may be in mid-change."""
+        """True only during start-up. Later, jobs are running and a refusal may be temporary."""
         self.watchers: list[Callable[[ConnectionMonitor], None]] = []
-        """Called when it comes up, and for each new kind of problem while it is down."""
+        """Called when the service comes up, and for each new kind of problem while it is down."""
         self.is_up = False
         self.was_up = False
-        """Before the change that the watchers are being told of."""
+        """The value of `is_up` before the change that the watchers are being told of."""
         self.latest = Problem(Cause.OUTAGE, "it has not answered")
         self.new_bug: Exception | None = None
         """The error behind `latest`, if that is a bug which the watchers have never been shown."""
@@ -57,7 +57,7 @@ class ConnectionMonitor:
                 self._tell_watchers(is_up=True)
             return
         problem = self.latest = self._down[connection] = diagnose(error)
-        # One outage takes many wordings as it goes on.
+        # All outage errors count as one kind, since their text varies during a single outage.
         kind = Cause.OUTAGE if problem.cause is Cause.OUTAGE else problem
         if kind not in self._told_since_up:
             self._told_since_up.add(kind)

@@ -26,7 +26,7 @@ class Cause(Enum):
 class Problem:
     cause: Cause
     text: str
-    """For a bug it names only the type and the place, since the message may quote job data."""
+    """For a bug, only the error's type and location, since its message may quote job data."""
 
     def sentence(self, server: str) -> str:
         opening = "No connection to" if self.cause is Cause.OUTAGE else "Cannot use"
@@ -34,7 +34,7 @@ class Problem:
 
 
 def diagnose(error: Exception) -> Problem:
-    """Code that talks to a server turns its library's network errors into `OSError`."""
+    """Classify an error. Callers must first turn their library's network errors into `OSError`."""
     if shortage := next(filter(None, map(_name_shortage, _chain(error))), None):
         return Problem(Cause.SHORTAGE, f"this process is at a limit ({shortage})")
     if isinstance(error, TimeoutError):
@@ -47,7 +47,7 @@ def diagnose(error: Exception) -> Problem:
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    """The libraries wrap a failed `socket()` call in a connection error of their own."""
+    """An error and its causes, since the libraries wrap a failed `socket()` in their own errors."""
     seen = set()
     while error and id(error) not in seen:
         seen.add(id(error))

@@ -34,14 +34,14 @@ class Access:
         self._logger = logger
         self._on_change = on_change
         self._denials = 0
-        self._believe_checks_from = 0.0
-        """After a denial that no check explains, lest the group rebalance every second."""
+        self._denied_until = 0.0
+        """Until then no check lifts a denial, or the group could rebalance every second."""
 
     def note_denial(self, error: KafkaError) -> None:
-        """It counts at once, since many short jobs could start before the next check ends."""
+        """Stop taking jobs now, since many short ones could start before the next check ends."""
         self._denials += 1
         if not self.refusal:
-            self._believe_checks_from = time.monotonic() + stall_timeout(self._options)
+            self._denied_until = time.monotonic() + stall_timeout(self._options)
             self._set(f"Kafka denied a request: {error.str()}")
 
     async def check(self, existing: Collection[str], *, is_starting: bool) -> None:
@@ -54,11 +54,11 @@ class Access:
         except ConfigurationError as problem:
             if is_starting:
                 raise
-            self._believe_checks_from = 0.0
+            self._denied_until = 0.0
             self._set(str(problem))
             return
         is_up_to_date = denials == self._denials
-        if is_up_to_date and time.monotonic() >= self._believe_checks_from:
+        if is_up_to_date and time.monotonic() >= self._denied_until:
             self._set("")
 
     def _prepare(self, listed: Collection[str]) -> None:

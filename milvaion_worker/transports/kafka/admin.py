@@ -31,7 +31,8 @@ class Admin:
         self._client = make_client(AdminClient, options, {})
 
     def close(self) -> None:
-        del self._client  # This ends its threads, even if a traceback still holds `self`.
+        # Dropping the client ends its threads, even if a traceback still holds `self`.
+        del self._client
 
     def create_topics(self, names: Collection[str], *, validate_only: bool = False) -> None:
         options = self._options
@@ -52,7 +53,7 @@ class Admin:
                 )
 
     def hidden_topics(self, unlisted: Collection[str]) -> list[str]:
-        """Those with which this user may do nothing. Kafka does not say whether they exist."""
+        """The topics that this user has no access to. Kafka does not say whether they exist."""
         if not unlisted:
             return []
         names = TopicCollection(list(unlisted))
@@ -75,13 +76,13 @@ class Admin:
         return _read_operations(self._describe_group(name))
 
     def assignor_of_group(self, name: str) -> str:
-        """Empty if it has no members, or if the cluster does not tell."""
+        """Empty if the group has no members, or if the cluster does not tell."""
         group = self._describe_group(name)
         has_members = not isinstance(group, KafkaError) and group.members
         return str(group.partition_assignor) if has_members else ""
 
     def is_rebalancing(self, group: str) -> bool:
-        """Whether its coordinator is known to be waiting for members to join again."""
+        """Whether the group's coordinator is known to be waiting for members to rejoin."""
         asked = self._client.describe_consumer_groups(
             [group], request_timeout=_QUICK_ANSWER_TIMEOUT
         )
@@ -90,7 +91,7 @@ class Admin:
         return answer.state is ConsumerGroupState.PREPARING_REBALANCING
 
     def _describe_group(self, name: str) -> Any:
-        """The group need not exist, and does not notice."""
+        """The group need not exist, and describing it does not disturb its members."""
 
         def request(names: list[str]) -> Mapping[str, Future[Any]]:
             return self._client.describe_consumer_groups(
@@ -100,7 +101,10 @@ class Admin:
         return self._ask(request, [name], "describe")[name]
 
     def _ask(self, request: Request, names: Collection[str], verb: str) -> dict[str, Any]:
-        """Each name's result or lasting `KafkaError`. One that passes is a `ConnectionError`."""
+        """Each name's result or permanent `KafkaError`.
+
+        Transient errors are retried, and raise `ConnectionError` if they persist.
+        """
         answers: dict[str, Any] = {}
         deadline = time.monotonic() + _TIME_TO_KEEP_ASKING
         while unanswered := [name for name in names if name not in answers]:
@@ -115,7 +119,7 @@ class Admin:
         return answers
 
     def _wait_for(self, future: Future[Any]) -> Any:
-        """Its result or its `KafkaError`. Older clients call `oauth_cb` only when polled."""
+        """The future's result or `KafkaError`. Older clients call `oauth_cb` only when polled."""
         while wait([future], _POLL_INTERVAL).not_done:
             self._client.poll(0)
         return failure.args[0] if (failure := future.exception()) else future.result()

@@ -22,7 +22,7 @@ class Committer:
         self._on_error = on_error
 
     def commit(self, consumer: Consumer, partitions: Iterable[Partition]) -> CommitFailure | None:
-        """What fails, as during a rebalance, is part of the next commit."""
+        """Offsets that fail to commit, as during a rebalance, are included in the next commit."""
         if error := _commit(consumer, partitions):
             since = self.failure.since if self.failure else time.monotonic()
             self.failure = CommitFailure(since, error.str())

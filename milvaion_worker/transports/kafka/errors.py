@@ -15,7 +15,7 @@ _FAULTS_OF_A_RECORD = (
     KafkaError.MSG_SIZE_TOO_LARGE,
     KafkaError.RECORD_LIST_TOO_LARGE,
 )
-_PASSING = (
+_TRANSIENT = (
     KafkaError.BROKER_NOT_AVAILABLE,
     KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
     KafkaError.COORDINATOR_NOT_AVAILABLE,
@@ -46,7 +46,7 @@ def explain(error: KafkaError) -> Exception:
 
 
 def is_fatal(error: KafkaError) -> bool:
-    """The client that reports it is of no more use."""
+    """Whether the client that reported the error must be replaced."""
     return error.fatal() or error.code() == KafkaError._FATAL
 
 
@@ -56,13 +56,13 @@ def is_denial(error: KafkaError) -> bool:
 
 
 def is_fault_of_record(error: KafkaError) -> bool:
-    """Its topic may well take other records."""
+    """Whether the record itself was at fault, so that its topic may still accept others."""
     return error.code() in _FAULTS_OF_A_RECORD
 
 
 def will_pass(error: KafkaError) -> bool:
-    """For the error of an admin request, whose own `retriable()` is always false."""
+    """Whether an admin request's error is transient. Its own `retriable()` is always false."""
     is_clients_own = error.code() < KafkaError.UNKNOWN
     if is_clients_own:
         return error.code() not in (KafkaError._INVALID_ARG, KafkaError._UNSUPPORTED_FEATURE)
-    return error.code() in _PASSING
+    return error.code() in _TRANSIENT

@@ -36,17 +36,17 @@ _REFUSALS = (
 
 
 class Owner(Protocol):
-    """Called in any thread."""
+    """Receives the changes to a consumer's partitions, in any thread."""
 
     def on_partitions_changed(self, partitions: Iterable[Partition]) -> None:
-        """They have new records, or were revoked."""
+        """These partitions have new records, or were revoked."""
 
 
 class GroupConsumer:
     """Reads one topic.
 
-    The assignor evens out only the number of partitions that members hold. If they read both
-    topics, one of two workers would get all the job partitions, and the other all those of retries.
+    The assignor balances only the number of partitions per member. If consumers read both topics,
+    one of two workers would get all the job partitions and the other all the retry partitions.
     """
 
     def __init__(
@@ -61,15 +61,15 @@ class GroupConsumer:
         """Starts to join the group. Raises `OSError` if it gets no thread."""
         self.ended: Future[None] = Future()
         self.failure: Exception | None = None
-        """Why it is of no more use. Set before it closes its consumer, which can take long."""
+        """Why this consumer must be replaced. Set before the client closes, which can take long."""
         self.consumed_at = -math.inf
-        """When it was last seen in the group and fetching, by `time.monotonic`."""
+        """When the consumer was last seen in the group and fetching, by `time.monotonic`."""
         self.has_consumed = False
-        """Since it began, or since the group last dropped it."""
+        """Whether the consumer has fetched since it started, or since the group last dropped it."""
         self.polled_at = math.inf
-        """When its latest round of polling began. Infinite before the first and after the last."""
+        """When the latest round of polling began. Infinite before the first and after the last."""
         self.why_not_consuming = ""
-        """As of the latest statistics that its thread has read."""
+        """From the latest statistics that the consumer's thread has read."""
         self._options = options
         self._group = group
         self._topic = topic
@@ -115,7 +115,8 @@ class GroupConsumer:
         except Exception as error:
             self.failure = error
         self.polled_at = math.inf
-        with suppress(KafkaException):  # It repeats a fatal error, and closes all the same.
+        # close() raises an earlier fatal error again, but still closes.
+        with suppress(KafkaException):
             self._consumer.close()
 
     def _consume(self) -> None:
@@ -161,7 +162,8 @@ class GroupConsumer:
             return None
         place, offset = (record.topic(), record.partition()), record.offset() or 0
         partition = self._partitions.get(place)
-        if partition and offset < partition.next_offset:  # The log was cut, or made anew.
+        # The log was truncated, or the topic recreated.
+        if partition and offset < partition.next_offset:
             self._drop([TopicPartition(partition.topic, partition.number)])
             partition = self._partitions[place] = Partition(partition.topic, partition.number, None)
         if partition:
@@ -177,7 +179,8 @@ class GroupConsumer:
                 place = TopicPartition(partition.topic, partition.number, partition.next_offset)
                 self._consumer.resume([place])
                 self._paused.remove(partition)
-                with suppress(KafkaException):  # It only wakes the fetcher, which would idle 1 s.
+                # The seek only wakes the fetcher, which would otherwise idle for 1 s.
+                with suppress(KafkaException):
                     self._consumer.seek(place)
 
     def _on_statistics(self, statistics: Statistics) -> None:
@@ -190,13 +193,14 @@ class GroupConsumer:
 
     def _on_assign(self, _: Consumer, assigned: list[TopicPartition]) -> None:
         commits = {}
-        with suppress(KafkaException):  # Then finished jobs may run again, which beats never.
+        # Without the commits' metadata, finished jobs may run again, which beats not consuming.
+        with suppress(KafkaException):
             for found in assigned and self._consumer.committed(assigned, _TIME_TO_READ_COMMITS):
                 if not found.error and found.offset >= 0:
                     commit = Commit(found.offset, found.metadata or "")
                     commits[found.topic, found.partition] = commit
         self._consumer.incremental_assign(assigned)
-        self._consumer.resume(assigned)  # A pause outlasts a revocation.
+        self._consumer.resume(assigned)  # librdkafka keeps a partition paused across a revocation.
         for place in ((each.topic, each.partition) for each in assigned):
             self._partitions[place] = Partition(*place, commits.get(place))
 

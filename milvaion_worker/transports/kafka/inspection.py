@@ -31,8 +31,10 @@ async def inspect(app: App) -> AsyncIterator[Finding]:
         if hidden := await asyncio.to_thread(admin.hidden_topics, topics.other_than(listed)):
             yield Finding("warn", "topics", f"Kafka hides {', '.join(hidden)} from this user")
         else:
-            yield await _look("topics", partial(_inspect_topics, admin, topics, listed))
-        yield await _look("ACLs", partial(_inspect_permissions, admin, topics, [*listed, *hidden]))
+            yield await _run_check("topics", partial(_inspect_topics, admin, topics, listed))
+        yield await _run_check(
+            "ACLs", partial(_inspect_permissions, admin, topics, [*listed, *hidden])
+        )
         assignor = await asyncio.to_thread(admin.assignor_of_group, topics.group)
     if assignor and assignor != ASSIGNOR:
         text = (
@@ -42,15 +44,15 @@ async def inspect(app: App) -> AsyncIterator[Finding]:
         yield Finding("warn", "group", text)
 
 
-async def _look(subject: str, look: Callable[[], Finding]) -> Finding:
+async def _run_check(subject: str, check: Callable[[], Finding]) -> Finding:
     try:
-        return await asyncio.to_thread(look)
+        return await asyncio.to_thread(check)
     except ConfigurationError as problem:
         return Finding("fail", subject, str(problem))
 
 
 async def _list_topics(options: KafkaOptions) -> Collection[str]:
-    """The call only ever times out. The reason comes through the error callback."""
+    """`list_topics` fails only by timing out. The real cause comes through the error callback."""
     errors: list[KafkaError] = []
     admin = make_client(AdminClient, options, {"error_cb": errors.append})
     while True:
@@ -59,7 +61,7 @@ async def _list_topics(options: KafkaOptions) -> Collection[str]:
         except KafkaException:
             admin.poll(0)
         reasons = [error for error in errors if error.code() != KafkaError._ALL_BROKERS_DOWN]
-        # One broker of several may be down, and the next one answer.
+        # Give up only after ALL_BROKERS_DOWN: one broker may be down while the next answers.
         if reasons and len(reasons) < len(errors):
             raise explain(reasons[-1])
 

@@ -24,8 +24,8 @@ class LagProbe:
             if self._consumer is None:
                 self._consumer = settings.make_client(Consumer, self._options, own)
             consumer = self._consumer
-            consumer.poll(0)  # Errors would pile up in its queue.
-            # The commits come first: a retry is written before its job's record is committed.
+            consumer.poll(0)  # Errors would otherwise pile up in the consumer's queue.
+            # Read commits before watermarks: a retry is produced before its original is committed.
             commits = consumer.committed(self._list_partitions(consumer), _ANSWER_TIMEOUT)
             return all(_has_reached_end(consumer, commit) for commit in commits)
         except (KafkaException, OSError):

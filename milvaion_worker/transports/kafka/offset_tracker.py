@@ -18,7 +18,7 @@ _FORMAT = "mw1"
 _NUMBER = "[0-9]{1,18}"
 _METADATA = re.compile(rf"{_FORMAT}:({_NUMBER}):({_NUMBER},{_NUMBER}(?:,{_NUMBER},{_NUMBER})*)")
 _LONGEST_METADATA = 4000
-"""A broker takes 4,096 bytes. What does not fit may run again."""
+"""A broker accepts 4,096 bytes. Finished records that do not fit may run again."""
 
 
 class Commit(NamedTuple):
@@ -66,7 +66,8 @@ class OffsetTracker:
 
 def is_all_finished(log: range, commit: Commit) -> bool:
     """Whether a member that starts from this commit finds nothing to run among these offsets."""
-    if commit.offset > log.stop:  # The log was cut, or made anew, so it is read from its start.
+    # The log was truncated or recreated, so it is read from its start.
+    if commit.offset > log.stop:
         return not log
     first_open = max(commit.offset, log.start)
     for finished in _read_finished(commit):
@@ -77,7 +78,7 @@ def is_all_finished(log: range, commit: Commit) -> bool:
 
 def _read_finished(commit: Commit) -> Iterator[range]:
     found = _METADATA.fullmatch(commit.metadata)
-    # Another client's metadata, or ours under an offset that someone has moved, says nothing.
+    # Ignore another client's metadata, and ours if someone has since moved the offset.
     if not found or int(found[1]) != commit.offset:
         return
     lengths = map(int, found[2].split(","))

@@ -31,7 +31,7 @@ class Partition:
 
     @property
     def fullness(self) -> float:
-        """1 for a full buffer."""
+        """The share of the buffer in use, where 1 is full."""
         return max(len(self._records) / _BUFFER_RECORDS, self._bytes / _BUFFER_BYTES)
 
     @property
@@ -58,7 +58,7 @@ class Partition:
             self._bytes -= len(self._records.popleft())
 
     def finish(self, offset: int) -> bool:
-        """Says whether a commit will still record it."""
+        """Returns whether the offset can still be committed, which a revocation rules out."""
         with self._lock:
             self._offsets.finish(offset)
             self._changes += 1
@@ -74,5 +74,5 @@ class Partition:
             return self._offsets.commit() if self._changes > self._changes_committed else None
 
     def mark_committed(self) -> None:
-        """The broker has what `uncommitted` returned last."""
+        """Record that the broker has accepted the commit that `uncommitted` last returned."""
         self._changes_committed = self._changes_offered

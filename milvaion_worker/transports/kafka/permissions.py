@@ -9,12 +9,12 @@ from milvaion_worker.transports.kafka.topics import Topics
 
 
 class Permissions(NamedTuple):
-    """What is left to say of a user who lacks nothing essential."""
+    """The caveats for a user who has every essential permission."""
 
     unknown: list[str]
     """The topics, and the group, about which the cluster did not tell."""
     may_requeue: bool
-    """If not, an interrupted job stays uncommitted, and so still runs again."""
+    """Write on the job topic. Without it, an interrupted job stays uncommitted and still reruns."""
 
 
 def require_permissions(admin: Admin, topics: Topics, existing: Collection[str]) -> Permissions:

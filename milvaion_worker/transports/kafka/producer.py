@@ -49,11 +49,11 @@ class Producer:
         on_overdue_change: Callable[[], None],
     ) -> None:
         self.overdue: dict[asyncio.Future[bool], Overdue] = {}
-        """The records that are being tried again, through no fault of their own."""
+        """The records being retried because of the broker or the topic, not their own content."""
         self.failure = ""
-        """Why the client is of no more use, until it is replaced."""
+        """Why the client is broken. Cleared once it is replaced."""
         self.polled_at = time.monotonic()
-        """It stands still while a callback blocks, and then no record is seen to arrive."""
+        """Stops advancing while a callback blocks, and then no delivery report arrives."""
         self._logger = logger
         self._on_error = on_error
         self._on_overdue_change = on_overdue_change
@@ -66,7 +66,7 @@ class Producer:
         self._client_lock = threading.Lock()
         """Keeps a record from going to a client that was replaced and emptied."""
         self._warnings: set[str] = set()
-        """Those given since the last record went through."""
+        """The warnings logged since a record was last delivered, so that none is repeated."""
         self._is_closed = False
         self._ended: Future[None] = Future()
         start_thread("producer", self._poll)
@@ -118,11 +118,13 @@ class Producer:
             self._warnings.clear()
         elif not is_fatal(error):
             self._on_error(error)
-        if error and error.code() > 0:  # The broker's own refusal, which no outage explains.
+        # A positive code is the broker's own refusal, not an outage.
+        if error and error.code() > 0:
             self._logger.error("Kafka refused a record for %s: %s", record.topic, error.str())
         if error and pause:
             self._note_overdue(record, sent, error)
-            if error.code() == KafkaError._MSG_TIMED_OUT:  # The client has waited already.
+            # librdkafka has already waited out its own timeout.
+            if error.code() == KafkaError._MSG_TIMED_OUT:
                 pause = _FIRST_PAUSE
             longer = min(2 * pause, _LONGEST_PAUSE)
             self._loop.call_later(pause, self._produce, record, sent, longer)
@@ -149,7 +151,7 @@ class Producer:
             try:
                 self._client.poll(_POLL_TIMEOUT)
             except KafkaException as fatal:
-                # Its sequence numbers can fall out of step with a broker that has restarted.
+                # The idempotent producer can fall out of sequence with a broker that has restarted.
                 self.failure = fatal.args[0].str()
                 if is_denial(fatal.args[0]):
                     self._on_error(fatal.args[0])
@@ -158,7 +160,7 @@ class Producer:
             if self.failure and time.monotonic() >= replace_at:
                 replace_at = time.monotonic() + _PAUSE_BETWEEN_CLIENTS
                 self._replace_client()
-        del self._client  # This ends its threads.
+        del self._client  # Dropping the client ends its threads.
         self._ended.set_result(None)
 
     def _on_statistics(self, statistics: Statistics) -> None:
@@ -175,7 +177,7 @@ class Producer:
         with self._client_lock:
             broken, self._client = self._client, client
         broken.purge()
-        while len(broken):  # Its records fail, and so are produced again.
+        while len(broken):  # Polling fails the purged records, so that they are produced again.
             with suppress(KafkaException):
                 broken.poll(_POLL_TIMEOUT)
         self.failure = ""

@@ -18,9 +18,9 @@ ASSIGNOR = "cooperative-sticky"
 PRODUCER = {
     "acks": "all",
     "enable.idempotence": True,
-    # As the scheduler's client, so that one occurrence's statuses share a partition.
+    # The scheduler's partitioner, so that one occurrence's statuses share a partition.
     "partitioner": "murmur2_random",
-    # Each partition costs a request. This lets a short job's two statuses share one.
+    # Each partition costs a request. Lingering lets a short job's two statuses share a batch.
     "linger.ms": 25,
     "message.timeout.ms": 30_000,
     # A retry is its job's record plus headers, so only the broker can say whether it fits.
@@ -48,7 +48,7 @@ _MAX_POLL_INTERVAL_MS = 60_000
 """How long a member whose thread is blocked keeps its partitions, or holds up a rebalance."""
 _SHORTEST_STALL_TIMEOUT = 3.0
 _LIBRARYS_SESSION_TIMEOUT_MS = 45_000
-"""It applies if `client_config` takes ours away with `None`."""
+"""librdkafka's default, which applies if `client_config` unsets our value with `None`."""
 
 
 def for_consumer(options: KafkaOptions, group: str) -> dict[str, Any]:
@@ -56,7 +56,7 @@ def for_consumer(options: KafkaOptions, group: str) -> dict[str, Any]:
 
 
 def validate_consumer(options: KafkaOptions, group: str) -> None:
-    """Raises `ConfigurationError`. This consumer is given no broker to connect to."""
+    """Raise `ConfigurationError` for bad settings, by creating a consumer that has no brokers."""
     own = for_consumer(options, group) | {"bootstrap.servers": None}
     make_client(Consumer, options, own).close()
 
@@ -67,7 +67,7 @@ def stall_timeout(options: KafkaOptions) -> float:
 
 
 def longest_rebalance(options: KafkaOptions) -> float:
-    """Seconds for which the coordinator waits for a member that beats but does not join again."""
+    """Seconds that the coordinator waits for a member that sends heartbeats but does not rejoin."""
     return _max_poll_interval_ms(options) / 1000
 
 
@@ -91,7 +91,7 @@ def make_client(
         "ssl.key.location": options.tls_key_file and os.fspath(options.tls_key_file),
         "reconnect.backoff.max.ms": 5000,
         "allow.auto.create.topics": False,
-        "log_level": 0,  # It writes straight to stderr. We report its errors ourselves.
+        "log_level": 0,  # librdkafka logs straight to stderr. We report its errors ourselves.
     }
     users = dict(options.client_config or {})
     settings = common | own | users | (reporting_to(on_statistics, users) if on_statistics else {})

@@ -16,10 +16,10 @@ class Statistics:
 
     @property
     def has_brokers(self) -> bool:
-        """A client without any never connects again.
+        """A client with no brokers left never connects again.
 
-        It drops them all when the cluster's last broker, while it shuts down, answers with an
-        empty list of brokers, and when it cannot start their threads.
+        librdkafka drops them all when the cluster's last broker, while it shuts down, answers with
+        an empty list of brokers, and when it cannot start their threads.
         """
         sources = {broker["source"] for broker in self._fields["brokers"].values()}
         return bool(sources & {"configured", "learned"})
@@ -40,7 +40,8 @@ def _is_held_up(partition: Mapping[str, Any]) -> bool:
     # librdkafka asks for a partition's commit once, and never starts to fetch if that fails.
     if partition["fetch_state"] in ("none", "stopped"):
         return True
-    has_leader = bool(partition["leader"] >= 0)  # Without one, no other member could do better.
+    # Without a leader, no other member could fetch either.
+    has_leader = bool(partition["leader"] >= 0)
     return has_leader and partition["fetch_state"] != "active"
 
 

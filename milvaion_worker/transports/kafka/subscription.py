@@ -77,7 +77,7 @@ class TopicSubscription:
             await asyncio.sleep(earliest_next - time.monotonic())
 
     def abandon(self) -> None:
-        """Give up the partitions now. Running jobs run on, as when a partition moves."""
+        """Give up the partitions now. Running jobs continue, as when a partition is reassigned."""
         if self._consumer:
             self._consumer.abandon()
         self._consumer, self._commit_problem = None, ""
@@ -90,11 +90,11 @@ class TopicSubscription:
 
     def _why_no_jobs(self) -> str:
         consumer, lately = self._consumer, time.monotonic() - self._stall_timeout
-        # Blocked in a callback, a consumer that was replaced beats on and keeps its partitions.
+        # A replaced consumer that is blocked in a callback still heartbeats, so keeps partitions.
         if any(each is not consumer and each.polled_at < lately for each in self._open_consumers):
             return BLOCKED
         if consumer and consumer.has_consumed:
-            return ""  # If it stalls for long, it is replaced.
+            return ""  # A consumer that stalls for long is replaced.
         return (
             self._last_failure or (consumer and consumer.why_not_consuming) or "it has not joined"
         )
@@ -105,7 +105,7 @@ class TopicSubscription:
             self._note_joined()
 
     async def _wait_for_progress(self, consumer: GroupConsumer) -> None:
-        """Raises if it stalls. The coordinator holds up a whole group for its slowest member."""
+        """Raises if the consumer stalls, but allows for a rebalance held up by a slow member."""
         seen, half = consumer.consumed_at, self._stall_timeout / 2
         rebalance_over_by = time.monotonic() + self._longest_rebalance
         while not await self._progresses(consumer, seen, within=half):
@@ -119,7 +119,7 @@ class TopicSubscription:
                 raise ConnectionError(consumer.why_not_consuming or BLOCKED)
 
     async def _progresses(self, consumer: GroupConsumer, seen: float, *, within: float) -> bool:
-        """Counts ticks, so that neither an outage nor a paused worker counts against a consumer."""
+        """Counts ticks, not clock time, so that an outage or a paused worker is not a stall."""
         while within > 0 and not consumer.failure:
             if consumer.consumed_at > seen:
                 return True
@@ -146,7 +146,7 @@ class TopicSubscription:
         self._last_failure = problem.text
 
     def _watch_commits(self, consumer: GroupConsumer) -> None:
-        """A new consumer would not help, and would run again what this one has yet to commit."""
+        """Only report failing commits: a new consumer would not help, and would rerun jobs."""
         failure, problem = consumer.commit_failure, ""
         if failure and time.monotonic() - failure.since > self._stall_timeout:
             problem = f"Kafka takes no commits for {self.topic} ({failure.cause})"

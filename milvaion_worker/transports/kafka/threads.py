@@ -1,4 +1,4 @@
-"""Jobs share the worker's limit on processes and threads, and can use it up at any time."""
+"""Threads for the Kafka clients. Jobs share the worker's thread limit, and can exhaust it."""
 
 import asyncio
 import threading
@@ -39,7 +39,7 @@ def require_spare_threads() -> None:
 
 
 class CallThread:
-    """Makes blocking calls in turn. `asyncio.to_thread` would start a thread when it needs one."""
+    """Makes blocking calls in one thread, started early: `asyncio.to_thread` may get none later."""
 
     def __init__(self) -> None:
         self._calls: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()

@@ -19,9 +19,10 @@ ANSWER_TIMEOUT = 10.0
 _BROKER_ERRORS = (aiormq.AMQPError, aiormq.ChannelInvalidStateError)
 _CLOSE_TIMEOUT = 0.5
 _HEARTBEAT_SECONDS = 5
-"""A silent link is given up after about three, which is the default claim_timeout.
+"""A silent connection is dropped after about three heartbeats, the default claim_timeout.
 
-So a machine that vanishes keeps its jobs no longer than a killed worker. The URL can set another.
+So a machine that vanishes keeps its jobs no longer than a killed worker. The URL can set another
+heartbeat.
 """
 
 
@@ -42,7 +43,7 @@ async def open_channel(address: str, *, confirms: bool) -> AsyncIterator[aiormq.
             channel = await connection.channel(publisher_confirms=confirms)
         yield cast(aiormq.Channel, channel)
     except asyncio.CancelledError:
-        # aiormq fails the calls on a connection that it gave up on by cancelling them.
+        # When aiormq gives up on a connection, it cancels the pending calls.
         if _is_being_cancelled():
             raise
         raise ConnectionError("the connection fell silent or was closed") from None
@@ -51,8 +52,8 @@ async def open_channel(address: str, *, confirms: bool) -> AsyncIterator[aiormq.
     except _BROKER_ERRORS as error:
         raise ConnectionError(str(error)) from error
     finally:
-        # A blocked or silent broker never answers, and what is still buffered must not arrive
-        # after what the next connection sends.
+        # Abort the socket: a blocked or silent broker never answers the close, and buffered data
+        # must not arrive after what the next connection sends.
         aborting = asyncio.get_running_loop().call_later(_CLOSE_TIMEOUT, sockets.abort)
         try:
             with suppress(Exception):
@@ -63,7 +64,7 @@ async def open_channel(address: str, *, confirms: bool) -> AsyncIterator[aiormq.
 
 
 async def try_call(call: Awaitable[object]) -> bool:
-    """Await a call on a channel that may close, which its session then deals with."""
+    """Return whether a channel call succeeded. The session deals with a closed channel."""
     try:
         await call
     except (*_BROKER_ERRORS, OSError):
@@ -122,7 +123,7 @@ class _Connection(aiormq.Connection):
     async def close(
         self, exc: ExceptionType | None = asyncio.CancelledError, timeout: TimeoutType = None
     ) -> None:
-        """When the stream ends between two frames, aiormq fails calls with a bare `Exception`."""
+        """Always pass an error, or at the end of the stream aiormq raises a bare `Exception`."""
         await super().close(exc or ConnectionError("the connection was closed"), timeout)
 
 

@@ -1,4 +1,4 @@
-"""Gets frames past pamqp's limits on our connections, and leaves pamqp as it is for the app's."""
+"""Works around pamqp's limits on our connections, without patching pamqp for the app's."""
 
 import asyncio
 import struct
@@ -13,7 +13,7 @@ _FLAGS = slice(12, 14)
 
 class _AnyQueueName:
     def validate(self) -> None:
-        """A queue is named after its job. RabbitMQ takes any UTF-8, and pamqp only some ASCII."""
+        """Skip pamqp's ASCII check: queues are named after jobs, and RabbitMQ takes any UTF-8."""
 
 
 class DeclareQueue(_AnyQueueName, commands.Queue.Declare):
@@ -29,10 +29,10 @@ class Consume(_AnyQueueName, commands.Basic.Consume):
 
 
 class RepairingReader:
-    """A stream of frames whose message properties end before the first that pamqp cannot read.
+    """A frame stream that cuts a message's properties off at the first that pamqp cannot read.
 
-    One odd property, such as a timestamp in .NET ticks, would end the connection before the
-    message could be rejected, and then every later connection too.
+    One odd property, such as a timestamp in .NET ticks, would end the connection before the message
+    could be rejected, and then every later connection too.
     """
 
     def __init__(self, stream: asyncio.StreamReader) -> None:
@@ -58,7 +58,7 @@ class RepairingReader:
 def _repair(payload: bytes) -> bytes:
     flags = int.from_bytes(payload[_FLAGS])
     while flags and not _is_readable(payload):
-        flags &= flags - 1  # Without its flag, the last property is not read.
+        flags &= flags - 1  # Clear the lowest flag, so that the last property is not read.
         payload = payload[: _FLAGS.start] + flags.to_bytes(2) + payload[_FLAGS.stop :]
     return payload
 

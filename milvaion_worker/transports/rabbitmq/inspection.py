@@ -77,9 +77,10 @@ class _DryRun:
                 await self._publish_and_roll_back(exchange, key)
 
     async def _declare(self, declaration: Declaration) -> None:
-        """A queue created with the wrong type would keep the scheduler from starting."""
+        """Never creates a queue: one of the wrong type would keep the scheduler from starting."""
         if isinstance(declaration, BindQueue):
-            with suppress(aiormq.ChannelNotFoundEntity):  # A queue that exists has it already.
+            # Binding changes nothing, since an existing queue already has this binding.
+            with suppress(aiormq.ChannelNotFoundEntity):
                 await self._send(declaration)
             return
         is_queue = isinstance(declaration, DeclareQueue)
@@ -90,7 +91,7 @@ class _DryRun:
             with suppress(aiormq.ChannelPreconditionFailed):
                 await self._send(_changed(declaration, _INVALID_TO_DECLARE))
         else:
-            await self._send(declaration)  # RabbitMQ compares the settings.
+            await self._send(declaration)  # Redeclaring makes RabbitMQ compare the settings.
             self.queues_found += is_queue
             if is_queue and not self.existing_type:
                 self.existing_type = await self._find_type(declaration)
@@ -119,7 +120,7 @@ class _DryRun:
         await (await self._open_channel()).rpc(frame)
 
     async def _open_channel(self) -> aiormq.Channel:
-        """Each refusal closes the channel."""
+        """Reopen the channel if needed, since each refusal closes it."""
         if self._channel.is_closed:
             opening = self._channel.connection.channel(publisher_confirms=False)
             self._channel = cast(aiormq.Channel, await opening)

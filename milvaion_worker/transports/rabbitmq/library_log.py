@@ -12,7 +12,7 @@ _worker_loops: weakref.WeakSet[asyncio.AbstractEventLoop] = weakref.WeakSet()
 
 
 def silence_on_this_loop() -> None:
-    """A record does not name its connection, but no task of the app runs on the worker's loop."""
+    """Filter by event loop: a log record names no connection, and the app never uses this loop."""
     _worker_loops.add(asyncio.get_running_loop())
     for name in _LOGGERS:
         logging.getLogger(name).addFilter(_is_the_apps)

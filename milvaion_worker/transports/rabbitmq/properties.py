@@ -18,7 +18,7 @@ class Properties(commands.Basic.Properties):
             return super().encode_property(name, value)
         table = b""
         for header, item in value.items():
-            # Another publisher's header that cannot be written again must not cost the job.
+            # Skip a foreign header that cannot be re-encoded, rather than lose the job.
             with suppress(TypeError, ValueError, OverflowError, struct.error):
                 table += encode.short_string(header) + _encode_header(item)
         return encode.long_uint(len(table)) + table
@@ -26,7 +26,7 @@ class Properties(commands.Basic.Properties):
 
 def _encode_header(value: Any) -> bytes:
     if type(value) is int and abs(value) <= INT32_MAX:
-        # pamqp picks the narrowest type, which a .NET worker reads as 0.
+        # pamqp would pick the narrowest integer type, which a .NET worker reads as 0.
         return b"I" + encode.long_int(value)
     if isinstance(value, bytes):  # How pamqp hands over a string that is not UTF-8.
         return b"S" + encode.long_uint(len(value)) + value

@@ -35,7 +35,7 @@ class Publisher:
                 on_connected()
                 while True:
                     await wait_while_open(channel, self._has_failed)
-                    # With the channel still open, the likely cause is a deleted queue.
+                    # A publish failed on an open channel, most likely because a queue was deleted.
                     await self._topology.declare(channel)
             finally:
                 self._channel = None

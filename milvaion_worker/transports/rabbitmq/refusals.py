@@ -29,7 +29,8 @@ def explain_mismatch(refusal: Exception, queue_type: str) -> ConfigurationError:
             f"A queue or exchange has other settings than Milvaion's ({refusal}). "
             "Delete it once it is empty, or set those settings by a policy."
         )
-    elif _JOB_QUEUE in str(refusal):  # The scheduler's queues are declared first, and passed.
+    elif _JOB_QUEUE in str(refusal):
+        # The scheduler's queues are declared first, so they have matched.
         text = (
             f"A job's queue is {existing}, unlike the scheduler's queues ({refusal}). "
             "Delete that queue once it is empty, and the worker will create it anew."

@@ -33,7 +33,7 @@ Declaration = Exchange.Declare | DeclareQueue | BindQueue
 
 @dataclass
 class JobQueue:
-    """`SendEmail` and `SendEmailJob` share one."""
+    """Several jobs can share a queue, as `SendEmail` and `SendEmailJob` do."""
 
     name: str
     patterns: set[str] = field(default_factory=set)
