@@ -96,7 +96,7 @@ class JobFinished(JobEvent):
     retry_in: float | None
     """Seconds until the next attempt, after a failure or `Defer`."""
     dropped_logs: int = 0
-    """How many of its log entries were past a limit."""
+    """How many of the attempt's log entries were dropped for passing a limit."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -147,7 +147,7 @@ class Worker:
 
 
 def app_of(worker: Worker, overrides: Overrides | None = None, **changes: Any) -> App:
-    """Fix what the worker was told for one run, with some of its options changed."""
+    """Freeze the worker's registrations for one run, with `changes` applied to its options."""
     options = dataclasses.replace(worker.options, **changes)
     jobs = {
         key: resolve_job(definition, options, overrides or {})
@@ -169,7 +169,8 @@ def app_of(worker: Worker, overrides: Overrides | None = None, **changes: Any) -
 def warmed_app(worker: Worker, overrides: Overrides | None = None, **changes: Any) -> App:
     while worker._pending_warm_ups:
         worker._pending_warm_ups[0]()
-        del worker._pending_warm_ups[0]  # Only now, so that one that failed is tried again.
+        # Removed only after the call, so that a failed warm-up is tried again.
+        del worker._pending_warm_ups[0]
     if not worker._definitions:
         raise ConfigurationError(
             "The worker has no jobs. Register one with @worker.job, or import the module that does."

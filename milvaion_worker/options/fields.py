@@ -14,7 +14,7 @@ _COMMENT = re.compile(r"\s#")
 
 
 def option(kind: Kind, *variables: str, **default: Any) -> Any:
-    """Declare an option. It names its variables only if they do not follow from its own name."""
+    """Declare an option. Pass `variables` only if they do not follow from the option's name."""
     return dataclasses.field(metadata={"kind": kind, "variables": variables}, **default)
 
 
@@ -92,8 +92,8 @@ def _is_quoted(text: str) -> bool:
 
 def read_variable(name: str, kind: Kind, default: Any = None) -> Any:
     text = variable_text(name)
-    # Docker and systemd pass these on as part of the value, and free text such as a key prefix
-    # would take them silently. Neither error quotes the value: the rest of it may be a secret.
+    # Docker and systemd keep line breaks and comments in the value, and a free-text option would
+    # accept them silently. Neither error quotes the value, which may hold a secret.
     if "\r" in text or "\n" in text:
         raise ConfigurationError(f"{name} holds a line break. Put its value on one line.")
     if _COMMENT.search(os.environ.get(name, "")) and not _is_quoted(os.environ[name].strip()):

@@ -82,7 +82,7 @@ class KafkaOptions(Options):
         default="localhost:9092",
     )
     tls: bool = option(kinds.FLAG, default=False)
-    """Any of the files turns it on too."""
+    """Setting any of the `tls_*_file` options turns TLS on too."""
     tls_ca_file: str | PathLike[str] | None = option(_FILE, default=None)
     tls_cert_file: str | PathLike[str] | None = option(_FILE, default=None)
     tls_key_file: str | PathLike[str] | None = option(_FILE, default=None)

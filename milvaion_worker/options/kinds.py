@@ -109,7 +109,7 @@ def instance_of(cls: type | tuple[type, ...], expected: str) -> Kind:
 
 
 def url(*schemes: str, example: str, parse_as_client: Callable[[str], object] = str) -> Kind:
-    """`parse_as_client` raises `ValueError` for what only the server's client library refuses."""
+    """`parse_as_client` raises `ValueError` for URLs that only the client library would refuse."""
 
     def check(value: Any) -> str:
         require(isinstance(value, str) and value.isprintable() and value == value.strip())
@@ -122,7 +122,7 @@ def url(*schemes: str, example: str, parse_as_client: Callable[[str], object] = 
         parse_as_client(value)
         return str(value)
 
-    # It does not say which character it found, since that would tell part of the password.
+    # The error never names the offending character, which would reveal part of the password.
     expected = f"a URL with one host, such as {example}. {_HOW_TO_ENCODE}"
     return Kind(expected, check, mask=without_login)
 
@@ -134,7 +134,7 @@ def without_login(address: str) -> str:
 
 
 def _parse_as_aiormq(address: str) -> None:
-    """yarl is stricter than urllib about these characters. It is too slow to import for all."""
+    """aiormq's yarl is stricter than urllib about these characters, but is slow to import."""
     if re.search(r"[\[\]\\]|[^ -~]", address):
         from yarl import URL
 

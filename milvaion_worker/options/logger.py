@@ -4,7 +4,7 @@ import logging
 from typing import Any
 
 _UNUSED = logging.getLogger("milvaion_worker_unused")
-"""No app names it, so it is disabled only by a configuration that disables all existing loggers."""
+"""No app names this logger, so it is disabled only if all existing loggers were."""
 
 
 def default_logger() -> logging.Logger:
@@ -12,7 +12,7 @@ def default_logger() -> logging.Logger:
 
 
 def reenabled(logger: logging.Logger | logging.LoggerAdapter[Any]) -> logging.Logger:
-    """The logger itself, enabled again if `dictConfig` disabled it, as that does by default."""
+    """The underlying logger, enabled again if `dictConfig` disabled it, as it does by default."""
     while isinstance(logger, logging.LoggerAdapter):
         logger = logger.logger
     if _UNUSED.disabled:

@@ -77,7 +77,7 @@ class WorkerOptions(Options):
     coordination: bool = option(kinds.FLAG, default=True)
     """Whether instances agree through Redis on who runs a redelivered message."""
     claim_timeout: Duration = option(kinds.duration(positive=True), default=15)
-    """How long a dead instance keeps its jobs from the others."""
+    """How long a dead instance's claims keep other instances from running its jobs."""
     max_crashes: int = option(kinds.whole_number(1), default=3)
     """How often one message may take its worker down before it fails for good."""
     fleet_capacity: int | None = option(kinds.whole_number(1).or_none(), default=None)
