@@ -1,16 +1,26 @@
 PYTHON ?= python3
-# Tests mostly wait for other processes, so three of them keep two cores busy.
-PYTEST_ARGS ?= --numprocesses 3 --dist worksteal
+# Tests mostly wait for other processes, so it takes six of them to keep two cores busy.
+PYTEST_ARGS ?= --numprocesses 6 --dist loadgroup
+# Container images often set it, and each of several hundred workers would then compile the SDK.
+unexport PYTHONDONTWRITEBYTECODE
 
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 KAFKA := .cache/kafka
 DEMO := .cache/demo
+# What `make quick` runs. A test here that asks for a server fails.
+QUICK := $(wildcard tests/unit tests/jobs tests/simulation)
 
-.PHONY: bench chaos demo test lint format servers
+.PHONY: bench chaos demo quick slow test lint format servers
 
 test: lint servers $(KAFKA)/.fetched
-	$(BIN)/pytest $(PYTEST_ARGS)
+	$(BIN)/pytest -m "not slow" $(PYTEST_ARGS)
+
+quick: $(INSTALLED)
+	TEST_WITHOUT_SERVERS=1 $(BIN)/pytest -m "not slow" --numprocesses 2 --dist worksteal $(QUICK)
+
+slow: $(INSTALLED) servers $(KAFKA)/.fetched
+	$(BIN)/pytest -m slow $(PYTEST_ARGS)
 
 # For example: make chaos CHAOS_ARGS="--broker kafka --seed 7 --jobs 2000"
 chaos: $(INSTALLED) servers $(KAFKA)/.fetched

@@ -1,7 +1,7 @@
 """Fixtures for testing a real worker against real, private servers.
 
     def test_a_cancelled_job_is_stopped(scheduler, start_worker):
-        def app(worker):  # Runs in the worker's own interpreter.
+        def app(worker):  # Runs in the worker's own process.
             @worker.job("ExportJob")
             def export(ctx):
                 ctx.log("started")
@@ -28,6 +28,8 @@ import pytest
 
 from milvaion_worker import Worker, WorkerOptions
 from tests.support import kafka_server as apache_kafka
+from tests.support import lanes
+from tests.support.fork_server import ForkServer
 from tests.support.jobs import Gate
 from tests.support.kafka_broker import KafkaBroker
 from tests.support.kafka_mock import MockCluster, MockReport
@@ -41,13 +43,16 @@ from tests.support.redis_server import RedisServer
 from tests.support.rest.server import RestServer
 from tests.support.scheduler import Scheduler
 from tests.support.waiting import Waiter
-from tests.support.workers import Workers
+from tests.support.workers import Workers, worker_environment
 
 
 def pytest_configure(config):
     # Its replacement runs a thread of its own, and is missing from all but the latest pika.
     config.addinivalue_line("filterwarnings", "ignore:BlockingConnection is deprecated")
     config.addinivalue_line("markers", "real_kafka: needs more than librdkafka's mock cluster")
+    config.addinivalue_line("markers", "late_broker: a fixture asks for the broker at run time")
+    config.addinivalue_line("markers", "slow: runs in `make slow`, and not in `make test`")
+    config.pluginmanager.register(lanes)
     if not apache_kafka.is_fetched():
         config.pluginmanager.register(MockReport())
 
@@ -136,9 +141,16 @@ def api():
         yield server
 
 
+@pytest.fixture(scope="session")
+def fork_server(sandbox):
+    """Override it with a false value to start each worker in a new interpreter."""
+    with contextlib.closing(ForkServer(sandbox, worker_environment())) as server:
+        yield server
+
+
 @pytest.fixture
-def workers(sandbox, scheduler, waiter):
-    with contextlib.closing(Workers(sandbox, scheduler, waiter)) as workers:
+def workers(sandbox, scheduler, waiter, fork_server):
+    with contextlib.closing(Workers(sandbox, scheduler, waiter, fork_server)) as workers:
         yield workers
 
 

@@ -6,6 +6,7 @@ import pytest
 from tests.support.workers import PROJECT
 
 
+@pytest.mark.slow
 @pytest.mark.real_kafka
 @pytest.mark.parametrize("transport", ["rabbitmq", "kafka"])
 def test_a_fleet_keeps_its_promises_through_a_short_chaos_run(transport):

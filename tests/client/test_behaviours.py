@@ -37,7 +37,14 @@ def app(worker):
     worker.add_job("SlowJob", hang, execution_timeout=0.05)
 
 
-@pytest.fixture(params=["Client", "AsyncClient", "LocalScheduler", "async_client"])
+@pytest.fixture(
+    params=[
+        pytest.param("Client", marks=pytest.mark.late_broker),
+        pytest.param("AsyncClient", marks=pytest.mark.late_broker),
+        "LocalScheduler",
+        "async_client",
+    ]
+)
 def kind(request):
     return request.param
 

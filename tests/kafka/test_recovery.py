@@ -98,6 +98,7 @@ def test_a_worker_that_stops_has_committed_and_left_the_group(scheduler, broker,
     assert (broker.assignments(), broker.lag()) == ([], 0)
 
 
+@pytest.mark.slow
 @pytest.mark.real_kafka
 def test_a_job_that_ends_while_the_broker_restarts_is_reported(
     scheduler, broker, start_worker, gate, lag_probe

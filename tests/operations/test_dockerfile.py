@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import httpx
+import pytest
 
 from tests.support.messages import Status
 from tests.support.network import HOST, free_port
@@ -58,6 +59,7 @@ class Image:
                 self.settings[instruction] = json.loads(rest[rest.index("[") :])
 
 
+@pytest.mark.slow
 def test_what_it_installs_runs_a_job_and_passes_its_health_check(scheduler, start_script, tmp_path):
     image = Image(tmp_path, EXTRAS="metrics")
     shutil.rmtree(tmp_path / "src")

@@ -251,6 +251,7 @@ def test_a_worker_uses_only_the_slots_for_which_it_has_descriptors(
         launcher=["prlimit", "--nofile=64"],
         max_parallel_jobs=40,
         isolation=isolation,
+        heartbeat_interval=0.25,  # The slots fill before the wait for a heartbeat begins.
     )
 
     occurrences = [scheduler.dispatch("ExportJob") for _ in range(40)]

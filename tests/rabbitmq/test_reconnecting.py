@@ -3,6 +3,8 @@
 import signal
 import time
 
+import pytest
+
 from tests.support import amqp
 from tests.support.jobs import hang, succeed, wait_at
 from tests.support.messages import Kind, Status
@@ -98,6 +100,7 @@ def test_an_outcome_that_was_lost_on_the_way_still_arrives(
     assert scheduler.count_queued("ExportJob") == 0
 
 
+@pytest.mark.slow
 def test_a_running_job_survives_a_restart_of_rabbitmq(scheduler, broker, start_worker, gate):
     worker = start_worker(lambda worker: worker.add_job("ExportJob", wait_at(gate)))
     occurrence = scheduler.dispatch("ExportJob")

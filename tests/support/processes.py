@@ -16,17 +16,25 @@ from pathlib import Path
 
 import psutil
 
-_TAG_VARIABLE = "TEST_PROCESS_TAG"
+TAG_VARIABLE = "TEST_PROCESS_TAG"
 _OUTPUT_LINES_SHOWN = 60
 
 
 def find_tagged(tag):
     found = []
-    for process in psutil.process_iter():
+    for pid in psutil.pids():
         with contextlib.suppress(psutil.Error, OSError):
-            if process.environ().get(_TAG_VARIABLE, "").startswith(tag):
-                found.append(process)
+            if _has_tag(pid, tag):
+                found.append(psutil.Process(pid))
     return found
+
+
+def _has_tag(pid, tag):
+    if not psutil.LINUX:
+        return psutil.Process(pid).environ().get(TAG_VARIABLE, "").startswith(tag)
+    # Waits ask this of every process many times a second, and psutil would parse each variable.
+    with open(f"/proc/{pid}/environ", "rb", buffering=0) as environment:
+        return f"\0{TAG_VARIABLE}={tag}".encode() in b"\0" + environment.read()
 
 
 def kill_tagged(tag):
@@ -36,6 +44,20 @@ def kill_tagged(tag):
         for process in found:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
+
+
+def execute(command, cwd, env, output_path, pass_fds=()):
+    with output_path.open("ab") as output:
+        return subprocess.Popen(
+            command,
+            cwd=cwd,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            pass_fds=pass_fds,
+            start_new_session=True,
+        )
 
 
 class Sandbox:
@@ -56,9 +78,12 @@ class Sandbox:
     def new_directory(self, name):
         return Path(tempfile.mkdtemp(prefix=f"{name}-", dir=self._directory))
 
-    def spawn(self, command, *, cwd, env=None):
+    def spawn(self, command, *, cwd, env=None, start=execute):
         tag = f"{self._tag}-{secrets.token_hex(4)}"
-        return Process(command, cwd, env or os.environ, tag, self._directory / f"{tag}.log")
+        output_path = self._directory / f"{tag}.log"
+        output_path.touch()
+        popen = start(command, cwd, {**(env or os.environ), TAG_VARIABLE: tag}, output_path)
+        return Process(popen, tag, output_path)
 
     def close(self):
         self._janitor.communicate()
@@ -67,20 +92,11 @@ class Sandbox:
 class Process:
     """A command, with its standard output and error in one file."""
 
-    def __init__(self, command, cwd, env, tag, output_path):
+    def __init__(self, popen, tag, output_path):
+        self.pid = popen.pid
+        self._popen = popen
         self._tag = tag
         self._output_path = output_path
-        with output_path.open("ab") as output:
-            self._popen = subprocess.Popen(
-                command,
-                cwd=cwd,
-                env={**env, _TAG_VARIABLE: tag},
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-            )
-        self.pid = self._popen.pid
 
     @property
     def output(self):

@@ -1,6 +1,7 @@
 """What the private servers have in common."""
 
 import abc
+import os
 import signal
 
 import pytest
@@ -25,6 +26,12 @@ class Server(abc.ABC):
     """Bytes that it answers once it is ready."""
 
     def __init__(self, sandbox):
+        if os.environ.get("TEST_WITHOUT_SERVERS"):
+            pytest.fail(
+                f"This test needs {self.name}, and `make quick` allows no server. "
+                "Move the test out of the directories in the Makefile's QUICK.",
+                pytrace=False,
+            )
         self.sandbox = sandbox
         self.directory = sandbox.new_directory(self.name)
         self.port = free_port()

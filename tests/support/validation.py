@@ -10,6 +10,7 @@ import jsonschema
 
 from tests.support.messages import PROTOCOL_FILES, Kind, Status
 
+_LONGEST_REMEMBERED = 100
 _MAX_DEPTH = 64
 _MAX_DEAD_LETTER_EXCEPTION = 3000
 _MAX_DEAD_LETTER_NAME = 200
@@ -37,7 +38,19 @@ def parse_strictly(text):
 @functools.cache
 def _validator(name):
     schema = json.loads((PROTOCOL_FILES / "schemas" / f"{name}.schema.json").read_text())
-    return jsonschema.Draft202012Validator(schema)
+    usual, fitting = jsonschema.Draft202012Validator, set()
+
+    def check_reference(validator, reference, value, parent):
+        """Following a reference is slow, and a batch of logs repeats a few short texts."""
+        is_short_text = isinstance(value, str) and len(value) <= _LONGEST_REMEMBERED
+        if is_short_text and (reference, value) in fitting:
+            return []
+        errors = list(usual.VALIDATORS["$ref"](validator, reference, value, parent))
+        if is_short_text and not errors:
+            fitting.add((reference, value))
+        return errors
+
+    return jsonschema.validators.extend(usual, {"$ref": check_reference})(schema)
 
 
 def _check_schema(name, value):

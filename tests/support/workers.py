@@ -1,4 +1,4 @@
-"""Real workers, each in a fresh interpreter, so that none inherits the threads of pytest."""
+"""Real workers, none of them forked from pytest, whose threads it would inherit."""
 
 import os
 import signal
@@ -8,6 +8,7 @@ from pathlib import Path
 import cloudpickle
 
 from tests.support import kafka_server, rabbitmq_server, redis_server
+from tests.support.processes import execute
 
 PROJECT = Path(__file__).parents[2]
 READY = "is ready"
@@ -20,6 +21,15 @@ _NEVER_IN_OUTPUT = (
     "was never awaited",
     "Task was destroyed but it is pending",
 )
+
+
+def worker_environment():
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("MILVAION_", "KAFKA_", "PYTHONUNBUFFERED"))
+    }
+    return inherited | {"PYTHONPATH": str(PROJECT)}
 
 
 class RunningWorker:
@@ -70,8 +80,9 @@ class RunningWorker:
 class Workers:
     """Starts the workers of one test, and ends them after it."""
 
-    def __init__(self, sandbox, scheduler, waiter):
+    def __init__(self, sandbox, scheduler, waiter, fork_server=None):
         self._sandbox = sandbox
+        self._fork_server = fork_server
         self._scheduler = scheduler
         self._waiter = waiter
         self._processes = []
@@ -84,13 +95,16 @@ class Workers:
         cloudpickle.register_pickle_by_value(sys.modules[app.__module__])
         pickled = self._sandbox.new_directory("app") / "app.pickle"
         pickled.write_bytes(cloudpickle.dumps((app, options)))
-        arguments = ["-P", Path(__file__).with_name("run_app.py"), pickled]
-        return self._start(arguments, env or {}, launcher, wait)
+        script = [Path(__file__).with_name("run_app.py"), pickled]
+        # A launcher and some variables act only on an interpreter that has yet to start.
+        if self._fork_server and not (env or launcher):
+            return self._start(script, {}, wait, self._fork_server.start)
+        return self._start([*launcher, sys.executable, "-P", *script], env or {}, wait)
 
     def start_script(self, *arguments, wait=True, env=None, launcher=()):
         """Run `python ARGUMENTS`, with variables that point at the test's servers."""
         variables = self._scheduler.worker_variables() | (env or {})
-        return self._start(arguments, variables, launcher, wait)
+        return self._start([*launcher, sys.executable, *arguments], variables, wait)
 
     def close(self):
         for process in self._processes:
@@ -102,16 +116,12 @@ class Workers:
                 if text in process.output:
                     self._waiter.fail(f"A worker's output contains {text!r}.")
 
-    def _start(self, arguments, variables, launcher, wait):
-        inherited = {
-            name: value
-            for name, value in os.environ.items()
-            if not name.startswith(("MILVAION_", "KAFKA_", "PYTHONUNBUFFERED"))
-        }
+    def _start(self, command, variables, wait, start=execute):
         process = self._sandbox.spawn(
-            [*launcher, sys.executable, *arguments],
+            command,
             cwd=self._sandbox.new_directory("worker"),
-            env={**inherited, "PYTHONPATH": str(PROJECT), **variables},
+            env=worker_environment() | variables,
+            start=start,
         )
         self._processes.append(process)
         worker = RunningWorker(process, self._scheduler, self._waiter)

@@ -1,0 +1,31 @@
+"""A pytest plugin that keeps each xdist process to one broker, under `--dist loadgroup`.
+
+Every process has servers of its own, and a broker takes over ten seconds of CPU to boot.
+Tests that need no broker are in no lane, and go to whichever process has finished its own.
+"""
+
+import itertools
+
+import pytest
+
+_BROKERS = ("rabbitmq", "kafka")
+# Collection cannot see the value of a `transport` fixture that has no parameters.
+_TRANSPORT_BY_DIRECTORY = {"contrib": "memory", "kafka": "kafka"}
+
+
+@pytest.hookimpl(tryfirst=True)  # Before xdist reads the marks.
+def pytest_collection_modifyitems(config, items):
+    processes = getattr(config, "workerinput", {}).get("workercount", 1)
+    numbers = range(max(processes // len(_BROKERS), 1))
+    lanes = {broker: itertools.cycle(numbers) for broker in _BROKERS}
+    for item in items:
+        if (transport := _transport_of(item)) in lanes:
+            item.add_marker(pytest.mark.xdist_group(f"{transport}{next(lanes[transport])}"))
+
+
+def _transport_of(item):
+    if "broker" not in item.fixturenames and not item.get_closest_marker("late_broker"):
+        return None
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    usual = _TRANSPORT_BY_DIRECTORY.get(item.path.parent.name, "rabbitmq")
+    return parameters.get("transport", usual)
