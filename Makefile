@@ -11,7 +11,7 @@ DEMO := .cache/demo
 # What `make quick` runs. A test here that asks for a server fails.
 QUICK := $(wildcard tests/unit tests/jobs tests/simulation)
 
-.PHONY: bench chaos demo quick slow test lint format servers
+.PHONY: bench chaos demo quick simulate slow test lint format servers
 
 test: lint servers $(KAFKA)/.fetched
 	$(BIN)/pytest -m "not slow" $(PYTEST_ARGS)
@@ -21,6 +21,10 @@ quick: $(INSTALLED)
 
 slow: $(INSTALLED) servers $(KAFKA)/.fetched
 	$(BIN)/pytest -m slow $(PYTEST_ARGS)
+
+# For example: make simulate SIMULATE_ARGS="--seed 746 --histories 1"
+simulate: $(INSTALLED)
+	$(BIN)/python -m tests.simulation $(SIMULATE_ARGS)
 
 # For example: make chaos CHAOS_ARGS="--broker kafka --seed 7 --jobs 2000"
 chaos: $(INSTALLED) servers $(KAFKA)/.fetched

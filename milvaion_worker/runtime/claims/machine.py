@@ -208,12 +208,14 @@ def _give_up(claim: Claim, phase: Phase) -> Claim:
 
 
 def _release(claim: Claim, verb: Verb, now: float) -> tuple[Claim, list[Effect]]:
-    released = replace(_give_up(claim, Phase.RELEASED), other_lease_ends=-inf)
+    released = replace(
+        _give_up(claim, Phase.RELEASED), other_lease_ends=-inf, asked_at=(*claim.asked_at, now)
+    )
     is_written = claim.phase not in (Phase.NEW, Phase.UNWRITTEN)
     if verb in ("release", "forget"):
         return released, [Ask(verb)] if is_written else []
     if verb == "overrule" and now >= claim.safe_until:
-        overruling = replace(released, phase=Phase.OVERRULING, asked_at=(*claim.asked_at, now))
+        overruling = replace(released, phase=Phase.OVERRULING)
         return overruling, [RememberDone(is_in_redis=True), Ask(verb)]
     if claim.is_contested or now >= claim.started_at + HANDOVER_TIME:
         return released, [RememberDone(is_in_redis=True), Ask("finish")]

@@ -1,0 +1,120 @@
+"""All that a history depends on, drawn from a seed. Playing it involves no further chance."""
+
+import random
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+TIMEOUT = 4
+HOSTS = "ABC"
+
+
+class Ending(StrEnum):
+    SUCCEEDS = "succeeds"
+    FAILS = "fails"
+    FAILS_FOR_GOOD = "fails for good"
+    DEFERS = "defers"
+    HANGS = "hangs"
+    KILLS_ITS_WORKER = "kills its worker"
+
+
+class Run(NamedTuple):
+    seconds: float
+    ending: Ending
+
+
+class Job(NamedTuple):
+    at: float
+    runs: tuple[Run, ...]
+    """What the handler does at each start. The last one repeats."""
+    is_workflow_step: bool = False
+    """After its first failure, the scheduler sends it again under the same occurrence id."""
+
+
+class Kind(StrEnum):
+    BROKER_LINK = "loses its link to the broker"
+    REDIS_LINK = "loses its link to Redis"
+    BOTH_LINKS = "loses both its links"
+    SLOW_BROKER = "gets slow confirms"
+    SLOW_REDIS = "gets slow answers from Redis"
+    FREEZE = "is frozen"
+    KILL = "is killed"
+    DRAIN = "is drained"
+    REBALANCE = "has to give up its waiting jobs"
+    REDIS_LOSS = "Redis is down and loses its data"
+    CANCEL = "is cancelled"
+
+
+class Fault(NamedTuple):
+    at: float
+    kind: Kind
+    target: int
+    """The number of a host, or of the job to cancel."""
+    seconds: float
+    noticed_after: float = 0.0
+    """How long a worker takes a lost link for alive."""
+
+
+class Host(NamedTuple):
+    latency: float = 0.002
+    skew: float = 0.0
+
+
+@dataclass(frozen=True)
+class Scenario:
+    broker: str
+    jobs: tuple[Job, ...]
+    faults: tuple[Fault, ...] = ()
+    hosts: tuple[Host, ...] = (Host(), Host())
+    slots: int = 1
+    claim_timeout: float = 3
+
+
+_RUN_SECONDS = (0.01, 0.01, 0.2, 0.9, 1.5, 3)
+_ENDINGS = dict(zip(Ending, (10, 3, 5, 1, 2, 0.3), strict=True))
+_FAULT_SECONDS = (0.1, 0.7, 2.5, 5, 5, 9, 18)
+_KINDS = dict(zip(Kind, (6, 2, 3, 2, 2, 4, 2, 2, 1, 1, 3), strict=True))
+
+
+def from_seed(seed):
+    dice = random.Random(seed)
+    jobs = tuple(_job(dice) for _ in range(dice.choice((1, 1, 2, 3))))
+    hosts = tuple(
+        Host(dice.choice((0.001, 0.004, 0.03)), dice.choice((0.0, 0.0, -0.45, 0.45)))
+        for _ in range(dice.choice((2, 2, 2, 3)))
+    )
+    faults = []
+    for _ in range(dice.randint(1, 4)):
+        faults.append(_fault(dice, jobs, len(hosts), faults))
+    return Scenario(
+        broker=dice.choice(("rabbitmq", "kafka")),
+        jobs=jobs,
+        faults=tuple(sorted(faults)),
+        hosts=hosts,
+        slots=dice.choice((1, 2)),
+        claim_timeout=dice.choice((3, 3, 6)),
+    )
+
+
+def _job(dice):
+    def run(endings):
+        return Run(dice.choice(_RUN_SECONDS), _pick(dice, endings))
+
+    runs = (run(_ENDINGS), run(_ENDINGS), run(_ENDINGS | {Ending.DEFERS: 0}))
+    return Job(round(dice.uniform(0.1, 1.5), 3), runs, is_workflow_step=dice.random() < 0.3)
+
+
+def _fault(dice, jobs, hosts, earlier):
+    """Most races lie close to a job's start or end, or to those of another fault."""
+    moments = [job.at + offset for job in jobs for offset in (0, job.runs[0].seconds)]
+    moments += [fault.at + offset for fault in earlier for offset in (0, fault.seconds)]
+    spread = dice.choice((0.02, 0.2, 1, 4))
+    at = max(0.0, dice.choice(moments) + dice.uniform(-spread / 4, spread))
+    kind = _pick(dice, _KINDS)
+    target = dice.randrange(len(jobs)) if kind is Kind.CANCEL else dice.randrange(-1, hosts)
+    noticed_after = dice.choice((0.0, 0.0, 0.5, 6))
+    return Fault(round(at, 3), kind, max(target, 0), dice.choice(_FAULT_SECONDS), noticed_after)
+
+
+def _pick(dice, weights):
+    return dice.choices(list(weights), list(weights.values()))[0]

@@ -1,0 +1,104 @@
+"""Milvaion's part: it dispatches jobs, takes their statuses, and repeats failed workflow steps."""
+
+import functools
+import json
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from milvaion_worker.protocol.incoming import JobMessage, ScheduledJob
+from milvaion_worker.protocol.outcomes import Status
+from tests.simulation.clock import EPOCH
+
+JOB_NAME = "SimulatedJob"
+_REPEAT_AFTER = 0.15
+
+
+@dataclass(eq=False)
+class Work:
+    """A dispatch or a retry, of which the broker may hold several copies."""
+
+    occurrence: "Occurrence"
+    number: int
+    message: JobMessage
+    dispatched_at: float
+    is_retry: bool
+    statuses: list["Report"] = field(default_factory=list)
+    has_dead_letter: bool = False
+    retried_at: float | None = None
+
+    def __str__(self):
+        return f"{self.occurrence.id}.{self.occurrence.works.index(self) + 1}"
+
+    @property
+    def finals(self):
+        return [report for report in self.statuses if report.status is not Status.RUNNING]
+
+
+class Report(NamedTuple):
+    work: Work
+    status: Status
+    sender: object
+    sent_at: float
+    is_stale: bool
+    """The broker had taken the work away from the sender."""
+    doubt: str | None
+    """What kept the sender from knowing whether the work was still its own."""
+    arrived_at: float = 0.0
+
+
+@dataclass(eq=False)
+class Occurrence:
+    id: str
+    job: object
+    works: list[Work] = field(default_factory=list)
+    starts: int = 0
+    was_repeated: bool = False
+    last_report: Report | None = None
+
+
+@functools.cache
+def _definition(number):
+    """Each work has a job id of its own, by which its statuses are told apart."""
+    job_id = f"00000000-0000-0000-0000-{number + 1:012}"
+    return ScheduledJob(json.dumps({"id": job_id, "jobNameInWorker": JOB_NAME}))
+
+
+class Scheduler:
+    def __init__(self, world):
+        self.occurrences = [
+            Occurrence(f"job{number}", job) for number, job in enumerate(world.scenario.jobs, 1)
+        ]
+        self.works = {}
+        self.undispatched = 0
+        self._world = world
+        for occurrence in self.occurrences:
+            self._dispatch_at(occurrence.job.at, occurrence)
+
+    def new_work(self, occurrence, dispatched_at, *, retry_count=None, not_before=None):
+        job = _definition(len(self.works))
+        message = JobMessage(occurrence.id, retry_count or 0, not_before, job)
+        work = Work(occurrence, len(self.works), message, dispatched_at, retry_count is not None)
+        self.works[job.id] = work
+        occurrence.works.append(work)
+        return work
+
+    def on_status(self, report):
+        now, occurrence = self._world.clock.now, report.work.occurrence
+        report = report._replace(arrived_at=now)
+        self._world.note("{} is {}, says {}", report.work, report.status.name, report.sender.name)
+        report.work.statuses.append(report)
+        occurrence.last_report = report
+        has_failed = report.status in (Status.FAILED, Status.TIMED_OUT)
+        if has_failed and occurrence.job.is_workflow_step and not occurrence.was_repeated:
+            occurrence.was_repeated = True
+            self._dispatch_at(now + _REPEAT_AFTER, occurrence)
+
+    def _dispatch_at(self, when, occurrence):
+        self.undispatched += 1
+        self._world.clock.at(when, self._dispatch, occurrence)
+
+    def _dispatch(self, occurrence):
+        self.undispatched -= 1
+        work = self.new_work(occurrence, EPOCH + self._world.clock.now)
+        self._world.note("{} is dispatched", work)
+        self._world.broker.add(work)

@@ -1,0 +1,114 @@
+"""What the two modelled brokers and their clients have in common."""
+
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+from msgspec.json import decode
+
+from milvaion_worker.protocol.incoming import RETRY_COUNT_HEADER, read_not_before
+from milvaion_worker.protocol.outcomes import Status
+from milvaion_worker.protocol.outgoing import Stream
+from milvaion_worker.transports.interface import Delivery
+
+SESSION_TIMEOUT = 4.0
+"""A broker takes its messages back from a client that is silent for this long."""
+RECONNECT_AFTER = 0.3
+
+
+@dataclass(eq=False)
+class Message:
+    work: object
+    key: str
+    written_at: float
+    is_copy: bool = False
+    was_delivered: bool = False
+    holder: object = None
+
+
+class Broker:
+    def __init__(self, world):
+        self.world = world
+        self.messages = []
+
+    def remove(self, message):
+        self.messages.remove(message)
+        self.world.note("{} is acknowledged", message.work)
+        if not any(other.work is message.work for other in self.messages):
+            self.world.judge.on_last_ack(message.work)
+
+    def is_with(self, work, transport):
+        return any(each.work is work and each.holder is transport for each in self.messages)
+
+
+class SimulatedDelivery(Delivery):
+    def __init__(self, transport, held, identity):
+        super().__init__(held.work.message, held.work.message.job.id.encode(), {})
+        self.transport = transport
+        self.held = held
+        self.identity = identity
+        self.stage = None
+
+    def next_work(self, headers):
+        work = self.held.work
+        return self.transport.world.scheduler.new_work(
+            work.occurrence,
+            work.dispatched_at,
+            retry_count=headers[RETRY_COUNT_HEADER],
+            not_before=read_not_before(headers),
+        )
+
+    def store_retry(self, retry, **properties):
+        world = self.transport.world
+        world.note("{} is retried as {}", self.held.work, retry)
+        self.held.work.retried_at = world.clock.now
+        world.broker.add(retry, **properties)
+
+
+class Transport:
+    max_message_bytes = 1_000_000
+
+    def __init__(self, instance):
+        self.connection = SimpleNamespace(is_up=False)
+        self.instance = instance
+        self.world = instance.world
+        self.clock = instance.world.clock
+        self.broker = instance.world.broker
+        self.loop = instance.loop
+        self.link = instance.host.broker_link
+        self.is_receiving = True
+        self.deliveries = []
+        """Those that are neither settled nor known to be lost."""
+
+    def note_stage(self, delivery, stage):
+        delivery.stage = stage
+
+    def request_turn(self, delivery):
+        return None
+
+    def send(self, message):
+        fields, scheduler = decode(message.body), self.world.scheduler
+        if message.stream is Stream.DEAD_LETTER:
+            work = scheduler.works[fields["id"]]
+            return self.publish(lambda: setattr(work, "has_dead_letter", True))
+        work, status = scheduler.works[fields["jobId"]], Status(fields["status"])
+        report = self.world.judge.on_send(self.instance, work, status)
+        return self.publish(lambda: scheduler.on_status(report), once=message.perishable)
+
+    def deliver(self, delivery):
+        self.world.note("{} receives {}", self.instance.name, delivery.held.work)
+        self.deliveries.append(delivery)
+        self.instance.attempts.receive(delivery)
+
+    def forget(self, delivery):
+        if delivery in self.deliveries:
+            self.deliveries.remove(delivery)
+
+    def lose(self, deliveries):
+        for delivery in list(deliveries):
+            self.world.note("{} learns that it has lost {}", self.instance.name, delivery.held.work)
+            self.deliveries.remove(delivery)
+            delivery.lose()
+
+    def on_outage_noticed(self):
+        self.connection.is_up = False
+        self.instance.claims.record_recent_acks()
