@@ -39,17 +39,13 @@ def judge(evidence):
                 is_allowed = _began_without_redis(earlier, later, incidents)
                 is_allowed |= _follows_a_lost_claim(earlier, later, case.runs, incidents)
                 overlaps[is_allowed].append(case)
-    disorders = {True: [], False: []}
-    for case in cases_where(_is_out_of_order):
-        disorders[_was_taken_over_unreported(case.runs, incidents)].append(case)
     return [
         Finding("jobs lost", cases_where(_is_lost)),
         Finding("jobs with the wrong ending", cases_where(_has_wrong_ending)),
         Finding("jobs run again", cases_where(_ran_again), is_allowed=True),
         Finding("overlapping runs, claim lost", overlaps[True], is_allowed=True),
         Finding("overlapping runs, no claim lost", overlaps[False]),
-        Finding("out of order after a takeover", disorders[True], is_allowed=True),
-        Finding("statuses out of order", disorders[False]),
+        Finding("statuses out of order", cases_where(_is_out_of_order)),
         Finding("messages left", ["never acknowledged"] * evidence.messages_left),
         Finding("processes left", evidence.processes_left),
         Finding("bad exits of workers", evidence.bad_exits),
@@ -107,17 +103,6 @@ def _follows_a_lost_claim(earlier, later, runs, incidents):
         and first.began < earlier.began
         for incident in incidents
         if first.began <= _claims_are_back_at(incident) and incident.began <= again.began
-    )
-
-
-def _was_taken_over_unreported(runs, incidents):
-    """The first owner's outcome then arrives in the middle of the other worker's run."""
-    return any(
-        _outlasts_claim_of(first, incident)
-        for first, again in itertools.combinations(runs, 2)
-        if first.retry_count == again.retry_count and first.worker != again.worker
-        for incident in incidents
-        if first.began <= incident.ended and incident.began <= again.began
     )
 
 

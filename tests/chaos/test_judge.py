@@ -151,19 +151,3 @@ def test_a_message_may_run_beside_its_retry_only_if_its_first_run_lost_its_claim
     findings = judge(evidence_of(case(COMPLETED, runs=runs), incidents=[incident]))
 
     assert any(finding.is_failure for finding in findings) is not is_allowed
-
-
-@pytest.mark.parametrize(
-    ("outage_ends_at", "second_worker", "is_allowed"),
-    [(30, "near-1", True), (10, "near-1", False), (30, "far", False)],
-    ids=["taken over", "the claim should have held", "nobody took over"],
-)
-def test_statuses_may_be_out_of_order_only_if_an_outage_outlasted_the_first_runs_claim(
-    outage_ends_at, second_worker, is_allowed
-):
-    outage = Incident("restart", 1, outage_ends_at, without_broker=("far",))
-    runs = [run(0, 1), run(31, 32, worker=second_worker)]
-
-    findings = judge(evidence_of(case(COMPLETED, STARTED_ELSEWHERE, runs=runs), incidents=[outage]))
-
-    assert any(finding.is_failure for finding in findings) is not is_allowed
