@@ -88,7 +88,7 @@ def test_a_cancel_interrupts_a_sleep_and_runs_its_finally(scheduler, start_worke
             ctx.log(type(error).__name__)
             raise
         finally:
-            # Longer than the patience with an event loop, which must not interrupt it again.
+            # A blocked event loop is interrupted 50 ms after a cancel. This cleanup must not be.
             time.sleep(0.1)
             ctx.log(f"cleaned up: {ctx.abort_reason}")
 
