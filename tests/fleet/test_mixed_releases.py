@@ -1,0 +1,64 @@
+"""During a rolling deploy, workers of the first release share a fleet with those of this code."""
+
+import os
+import shutil
+import signal
+import subprocess
+
+import pytest
+
+import milvaion_worker
+from tests.support.jobs import wait_at
+from tests.support.messages import Status
+from tests.support.workers import PROJECT
+
+FIRST_RELEASE = "30b53b3"
+
+
+@pytest.fixture(scope="session")
+def first_release(sandbox):
+    """A directory with the package as it was released."""
+    git = ["git", "-C", PROJECT]
+    look_up = [*git, "cat-file", "-e", f"{FIRST_RELEASE}^{{commit}}"]
+    if not shutil.which("git") or subprocess.run(look_up, capture_output=True).returncode:
+        pytest.skip(f"It needs git and a clone that has commit {FIRST_RELEASE}, the first release.")
+    directory = sandbox.new_directory("first-release")
+    archive = subprocess.check_output([*git, "archive", FIRST_RELEASE, "milvaion_worker"])
+    subprocess.run(["tar", "-xf", "-", "-C", directory], input=archive, check=True)
+    return directory
+
+
+@pytest.mark.parametrize(("owner_is", "other_is"), [("old", "new"), ("new", "old")])
+def test_a_redelivery_waits_for_another_releases_claim_and_is_dropped_at_its_mark_of_done(
+    first_release, scheduler, start_worker, link, claims, runs, gate, owner_is, other_is
+):
+    def app(worker):
+        print(f"Imported {milvaion_worker.__file__}", flush=True)
+        worker.add_job("ExportJob", runs.noting(wait_at(gate)))
+
+    def start(release, **options):
+        old = {"PYTHONPATH": f"{first_release}{os.pathsep}{PROJECT}"}
+        worker = start_worker(app, env=old if release == "old" else None, **options)
+        assert (f"Imported {first_release}" in worker.output) is (release == "old")
+        return worker
+
+    owner = start(owner_is, **link.options)
+    occurrence = scheduler.dispatch("ExportJob")
+    occurrence.wait_for_log("started")
+    claims.wait_for(occurrence)
+    link.go_down(owner)
+    other = start(other_is)
+
+    claims.wait_until_held_back(occurrence)
+    assert runs.count(occurrence) == 1
+
+    owner.send_signal(signal.SIGTERM)  # So that the message stays with the other.
+    owner.wait_for_output("Stopping")
+    link.proxy.restore()
+    gate.open()
+    other.wait_for_output(f"{occurrence.id}: dropped a redelivery")
+    assert owner.wait_for_exit() == 0
+    other.stop()
+    assert claims.of(occurrence) == [{b"owner": b"done"}]
+    assert [status["status"] for status in occurrence.final_statuses] == [Status.COMPLETED]
+    assert (runs.count(occurrence), scheduler.count_queued("ExportJob")) == (1, 0)
