@@ -129,7 +129,8 @@ class Transport(Protocol):
     def send(self, message: Outgoing) -> asyncio.Future[bool]:
         """Publish in the order of the calls. The future says whether the broker confirmed.
 
-        It waits through any outage, unless the message is perishable.
+        It waits through any outage, unless the message is perishable. Cancelling the future
+        withdraws a status that has not left the instance yet.
         """
 
     async def close(self) -> None:

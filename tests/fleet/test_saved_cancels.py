@@ -15,16 +15,6 @@ from tests.support.scheduler import KEY_PREFIX
 WEEK = 7 * 24 * 60 * 60
 
 only_rabbitmq = pytest.mark.parametrize("transport", ["rabbitmq"])
-unnoticed_restart = pytest.mark.xfail(
-    reason="redis-py reconnects by itself, so the lease store sees no outage.",
-    raises=AssertionError,
-    strict=True,
-)
-displaced_cancel = pytest.mark.xfail(
-    reason="Each id that is read again pushes the next one out of the worker's full set.",
-    raises=AssertionError,
-    strict=True,
-)
 
 
 @pytest.fixture
@@ -109,7 +99,7 @@ def test_redis_keeps_the_latest_10000_cancels_until_a_week_after_the_last(
 
 
 @only_rabbitmq
-@pytest.mark.parametrize("outage", ["long", pytest.param("brief", marks=unnoticed_restart)])
+@pytest.mark.parametrize("outage", ["long", "brief"])
 def test_cancels_are_saved_again_after_redis_lost_its_data(
     scheduler, redis_server, start_worker, start_proxy, key, outage
 ):
@@ -138,7 +128,6 @@ def test_cancels_are_saved_again_after_redis_lost_its_data(
 
 
 @only_rabbitmq
-@displaced_cancel
 def test_reading_10000_saved_cancels_again_does_not_displace_a_newer_one(
     scheduler, redis_server, start_worker, key
 ):

@@ -11,11 +11,6 @@ from tests.support.jobs import Gate, fail, hang, succeed, wait_at
 from tests.support.kafka_broker import ON_FIRST
 from tests.support.messages import Status
 
-queued_heartbeat = pytest.mark.xfail(
-    reason="librdkafka keeps a heartbeat from the start of the outage, and delivers it afterwards.",
-    strict=True,
-)
-
 
 @contextlib.contextmanager
 def frozen(worker):
@@ -53,7 +48,7 @@ def assert_completed(occurrences):
 
 @pytest.mark.parametrize(
     "transport",
-    ["rabbitmq", pytest.param("kafka", marks=[pytest.mark.real_kafka, queued_heartbeat])],
+    ["rabbitmq", pytest.param("kafka", marks=pytest.mark.real_kafka)],
 )
 def test_a_cut_off_worker_is_silent_while_only_the_broker_is_back_and_settles_with_redis(
     scheduler, redis_server, start_worker, start_proxy, link, claims, runs, gate, tmp_path

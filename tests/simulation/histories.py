@@ -2,9 +2,12 @@
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 
 from tests.simulation.scenario import Ending, Host, Kind, Run, from_seed
 from tests.simulation.world import World
+
+_MOST_LINES = 100
 
 
 @dataclass
@@ -23,7 +26,11 @@ class Tally:
 def tally(seeds):
     total = Tally()
     for seed in seeds:
-        judge = play(from_seed(seed)).judge
+        try:
+            judge = play(from_seed(seed)).judge
+        except Exception as error:
+            error.add_note(f"Raised in the history of seed {seed}.")
+            raise
         violations = {seed: judge.violation.invariant} if judge.violation else {}
         total.add(Tally(violations, judge.excused, judge.reruns))
     return total
@@ -47,7 +54,12 @@ def explain(seed):
         runs = occurrence.job.runs[: occurrence.starts]
         story = ", then ".join(f"{run.ending} after {run.seconds} s" for run in runs)
         lines.append(f"{occurrence.id}: {story or 'never starts'}")
-    lines += [f"{at:8.3f}  {text.format(*values)}" for at, (text, *values) in world.history]
+    events = [(at, text.format(*values)) for at, (text, *values) in world.history]
+    for text, repeats in groupby(events, key=lambda event: event[1]):
+        first, *later = (at for at, _ in repeats)
+        lines.append(f"{first:8.3f}  {text}" + (f" (again until {later[-1]:.3f})" if later else ""))
+    if len(lines) > _MOST_LINES:
+        lines[_MOST_LINES - 20 : -20] = ["     ..."]
     return "\n".join(lines)
 
 

@@ -124,8 +124,6 @@ class Instance:
     def on_redis_connected(self):
         self.claims.is_available = True
         self.attempts.renew_claims()
-        for occurrence_id in self.claims.cancelled:
-            self.claims.save_cancel(occurrence_id)
 
     def drain(self, on_stopped):
         """Follows the supervisor."""

@@ -5,11 +5,11 @@ from enum import StrEnum
 from math import inf
 
 from milvaion_worker.protocol.outcomes import Status
-from tests.simulation.lease_store import SLOW_ANSWER, TIME_TO_SAVE
+from tests.simulation.clock import EPOCH
+from tests.simulation.lease_store import READ_INTERVAL, SLOW_ANSWER
 from tests.simulation.scheduler import Report
 
 _ROUND_TRIP = 0.1
-_TIME_TO_RECONNECT = 0.5
 
 
 class Invariant(StrEnum):
@@ -26,6 +26,9 @@ class Excuse(StrEnum):
     UNNOTICED = "an instance took a lost link to the broker for alive"
     HELD_UP = "a status was held up after the client library had it"
     GONE = "the instance that would have corrected the status was stopped"
+    SAME_KEY = "a workflow's repeat looked like its predecessor, which ran in its place"
+    REPEATED = "the sender had a live lease, and Completed was sent again after it"
+    RERUN = "the broker delivered a reported job again, and its second run was cut short"
     LEASE_LAPSED = "the first owner was frozen until its lease lapsed"
 
 
@@ -42,14 +45,22 @@ class Judge:
         self.reruns = 0
         self._world = world
         self._clock = world.clock
+        self._cancels_published = {}
         self._cancels_heard = {}
         self._starts = {}
+        self._last_starts = {}
+        self._reruns_by_right = set()
 
     def on_last_ack(self, work):
         statuses = {report.status for report in work.finals}
         lacks_letter = statuses == {Status.FAILED} and not work.has_dead_letter
         if work.retried_at is None and (lacks_letter or not statuses):
-            self._breach(Invariant.REPORTED, f"{work} is gone from the broker")
+            is_covered = any(self._stands_for(each, work) for each in work.occurrence.works)
+            excuse = is_covered and Excuse.SAME_KEY
+            self._breach(Invariant.REPORTED, f"{work} is gone from the broker", excuse)
+
+    def on_cancel_published(self, occurrence_id):
+        self._cancels_published.setdefault(occurrence_id, self._clock.now)
 
     def on_cancel_heard(self, instance, occurrence_id):
         self._cancels_heard.setdefault(occurrence_id, {}).setdefault(instance, self._clock.now)
@@ -57,7 +68,9 @@ class Judge:
     def on_start(self, instance, work):
         self.reruns += work in self._starts
         self._starts.setdefault(work, {}).setdefault(instance, self._clock.now)
+        self._last_starts[work] = self._clock.now
         self._check_cancel(instance, work)
+        self._check_rerun(instance, work)
         self._check_record(instance, work, "starts")
         for other in self._world.instances:
             if work in other.running:
@@ -70,9 +83,11 @@ class Judge:
     def on_send(self, instance, work, status):
         if status is not Status.COMPLETED:
             self._check_record(instance, work, f"sends {status.name} for")
-        is_stale = not self._world.broker.is_with(work, instance.transport)
-        doubt = self._doubt(instance, work)
-        return Report(work, status, instance, self._clock.now, is_stale, doubt)
+        now = self._clock.now
+        is_held = self._world.broker.is_with(work, instance.transport)
+        is_stale = not is_held and (instance, work) not in self._reruns_by_right
+        had_lease = self._world.redis.granted_until.get((instance.name, work.key), 0.0) > now
+        return Report(work, status, instance, now, is_stale, had_lease, self._doubt(instance, work))
 
     def on_answers(self, instance):
         """An instance that overestimates its lease may act beside the next owner."""
@@ -98,19 +113,39 @@ class Judge:
         for work in world.scheduler.works.values():
             self._check_statuses(work)
 
+    def _stands_for(self, twin, work):
+        if twin is work or twin.key != work.key:
+            return False
+        started_at = self._last_starts.get(twin, -inf)
+        is_reported = twin.retried_at or any(each.sent_at > started_at for each in twin.finals)
+        is_cancelled = any(each.status is Status.CANCELLED for each in twin.finals)
+        return is_cancelled or (is_reported and EPOCH + started_at > work.dispatched_at)
+
     def _check_cancel(self, instance, work):
-        heard = self._cancels_heard.get(work.occurrence.id, {})
-        for hearer, heard_at in heard.items():
+        for hearer, heard_at in self._cancels_heard.get(work.occurrence.id, {}).items():
             saved_at = max(heard_at, hearer.frozen_until) + _ROUND_TRIP
+            was_saved = (hearer.stopped_at or inf) > saved_at
+            read_at = (
+                saved_at if instance.redis.connected_at > saved_at else saved_at + READ_INTERVAL
+            )
             if hearer is instance:
                 self._breach(Invariant.CANCELLED, f"{instance.name} starts {work}")
-            elif (
-                hearer.stopped_at or inf
-            ) > saved_at and saved_at + TIME_TO_SAVE < self._clock.now:
-                is_cut_off = any(self._lacked_redis(each, heard_at) for each in (hearer, instance))
-                excuse = (is_cut_off or self._was_slow(hearer, heard_at)) and Excuse.NO_REDIS
+            elif was_saved and max(read_at, instance.frozen_until + _ROUND_TRIP) < self._clock.now:
+                since = self._cancels_published[work.occurrence.id]
+                is_cut_off = any(
+                    self._lacked_redis(each, since) or self._was_slow(each, since)
+                    for each in (hearer, instance)
+                )
                 detail = f"{instance.name} starts {work}, whose cancel {hearer.name} has heard"
-                self._breach(Invariant.CANCELLED, detail, excuse)
+                self._breach(Invariant.CANCELLED, detail, is_cut_off and Excuse.NO_REDIS)
+
+    def _check_rerun(self, instance, work):
+        """Delivery is at least once, so whoever is given a reported work may run it again."""
+        if work.finals and self._world.broker.is_with(work, instance.transport):
+            self._reruns_by_right.add((instance, work))
+        elif any(each.status is Status.COMPLETED for each in work.finals):
+            detail = f"{instance.name} starts {work}, which is Completed"
+            self._breach(Invariant.COMPLETED_STANDS, detail, self._doubt(instance, work))
 
     def _check_record(self, instance, work, deed):
         """Only a success may be told against what Redis says, or what it said a moment ago."""
@@ -118,7 +153,7 @@ class Judge:
             record = self._world.redis.records.get(runner.delivery.identity.key)
             if runner.delivery.held.work is not work or not record:
                 continue
-            if record.owner != instance.name and record.until > self._clock.now:
+            if record.owner in work.receivers - {instance.name} and record.until > self._clock.now:
                 detail = f"{instance.name} {deed} {work}, which {record.owner} has claimed"
                 self._breach(Invariant.EXCLUSIVE, detail, self._doubt(instance, work))
 
@@ -130,13 +165,17 @@ class Judge:
             )
             if is_later and report.is_stale:
                 detail = f"{report.sender.name} has made {work} {report.status.name}"
-                self._breach(Invariant.COMPLETED_STANDS, detail, self._excuse(report, success))
+                is_undone = report.had_lease and work.finals[-1].status is Status.COMPLETED
+                excuse = Excuse.REPEATED if is_undone else self._excuse(report, success)
+                self._breach(Invariant.COMPLETED_STANDS, detail, excuse)
         last = work.occurrence.last_report
         if last and last.work is work and last.status is Status.RUNNING:
             finals = [report for each in work.occurrence.works for report in each.finals]
             final = max(finals, key=lambda report: report.arrived_at, default=None)
             detail = f"{last.sender.name} has left {work} Running"
-            self._breach(Invariant.FINAL_STANDS, detail, final and self._excuse(last, final))
+            is_rerun = (last.sender, work) in self._reruns_by_right
+            excuse = Excuse.RERUN if is_rerun else final and self._excuse(last, final)
+            self._breach(Invariant.FINAL_STANDS, detail, excuse)
 
     def _excuse(self, late, final):
         work = late.work
@@ -175,10 +214,9 @@ class Judge:
         return Excuse.LEASE_LAPSED if owner.frozen_until > since else self._doubt(owner, work)
 
     def _lacked_redis(self, instance, since):
-        down_until = instance.host.redis_link.down_until
-        return (
-            down_until > 0 and max(down_until, instance.frozen_until) + _TIME_TO_RECONNECT > since
-        )
+        redis = instance.redis
+        has_reconnected = instance.host.redis_link.down_until > 0 and redis.connected_at > 0
+        return redis.is_away or (has_reconnected and redis.connected_at + _ROUND_TRIP > since)
 
     def _was_slow(self, instance, since):
         slow_until = instance.host.redis_link.slow_until

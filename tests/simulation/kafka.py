@@ -124,6 +124,7 @@ class Transport(transport.Transport):
         self.assignments = {}
         self._requests = deque()
         self._replies = deque()
+        self._purged = set()
         self._is_closed = False
 
     @property
@@ -191,6 +192,7 @@ class Transport(transport.Transport):
             confirmed.set_result(False)
         else:
             self._to_server(self._on_publish, store, confirmed)
+            confirmed.add_done_callback(self._purge)
         return confirmed
 
     def to_client(self, callback, *args):
@@ -212,8 +214,13 @@ class Transport(transport.Transport):
             callback, args = queue.popleft()
             callback(*args)
 
+    def _purge(self, confirmed):
+        if confirmed.cancelled() and not self.link.is_up:
+            self._purged.add(confirmed)
+
     def _on_publish(self, store, confirmed):
-        store()
+        if confirmed not in self._purged:
+            store()
         self.clock.at(self.link.slow_until, self.to_client, self._confirm, confirmed)
 
     def _confirm(self, confirmed):

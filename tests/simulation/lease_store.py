@@ -6,7 +6,8 @@ from tests.simulation.network import Connection
 
 ANSWER_TIMEOUT = 2.0
 SLOW_ANSWER = 1.8
-TIME_TO_SAVE = 1.0
+READ_INTERVAL = 5.0
+_TIME_TO_SAVE = 1.0
 _RECONNECT_AFTER = 0.3
 
 
@@ -35,7 +36,8 @@ def apply(records, key, verb, risk, caller, lease, now):
         blame = found.risk if verb == "take" and is_anothers else 0
         crashes = found.crashes + bool(blame)
         records[key] = Record(caller, now + lease, crashes, risk)
-        return ["lapsed" if is_anothers else "ours", 0, crashes, blame]
+        state = "lapsed" if is_anothers else "ours" if found.owner == caller else "new"
+        return [state, 0, crashes, blame]
     elif not is_anothers:
         records.pop(key, None)
         if verb == "release" and found.crashes:
@@ -59,6 +61,7 @@ class RedisClient:
 
     def __init__(self, instance):
         self.connection = None
+        self.connected_at = 0.0
         self._instance = instance
         self._world = instance.world
         self._loop = instance.loop
@@ -71,15 +74,21 @@ class RedisClient:
     def is_idle(self):
         return not (self._claims.requests or any(self._claims.unsaved_cancels))
 
+    @property
+    def is_away(self):
+        return not self.connection or self.connection.is_broken
+
     def connect(self):
         if not self._link.is_up:
             self._loop.call_at(self._link.down_until + _RECONNECT_AFTER, self.connect)
             return
         self.connection = Connection(self._link, self._loop)
+        self.connected_at = self._loop.time()
         self._is_waiting = False
         self._instance.on_redis_connected()
-        self._hear(self._world.redis.cancels[:])
-        self._loop.call_later(TIME_TO_SAVE, self.connection.to_server, self._read_saved_cancels)
+        self._hear(self._world.redis.cancels[:], True)
+        self._claims.restore_cancels(self._world.redis.cancels)
+        self._loop.call_later(_TIME_TO_SAVE, self._read_saved_cancels, self.connection)
 
     def cut(self, noticed_after):
         if self.connection and not self.connection.is_broken:
@@ -90,13 +99,15 @@ class RedisClient:
         if self.connection:
             self.connection.to_client(self._hear, [occurrence_id])
 
-    def _read_saved_cancels(self):
-        self.connection.to_client(self._hear, self._world.redis.cancels[:])
+    def _read_saved_cancels(self, connection):
+        if not connection.is_broken:
+            connection.to_client(self._hear, self._world.redis.cancels[:], True)
+            self._loop.call_later(READ_INTERVAL, self._read_saved_cancels, connection)
 
-    def _hear(self, occurrence_ids):
+    def _hear(self, occurrence_ids, is_saved=False):
         for occurrence_id in occurrence_ids:
             self._world.judge.on_cancel_heard(self._instance, occurrence_id)
-            self._instance.attempts.cancel(occurrence_id)
+            self._instance.attempts.cancel(occurrence_id, is_saved=is_saved)
 
     def _on_lost(self):
         self._claims.fail_all()
@@ -115,7 +126,7 @@ class RedisClient:
         replies = []
         for key, verb, risk, _ in requests:
             replies.append(apply(world.redis.records, key, verb, int(risk), name, lease, now))
-            if verb in ("take", "renew", "reclaim") and replies[-1][0] in ("ours", "lapsed"):
+            if verb in ("take", "renew", "reclaim") and replies[-1][0] in ("ours", "new", "lapsed"):
                 world.redis.granted_until[name, key] = now + lease
             world.note("{} asks Redis to {} {}: {}", name, verb, key, replies[-1][0])
         delay = SLOW_ANSWER if now < self._link.slow_until else 0.0

@@ -23,6 +23,8 @@ class Work:
     dispatched_at: float
     is_retry: bool
     statuses: list["Report"] = field(default_factory=list)
+    key: str = ""
+    receivers: set[str] = field(default_factory=set)
     has_dead_letter: bool = False
     retried_at: float | None = None
 
@@ -41,6 +43,7 @@ class Report(NamedTuple):
     sent_at: float
     is_stale: bool
     """The broker had taken the work away from the sender."""
+    had_lease: bool
     doubt: str | None
     """What kept the sender from knowing whether the work was still its own."""
     arrived_at: float = 0.0

@@ -96,6 +96,8 @@ class Transport:
 
     def deliver(self, delivery):
         self.world.note("{} receives {}", self.instance.name, delivery.held.work)
+        delivery.held.work.key = delivery.identity.key
+        delivery.held.work.receivers.add(self.instance.name)
         self.deliveries.append(delivery)
         self.instance.attempts.receive(delivery)
 

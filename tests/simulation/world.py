@@ -38,7 +38,7 @@ class Host:
 
     def freeze(self, seconds):
         clock, instance = self.world.clock, self.instance
-        if instance and instance.frozen_until <= clock.now:
+        if instance and instance.loop.backlog is None:
             instance.frozen_until = clock.now + seconds
             instance.loop.freeze()
             if seconds > SESSION_TIMEOUT:
@@ -114,6 +114,7 @@ class World:
         if fault.kind is Kind.CANCEL:
             occurrence = self.scheduler.occurrences[fault.target]
             self.note("{} {}", occurrence.id, fault.kind)
+            self.judge.on_cancel_published(occurrence.id)
             for instance in self.instances:
                 instance.redis.publish_cancel(occurrence.id)
         elif fault.kind is Kind.REDIS_LOSS:

@@ -41,7 +41,6 @@ class Queued(NamedTuple):
     is_first: bool
     is_done: bool
     is_recalled: bool
-    is_lost: bool
     are_all_lost: bool
 
 
@@ -76,6 +75,7 @@ class Action(Enum):
     WITHDRAW = auto()  # Stop the action under way, and give up any slot and process.
     DECIDE = auto()
     SEND_HEARTBEAT = auto()
+    WITHDRAW_HEARTBEAT = auto()
     REPORT = auto()
     ACK = auto()
     DROP = auto()
@@ -117,6 +117,8 @@ def step(attempt: Attempt, event: Event, now: float) -> tuple[Attempt, list[Effe
     if now >= attempt.beat_at and _sends_heartbeats(attempt):
         attempt = replace(attempt, beat_at=inf, beats_in_flight=attempt.beats_in_flight + 1)
         effects.append(Action.SEND_HEARTBEAT)
+    elif attempt.beats_in_flight and attempt.is_superseded:
+        effects.append(Action.WITHDRAW_HEARTBEAT)
     if (stage := _STAGES.get(attempt.phase)) and stage is not attempt.stage:
         attempt = replace(attempt, stage=stage)
         effects.append(stage)
@@ -149,9 +151,8 @@ def _record(a: Attempt, event: Event, effects: list[Effect]) -> Attempt:
             a = replace(a, **{event.value: True})
             if event is Signal.FINISHED and a.phase is Phase.WAITING_FOR_SLOT:
                 a = _tell_claim(a, claims.Signal.ADMITTED, effects)
-        case Queued(is_first, is_done, is_recalled, is_lost, are_all_lost):
-            a = replace(a, is_first=is_first, is_recalled=is_recalled, is_lost=is_lost)
-            a = replace(a, is_done=a.is_done or is_done)
+        case Queued(is_first, is_done, is_recalled, are_all_lost):
+            a = replace(a, is_first=is_first, is_recalled=is_recalled, is_done=is_done)
             if are_all_lost != a.claim.is_lost:
                 custody = claims.Signal.LOST if are_all_lost else claims.Signal.REGAINED
                 a = _tell_claim(a, custody, effects)
@@ -209,9 +210,7 @@ def _enter(a: Attempt, phase: Phase, effects: list[Effect]) -> Attempt:
         case Phase.REPORTING:
             a = replace(a, reported_at=min(a.reported_at, now))
         case Phase.RELEASING:
-            a = _tell_claim(replace(a, is_done=True), claims.Release(_release_verb(a)), effects)
-        case Phase.DROPPING:
-            a = replace(a, is_done=True)
+            a = _tell_claim(a, claims.Release(_release_verb(a)), effects)
         case Phase.RETURN_HELD:
             # A message that goes back before the broker has stopped sending comes right back.
             a = replace(a, wake_at=now + _LONGEST_RETURN_HOLD)
@@ -234,7 +233,7 @@ def _waits_for_key(a: Attempt) -> bool:
 
 
 def _release_verb(a: Attempt) -> Verb:
-    if a.status is Status.COMPLETED:
+    if a.is_success:
         return "overrule"
     is_early = a.status in _REPEATED_BY_WORKFLOWS and a.reported_at < a.key_reused_until
     may_return = (is_early or a.key_reused_until == inf) and not a.is_later_attempt

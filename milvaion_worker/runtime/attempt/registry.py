@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Iterator
 from functools import partial
-from math import inf
 from typing import NoReturn
 
 from milvaion_worker.runtime.attempt.machine import Event, Queued, Signal
@@ -43,11 +42,12 @@ class Attempts:
         # An attempt that ended at once would make the transport deliver again, recursively.
         asyncio.get_running_loop().call_soon(delivery.on_event)
 
-    def cancel(self, occurrence_id: str) -> None:
+    def cancel(self, occurrence_id: str, *, is_saved: bool = False) -> None:
         """The job's message may come later, or to an instance that has not started yet."""
         if occurrence_id not in self._context.claims.cancelled:
             self._context.claims.cancelled.add(occurrence_id)
-            self._context.claims.save_cancel(occurrence_id)
+            if not is_saved:
+                self._context.claims.save_cancel(occurrence_id)
             for runner in self:
                 if runner.delivery.message.occurrence_id == occurrence_id:
                     runner.post(Signal.CANCEL)
@@ -79,26 +79,23 @@ class Attempts:
         key = runner.delivery.identity.key
         self._by_key[key].remove(runner)
         if self._by_key[key]:
-            self._update_queue(key, settled=runner)
+            self._update_queue(key)
         else:
             del self._by_key[key]
         if not self._by_key:
             self._on_empty.set()
 
-    def _update_queue(self, key: str, settled: Runner | None = None) -> None:
+    def _update_queue(self, key: str) -> None:
         runners = list(self._by_key.get(key, ()))
         are_all_lost = all(runner.delivery.is_lost for runner in runners)
-        # A workflow sends its next message under this key only once a final status is out.
-        done_before = settled.state.reported_at if settled and settled.state.is_done else -inf
+        is_done = key in self._context.claims.done
         for runner in runners:
             delivery = runner.delivery
-            is_done = key in self._context.claims.done or runner.received_at < done_before
             runner.post(
                 Queued(
                     is_first=runner is runners[0],
                     is_done=is_done and delivery.identity.may_be_duplicate,
                     is_recalled=delivery.is_recalled,
-                    is_lost=delivery.is_lost,
                     are_all_lost=are_all_lost,
                 )
             )

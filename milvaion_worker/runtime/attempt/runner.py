@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Coroutine
 from contextlib import ExitStack, closing, nullcontext, suppress
+from functools import partial
 from math import inf
 from typing import Any, assert_never, cast
 
@@ -33,6 +34,7 @@ class Runner:
     """It belongs to the worker, and outlives the connection that brought its delivery."""
 
     _reservation: Reservation
+    _heartbeat: asyncio.Future[bool]
 
     def __init__(
         self, delivery: Delivery, context: WorkerContext, on_settled: Callable[["Runner"], None]
@@ -43,8 +45,7 @@ class Runner:
         self._on_settled = on_settled
         self._loop = asyncio.get_running_loop()
         self._job = context.app.find(message.job.name)
-        self.received_at = self._loop.time()
-        self.state = _new_attempt(delivery, self._job, context, self.received_at)
+        self.state = _new_attempt(delivery, self._job, context, self._loop.time())
         self._reporter = AttemptReporter(
             self.state.job_name, message, context.shipper, context.logger, context.listeners
         )
@@ -106,6 +107,8 @@ class Runner:
                 self._stop.set_result(state.stop_reason or "shutdown")
             case Action.SEND_HEARTBEAT:
                 self._send_heartbeat()
+            case Action.WITHDRAW_HEARTBEAT:
+                self._heartbeat.cancel()
             case Action.DECIDE:
                 self._decide()
             case Action.REPORT:
@@ -118,8 +121,9 @@ class Runner:
             case Action.RETURN:
                 is_requeue = isinstance(state.decision, Requeue)
                 self._begin(delivery.requeue() if is_requeue else delivery.hand_back())
-            case claims.Ask(verb, risk):
-                context.claims.ask(Request(delivery.identity.key, verb, risk, self._on_answer))
+            case claims.Ask(verb, _, risk):
+                on_answer = partial(self._on_answer, effect)
+                context.claims.ask(Request(delivery.identity.key, verb, risk, on_answer))
             case claims.RememberDone(is_in_redis):
                 context.claims.remember_done(delivery.identity.key, is_in_redis=is_in_redis)
             case _:
@@ -155,7 +159,8 @@ class Runner:
 
         start = self._started_at if self.state.is_start_untold else None
         status = outgoing.running(self._context.instance, self._message, start)
-        self._context.transport.send(status).add_done_callback(on_sent)
+        self._heartbeat = self._context.transport.send(status)
+        self._heartbeat.add_done_callback(on_sent)
 
     def _decide(self) -> None:
         context, state, message = self._context, self.state, self._message
@@ -219,8 +224,8 @@ class Runner:
         elif task is self._task:
             self.post(task.result() or Signal.FINISHED)
 
-    def _on_answer(self, answer: Answer | None) -> None:
-        self.post(claims.Answered(answer))
+    def _on_answer(self, ask: claims.Ask, answer: Answer | None) -> None:
+        self.post(claims.Answered(ask, answer))
 
     def _on_timer(self) -> None:
         self._timer = None
@@ -250,12 +255,11 @@ def _new_attempt(
         is_later_attempt=identity.is_later_attempt,
         key_reused_until=identity.key_reused_until + to_loop_time,
         due_at=(message.not_before or 0) + to_loop_time,
-        beat_at=now + _FIRST_BEAT_AFTER,
+        beat_at=max(now + _FIRST_BEAT_AFTER, take_at),
         claim=claims.Claim(
             lease=seconds(options.claim_timeout),
             max_crashes=options.max_crashes,
             take_at=take_at if identity.may_be_duplicate else None,
-            is_key_shared=identity.key_reused_until > 0 and not identity.is_later_attempt,
         ),
         now=now,
     )

@@ -57,10 +57,9 @@ class Attempt(Struct, frozen=True, kw_only=True):
     is_finished: bool = False  # The action that the phase began has finished.
     paused_until: float = -inf
     is_first: bool = False
-    is_done: bool = False  # The message needs no further run, by this delivery or another.
+    is_done: bool = False  # The message has been run and reported on this instance.
     is_cancelled: bool = False
     is_recalled: bool = False
-    is_lost: bool = False
     is_draining: bool = False
     is_interrupted: bool = False
     is_broker_away: bool = False
@@ -93,7 +92,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     @property
     def refusal(self) -> Outcome | None:
         """The outcome of an attempt that must not start."""
-        if self.is_lost or not self.claim.is_ours:
+        if not self.claim.is_ours:
             return None
         if not self.is_known:
             return outcomes.unknown_job(self.job_name)
@@ -112,18 +111,22 @@ class Attempt(Struct, frozen=True, kw_only=True):
         return self.decision.status if isinstance(self.decision, Finish) else None
 
     @property
+    def is_success(self) -> bool:
+        return self.status is Status.COMPLETED
+
+    @property
     def may_speak(self) -> bool:
         return self.now >= self.paused_until and self.claim.may_speak(self.now)
 
     @property
     def may_report(self) -> bool:
         is_ready = self.is_due and (self.is_quiet or self.status is not None)
-        return self.status is Status.COMPLETED or (is_ready and self.may_speak)
+        return self.is_success or (is_ready and self.may_speak)
 
     @property
-    def must_withdraw(self) -> bool:
-        is_in_doubt = self.claim.is_lost or not self.claim.is_ours
-        return is_in_doubt and self.status is not Status.COMPLETED and not self.may_speak
+    def is_superseded(self) -> bool:
+        """Another instance may have the job, so a status that is not out yet must stay back."""
+        return (self.claim.is_lost or not self.claim.is_ours) and not self.may_speak
 
 
 class Transition(NamedTuple):
@@ -174,7 +177,6 @@ TRANSITIONS: dict[Phase, list[Transition]] = {
     Phase.RETRY_WAIT: [
         _T("cancelled", lambda a: a.is_cancelled, Phase.DECIDING),
         _T("due, recalled or draining", lambda a: a.is_wait_over, Phase.REPORT_HELD),
-        _DONE,
     ],
     Phase.REPORT_HELD: [
         _T("success, or claim valid", lambda a: a.may_report, Phase.REPORTING),
@@ -183,7 +185,7 @@ TRANSITIONS: dict[Phase, list[Transition]] = {
     ],
     Phase.REPORTING: [
         _T("confirmed", lambda a: a.is_finished, Phase.ACKING),
-        _T("claim in doubt", lambda a: a.must_withdraw, Phase.REPORT_HELD),
+        _T("superseded", lambda a: a.is_superseded and not a.is_success, Phase.REPORT_HELD),
     ],
     Phase.ACKING: [_T("acked", lambda a: a.is_finished, Phase.RELEASING)],
     Phase.RELEASING: [
@@ -202,4 +204,4 @@ TRANSITIONS: dict[Phase, list[Transition]] = {
 
 
 def _displaced_nobody(claim: Claim) -> bool:
-    return claim.phase is claims.Phase.RELEASED and claim.other_lease_ends == -inf
+    return not claim.awaited and claim.other_lease_ends == -inf

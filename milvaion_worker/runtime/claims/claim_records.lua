@@ -46,7 +46,7 @@ local function apply(key, verb, risk)
     if verb ~= 'take' or not is_anothers then risk_found = 0 end
     if risk_found > 0 then crashes = crashes + 1 end
     write(key, caller, crashes, risk)
-    return {is_anothers and 'lapsed' or 'ours', 0, crashes, risk_found}
+    return {is_anothers and 'lapsed' or owner == caller and 'ours' or 'new', 0, crashes, risk_found}
   elseif not is_anothers then
     redis.call('DEL', key)
     if verb == 'release' and crashes > 0 then write(key, '', crashes, 0) end

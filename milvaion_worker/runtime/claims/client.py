@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from enum import IntEnum
 from typing import Any, Literal, NamedTuple
 
@@ -24,7 +24,7 @@ class Risk(IntEnum):
 
 
 class Answer(NamedTuple):
-    state: Literal["ours", "lapsed", "free", "taken", "done"]
+    state: Literal["ours", "new", "lapsed", "free", "taken", "done"]
     lease_left_ms: int
     crashes: int
     risk: int
@@ -69,6 +69,12 @@ class ClaimClient:
     def save_cancel(self, occurrence_id: str) -> None:
         self.unsaved_cancels.add(occurrence_id)
         self.on_work()
+
+    def restore_cancels(self, saved: Container[str]) -> None:
+        """Redis may have lost its data while the instance could not reach it."""
+        for occurrence_id in self.cancelled:
+            if occurrence_id not in saved:
+                self.save_cancel(occurrence_id)
 
     def remember_done(self, key: str, *, is_in_redis: bool) -> None:
         self.done.add(key)

@@ -68,11 +68,8 @@ class LeaseStore:
             join = partial(commands.join_fleet, self._fleet.own_entry, self._lease_ms)
             self._fleet.update(await self._call(join))
         if not self._claims.is_available:
-            # Redis may have lost its data meanwhile.
             self._claims.is_available = True
-            self._renew_claims()
-            for occurrence_id in self._claims.cancelled:
-                self._claims.save_cancel(occurrence_id)
+            self._renew_claims()  # Redis may have lost its data meanwhile.
         on_connected()
         loop = asyncio.get_running_loop()
         ends_at = loop.time() + self._context.pauses.interval

@@ -19,6 +19,7 @@ _WRITE_AFTER = 0.05  # A job that ends sooner, and is acked, needs no Redis at a
 _POLL_INTERVAL = 0.5
 _USABLE_SHARE = 0.8  # The rest of a lease is for our last message to reach the broker.
 _LEASES_TO_REPORT = 4
+_LEASES_TO_NOTICE_LOSS = 4
 
 
 def renewal_interval(lease: float) -> float:
@@ -32,7 +33,6 @@ class Phase(Enum):
     WRITTEN = auto()
     DONE_ELSEWHERE = auto()
     SURRENDERED = auto()
-    OVERRULING = auto()  # Redis has yet to say whether our success displaced another owner.
     RELEASED = auto()
 
 
@@ -48,17 +48,19 @@ class Signal(Enum):
     TIMER = auto()
 
 
+class Ask(NamedTuple):
+    verb: Verb
+    at: float
+    risk: Risk = Risk.NONE
+
+
 class Answered(NamedTuple):
-    answer: Answer | None  # Answers come in the order of the requests.
+    ask: Ask
+    answer: Answer | None  # `None` while Redis is away or off.
 
 
 class Release(NamedTuple):
     verb: Verb
-
-
-class Ask(NamedTuple):
-    verb: Verb
-    risk: Risk = Risk.NONE
 
 
 class RememberDone(NamedTuple):
@@ -69,15 +71,14 @@ class Claim(Struct, frozen=True, kw_only=True):
     lease: float
     max_crashes: int
     take_at: float | None  # The end of the handover time, if the delivery may be a duplicate.
-    is_key_shared: bool  # A mark of done may be that of an older message with the same key.
     phase: Phase = Phase.NEW
     ask_at: float = inf
-    asked_at: tuple[float, ...] = ()  # One time for each request that has no answer yet.
-    awaited: int = 0  # This many answers must come before the attempt may speak again.
+    awaited: Ask | None = None  # The attempt does nothing more until this has its answer.
     safe_until: float = inf  # Until then, no other instance can have started the message.
     other_lease_ends: float = -inf
     started_at: float = inf
-    surrender_at: float = inf
+    doubt_until: float = inf  # If we learn of a loss by then, another instance may have run it.
+    surrender_at: float = inf  # If we cannot report by then, another instance may be able to.
     risk: Risk = Risk.NONE
     crashes: int = 0
     has_crashed_too_often: bool = False
@@ -109,74 +110,90 @@ def step(claim: Claim, event: Event, now: float) -> tuple[Claim, list[Effect]]:
     if isinstance(event, Release):
         return _release(claim, event.verb, now)
     claim = _apply(claim, event, now)
+    is_overdue = now >= claim.surrender_at and claim.was_granted
+    if claim.is_lost and claim.is_ours and (is_overdue or now < claim.doubt_until):
+        return _give_up(claim, Phase.SURRENDERED), []
+    if claim.is_ours and _needs_answer(claim, event):
+        ask = _renewal(claim, now)
+        return replace(claim, phase=Phase.WRITTEN, ask_at=inf, awaited=ask), [ask]
     if now < claim.ask_at:
         return claim, []
-    claim = replace(claim, ask_at=inf, asked_at=(*claim.asked_at, now))
     if claim.phase is Phase.LOOKING_UP:
         is_early = claim.take_at is not None and now < claim.take_at
-        return claim, [Ask("check" if is_early else "take", Risk.SHARED)]
-    verb: Verb = "reclaim" if claim.is_key_shared and not claim.is_lost else "renew"
-    return replace(claim, phase=Phase.WRITTEN), [Ask(verb, claim.risk)]
+        return replace(claim, ask_at=inf), [Ask("check" if is_early else "take", now, Risk.SHARED)]
+    return replace(claim, phase=Phase.WRITTEN, ask_at=inf), [_renewal(claim, now)]
+
+
+def _needs_answer(claim: Claim, event: Event) -> bool:
+    is_last_run = event is Signal.ADMITTED and claim.is_exclusive
+    return is_last_run or (event is Signal.BEGIN_REPORT and claim.is_contested)
+
+
+def _renewal(claim: Claim, now: float) -> Ask:
+    """A first delivery can find only the mark of done of an older message with the same key."""
+    is_first = claim.take_at is None and not (claim.was_granted or claim.is_contested)
+    return Ask("reclaim" if is_first else "renew", now, claim.risk)
 
 
 def _apply(claim: Claim, event: Signal | Answered, now: float) -> Claim:
     """An event that calls for a request sets `ask_at`."""
     match event:
-        case Signal.TIMER:
-            return claim
-        case Answered(answer):
-            return _on_answer(claim, answer, now)
+        case Answered(ask, answer):
+            claim = replace(claim, awaited=None) if ask == claim.awaited else claim
+            return _on_answer(claim, ask, answer, now) if answer else _on_silence(claim, now)
         case Signal.ACQUIRE if claim.phase is Phase.NEW and claim.take_at is None:
             return replace(claim, phase=Phase.UNWRITTEN)
         case Signal.ACQUIRE if claim.phase is Phase.NEW:
             return replace(claim, phase=Phase.LOOKING_UP, ask_at=now)
+        case Signal.REGAINED if claim.phase is Phase.SURRENDERED:
+            return replace(claim, phase=Phase.WRITTEN, is_lost=False, ask_at=now)
         case Signal.LOST | Signal.REGAINED:
-            claim = replace(claim, is_lost=event is Signal.LOST, is_contested=True)
-            return _apply(claim, Signal.RENEW, now)
+            return replace(claim, is_lost=event is Signal.LOST, is_contested=True)
         case _ if not claim.is_ours:
             return claim
         case Signal.ADMITTED if claim.is_exclusive:
-            return _verify(replace(claim, risk=Risk.SOLE), now)
+            return replace(claim, risk=Risk.SOLE)
         case Signal.BEGIN_RUN:
-            return replace(_write_soon(claim, now), started_at=now, risk=claim.risk or Risk.SHARED)
+            claim = replace(claim, started_at=now, doubt_until=-inf, risk=claim.risk or Risk.SHARED)
+            return _write_soon(claim, now)
         case Signal.END_RUN:
             ask_at = now if claim.is_exclusive else now + _POLL_INTERVAL
-            return replace(_write_soon(claim, now), risk=Risk.NONE, ask_at=ask_at)
+            # The proof must last until the ack, or two such jobs could take turns for ever.
+            risk = Risk.SOLE if claim.has_crashed_too_often else Risk.NONE
+            return replace(_write_soon(claim, now), risk=risk, ask_at=ask_at)
         case Signal.BEGIN_REPORT if claim.surrender_at == inf:
-            claim = replace(claim, surrender_at=now + _LEASES_TO_REPORT * claim.lease)
-            return _verify(claim, now) if claim.is_contested else claim
-        case Signal.RENEW if now >= claim.surrender_at and claim.is_lost and claim.was_granted:
-            return _give_up(claim, Phase.SURRENDERED)  # Another instance may reach the broker.
+            return replace(claim, surrender_at=now + _LEASES_TO_REPORT * claim.lease)
         case Signal.RENEW if claim.safe_until < inf:
             return replace(claim, ask_at=now)
     return claim
 
 
-def _on_answer(claim: Claim, answer: Answer | None, now: float) -> Claim:
-    asked_at, awaited = claim.asked_at[0], max(0, claim.awaited - 1)
-    claim = replace(claim, asked_at=claim.asked_at[1:], awaited=awaited)
-    lease_ends = now + answer.lease_left_ms / 1000 if answer and answer.state == "taken" else -inf
-    if claim.phase is Phase.OVERRULING and not claim.asked_at:
-        return replace(claim, phase=Phase.RELEASED, other_lease_ends=lease_ends)
+def _on_silence(claim: Claim, now: float) -> Claim:
+    if claim.phase is Phase.LOOKING_UP and now < claim.other_lease_ends:
+        return replace(claim, ask_at=now + _POLL_INTERVAL)
+    if claim.phase is Phase.LOOKING_UP:
+        claim = replace(claim, phase=Phase.UNWRITTEN, safe_until=-inf)
+    return replace(claim, is_unanswered=claim.is_ours)
+
+
+def _on_answer(claim: Claim, ask: Ask, answer: Answer, now: float) -> Claim:
+    lease_ends = now + answer.lease_left_ms / 1000
+    if ask.verb == "overrule" and answer.state == "taken":
+        return replace(claim, other_lease_ends=lease_ends)
     if claim.phase not in (Phase.LOOKING_UP, Phase.WRITTEN):
         return claim
-    if answer is None:
-        if claim.phase is Phase.WRITTEN:
-            return replace(claim, is_unanswered=True)
-        if now < claim.other_lease_ends:
-            return replace(claim, ask_at=now + _POLL_INTERVAL)
-        return replace(claim, phase=Phase.UNWRITTEN, safe_until=inf, is_unanswered=True)
     match answer.state:
         case "done":
             return _give_up(claim, Phase.DONE_ELSEWHERE)
         case "free":
             return replace(claim, ask_at=claim.take_at or now)
-        case "taken" if claim.is_lost:
-            return _give_up(claim, Phase.SURRENDERED)
         case "taken":
             phase = Phase.LOOKING_UP if claim.started_at == inf else Phase.WRITTEN
             claim = replace(_give_up(claim, phase), other_lease_ends=lease_ends, is_contested=True)
-            return replace(claim, ask_at=now + _POLL_INTERVAL, is_key_shared=False)
+            return replace(claim, ask_at=now + _POLL_INTERVAL, doubt_until=inf)
+        case "new" | "lapsed" if claim.started_at < inf and now >= claim.safe_until:
+            # Nothing guarded the message for a while, and a short run leaves no record.
+            claim = replace(claim, doubt_until=now + _LEASES_TO_NOTICE_LOSS * claim.lease)
     if claim.phase is Phase.LOOKING_UP:
         is_proven = answer.risk == Risk.SOLE and answer.crashes >= claim.max_crashes
         claim = replace(claim, crashes=answer.crashes, has_crashed_too_often=is_proven)
@@ -185,9 +202,8 @@ def _on_answer(claim: Claim, answer: Answer | None, now: float) -> Claim:
         claim,
         phase=Phase.WRITTEN,
         # Redis began the lease at some time after the request, however late its answer is.
-        safe_until=asked_at + _USABLE_SHARE * claim.lease,
+        safe_until=ask.at + _USABLE_SHARE * claim.lease,
         was_granted=True,
-        is_key_shared=False,
         is_unanswered=False,
         is_contested=claim.is_contested or answer.state == "lapsed",
     )
@@ -199,25 +215,19 @@ def _write_soon(claim: Claim, now: float) -> Claim:
     return replace(claim, safe_until=safe_until, ask_at=now + _WRITE_AFTER)
 
 
-def _verify(claim: Claim, now: float) -> Claim:
-    return replace(claim, ask_at=now, awaited=len(claim.asked_at) + 1)
-
-
 def _give_up(claim: Claim, phase: Phase) -> Claim:
     return replace(claim, phase=phase, ask_at=inf, safe_until=-inf, is_unanswered=False)
 
 
 def _release(claim: Claim, verb: Verb, now: float) -> tuple[Claim, list[Effect]]:
-    released = replace(
-        _give_up(claim, Phase.RELEASED), other_lease_ends=-inf, asked_at=(*claim.asked_at, now)
-    )
+    released = replace(_give_up(claim, Phase.RELEASED), other_lease_ends=-inf, awaited=None)
     is_written = claim.phase not in (Phase.NEW, Phase.UNWRITTEN)
     if verb in ("release", "forget"):
-        return released, [Ask(verb)] if is_written else []
+        return released, [Ask(verb, now)] if is_written else []
     if verb == "overrule" and now >= claim.safe_until:
-        overruling = replace(released, phase=Phase.OVERRULING)
-        return overruling, [RememberDone(is_in_redis=True), Ask(verb)]
+        ask = Ask(verb, now)
+        return replace(released, awaited=ask), [RememberDone(is_in_redis=True), ask]
     if claim.is_contested or now >= claim.started_at + HANDOVER_TIME:
-        return released, [RememberDone(is_in_redis=True), Ask("finish")]
+        return released, [RememberDone(is_in_redis=True), Ask("finish", now)]
     # A mark for each short job would fill the scheduler's Redis.
-    return released, [RememberDone(is_in_redis=False), *([Ask("forget")] if is_written else [])]
+    return released, [RememberDone(is_in_redis=False), *[Ask("forget", now)] * is_written]

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from itertools import chain, repeat
 
 from redis.asyncio import Redis
 from redis.asyncio.client import PubSub
@@ -12,9 +12,9 @@ from redis.exceptions import AuthenticationError, NoPermissionError, ResponseErr
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.options import WorkerOptions
 from milvaion_worker.protocol import names
-from milvaion_worker.protocol.incoming import header_text, read_cancellation
-from milvaion_worker.runtime.claims.commands import cancels_key
+from milvaion_worker.protocol.incoming import read_cancellation
 from milvaion_worker.runtime.redis.client import open_client
+from milvaion_worker.runtime.redis.saved_cancels import SavedCancels
 
 _ANSWER_TIMEOUT = 3.0
 _PING_INTERVAL = 5.0
@@ -26,11 +26,17 @@ class SentinelAddress(ConnectionError):
 
 
 class CancellationListener:
-    def __init__(self, url: str, options: WorkerOptions, cancel: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        url: str,
+        options: WorkerOptions,
+        cancel: Callable[[str], None],
+        saved: SavedCancels | None = None,
+    ) -> None:
         self._url = url
-        self._options = options
         self._channel = names.cancellation_channel(options.redis_key_prefix)
         self._cancel = cancel
+        self._saved = saved
 
     async def session(self, on_connected: Callable[[], None]) -> None:
         async with (
@@ -39,26 +45,23 @@ class CancellationListener:
         ):
             async with asyncio.timeout(_ANSWER_TIMEOUT):
                 await self._subscribe(client, subscription)
-            await self._read_saved_cancels(client)
+            await self._read_saved_cancels(client, is_new_connection=True)
             on_connected()
             # Another instance may still be saving a cancel that came before we subscribed.
-            await self._listen(subscription, until=None, timeout=_TIME_TO_SAVE)
-            await self._read_saved_cancels(client)
-            while True:
-                await self._listen(subscription, until=None, timeout=_PING_INTERVAL)
+            for pause in chain([_TIME_TO_SAVE], repeat(_PING_INTERVAL)):
+                await self._listen(subscription, until=None, timeout=pause)
+                await self._read_saved_cancels(client)
                 # The library's own health check never waits for the reply.
                 await subscription.ping()
                 with suppress(NoPermissionError):  # A refusal shows as well that Redis is there.
                     if not await self._listen(subscription, until="pong", timeout=_ANSWER_TIMEOUT):
                         raise TimeoutError
 
-    async def _read_saved_cancels(self, client: Redis) -> None:
-        if self._options.coordination:
+    async def _read_saved_cancels(self, client: Redis, *, is_new_connection: bool = False) -> None:
+        if self._saved:
             with suppress(ResponseError):  # The lease store warns of missing permissions.
                 async with asyncio.timeout(_ANSWER_TIMEOUT):
-                    saved: Any = await client.zrange(cancels_key(self._options), 0, -1)
-                for occurrence_id in saved:
-                    self._cancel(header_text(occurrence_id))
+                    await self._saved.read(client, is_new_connection=is_new_connection)
 
     async def _subscribe(self, client: Redis, subscription: PubSub) -> None:
         try:

@@ -6,14 +6,16 @@ from milvaion_worker.runtime.claims.fleet import Fleet
 from milvaion_worker.runtime.claims.lease_store import LeaseStore
 from milvaion_worker.runtime.context import WorkerContext
 from milvaion_worker.runtime.redis.cancellation import CancellationListener
+from milvaion_worker.runtime.redis.saved_cancels import SavedCancels
 from milvaion_worker.transports.connection_monitor import ConnectionMonitor, Session
 
 
 class RedisService:
     def __init__(self, url: str, context: WorkerContext, attempts: Attempts, fleet: Fleet) -> None:
-        options = context.app.options
         self.connection = ConnectionMonitor("Redis", without_login(url))
-        listener = CancellationListener(url, options, attempts.cancel)
+        options = context.app.options
+        saved = SavedCancels(context, attempts) if options.coordination else None
+        listener = CancellationListener(url, options, attempts.cancel, saved)
         self._sessions: list[Session] = [listener.session]
         self._lease_store = None
         if options.coordination:

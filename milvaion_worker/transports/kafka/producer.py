@@ -80,12 +80,18 @@ class Producer:
         self._produce(record, sent, None if once else _FIRST_PAUSE)
         return sent
 
+    def purge_if_cancelled(self, sent: asyncio.Future[bool]) -> None:
+        """librdkafka cannot drop one record alone. The others are then produced again."""
+        if sent.cancelled() and not self._is_closed:
+            with self._client_lock, suppress(KafkaException):  # A broken client is purged anyway.
+                self._client.purge(blocking=False)
+
     async def close(self) -> None:
         self._is_closed = True
         await asyncio.shield(asyncio.wrap_future(self._ended))
 
     def _produce(self, record: Record, sent: asyncio.Future[bool], pause: float | None) -> None:
-        if sent.done() or self._is_closed:  # At shutdown.
+        if sent.done() or self._is_closed:
             return
         conclude = functools.partial(self._conclude, record, sent, pause)
 

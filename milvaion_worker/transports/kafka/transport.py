@@ -125,6 +125,8 @@ class KafkaTransport:
         is_outcome = message.stream is Stream.STATUS and not message.perishable
         if is_outcome and self._logs_sent and not self._logs_sent.done():
             return asyncio.create_task(self._send_after(self._logs_sent, record))
+        if message.stream is Stream.STATUS:
+            return self._send_status(record, once=message.perishable)
         sent = self._producer.send(record, once=message.perishable)
         if message.stream is Stream.LOGS:
             self._logs_sent = sent
@@ -199,7 +201,13 @@ class KafkaTransport:
     async def _send_after(self, logs_sent: asyncio.Future[bool], outcome: Record) -> bool:
         """Topics keep no order among them, and a job should not end before its log is there."""
         await asyncio.wait((logs_sent,), timeout=_TIME_FOR_LOGS)
-        return await self._producer.send(outcome)
+        return await self._send_status(outcome)
+
+    def _send_status(self, status: Record, *, once: bool = False) -> asyncio.Future[bool]:
+        """A status that was withdrawn must not arrive when an outage is over."""
+        sent = self._producer.send(status, once=once)
+        sent.add_done_callback(self._producer.purge_if_cancelled)
+        return sent
 
     async def _session(self, on_connected: Callable[[], None]) -> None:
         """librdkafka reconnects by itself and says little, so any error leads to a check."""
