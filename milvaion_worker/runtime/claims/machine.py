@@ -113,7 +113,7 @@ def step(claim: Claim, event: Event, now: float) -> tuple[Claim, list[Effect]]:
     is_overdue = now >= claim.surrender_at and claim.was_granted
     if claim.is_lost and claim.is_ours and (is_overdue or now < claim.doubt_until):
         return _give_up(claim, Phase.SURRENDERED), []
-    if claim.is_ours and _needs_answer(claim, event):
+    if claim.is_ours and claim.is_contested and event in (Signal.ADMITTED, Signal.BEGIN_REPORT):
         ask = _renewal(claim, now)
         return replace(claim, phase=Phase.WRITTEN, ask_at=inf, awaited=ask), [ask]
     if now < claim.ask_at:
@@ -122,11 +122,6 @@ def step(claim: Claim, event: Event, now: float) -> tuple[Claim, list[Effect]]:
         is_early = claim.take_at is not None and now < claim.take_at
         return replace(claim, ask_at=inf), [Ask("check" if is_early else "take", now, Risk.SHARED)]
     return replace(claim, phase=Phase.WRITTEN, ask_at=inf), [_renewal(claim, now)]
-
-
-def _needs_answer(claim: Claim, event: Event) -> bool:
-    is_last_run = event is Signal.ADMITTED and claim.is_exclusive
-    return is_last_run or (event is Signal.BEGIN_REPORT and claim.is_contested)
 
 
 def _renewal(claim: Claim, now: float) -> Ask:
@@ -151,11 +146,10 @@ def _apply(claim: Claim, event: Signal | Answered, now: float) -> Claim:
             return replace(claim, is_lost=event is Signal.LOST, is_contested=True)
         case _ if not claim.is_ours:
             return claim
-        case Signal.ADMITTED if claim.is_exclusive:
-            return replace(claim, risk=Risk.SOLE)
+        case Signal.ADMITTED:
+            return replace(claim, risk=Risk.SOLE if claim.is_exclusive else Risk.SHARED)
         case Signal.BEGIN_RUN:
-            claim = replace(claim, started_at=now, doubt_until=-inf, risk=claim.risk or Risk.SHARED)
-            return _write_soon(claim, now)
+            return replace(_write_soon(claim, now), started_at=now, doubt_until=-inf)
         case Signal.END_RUN:
             ask_at = now if claim.is_exclusive else now + _POLL_INTERVAL
             # The proof must last until the ack, or two such jobs could take turns for ever.
@@ -205,7 +199,7 @@ def _on_answer(claim: Claim, ask: Ask, answer: Answer, now: float) -> Claim:
         safe_until=ask.at + _USABLE_SHARE * claim.lease,
         was_granted=True,
         is_unanswered=False,
-        is_contested=claim.is_contested or answer.state == "lapsed",
+        is_contested=claim.is_contested or answer.state == "lapsed" or answer.crashes > 0,
     )
 
 
