@@ -26,7 +26,7 @@ class Excuse(StrEnum):
     UNNOTICED = "an instance took a lost link to the broker for alive"
     HELD_UP = "a status was held up after the client library had it"
     GONE = "the instance that would have corrected the status was stopped"
-    SAME_KEY = "a workflow's repeat looked like its predecessor, which ran in its place"
+    SAME_KEY = "a workflow's repeat looked exactly like its predecessor"
     REPEATED = "the sender had a live lease, and Completed was sent again after it"
     RERUN = "the broker delivered a reported job again, and its second run was cut short"
     LEASE_LAPSED = "the first owner was frozen until its lease lapsed"
@@ -50,14 +50,14 @@ class Judge:
         self._starts = {}
         self._last_starts = {}
         self._reruns_by_right = set()
+        self._unowned_starts = {}
 
     def on_last_ack(self, work):
         statuses = {report.status for report in work.finals}
         lacks_letter = statuses == {Status.FAILED} and not work.has_dead_letter
         if work.retried_at is None and (lacks_letter or not statuses):
-            is_covered = any(self._stands_for(each, work) for each in work.occurrence.works)
-            excuse = is_covered and Excuse.SAME_KEY
-            self._breach(Invariant.REPORTED, f"{work} is gone from the broker", excuse)
+            detail = f"{work} is gone from the broker"
+            self._breach(Invariant.REPORTED, detail, self._why_unneeded(work))
 
     def on_cancel_published(self, occurrence_id):
         self._cancels_published.setdefault(occurrence_id, self._clock.now)
@@ -87,7 +87,8 @@ class Judge:
         is_held = self._world.broker.is_with(work, instance.transport)
         is_stale = not is_held and (instance, work) not in self._reruns_by_right
         had_lease = self._world.redis.granted_until.get((instance.name, work.key), 0.0) > now
-        return Report(work, status, instance, now, is_stale, had_lease, self._doubt(instance, work))
+        doubt = self._doubt(instance, work) or self._unowned_starts.get((instance, work))
+        return Report(work, status, instance, now, is_stale, had_lease, doubt)
 
     def on_answers(self, instance):
         """An instance that overestimates its lease may act beside the next owner."""
@@ -112,6 +113,11 @@ class Judge:
             self._breach(Invariant.SETTLES, "the broker still has messages")
         for work in world.scheduler.works.values():
             self._check_statuses(work)
+
+    def _why_unneeded(self, work):
+        return (
+            any(self._stands_for(each, work) for each in work.occurrence.works) and Excuse.SAME_KEY
+        )
 
     def _stands_for(self, twin, work):
         if twin is work or twin.key != work.key:
@@ -144,8 +150,9 @@ class Judge:
         if work.finals and self._world.broker.is_with(work, instance.transport):
             self._reruns_by_right.add((instance, work))
         elif any(each.status is Status.COMPLETED for each in work.finals):
+            doubt = self._unowned_starts[instance, work] = self._doubt(instance, work)
             detail = f"{instance.name} starts {work}, which is Completed"
-            self._breach(Invariant.COMPLETED_STANDS, detail, self._doubt(instance, work))
+            self._breach(Invariant.COMPLETED_STANDS, detail, doubt)
 
     def _check_record(self, instance, work, deed):
         """Only a success may be told against what Redis says, or what it said a moment ago."""
@@ -175,6 +182,7 @@ class Judge:
             detail = f"{last.sender.name} has left {work} Running"
             is_rerun = (last.sender, work) in self._reruns_by_right
             excuse = Excuse.RERUN if is_rerun else final and self._excuse(last, final)
+            excuse = excuse or self._why_unneeded(work)
             self._breach(Invariant.FINAL_STANDS, detail, excuse)
 
     def _excuse(self, late, final):
@@ -211,6 +219,9 @@ class Judge:
         since = self._starts[work][owner]
         if self._lacked_redis(owner, since) or self._was_slow(owner, since):
             return Excuse.NO_REDIS
+        has_twin = any(each is not work and each.key == work.key for each in work.occurrence.works)
+        if has_twin and (owner.name, work.key) in self._world.redis.refusals:
+            return Excuse.SAME_KEY
         return Excuse.LEASE_LAPSED if owner.frozen_until > since else self._doubt(owner, work)
 
     def _lacked_redis(self, instance, since):

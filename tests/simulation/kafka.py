@@ -221,7 +221,7 @@ class Transport(transport.Transport):
     def _on_publish(self, store, confirmed):
         if confirmed not in self._purged:
             store()
-        self.clock.at(self.link.slow_until, self.to_client, self._confirm, confirmed)
+        self.clock.at(self.link.confirms_at, self.to_client, self._confirm, confirmed)
 
     def _confirm(self, confirmed):
         if not confirmed.done():

@@ -51,6 +51,7 @@ class Redis:
         self.cancels = []
         self.wiped_at = -1.0
         self.granted_until = {}
+        self.refusals = set()
 
     def wipe(self, now):
         self.records, self.cancels, self.wiped_at = {}, [], now
@@ -128,6 +129,8 @@ class RedisClient:
             replies.append(apply(world.redis.records, key, verb, int(risk), name, lease, now))
             if verb in ("take", "renew", "reclaim") and replies[-1][0] in ("ours", "new", "lapsed"):
                 world.redis.granted_until[name, key] = now + lease
+            elif replies[-1][0] == "taken":
+                world.redis.refusals.add((name, key))
             world.note("{} asks Redis to {} {}: {}", name, verb, key, replies[-1][0])
         delay = SLOW_ANSWER if now < self._link.slow_until else 0.0
         self.connection.to_client(self._on_replies, replies, cancels, delay=delay)

@@ -2,15 +2,21 @@
 
 
 class Link:
-    def __init__(self, clock, latency):
+    def __init__(self, clock, latency, confirm_delay=0.0):
         self.clock = clock
         self.latency = latency
+        self.confirm_delay = confirm_delay
         self.down_until = 0.0
         self.slow_until = 0.0
 
     @property
     def is_up(self):
         return self.clock.now >= self.down_until
+
+    @property
+    def confirms_at(self):
+        """When the broker confirms a message that it takes now."""
+        return max(self.slow_until, self.clock.now + self.confirm_delay)
 
     def go_down(self, seconds):
         self.down_until = max(self.down_until, self.clock.now + seconds)

@@ -26,8 +26,9 @@ class Broker(transport.Broker):
         for message in self.messages:
             ready = (each for each in self.consumers if each.has_room)
             if not message.holder and (consumer := next(ready, None)):
-                self.consumers.remove(consumer)
-                self.consumers.append(consumer)
+                if self.world.scenario.is_round_robin:
+                    self.consumers.remove(consumer)
+                    self.consumers.append(consumer)
                 message.holder = consumer
                 consumer.push(message, message.was_delivered)
                 message.was_delivered = True
@@ -161,7 +162,7 @@ class Transport(transport.Transport):
 
     def _on_publish(self, channel, store, confirmed):
         store()
-        self.clock.at(self.link.slow_until, channel.to_client, self._resolve, confirmed, True)
+        self.clock.at(self.link.confirms_at, channel.to_client, self._resolve, confirmed, True)
 
     def _resolve(self, confirmed, result):
         if not confirmed.done():

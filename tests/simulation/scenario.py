@@ -58,6 +58,7 @@ class Fault(NamedTuple):
 class Host(NamedTuple):
     latency: float = 0.002
     skew: float = 0.0
+    confirm_delay: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -67,10 +68,12 @@ class Scenario:
     faults: tuple[Fault, ...] = ()
     hosts: tuple[Host, ...] = (Host(), Host())
     slots: int = 1
+    is_round_robin: bool = True
+    """Otherwise RabbitMQ fills its first consumer before it turns to the next."""
     claim_timeout: float = 3
 
 
-_RUN_SECONDS = (0.01, 0.01, 0.2, 0.9, 1.5, 3)
+_RUN_SECONDS = (0.01, 0.01, 0.2, 0.9, 1.5, 3, 3.8)
 _ENDINGS = dict(zip(Ending, (10, 3, 5, 1, 2, 0.3), strict=True))
 _FAULT_SECONDS = (0.1, 0.7, 2.5, 5, 5, 9, 18)
 _KINDS = dict(zip(Kind, (6, 2, 3, 2, 2, 4, 2, 2, 1, 1, 3), strict=True))
@@ -80,7 +83,11 @@ def from_seed(seed):
     dice = random.Random(seed)
     jobs = tuple(_job(dice) for _ in range(dice.choice((1, 1, 2, 3))))
     hosts = tuple(
-        Host(dice.choice((0.001, 0.004, 0.03)), dice.choice((0.0, 0.0, -0.45, 0.45)))
+        Host(
+            latency=dice.choice((0.001, 0.004, 0.03)),
+            skew=dice.choice((0.0, 0.0, -0.45, 0.45)),
+            confirm_delay=dice.choice((0.0, 0.0, 0.3)),
+        )
         for _ in range(dice.choice((2, 2, 2, 3)))
     )
     faults = []
@@ -92,7 +99,8 @@ def from_seed(seed):
         faults=tuple(sorted(faults)),
         hosts=hosts,
         slots=dice.choice((1, 2)),
-        claim_timeout=dice.choice((3, 3, 6)),
+        is_round_robin=dice.random() < 0.5,
+        claim_timeout=dice.choice((1.5, 3, 6)),
     )
 
 
@@ -101,7 +109,10 @@ def _job(dice):
         return Run(dice.choice(_RUN_SECONDS), _pick(dice, endings))
 
     runs = (run(_ENDINGS), run(_ENDINGS), run(_ENDINGS | {Ending.DEFERS: 0}))
-    return Job(round(dice.uniform(0.1, 1.5), 3), runs, is_workflow_step=dice.random() < 0.3)
+    is_workflow_step = dice.random() < 0.3
+    if is_workflow_step and dice.random() < 0.5:  # Its repeat may then have the same key.
+        runs = (Run(0.01, Ending.FAILS_FOR_GOOD), *runs[1:])
+    return Job(round(dice.uniform(0.1, 1.5), 3), runs, is_workflow_step)
 
 
 def _fault(dice, jobs, hosts, earlier):

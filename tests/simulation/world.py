@@ -16,11 +16,11 @@ _TIME_TO_SETTLE = 200.0
 class Host:
     """A machine, on which a new instance takes the place of one that has ended."""
 
-    def __init__(self, world, name, latency, skew):
+    def __init__(self, world, name, latency, skew, confirm_delay):
         self.world = world
         self.name = name
         self.skew = skew
-        self.broker_link = Link(world.clock, latency)
+        self.broker_link = Link(world.clock, latency, confirm_delay)
         self.redis_link = Link(world.clock, latency)
         self.instances = []
         self.instance = None

@@ -1,0 +1,90 @@
+"""The fixed seeds, and the proof that the simulator can fail."""
+
+import pytest
+
+from milvaion_worker.runtime.attempt import machine
+from milvaion_worker.runtime.attempt.states import TRANSITIONS
+from tests.simulation import faults
+from tests.simulation.histories import explain, play, shrink, tally
+from tests.simulation.invariants import Invariant
+from tests.simulation.scenario import from_seed
+
+SEEDS_PER_TEST = 500
+
+
+@pytest.mark.parametrize("first", range(0, 2000, SEEDS_PER_TEST))
+def test_no_history_breaks_an_invariant(first):
+    violations = tally(range(first, first + SEEDS_PER_TEST)).violations
+
+    assert not violations, explain(min(violations))
+
+
+def test_a_seed_always_gives_the_same_history():
+    def text_of(seed):
+        history = play(from_seed(seed)).history
+        return [(at, text.format(*values)) for at, (text, *values) in history]
+
+    assert [text_of(seed) for seed in range(30)] == [text_of(seed) for seed in range(30)]
+
+
+def test_the_seeds_take_every_transition(monkeypatch):
+    untaken = {(phase, row.label) for phase, rows in TRANSITIONS.items() for row in rows}
+    next_phase = machine._next_phase
+
+    def note_and_follow(attempt):
+        labels = [row.label for row in TRANSITIONS[attempt.phase] if row.applies(attempt)]
+        untaken.difference_update((attempt.phase, label) for label in labels[:1])
+        return next_phase(attempt)
+
+    monkeypatch.setattr(machine, "_next_phase", note_and_follow)
+    for seed in range(2000):
+        if untaken:
+            play(from_seed(seed))
+
+    assert untaken == set()
+
+
+@pytest.mark.parametrize(
+    ("put_back", "seed", "invariant"),
+    [
+        (faults.heartbeat_before_the_claim_is_checked, 98, Invariant.FINAL_STANDS),
+        (faults.thawed_worker_trusts_its_claims, 277, Invariant.COMPLETED_STANDS),
+        (faults.cancel_dies_with_its_instance, 3, Invariant.CANCELLED),
+        (faults.repeated_workflow_step_is_not_renewed, 3388, Invariant.EXCLUSIVE),
+        (faults.lease_counted_from_the_reply, 11, Invariant.EXCLUSIVE),
+        (faults.lease_grows_after_a_check, 0, Invariant.EXCLUSIVE),
+        (faults.ack_before_the_report, 0, Invariant.REPORTED),
+        (faults.slot_is_kept, 0, Invariant.SETTLES),
+    ],
+)
+def test_it_finds_a_fault_that_is_put_back(monkeypatch, put_back, seed, invariant):
+    """The search starts at a seed that is known to find it, and goes on if the seeds change."""
+    put_back(monkeypatch)
+
+    finding = next(
+        (
+            each
+            for each in range(seed, seed + 20_000)
+            if tally([each]).violations == {each: invariant}
+        ),
+        None,
+    )
+
+    assert finding is not None
+    monkeypatch.undo()
+    assert not tally([finding]).violations
+
+
+def test_a_failure_is_shrunk_and_told_with_its_seed(monkeypatch):
+    faults.cancel_dies_with_its_instance(monkeypatch)
+    seed = next(seed for seed in range(2000) if tally([seed]).violations)
+    found = play(from_seed(seed))
+
+    shrunk = shrink(found)
+    text = explain(seed)
+
+    assert len(shrunk.history) < len(found.history)
+    assert len(shrunk.scenario.jobs) == 1
+    assert text.startswith(f"Seed {seed} breaks the rule that a cancelled job does not start")
+    assert "job1 is cancelled" in text
+    assert "VIOLATION" in text

@@ -1,0 +1,97 @@
+"""Races that take too many seeds to meet by chance, each with the history that it must have."""
+
+import pytest
+
+from milvaion_worker.protocol.outcomes import Status
+from tests.simulation.histories import play
+from tests.simulation.scenario import Ending, Fault, Host, Job, Kind, Run, Scenario
+
+SUCCESS = Run(0.2, Ending.SUCCEEDS)
+
+
+def play_cleanly(*args, **kwargs):
+    world = play(Scenario(*args, **kwargs))
+    assert world.judge.violation is None
+    return world
+
+
+def endings(world):
+    """The final statuses of each job, and how often it started."""
+    return [
+        ([report.status for work in each.works for report in work.finals], each.starts)
+        for each in world.scheduler.occurrences
+    ]
+
+
+def test_a_thawed_worker_drops_its_failure_although_the_other_run_left_no_record():
+    job = Job(1.2, (Run(0.02, Ending.FAILS_FOR_GOOD), SUCCESS))
+
+    world = play_cleanly("rabbitmq", (job,), (Fault(1.215, Kind.FREEZE, 0, 9),))
+
+    assert endings(world) == [([Status.COMPLETED], 2)]
+
+
+def test_a_thawed_worker_does_not_cancel_a_job_that_another_has_completed():
+    faults = (Fault(0.98, Kind.FREEZE, 0, 18), Fault(19.1, Kind.CANCEL, 0, 0))
+
+    world = play_cleanly("kafka", (Job(0.96, (SUCCESS,)), Job(21, (SUCCESS,))), faults)
+
+    assert endings(world)[0] == ([Status.COMPLETED], 1)
+
+
+def test_a_job_that_waited_while_redis_was_away_does_not_start_beside_a_live_lease():
+    jobs = (Job(1, (SUCCESS,)), Job(0.3, (Run(3, Ending.HANGS),)), Job(0.8, (SUCCESS,)))
+    faults = (Fault(0.88, Kind.REDIS_LINK, 0, 5, 6), Fault(0.99, Kind.BROKER_LINK, 1, 9, 6))
+
+    world = play_cleanly("kafka", jobs, faults)
+
+    assert endings(world)[2] == ([Status.COMPLETED], 1)
+
+
+def test_a_long_job_is_heard_of_again_after_both_servers_restarted_empty():
+    faults = (Fault(0.5, Kind.REDIS_LOSS, 0, 1.3), Fault(0.5, Kind.BROKER_LINK, 0, 2))
+    job = Job(0.1, (Run(3.8, Ending.FAILS_FOR_GOOD),))
+
+    world = play_cleanly("rabbitmq", (job,), faults, hosts=(Host(),), claim_timeout=1.5)
+
+    (work,) = world.scheduler.works.values()
+    assert any(each.status is Status.RUNNING and each.sent_at > 2.5 for each in work.statuses)
+    assert endings(world) == [([Status.FAILED], 1)]
+
+
+@pytest.mark.parametrize("broker", ["rabbitmq", "kafka"])
+@pytest.mark.parametrize("neighbour", [Ending.SUCCEEDS, Ending.KILLS_ITS_WORKER])
+@pytest.mark.parametrize("seconds", [0.01, 0.2])
+def test_a_job_that_kills_its_worker_at_once_is_failed_whatever_runs_before_it(
+    broker, neighbour, seconds
+):
+    jobs = (Job(0.1, (Run(seconds, neighbour),)), Job(0.1, (Run(0.01, Ending.KILLS_ITS_WORKER),)))
+
+    world = play_cleanly(broker, jobs, hosts=(Host(0.03), Host(0.03)), is_round_robin=False)
+
+    first = Status.COMPLETED if neighbour is Ending.SUCCEEDS else Status.FAILED
+    assert [statuses[-1] for statuses, _ in endings(world)] == [first, Status.FAILED]
+
+
+def test_a_cancel_that_is_saved_late_reaches_an_instance_that_started_meanwhile():
+    faults = (
+        Fault(0.1, Kind.KILL, 0, 1),
+        Fault(0.2, Kind.FREEZE, 1, 3),
+        Fault(0.3, Kind.CANCEL, 0, 0),
+        Fault(4, Kind.DRAIN, 1, 18),
+    )
+
+    world = play_cleanly("rabbitmq", (Job(9, (SUCCESS,)),), faults)
+
+    assert endings(world) == [([Status.CANCELLED], 0)]
+
+
+def test_the_repeat_of_a_workflow_step_keeps_its_claim_after_it_waited_for_its_predecessor():
+    step = Job(0.1, (Run(0.01, Ending.FAILS_FOR_GOOD), Run(3.8, Ending.SUCCEEDS)), True)
+    hosts = (Host(confirm_delay=0.3), Host())
+
+    world = play_cleanly(
+        "rabbitmq", (step,), (Fault(1, Kind.BROKER_LINK, 0, 9),), hosts, is_round_robin=False
+    )
+
+    assert endings(world) == [([Status.FAILED, Status.COMPLETED], 2)]
