@@ -2,14 +2,13 @@
 
 from math import inf
 
-from msgspec.structs import replace
-
 from milvaion_worker.runtime.attempt import machine as attempts
 from milvaion_worker.runtime.attempt.machine import Action
+from milvaion_worker.runtime.attempt.pauses import PauseDetector
 from milvaion_worker.runtime.attempt.registry import Attempts
 from milvaion_worker.runtime.attempt.runner import Runner
 from milvaion_worker.runtime.attempt.slots import Slots
-from milvaion_worker.runtime.attempt.states import Attempt, Phase
+from milvaion_worker.runtime.attempt.states import Phase
 from milvaion_worker.runtime.claims import machine as claims
 from milvaion_worker.runtime.claims.client import ClaimClient
 
@@ -20,7 +19,8 @@ def heartbeat_before_the_claim_is_checked(patch):
 
 
 def thawed_worker_trusts_its_claims(patch):
-    patch.setattr(Attempt, "may_speak", True)
+    patch.setattr(claims.Claim, "is_valid", lambda claim, now: True)
+    patch.setattr(PauseDetector, "check", lambda detector: -inf)
 
 
 def cancel_dies_with_its_instance(patch):
@@ -28,7 +28,6 @@ def cancel_dies_with_its_instance(patch):
 
 
 def repeated_workflow_step_is_not_renewed(patch):
-    """The step takes its claim for safe, as it does not know that nothing renews it."""
     receive, post = Attempts.receive, Runner.post
 
     def receive_and_mark(registry, delivery):
@@ -38,10 +37,8 @@ def repeated_workflow_step_is_not_renewed(patch):
 
     def post_without_renewal(runner, event):
         if runner.delivery.is_forgotten and event is claims.Signal.RENEW:
-            claim = replace(runner.state.claim, is_unanswered=True, was_granted=False)
-            runner.state = replace(runner.state, claim=claim)
-        else:
-            post(runner, event)
+            return
+        post(runner, event)
 
     patch.setattr(Attempts, "receive", receive_and_mark)
     patch.setattr(Runner, "post", post_without_renewal)

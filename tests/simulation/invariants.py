@@ -10,6 +10,7 @@ from tests.simulation.lease_store import READ_INTERVAL, SLOW_ANSWER
 from tests.simulation.scheduler import Report
 
 _ROUND_TRIP = 0.1
+_TIME_TO_NOTICE_LOSS = 2.1
 
 
 class Invariant(StrEnum):
@@ -29,7 +30,7 @@ class Excuse(StrEnum):
     SAME_KEY = "a workflow's repeat looked exactly like its predecessor"
     REPEATED = "the sender had a live lease, and Completed was sent again after it"
     RERUN = "the broker delivered a reported job again, and its second run was cut short"
-    LEASE_LAPSED = "the first owner was frozen until its lease lapsed"
+    LEASE_LAPSED = "the first owner was frozen before its claim was written, or until it lapsed"
 
 
 class Violation(AssertionError):
@@ -51,6 +52,7 @@ class Judge:
         self._last_starts = {}
         self._reruns_by_right = set()
         self._unowned_starts = {}
+        self._unowned_claims = set()
 
     def on_last_ack(self, work):
         statuses = {report.status for report in work.finals}
@@ -90,6 +92,14 @@ class Judge:
         doubt = self._doubt(instance, work) or self._unowned_starts.get((instance, work))
         return Report(work, status, instance, now, is_stale, had_lease, doubt)
 
+    def on_new_claim(self, instance, key):
+        for delivery in (
+            instance.transport.deliveries if instance.host.broker_link.down_until else ()
+        ):
+            work = delivery.held.work
+            if work.key == key and not self._world.broker.is_with(work, instance.transport):
+                self._unowned_claims.add((instance, work))
+
     def on_answers(self, instance):
         """An instance that overestimates its lease may act beside the next owner."""
         if self._world.redis.wiped_at >= 0:
@@ -119,13 +129,17 @@ class Judge:
             any(self._stands_for(each, work) for each in work.occurrence.works) and Excuse.SAME_KEY
         )
 
-    def _stands_for(self, twin, work):
-        if twin is work or twin.key != work.key:
+    def _stands_for(self, duplicate, work):
+        if duplicate is work or duplicate.key != work.key:
             return False
-        started_at = self._last_starts.get(twin, -inf)
-        is_reported = twin.retried_at or any(each.sent_at > started_at for each in twin.finals)
-        is_cancelled = any(each.status is Status.CANCELLED for each in twin.finals)
-        return is_cancelled or (is_reported and EPOCH + started_at > work.dispatched_at)
+        started_at = self._last_starts.get(duplicate, -inf)
+        is_reported = duplicate.retried_at or any(
+            each.sent_at > started_at for each in duplicate.finals
+        )
+        is_over = any(
+            each.status in (Status.COMPLETED, Status.CANCELLED) for each in duplicate.finals
+        )
+        return is_over or (is_reported and EPOCH + started_at > work.dispatched_at)
 
     def _check_cancel(self, instance, work):
         for hearer, heard_at in self._cancels_heard.get(work.occurrence.id, {}).items():
@@ -195,15 +209,17 @@ class Judge:
         holders = {final.sender, *self._starts.get(work, ())} - {late.sender}
         if any(self._lacked_redis(holder, since) for holder in holders):
             return Excuse.NO_REDIS
-        if any(holder.stopped_at for holder in holders):
+        if late.status is Status.RUNNING and any(holder.stopped_at for holder in holders):
             return Excuse.GONE
         return None
 
     def _doubt(self, instance, work):
         """Why an instance cannot know that a work has gone to another."""
         world, now = self._world, self._clock.now
-        if world.redis.wiped_at >= 0:
+        if EPOCH + world.redis.wiped_at >= work.dispatched_at:
             return Excuse.NO_REDIS
+        if (instance, work) in self._unowned_claims:
+            return Excuse.UNNOTICED
         runners = [each for each in instance.attempts if each.delivery.held.work is work]
         is_told = all(runner.delivery.is_lost for runner in runners)
         has_claimed = any(runner.state.claim.was_granted for runner in runners)
@@ -216,11 +232,16 @@ class Judge:
         return None
 
     def _why_unprotected(self, owner, work):
-        since = self._starts[work][owner]
+        """Trouble that the owner's renewals have long outlived excuses nothing."""
+        granted_until = self._world.redis.granted_until.get((owner.name, work.key), 0.0)
+        renewed_at = granted_until - self._world.scenario.claim_timeout
+        since = max(self._starts[work][owner], renewed_at - _TIME_TO_NOTICE_LOSS)
         if self._lacked_redis(owner, since) or self._was_slow(owner, since):
             return Excuse.NO_REDIS
-        has_twin = any(each is not work and each.key == work.key for each in work.occurrence.works)
-        if has_twin and (owner.name, work.key) in self._world.redis.refusals:
+        has_duplicate = any(
+            each is not work and each.key == work.key for each in work.occurrence.works
+        )
+        if has_duplicate and (owner.name, work.key) in self._world.redis.refusals:
             return Excuse.SAME_KEY
         return Excuse.LEASE_LAPSED if owner.frozen_until > since else self._doubt(owner, work)
 

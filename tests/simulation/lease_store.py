@@ -80,6 +80,8 @@ class RedisClient:
         return not self.connection or self.connection.is_broken
 
     def connect(self):
+        if not self._world.scenario.has_redis:
+            return
         if not self._link.is_up:
             self._loop.call_at(self._link.down_until + _RECONNECT_AFTER, self.connect)
             return
@@ -129,6 +131,8 @@ class RedisClient:
             replies.append(apply(world.redis.records, key, verb, int(risk), name, lease, now))
             if verb in ("take", "renew", "reclaim") and replies[-1][0] in ("ours", "new", "lapsed"):
                 world.redis.granted_until[name, key] = now + lease
+                if replies[-1][0] != "ours":
+                    world.judge.on_new_claim(self._instance, key)
             elif replies[-1][0] == "taken":
                 world.redis.refusals.add((name, key))
             world.note("{} asks Redis to {} {}: {}", name, verb, key, replies[-1][0])

@@ -1,6 +1,7 @@
 """One queue whose consumers share its messages, and a client that follows the real transport."""
 
 import asyncio
+from math import inf
 
 from milvaion_worker.transports.interface import Identity, Stage
 from tests.simulation import transport
@@ -170,12 +171,13 @@ class Transport(transport.Transport):
 
     def _on_message(self, channel, message, is_redelivered):
         work = message.work
+        sent_at = int(work.dispatched_at) if self.world.scenario.has_timestamps else inf
         identity = Identity(
             key=message.key,
             is_redelivered=is_redelivered,
             may_be_duplicate=is_redelivered or message.is_copy,
             handed_over_at=self.instance.wall_clock() if is_redelivered else 0.0,
-            key_reused_until=int(work.dispatched_at) + _TIMESTAMP_PRECISION,
+            key_reused_until=sent_at + _TIMESTAMP_PRECISION,
             is_later_attempt=work.is_retry,
         )
         if channel is self.channel:

@@ -71,6 +71,8 @@ class Scenario:
     is_round_robin: bool = True
     """Otherwise RabbitMQ fills its first consumer before it turns to the next."""
     claim_timeout: float = 3
+    has_redis: bool = True
+    has_timestamps: bool = True
 
 
 _RUN_SECONDS = (0.01, 0.01, 0.2, 0.9, 1.5, 3, 3.8)
@@ -93,6 +95,8 @@ def from_seed(seed):
     faults = []
     for _ in range(dice.randint(1, 4)):
         faults.append(_fault(dice, jobs, len(hosts), faults))
+    # Only Redis counts crashes, so without it such a job would come back for ever.
+    needs_redis = any(run.ending is Ending.KILLS_ITS_WORKER for job in jobs for run in job.runs)
     return Scenario(
         broker=dice.choice(("rabbitmq", "kafka")),
         jobs=jobs,
@@ -101,6 +105,7 @@ def from_seed(seed):
         slots=dice.choice((1, 2)),
         is_round_robin=dice.random() < 0.5,
         claim_timeout=dice.choice((1.5, 3, 6)),
+        has_redis=needs_redis or dice.random() > 0.02,
     )
 
 

@@ -95,3 +95,45 @@ def test_the_repeat_of_a_workflow_step_keeps_its_claim_after_it_waited_for_its_p
     )
 
     assert endings(world) == [([Status.FAILED, Status.COMPLETED], 2)]
+
+
+@pytest.mark.parametrize(
+    "hiccup", [Fault(0.12, Kind.FREEZE, 0, 0.9), Fault(0.12, Kind.REDIS_LINK, 0, 0.7)]
+)
+def test_a_claim_that_was_written_late_still_holds_when_the_link_is_cut_later(hiccup):
+    job = Job(0.1, (Run(3.8, Ending.FAILS_FOR_GOOD),))
+
+    world = play_cleanly("rabbitmq", (job,), (hiccup, Fault(3.4, Kind.BROKER_LINK, 0, 2)))
+
+    assert endings(world) == [([Status.FAILED], 1)]
+
+
+@pytest.mark.parametrize("broker", ["rabbitmq", "kafka"])
+def test_a_retry_that_an_outage_of_both_servers_interrupts_is_published_once(broker):
+    job = Job(1.2, (Run(0.2, Ending.FAILS), SUCCESS))
+    retried_at = {"rabbitmq": 2.9, "kafka": 1.4}[broker]
+    faults = (Fault(retried_at, Kind.BOTH_LINKS, 0, 6, noticed_after=0.5),)
+
+    world = play_cleanly(broker, (job,), faults, hosts=(Host(),))
+
+    assert [work.is_retry for work in world.scheduler.works.values()] == [False, True]
+    assert endings(world) == [([Status.COMPLETED], 2)]
+
+
+def test_a_confirmed_failure_is_not_sent_again_when_an_outage_interrupts_its_dead_letter():
+    job = Job(0.1, (Run(3, Ending.FAILS_FOR_GOOD),))
+    faults = (Fault(3.107, Kind.BOTH_LINKS, 0, 6),)
+
+    world = play_cleanly("rabbitmq", (job,), faults, hosts=(Host(),))
+
+    assert endings(world) == [([Status.FAILED], 1)]
+    assert all(work.has_dead_letter for work in world.scheduler.works.values())
+
+
+def test_a_redelivery_without_a_timestamp_joins_the_run_on_its_instance():
+    job = Job(0.1, (Run(1.5, Ending.FAILS_FOR_GOOD),))
+    faults = (Fault(0.5, Kind.BROKER_LINK, 0, 0.1),)
+
+    world = play_cleanly("rabbitmq", (job,), faults, hosts=(Host(),), has_timestamps=False)
+
+    assert endings(world) == [([Status.FAILED], 1)]

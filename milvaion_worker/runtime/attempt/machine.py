@@ -1,6 +1,6 @@
 """The life of one delivery, as a pure state machine.
 
-An event only records a fact. `step` then follows the table of transitions as far as the facts
+`step` records an event in the state. It then follows the table of transitions as far as the facts
 allow, and each phase that it enters has its effects. Heartbeats and the stage that the
 transport is told follow from the state.
 """
@@ -23,7 +23,7 @@ _BEAT_AFTER_FAILURE = 1.0
 _LONGEST_WAIT_FOR_KEY = 3.0
 _LONGEST_RETURN_HOLD = 5.0
 _REPEATED_BY_WORKFLOWS = (Status.FAILED, Status.TIMED_OUT)
-_PAST_REPORTING = (Phase.ACKING, Phase.RELEASING, Phase.REPEATING, Phase.DROPPING, Phase.RETURNING)
+_SETTLING = (Phase.DEAD_LETTERING, Phase.ACKING, Phase.RESENDING, Phase.DROPPING, Phase.RETURNING)
 
 
 class Signal(Enum):
@@ -35,17 +35,13 @@ class Signal(Enum):
     FINISHED = "is_finished"
 
 
-class Queued(NamedTuple):
+class PlaceInLine(NamedTuple):
     """Where this delivery stands among those of its key on this instance."""
 
     is_first: bool
-    is_done: bool
+    is_reported_here: bool
     is_recalled: bool
     are_all_lost: bool
-
-
-class Paused(NamedTuple):
-    until: float
 
 
 class Ended(NamedTuple):
@@ -67,7 +63,7 @@ class Errored(NamedTuple):
 
 
 class Action(Enum):
-    """Its arguments are in the state that comes with it."""
+    """An effect without arguments. The runner reads what it needs from the state."""
 
     ADMIT = auto()
     RUN = auto()
@@ -77,12 +73,13 @@ class Action(Enum):
     SEND_HEARTBEAT = auto()
     WITHDRAW_HEARTBEAT = auto()
     REPORT = auto()
+    SEND_DEAD_LETTER = auto()
     ACK = auto()
     DROP = auto()
     RETURN = auto()
 
 
-Event = Signal | Queued | Paused | Ended | Decided | HeartbeatSent | Errored | claims.Event
+Event = Signal | PlaceInLine | Ended | Decided | HeartbeatSent | Errored | claims.Event
 Effect = Action | Stage | claims.Effect
 
 _ON_ENTRY: dict[Phase, list[Action | claims.Event]] = {
@@ -93,9 +90,10 @@ _ON_ENTRY: dict[Phase, list[Action | claims.Event]] = {
     Phase.DECIDING: [Action.WITHDRAW, claims.Signal.END_RUN, Action.DECIDE],
     Phase.REPORT_HELD: [Action.WITHDRAW, claims.Signal.BEGIN_REPORT],
     Phase.REPORTING: [Action.REPORT],
+    Phase.DEAD_LETTERING: [Action.SEND_DEAD_LETTER],
     Phase.ACKING: [Action.ACK],
-    Phase.REPEATING: [Action.REPORT],
-    Phase.DROPPING: [claims.Release("forget"), Action.DROP],
+    Phase.RESENDING: [Action.REPORT],
+    Phase.DROPPING: [Action.DROP],
     Phase.RETURN_HELD: [Action.WITHDRAW],
     Phase.RETURNING: [claims.Release("release"), Action.RETURN],
 }
@@ -140,7 +138,7 @@ def _next_phase(attempt: Attempt) -> Phase | None:
 def _sends_heartbeats(attempt: Attempt) -> bool:
     is_waiting = attempt.is_retry and attempt.phase in (Phase.SCHEDULED, Phase.WAITING_FOR_SLOT)
     has_started = attempt.phase in (Phase.RUNNING, Phase.STOPPING, Phase.RETRY_WAIT)
-    return (is_waiting or has_started) and attempt.may_speak
+    return (is_waiting or has_started) and attempt.may_send_status
 
 
 def _record(a: Attempt, event: Event, effects: list[Effect]) -> Attempt:
@@ -151,28 +149,31 @@ def _record(a: Attempt, event: Event, effects: list[Effect]) -> Attempt:
             a = replace(a, **{event.value: True})
             if event is Signal.FINISHED and a.phase is Phase.WAITING_FOR_SLOT:
                 a = _tell_claim(a, claims.Signal.ADMITTED, effects)
-        case Queued(is_first, is_done, is_recalled, are_all_lost):
-            a = replace(a, is_first=is_first, is_recalled=is_recalled, is_done=is_done)
-            if are_all_lost != a.claim.is_lost:
+        case PlaceInLine(is_first, is_reported_here, is_recalled, are_all_lost):
+            a = replace(a, is_first=is_first, is_recalled=is_recalled)
+            a = replace(a, is_reported_here=a.is_reported_here or is_reported_here)
+            if are_all_lost != a.claim.is_delivery_lost:
                 custody = claims.Signal.LOST if are_all_lost else claims.Signal.REGAINED
                 a = _tell_claim(a, custody, effects)
-        case Paused(until):
-            a = replace(a, paused_until=until)
         case Ended(outcome):
-            a = replace(a, outcome=_explain(a, outcome), duration=a.now - a.claim.started_at)
+            a = replace(
+                a, outcome=_resolve_interruption(a, outcome), duration=a.now - a.claim.started_at
+            )
         case Decided(decision, is_broker_away):
             a = replace(a, decision=decision, is_broker_away=is_broker_away)
         case HeartbeatSent(is_confirmed, had_start):
             # Counted from the confirm, so that no heartbeats pile up before a blocked broker.
             delay = min(a.heartbeat_interval, inf if is_confirmed else _BEAT_AFTER_FAILURE)
             a = replace(a, beat_at=a.now + delay, beats_in_flight=max(0, a.beats_in_flight - 1))
-            a = replace(a, is_start_untold=a.is_start_untold and not (is_confirmed and had_start))
+            a = replace(
+                a, is_start_unconfirmed=a.is_start_unconfirmed and not (is_confirmed and had_start)
+            )
         case Errored(error):
             a = _fail(replace(a, errors=a.errors + 1), error, effects)
     return a
 
 
-def _explain(a: Attempt, outcome: Outcome) -> Outcome:
+def _resolve_interruption(a: Attempt, outcome: Outcome) -> Outcome:
     """Only the worker knows why it interrupted a job."""
     if isinstance(outcome, Interrupted) and a.is_cancelled:
         return Cancelled(outcome.detail)
@@ -183,8 +184,10 @@ def _explain(a: Attempt, outcome: Outcome) -> Outcome:
 
 def _fail(a: Attempt, error: Exception, effects: list[Effect]) -> Attempt:
     """An error of the worker's own fails this job. After a second, another instance may try."""
-    if a.phase in _PAST_REPORTING:
-        return replace(a, is_finished=True)
+    if a.phase is Phase.RELEASING:
+        return a
+    if a.phase in _SETTLING:  # It is too late to fail the job, so the action gets a second try.
+        return _enter(a, a.phase, effects) if a.errors == 1 else replace(a, is_finished=True)
     a = replace(a, outcome=outcomes.internal_error(error), decision=None, beats_in_flight=0)
     return _enter(a, Phase.DECIDING if a.errors == 1 else Phase.RETURN_HELD, effects)
 
@@ -196,11 +199,11 @@ def _enter(a: Attempt, phase: Phase, effects: list[Effect]) -> Attempt:
         case Phase.SCHEDULED:
             a = replace(a, wake_at=a.due_at)
         case Phase.RUNNING:
-            a = replace(a, wake_at=now + (a.timeout or inf), beat_at=now, is_start_untold=True)
+            a = replace(a, wake_at=now + (a.timeout or inf), beat_at=now, is_start_unconfirmed=True)
         case Phase.STOPPING:
             a = replace(a, stop_reason=before.reason_to_stop)
         case Phase.DECIDING:
-            outcome = Cancelled() if a.decision else a.outcome or a.refusal
+            outcome = Cancelled() if a.decision else a.outcome or a.outcome_without_run
             a = replace(a, outcome=outcome, decision=None)
         case Phase.RETRY_WAIT if isinstance(a.decision, RunAgain):
             due_at = now + a.decision.delay
@@ -210,7 +213,9 @@ def _enter(a: Attempt, phase: Phase, effects: list[Effect]) -> Attempt:
         case Phase.REPORTING:
             a = replace(a, reported_at=min(a.reported_at, now))
         case Phase.RELEASING:
-            a = _tell_claim(a, claims.Release(_release_verb(a)), effects)
+            a = _tell_claim(
+                replace(a, is_reported_here=True), claims.Release(_release_verb(a)), effects
+            )
         case Phase.RETURN_HELD:
             # A message that goes back before the broker has stopped sending comes right back.
             a = replace(a, wake_at=now + _LONGEST_RETURN_HOLD)
@@ -223,9 +228,9 @@ def _enter(a: Attempt, phase: Phase, effects: list[Effect]) -> Attempt:
 
 
 def _waits_for_key(a: Attempt) -> bool:
-    """A workflow repeats a step that failed quickly under the same key, which bars a mark of done.
+    """A workflow may resend a step that failed quickly under the same key.
 
-    So a failure waits if it may be redelivered, or if the attempt before it was marked as done.
+    Such a key cannot be marked as done. So a failure that needs the mark waits until that is past.
     """
     needs_mark = a.is_broker_away or a.claim.is_contested or a.is_later_attempt
     is_soon = a.key_reused_until - a.now <= _LONGEST_WAIT_FOR_KEY

@@ -3,9 +3,10 @@
 import asyncio
 from collections.abc import Iterator
 from functools import partial
+from math import inf
 from typing import NoReturn
 
-from milvaion_worker.runtime.attempt.machine import Event, Queued, Signal
+from milvaion_worker.runtime.attempt.machine import Event, PlaceInLine, Signal
 from milvaion_worker.runtime.attempt.runner import Runner
 from milvaion_worker.runtime.claims import machine as claims
 from milvaion_worker.runtime.context import WorkerContext
@@ -79,22 +80,25 @@ class Attempts:
         key = runner.delivery.identity.key
         self._by_key[key].remove(runner)
         if self._by_key[key]:
-            self._update_queue(key)
+            self._update_queue(key, settled=runner)
         else:
             del self._by_key[key]
         if not self._by_key:
             self._on_empty.set()
 
-    def _update_queue(self, key: str) -> None:
+    def _update_queue(self, key: str, settled: Runner | None = None) -> None:
         runners = list(self._by_key.get(key, ()))
         are_all_lost = all(runner.delivery.is_lost for runner in runners)
-        is_done = key in self._context.claims.done
+        # A workflow sends its next message under this key only once a final status is out.
+        is_acked = settled and settled.state.is_reported_here
+        reported_at = settled.state.reported_at if settled and is_acked else -inf
         for runner in runners:
             delivery = runner.delivery
+            is_done = key in self._context.claims.done or runner.received_at < reported_at
             runner.post(
-                Queued(
+                PlaceInLine(
                     is_first=runner is runners[0],
-                    is_done=is_done and delivery.identity.may_be_duplicate,
+                    is_reported_here=is_done and delivery.identity.may_be_duplicate,
                     is_recalled=delivery.is_recalled,
                     are_all_lost=are_all_lost,
                 )

@@ -8,6 +8,8 @@ from functools import partial
 from math import inf
 from typing import Any, assert_never, cast
 
+from msgspec.structs import replace
+
 from milvaion_worker.errors import AbortReason
 from milvaion_worker.events import WorkerIdle
 from milvaion_worker.execution.interface import Reservation
@@ -15,7 +17,14 @@ from milvaion_worker.jobs.registration.app import Job
 from milvaion_worker.jobs.running.invoker import RunRequest
 from milvaion_worker.options import seconds
 from milvaion_worker.protocol import outgoing
-from milvaion_worker.protocol.policy import Finish, Requeue, RetryPolicy, RunAgain, decide
+from milvaion_worker.protocol.policy import (
+    DeadLetter,
+    Finish,
+    Requeue,
+    RetryPolicy,
+    RunAgain,
+    decide,
+)
 from milvaion_worker.runtime.attempt import machine
 from milvaion_worker.runtime.attempt.machine import Action, Effect, Event, Signal
 from milvaion_worker.runtime.attempt.reporter import AttemptReporter
@@ -35,6 +44,7 @@ class Runner:
 
     _reservation: Reservation
     _heartbeat: asyncio.Future[bool]
+    _logs_sent: asyncio.Future[bool] | None = None
 
     def __init__(
         self, delivery: Delivery, context: WorkerContext, on_settled: Callable[["Runner"], None]
@@ -45,7 +55,8 @@ class Runner:
         self._on_settled = on_settled
         self._loop = asyncio.get_running_loop()
         self._job = context.app.find(message.job.name)
-        self.state = _new_attempt(delivery, self._job, context, self._loop.time())
+        self.received_at = self._loop.time()
+        self.state = _new_attempt(delivery, self._job, context, self.received_at)
         self._reporter = AttemptReporter(
             self.state.job_name, message, context.shipper, context.logger, context.listeners
         )
@@ -59,13 +70,15 @@ class Runner:
 
     def post(self, event: Event) -> None:
         """An event that an effect causes waits until all the effects of that step are performed."""
-        if (until := self._context.pauses.check()) > self.state.paused_until:
-            self._events.append(machine.Paused(until))
         self._events.append(event)
         while self._events and not self._is_busy:
             self._is_busy = True
             try:
-                self._step(self._events.popleft())
+                self._step(event := self._events.popleft())
+            except Exception as error:
+                if isinstance(event, machine.Errored):
+                    raise
+                self._on_error(error)
             finally:
                 self._is_busy = self.state.phase is Phase.SETTLED
 
@@ -76,7 +89,8 @@ class Runner:
             self._timer.cancel()
 
     def _step(self, event: Event) -> None:
-        self.state, effects = machine.step(self.state, event, self._loop.time())
+        state = replace(self.state, paused_until=self._context.pauses.check())
+        self.state, effects = machine.step(state, event, self._loop.time())
         for effect in effects:
             try:
                 self._perform(effect)
@@ -113,8 +127,10 @@ class Runner:
                 self._decide()
             case Action.REPORT:
                 self._begin(self._report())
+            case Action.SEND_DEAD_LETTER:
+                self._begin(self._send_dead_letter())
             case Action.ACK:
-                self._begin(delivery.ack())
+                self._begin(self._ack())
             case Action.DROP:
                 self._begin(delivery.ack())
                 self._reporter.dropped(has_run=state.outcome is not None)
@@ -155,9 +171,12 @@ class Runner:
 
     def _send_heartbeat(self) -> None:
         def on_sent(sent: asyncio.Future[bool]) -> None:
-            self.post(machine.HeartbeatSent(not sent.cancelled() and sent.result(), bool(start)))
+            if not sent.cancelled() and isinstance(error := sent.exception(), Exception):
+                return self._on_error(error)
+            is_confirmed = not sent.cancelled() and sent.result()
+            return self.post(machine.HeartbeatSent(is_confirmed, had_start=bool(start)))
 
-        start = self._started_at if self.state.is_start_untold else None
+        start = self._started_at if self.state.is_start_unconfirmed else None
         status = outgoing.running(self._context.instance, self._message, start)
         self._heartbeat = self._context.transport.send(status)
         self._heartbeat.add_done_callback(on_sent)
@@ -192,18 +211,22 @@ class Runner:
             )
             await self.delivery.publish_retry(headers)
         elif isinstance(finish := state.decision, Finish):
-            logs_sent = context.shipper.flush() if self._reporter.has_logged else None
+            self._logs_sent = context.shipper.flush() if self._reporter.has_logged else None
             started_at = self._started_at or context.wall_clock()
             await context.transport.send(
                 outgoing.final_status(context.instance, message, finish, started_at, state.duration)
             )
-            if finish.dead_letter:
-                room = context.transport.max_message_bytes
-                await context.transport.send(
-                    outgoing.dead_letter(message, finish.dead_letter, room)
-                )
-            if logs_sent and not logs_sent.done():
-                await asyncio.wait((logs_sent,), timeout=_TIME_FOR_LOGS)
+
+    async def _send_dead_letter(self) -> None:
+        transport, letter = self._context.transport, cast(DeadLetter, self.state.dead_letter)
+        await transport.send(
+            outgoing.dead_letter(self._message, letter, transport.max_message_bytes)
+        )
+
+    async def _ack(self) -> None:
+        if self._logs_sent and not self._logs_sent.done():
+            await asyncio.wait((self._logs_sent,), timeout=_TIME_FOR_LOGS)
+        await self.delivery.ack()
 
     def _begin(self, action: Coroutine[Any, Any, Event | None]) -> None:
         self._task = self._loop.create_task(action)
@@ -241,14 +264,14 @@ def _new_attempt(
 ) -> Attempt:
     message, identity, options = delivery.message, delivery.identity, context.app.options
     to_loop_time = now - context.wall_clock()
-    timeout, silence = message.job.execution_timeout, message.job.zombie_timeout or inf
+    timeout, zombie_timeout = message.job.execution_timeout, message.job.zombie_timeout or inf
     take_at = identity.handed_over_at + claims.HANDOVER_TIME + to_loop_time
     return Attempt(
         job_name=job.name if job else message.job.name,
         is_known=job is not None,
         timeout=job.timeout if job and timeout is None else timeout or 0,
         heartbeat_interval=min(
-            seconds(options.job_heartbeat_interval), silence / _BEATS_PER_ZOMBIE_TIMEOUT
+            seconds(options.job_heartbeat_interval), zombie_timeout / _BEATS_PER_ZOMBIE_TIMEOUT
         ),
         holds_retries=context.transport.holds_retries,
         is_retry=bool(message.retry_count or message.not_before),

@@ -10,7 +10,7 @@ from msgspec import Struct
 from milvaion_worker.errors import AbortReason
 from milvaion_worker.protocol import outcomes
 from milvaion_worker.protocol.outcomes import Cancelled, Outcome, Status
-from milvaion_worker.protocol.policy import Decision, Finish, Requeue, RunAgain
+from milvaion_worker.protocol.policy import DeadLetter, Decision, Finish, Requeue, RunAgain
 from milvaion_worker.runtime.claims import machine as claims
 from milvaion_worker.runtime.claims.machine import Claim
 from milvaion_worker.transports.interface import Stage
@@ -27,9 +27,10 @@ class Phase(Enum):
     RETRY_WAIT = auto()
     REPORT_HELD = auto()
     REPORTING = auto()
+    DEAD_LETTERING = auto()
     ACKING = auto()
     RELEASING = auto()
-    REPEATING = auto()  # Our success may have been followed by another owner's heartbeat.
+    RESENDING = auto()  # Another owner's heartbeat may have followed our Completed.
     DROPPING = auto()
     RETURN_HELD = auto()
     RETURNING = auto()
@@ -54,16 +55,16 @@ class Attempt(Struct, frozen=True, kw_only=True):
     phase: Phase = Phase.BEHIND_DUPLICATE
     stage: Stage | None = None
     wake_at: float = inf  # The deadline of the phase.
-    is_finished: bool = False  # The action that the phase began has finished.
+    is_finished: bool = False  # Whether the action that the phase began has finished.
     paused_until: float = -inf
     is_first: bool = False
-    is_done: bool = False  # The message has been run and reported on this instance.
+    is_reported_here: bool = False  # Another delivery of the message was, on this instance.
     is_cancelled: bool = False
     is_recalled: bool = False
     is_draining: bool = False
     is_interrupted: bool = False
     is_broker_away: bool = False
-    is_start_untold: bool = False
+    is_start_unconfirmed: bool = False
     beats_in_flight: int = 0
     stop_reason: AbortReason | None = None
     errors: int = 0
@@ -85,13 +86,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
         return self.is_due or self.must_return
 
     @property
-    def is_quiet(self) -> bool:
-        """Our last heartbeat must be in before another instance can get to the job."""
-        return not self.beats_in_flight
-
-    @property
-    def refusal(self) -> Outcome | None:
-        """The outcome of an attempt that must not start."""
+    def outcome_without_run(self) -> Outcome | None:
         if not self.claim.is_ours:
             return None
         if not self.is_known:
@@ -111,22 +106,35 @@ class Attempt(Struct, frozen=True, kw_only=True):
         return self.decision.status if isinstance(self.decision, Finish) else None
 
     @property
+    def dead_letter(self) -> DeadLetter | None:
+        return self.decision.dead_letter if isinstance(self.decision, Finish) else None
+
+    @property
     def is_success(self) -> bool:
         return self.status is Status.COMPLETED
 
     @property
-    def may_speak(self) -> bool:
-        return self.now >= self.paused_until and self.claim.may_speak(self.now)
+    def may_send_status(self) -> bool:
+        must_wait = self.claim.awaited or self.now < self.paused_until
+        return self.claim.is_valid(self.now) and not must_wait
 
     @property
     def may_report(self) -> bool:
-        is_ready = self.is_due and (self.is_quiet or self.status is not None)
-        return self.is_success or (is_ready and self.may_speak)
+        """A retry waits for our last heartbeat, which must not follow the retry's own statuses."""
+        is_ready = self.is_due and (self.status is not None or not self.beats_in_flight)
+        return self.is_success or (is_ready and self.may_send_status)
 
     @property
     def is_superseded(self) -> bool:
         """Another instance may have the job, so a status that is not out yet must stay back."""
-        return (self.claim.is_lost or not self.claim.is_ours) and not self.may_speak
+        is_challenged = self.claim.is_delivery_lost or not self.claim.is_ours
+        return is_challenged and not self.claim.is_valid(self.now)
+
+    @property
+    def must_withdraw_report(self) -> bool:
+        """A retry is withdrawn only for good, since publishing it again could make two."""
+        may_resume = self.status is not None
+        return self.is_superseded and not self.is_success and (may_resume or not self.claim.is_ours)
 
 
 class Transition(NamedTuple):
@@ -136,7 +144,7 @@ class Transition(NamedTuple):
 
 
 _T = Transition
-_REFUSED = _T("cancelled or unrunnable", lambda a: a.refusal, Phase.DECIDING)
+_REFUSED = _T("cancelled or unrunnable", lambda a: a.outcome_without_run, Phase.DECIDING)
 _RETURNED = _T("recalled or draining", lambda a: a.must_return, Phase.RETURN_HELD)
 _DONE = _T("done elsewhere", lambda a: a.claim.phase is claims.Phase.DONE_ELSEWHERE, Phase.DROPPING)
 _ENDED = _T("ended", lambda a: a.outcome, Phase.DECIDING)
@@ -144,7 +152,7 @@ _SETTLED = _T("finished", lambda a: a.is_finished, Phase.SETTLED)
 
 TRANSITIONS: dict[Phase, list[Transition]] = {
     Phase.BEHIND_DUPLICATE: [
-        _T("done here", lambda a: a.is_done, Phase.DROPPING),
+        _T("done here", lambda a: a.is_reported_here, Phase.DROPPING),
         _T("first in line", lambda a: a.is_first, Phase.SCHEDULED),
         _T("recalled", lambda a: a.is_recalled, Phase.RETURN_HELD),
     ],
@@ -161,8 +169,8 @@ TRANSITIONS: dict[Phase, list[Transition]] = {
     Phase.WAITING_FOR_SLOT: [
         _REFUSED,
         _RETURNED,
-        _T("claim lost", lambda a: not a.claim.is_ours, Phase.CLAIMING),
-        _T("admitted", lambda a: a.is_finished and a.may_speak, Phase.RUNNING),
+        _T("claimed by another", lambda a: not a.claim.is_ours, Phase.CLAIMING),
+        _T("admitted", lambda a: a.is_finished and a.may_send_status, Phase.RUNNING),
     ],
     Phase.RUNNING: [
         _ENDED,
@@ -181,21 +189,27 @@ TRANSITIONS: dict[Phase, list[Transition]] = {
     Phase.REPORT_HELD: [
         _T("success, or claim valid", lambda a: a.may_report, Phase.REPORTING),
         _DONE,
-        _T("claim lost", lambda a: a.claim.phase is claims.Phase.SURRENDERED, Phase.RETURN_HELD),
+        _T("surrendered", lambda a: a.claim.phase is claims.Phase.SURRENDERED, Phase.RETURN_HELD),
     ],
     Phase.REPORTING: [
+        _T("failure confirmed", lambda a: a.is_finished and a.dead_letter, Phase.DEAD_LETTERING),
         _T("confirmed", lambda a: a.is_finished, Phase.ACKING),
-        _T("superseded", lambda a: a.is_superseded and not a.is_success, Phase.REPORT_HELD),
+        _T("superseded", lambda a: a.must_withdraw_report, Phase.REPORT_HELD),
     ],
+    Phase.DEAD_LETTERING: [_T("confirmed", lambda a: a.is_finished, Phase.ACKING)],
     Phase.ACKING: [_T("acked", lambda a: a.is_finished, Phase.RELEASING)],
     Phase.RELEASING: [
         _T("released", lambda a: a.is_draining or _displaced_nobody(a.claim), Phase.SETTLED),
-        _T("other lease over", lambda a: -inf < a.claim.other_lease_ends <= a.now, Phase.REPEATING),
+        _T("other lease over", lambda a: -inf < a.claim.other_lease_ends <= a.now, Phase.RESENDING),
     ],
-    Phase.REPEATING: [_SETTLED],
+    Phase.RESENDING: [_SETTLED],
     Phase.DROPPING: [_SETTLED],
     Phase.RETURN_HELD: [
-        _T("heartbeats confirmed", lambda a: a.is_wait_over and a.is_quiet, Phase.RETURNING)
+        _T(
+            "heartbeats confirmed",
+            lambda a: a.is_wait_over and not a.beats_in_flight,
+            Phase.RETURNING,
+        )
     ],
     Phase.RETURNING: [_SETTLED],
     Phase.SETTLED: [],

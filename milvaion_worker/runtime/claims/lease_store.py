@@ -96,7 +96,10 @@ class LeaseStore:
             self._is_idle.set()
 
     async def _call(self, command: Callable[[], Awaitable[Any]]) -> Any:
-        """A timeout during a pause of the worker is no outage, in which claims would be trusted."""
+        """A timeout that a pause of the worker caused is retried.
+
+        Counting it as an outage would make attempts trust their expired claims.
+        """
         while True:
             caught_up_at = self._context.pauses.check()
             try:

@@ -19,7 +19,7 @@ _WRITE_AFTER = 0.05  # A job that ends sooner, and is acked, needs no Redis at a
 _POLL_INTERVAL = 0.5
 _USABLE_SHARE = 0.8  # The rest of a lease is for our last message to reach the broker.
 _LEASES_TO_REPORT = 4
-_LEASES_TO_NOTICE_LOSS = 4
+_TIME_TO_NOTICE_LOSS = 2.0
 
 
 def renewal_interval(lease: float) -> float:
@@ -29,7 +29,7 @@ def renewal_interval(lease: float) -> float:
 class Phase(Enum):
     NEW = auto()
     LOOKING_UP = auto()
-    UNWRITTEN = auto()  # Ours by right of the delivery alone.
+    UNWRITTEN = auto()  # Assumed to be ours because the broker delivered the message.
     WRITTEN = auto()
     DONE_ELSEWHERE = auto()
     SURRENDERED = auto()
@@ -77,14 +77,14 @@ class Claim(Struct, frozen=True, kw_only=True):
     safe_until: float = inf  # Until then, no other instance can have started the message.
     other_lease_ends: float = -inf
     started_at: float = inf
-    doubt_until: float = inf  # If we learn of a loss by then, another instance may have run it.
-    surrender_at: float = inf  # If we cannot report by then, another instance may be able to.
+    doubt_until: float = inf  # A delivery that is lost before then may have run elsewhere.
+    surrender_at: float = inf  # If our report is not out by then, another instance may try.
     risk: Risk = Risk.NONE
     crashes: int = 0
     has_crashed_too_often: bool = False
     was_granted: bool = False
-    is_unanswered: bool = False
-    is_lost: bool = False
+    is_redis_away: bool = False
+    is_delivery_lost: bool = False
     is_contested: bool = False  # Another instance may have run the message too.
 
     @property
@@ -96,10 +96,10 @@ class Claim(Struct, frozen=True, kw_only=True):
         """The job's next crash would be its last, so no other job may be mistaken for the cause."""
         return self.crashes > 0 and self.crashes + 1 >= self.max_crashes
 
-    def may_speak(self, now: float) -> bool:
-        """Jobs go on without Redis, except one that has lost both its lease and its message."""
-        is_trusted = self.is_unanswered and not (self.is_lost and self.was_granted)
-        return not self.awaited and (now < self.safe_until or is_trusted)
+    def is_valid(self, now: float) -> bool:
+        """Jobs go on without Redis, except one that has lost both its lease and its delivery."""
+        is_trusted = self.is_redis_away and not (self.is_delivery_lost and self.was_granted)
+        return now < self.safe_until or is_trusted
 
 
 Event = Signal | Answered | Release
@@ -111,8 +111,9 @@ def step(claim: Claim, event: Event, now: float) -> tuple[Claim, list[Effect]]:
         return _release(claim, event.verb, now)
     claim = _apply(claim, event, now)
     is_overdue = now >= claim.surrender_at and claim.was_granted
-    if claim.is_lost and claim.is_ours and (is_overdue or now < claim.doubt_until):
+    if claim.is_delivery_lost and claim.is_ours and (is_overdue or now < claim.doubt_until):
         return _give_up(claim, Phase.SURRENDERED), []
+    # A contested claim is confirmed before the job starts, and again before it is reported.
     if claim.is_ours and claim.is_contested and event in (Signal.ADMITTED, Signal.BEGIN_REPORT):
         ask = _renewal(claim, now)
         return replace(claim, phase=Phase.WRITTEN, ask_at=inf, awaited=ask), [ask]
@@ -135,15 +136,15 @@ def _apply(claim: Claim, event: Signal | Answered, now: float) -> Claim:
     match event:
         case Answered(ask, answer):
             claim = replace(claim, awaited=None) if ask == claim.awaited else claim
-            return _on_answer(claim, ask, answer, now) if answer else _on_silence(claim, now)
+            return _on_answer(claim, ask, answer, now) if answer else _on_redis_away(claim, now)
         case Signal.ACQUIRE if claim.phase is Phase.NEW and claim.take_at is None:
             return replace(claim, phase=Phase.UNWRITTEN)
         case Signal.ACQUIRE if claim.phase is Phase.NEW:
             return replace(claim, phase=Phase.LOOKING_UP, ask_at=now)
         case Signal.REGAINED if claim.phase is Phase.SURRENDERED:
-            return replace(claim, phase=Phase.WRITTEN, is_lost=False, ask_at=now)
+            return replace(claim, phase=Phase.WRITTEN, is_delivery_lost=False, ask_at=now)
         case Signal.LOST | Signal.REGAINED:
-            return replace(claim, is_lost=event is Signal.LOST, is_contested=True)
+            return replace(claim, is_delivery_lost=event is Signal.LOST, is_contested=True)
         case _ if not claim.is_ours:
             return claim
         case Signal.ADMITTED:
@@ -152,7 +153,8 @@ def _apply(claim: Claim, event: Signal | Answered, now: float) -> Claim:
             return replace(_write_soon(claim, now), started_at=now, doubt_until=-inf)
         case Signal.END_RUN:
             ask_at = now if claim.is_exclusive else now + _POLL_INTERVAL
-            # The proof must last until the ack, or two such jobs could take turns for ever.
+            # The blame stays until the ack. Otherwise two jobs that kill their worker could each
+            # prevent the other's ack, and both would come back for ever.
             risk = Risk.SOLE if claim.has_crashed_too_often else Risk.NONE
             return replace(_write_soon(claim, now), risk=risk, ask_at=ask_at)
         case Signal.BEGIN_REPORT if claim.surrender_at == inf:
@@ -162,12 +164,12 @@ def _apply(claim: Claim, event: Signal | Answered, now: float) -> Claim:
     return claim
 
 
-def _on_silence(claim: Claim, now: float) -> Claim:
+def _on_redis_away(claim: Claim, now: float) -> Claim:
     if claim.phase is Phase.LOOKING_UP and now < claim.other_lease_ends:
         return replace(claim, ask_at=now + _POLL_INTERVAL)
     if claim.phase is Phase.LOOKING_UP:
         claim = replace(claim, phase=Phase.UNWRITTEN, safe_until=-inf)
-    return replace(claim, is_unanswered=claim.is_ours)
+    return replace(claim, is_redis_away=claim.is_ours)
 
 
 def _on_answer(claim: Claim, ask: Ask, answer: Answer, now: float) -> Claim:
@@ -186,8 +188,8 @@ def _on_answer(claim: Claim, ask: Ask, answer: Answer, now: float) -> Claim:
             claim = replace(_give_up(claim, phase), other_lease_ends=lease_ends, is_contested=True)
             return replace(claim, ask_at=now + _POLL_INTERVAL, doubt_until=inf)
         case "new" | "lapsed" if claim.started_at < inf and now >= claim.safe_until:
-            # Nothing guarded the message for a while, and a short run leaves no record.
-            claim = replace(claim, doubt_until=now + _LEASES_TO_NOTICE_LOSS * claim.lease)
+            # No lease covered the job for a while, and a short run elsewhere leaves no record.
+            claim = replace(claim, doubt_until=now + _TIME_TO_NOTICE_LOSS)
     if claim.phase is Phase.LOOKING_UP:
         is_proven = answer.risk == Risk.SOLE and answer.crashes >= claim.max_crashes
         claim = replace(claim, crashes=answer.crashes, has_crashed_too_often=is_proven)
@@ -198,7 +200,7 @@ def _on_answer(claim: Claim, ask: Ask, answer: Answer, now: float) -> Claim:
         # Redis began the lease at some time after the request, however late its answer is.
         safe_until=ask.at + _USABLE_SHARE * claim.lease,
         was_granted=True,
-        is_unanswered=False,
+        is_redis_away=False,
         is_contested=claim.is_contested or answer.state == "lapsed" or answer.crashes > 0,
     )
 
@@ -210,7 +212,7 @@ def _write_soon(claim: Claim, now: float) -> Claim:
 
 
 def _give_up(claim: Claim, phase: Phase) -> Claim:
-    return replace(claim, phase=phase, ask_at=inf, safe_until=-inf, is_unanswered=False)
+    return replace(claim, phase=phase, ask_at=inf, safe_until=-inf, is_redis_away=False)
 
 
 def _release(claim: Claim, verb: Verb, now: float) -> tuple[Claim, list[Effect]]:

@@ -81,10 +81,13 @@ class Producer:
         return sent
 
     def purge_if_cancelled(self, sent: asyncio.Future[bool]) -> None:
-        """librdkafka cannot drop one record alone. The others are then produced again."""
+        """librdkafka cannot drop one record alone, so the others are produced again.
+
+        Records in flight stay, since the broker may store them and would then have them twice.
+        """
         if sent.cancelled() and not self._is_closed:
             with self._client_lock, suppress(KafkaException):  # A broken client is purged anyway.
-                self._client.purge(blocking=False)
+                self._client.purge(in_flight=False, blocking=False)
 
     async def close(self) -> None:
         self._is_closed = True
