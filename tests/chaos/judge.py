@@ -45,6 +45,7 @@ def judge(evidence):
         Finding("jobs run again", cases_where(_ran_again), is_allowed=True),
         Finding("overlapping runs, claim lost", overlaps[True], is_allowed=True),
         Finding("overlapping runs, no claim lost", overlaps[False]),
+        Finding("second runs cut short", cases_where(_was_cut_short_after_ending), is_allowed=True),
         Finding("statuses out of order", cases_where(_is_out_of_order)),
         Finding("messages left", ["never acknowledged"] * evidence.messages_left),
         Finding("processes left", evidence.processes_left),
@@ -117,6 +118,17 @@ def _claims_are_back_at(incident):
     return incident.ended + backoff + _TIME_TO_RENEW
 
 
+def _was_cut_short_after_ending(case):
+    """Its next delivery then goes to the instance that has reported it, which drops it.
+
+    Milvaion ignores the Running of a run that begins after a final status.
+    """
+    *earlier, last = sorted(case.runs, key=lambda run: run.began) or [None]
+    has_final = any(update.status is not Status.RUNNING for update in case.updates)
+    is_rerun = any(run.returned and run.last_seen < last.began for run in earlier)
+    return has_final and not case.has_ended and is_rerun and not last.returned
+
+
 def _is_out_of_order(case):
     """Running may follow a final status only as part of another run, which must end too."""
     ended_runs = set()
@@ -128,7 +140,8 @@ def _is_out_of_order(case):
         elif run not in ended_runs:
             ended_runs.add(run)
             outlived.clear()
-    return bool(outlived or (ended_runs and not case.has_ended))
+    is_left_running = ended_runs and not case.has_ended and not _was_cut_short_after_ending(case)
+    return bool(outlived or is_left_running)
 
 
 def _find_leaks(samples):

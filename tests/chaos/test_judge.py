@@ -107,6 +107,20 @@ def test_a_second_run_after_the_first_is_counted_and_allowed():
     assert not any(finding.is_failure for finding in judge(evidence))
 
 
+@pytest.mark.parametrize(
+    ("second", "title"),
+    [
+        (run(2, 3, returned=False), "second runs cut short"),
+        (run(2, 3), "statuses out of order"),
+        (run(0.5, 3, returned=False), "statuses out of order"),
+    ],
+)
+def test_running_may_come_last_only_from_a_later_run_that_was_cut_short(second, title):
+    evidence = evidence_of(case(STARTED, COMPLETED, STARTED_ELSEWHERE, runs=[run(), second]))
+
+    assert {"second runs cut short", "statuses out of order"} & set(found_in(evidence)) == {title}
+
+
 def test_an_overlap_is_allowed_if_it_began_while_a_worker_was_without_redis():
     evidence = overlap_during(Incident("outage", 12, 19, ("far",)))
 
