@@ -9,6 +9,7 @@ from tests.support.messages import Status
 
 _LONGEST_BACKOFF = 5
 _TIME_TO_RENEW = 2
+_TIME_TO_CLAIM = 0.1
 _LONGEST_CLAIM_UNREPORTED = 5 * CLAIM_TIMEOUT
 """On a busy machine, a broker can take longer than this to restart."""
 _STRETCHES = 20
@@ -39,14 +40,18 @@ def judge(evidence):
                 is_allowed = _began_without_redis(earlier, later, incidents)
                 is_allowed |= _follows_a_lost_claim(earlier, later, case.runs, incidents)
                 overlaps[is_allowed].append(case)
+    out_of_order = cases_where(_is_out_of_order)
+    left_running = [
+        case for case in out_of_order if _is_left_running_as_documented(case, incidents)
+    ]
     return [
         Finding("jobs lost", cases_where(_is_lost)),
         Finding("jobs with the wrong ending", cases_where(_has_wrong_ending)),
         Finding("jobs run again", cases_where(_ran_again), is_allowed=True),
         Finding("overlapping runs, claim lost", overlaps[True], is_allowed=True),
         Finding("overlapping runs, no claim lost", overlaps[False]),
-        Finding("second runs cut short", cases_where(_was_cut_short_after_ending), is_allowed=True),
-        Finding("statuses out of order", cases_where(_is_out_of_order)),
+        Finding("left Running, as documented", left_running, is_allowed=True),
+        Finding("statuses out of order", [c for c in out_of_order if c not in left_running]),
         Finding("messages left", ["never acknowledged"] * evidence.messages_left),
         Finding("processes left", evidence.processes_left),
         Finding("bad exits of workers", evidence.bad_exits),
@@ -118,15 +123,18 @@ def _claims_are_back_at(incident):
     return incident.ended + backoff + _TIME_TO_RENEW
 
 
-def _was_cut_short_after_ending(case):
-    """Its next delivery then goes to the instance that has reported it, which drops it.
-
-    Milvaion ignores the Running of a run that begins after a final status.
-    """
-    *earlier, last = sorted(case.runs, key=lambda run: run.began) or [None]
-    has_final = any(update.status is not Status.RUNNING for update in case.updates)
-    is_rerun = any(run.returned and run.last_seen < last.began for run in earlier)
-    return has_final and not case.has_ended and is_rerun and not last.returned
+def _is_left_running_as_documented(case, incidents):
+    """A second run was cut short, or a run had no claim by which to learn of the ending."""
+    if case.has_ended or all(update.status is Status.RUNNING for update in case.updates):
+        return False
+    last = max(case.runs, key=lambda run: run.began, default=None)
+    is_rerun = any(run.returned and run.last_seen < last.began for run in case.runs)
+    return (is_rerun and not last.returned) or any(
+        run.worker in incident.without_redis
+        and incident.began - _TIME_TO_CLAIM <= run.began <= _claims_are_back_at(incident)
+        for run in case.runs
+        for incident in incidents
+    )
 
 
 def _is_out_of_order(case):
@@ -140,8 +148,7 @@ def _is_out_of_order(case):
         elif run not in ended_runs:
             ended_runs.add(run)
             outlived.clear()
-    is_left_running = ended_runs and not case.has_ended and not _was_cut_short_after_ending(case)
-    return bool(outlived or is_left_running)
+    return bool(outlived or (ended_runs and not case.has_ended))
 
 
 def _find_leaks(samples):

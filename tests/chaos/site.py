@@ -42,4 +42,6 @@ class Site:
             options |= self.broker.options_through(self.broker_link)
             options["redis_url"] = self.redis_server.url(port=self.redis_link.port)
         app = make_app(self.journal, name, acks_early=self._acks_early)
-        return self._workers.start_app(app, wait=False, **options)
+        # Freed memory that glibc keeps for each of librdkafka's threads would look like a leak.
+        env = {"MALLOC_ARENA_MAX": "1"}
+        return self._workers.start_app(app, wait=False, env=env, **options)

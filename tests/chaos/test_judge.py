@@ -110,15 +110,28 @@ def test_a_second_run_after_the_first_is_counted_and_allowed():
 @pytest.mark.parametrize(
     ("second", "title"),
     [
-        (run(2, 3, returned=False), "second runs cut short"),
+        (run(2, 3, returned=False), "left Running, as documented"),
         (run(2, 3), "statuses out of order"),
         (run(0.5, 3, returned=False), "statuses out of order"),
     ],
 )
-def test_running_may_come_last_only_from_a_later_run_that_was_cut_short(second, title):
+def test_running_may_come_last_from_a_later_run_that_was_cut_short(second, title):
     evidence = evidence_of(case(STARTED, COMPLETED, STARTED_ELSEWHERE, runs=[run(), second]))
 
-    assert {"second runs cut short", "statuses out of order"} & set(found_in(evidence)) == {title}
+    assert {"left Running, as documented", "statuses out of order"} & set(found_in(evidence)) == {
+        title
+    }
+
+
+@pytest.mark.parametrize(
+    ("lost_at", "title"), [(0.02, "left Running, as documented"), (0.5, "statuses out of order")]
+)
+def test_running_may_come_last_from_a_run_that_never_had_a_claim(lost_at, title):
+    incident = Incident("drop both links", lost_at, 7, without_redis=("far",))
+
+    assert found_in(evidence_of(case(COMPLETED, STARTED_ELSEWHERE), incidents=[incident])) == [
+        title
+    ]
 
 
 def test_an_overlap_is_allowed_if_it_began_while_a_worker_was_without_redis():
