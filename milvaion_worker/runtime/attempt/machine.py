@@ -23,6 +23,8 @@ _BEAT_AFTER_FAILURE = 1.0
 _LONGEST_WAIT_FOR_KEY = 3.0
 _LONGEST_RETURN_HOLD = 5.0
 _REPEATED_BY_WORKFLOWS = (Status.FAILED, Status.TIMED_OUT)
+_WAITING = (Phase.SCHEDULED, Phase.WAITING_FOR_SLOT)
+_STARTED = (Phase.RUNNING, Phase.STOPPING, Phase.RETRY_WAIT)
 _SETTLING = (Phase.DEAD_LETTERING, Phase.ACKING, Phase.RESENDING, Phase.DROPPING, Phase.RETURNING)
 
 
@@ -126,19 +128,22 @@ def step(attempt: Attempt, event: Event, now: float) -> tuple[Attempt, list[Effe
 def next_timer(attempt: Attempt) -> float:
     """When the attempt needs a `TIMER` event."""
     claim = attempt.claim
-    own = attempt.wake_at, attempt.beat_at, attempt.paused_until
-    times = (*own, claim.ask_at, claim.safe_until, claim.other_lease_ends)
-    return min((time for time in times if time > attempt.now), default=inf)
+    beat_at = attempt.beat_at if _sends_heartbeats(attempt) else inf
+    own = attempt.wake_at, beat_at, attempt.paused_until
+    times = (*own, claim.ask_at, claim.safe_until, claim.other_lease_ends, inf)
+    return min([time for time in times if time > attempt.now])
 
 
 def _next_phase(attempt: Attempt) -> Phase | None:
-    return next((row.target for row in TRANSITIONS[attempt.phase] if row.applies(attempt)), None)
+    for _, applies, target in TRANSITIONS[attempt.phase]:
+        if applies(attempt):
+            return target
+    return None
 
 
 def _sends_heartbeats(attempt: Attempt) -> bool:
-    is_waiting = attempt.is_retry and attempt.phase in (Phase.SCHEDULED, Phase.WAITING_FOR_SLOT)
-    has_started = attempt.phase in (Phase.RUNNING, Phase.STOPPING, Phase.RETRY_WAIT)
-    return (is_waiting or has_started) and attempt.may_send_status
+    is_shown_running = attempt.phase in _STARTED or (attempt.is_retry and attempt.phase in _WAITING)
+    return is_shown_running and attempt.may_send_status
 
 
 def _record(a: Attempt, event: Event, effects: list[Effect]) -> Attempt:

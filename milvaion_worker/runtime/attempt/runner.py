@@ -2,11 +2,11 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, closing, nullcontext, suppress
 from functools import partial
 from math import inf
-from typing import Any, assert_never, cast
+from typing import assert_never, cast
 
 from msgspec.structs import replace
 
@@ -63,8 +63,8 @@ class Runner:
         self._events: deque[Event] = deque()
         self._is_busy = False
         self._timer: asyncio.TimerHandle | None = None
-        self._task: asyncio.Task[Event | None] | None = None
-        self._admission = ExitStack()
+        self._task: asyncio.Task[None] | None = None
+        self._admission: ExitStack | None = None
         self._stop: asyncio.Future[AbortReason] = self._loop.create_future()
         self._started_at: float | None = None
 
@@ -113,10 +113,10 @@ class Runner:
             case Action.WITHDRAW:
                 self._withdraw()
             case Action.ADMIT:
-                self._begin(self._admit(cast(Job, self._job)))
+                self._begin(self._admit)
             case Action.RUN:
                 self._started_at = context.wall_clock()
-                self._begin(self._run(cast(Job, self._job)))
+                self._begin(self._run)
             case Action.ABORT:
                 self._stop.set_result(state.stop_reason or "shutdown")
             case Action.SEND_HEARTBEAT:
@@ -126,17 +126,17 @@ class Runner:
             case Action.DECIDE:
                 self._decide()
             case Action.REPORT:
-                self._begin(self._report())
+                self._begin(self._report)
             case Action.SEND_DEAD_LETTER:
-                self._begin(self._send_dead_letter())
+                self._begin(self._send_dead_letter)
             case Action.ACK:
-                self._begin(self._ack())
+                self._begin(self._ack)
             case Action.DROP:
-                self._begin(delivery.ack())
+                self._begin(delivery.ack)
                 self._reporter.dropped(has_run=state.outcome is not None)
             case Action.RETURN:
                 is_requeue = isinstance(state.decision, Requeue)
-                self._begin(delivery.requeue() if is_requeue else delivery.hand_back())
+                self._begin(delivery.requeue if is_requeue else delivery.hand_back)
             case claims.Ask(verb, _, risk):
                 on_answer = partial(self._on_answer, effect)
                 context.claims.ask(Request(delivery.identity.key, verb, risk, on_answer))
@@ -145,19 +145,20 @@ class Runner:
             case _:
                 assert_never(effect)
 
-    async def _admit(self, job: Job) -> None:
+    async def _admit(self) -> None:
         """Acquire, in this order, all that a job needs in order to start."""
-        context = self._context
+        context, job = self._context, cast(Job, self._job)
         if turn := context.transport.request_turn(self.delivery):
             await asyncio.shield(turn)
         grant = context.slots.request(job, exclusive=self.state.claim.is_exclusive)
-        self._admission.callback(context.slots.leave, job, grant)
+        self._admission = admission = ExitStack()
+        admission.callback(context.slots.leave, job, grant)
         await asyncio.shield(grant)
-        self._reservation = self._admission.enter_context(closing(context.executor.reserve(job)))
+        self._reservation = admission.enter_context(closing(context.executor.reserve(job)))
         await asyncio.shield(self._reservation.ready)
 
-    async def _run(self, job: Job) -> Event:
-        delivery, message = self.delivery, self._message
+    async def _run(self) -> Event:
+        delivery, message, job = self.delivery, self._message, cast(Job, self._job)
         body = delivery.body.decode("utf-8-sig")
         request = RunRequest(
             job.name, message.occurrence_id, message.retry_count, body, delivery.headers
@@ -228,24 +229,27 @@ class Runner:
             await asyncio.wait((self._logs_sent,), timeout=_TIME_FOR_LOGS)
         await self.delivery.ack()
 
-    def _begin(self, action: Coroutine[Any, Any, Event | None]) -> None:
-        self._task = self._loop.create_task(action)
-        self._task.add_done_callback(self._on_action_done)
+    def _begin(self, action: Callable[[], Awaitable[Event | None]]) -> None:
+        self._task = self._loop.create_task(self._await_and_post(action))
+
+    async def _await_and_post(self, action: Callable[[], Awaitable[Event | None]]) -> None:
+        """Posting from a done callback would hold the job's slot for another turn of the loop."""
+        try:
+            event = await action() or Signal.FINISHED
+        except Exception as error:
+            self._on_error(error)
+        else:
+            if self._task is asyncio.current_task():
+                self._task = None
+                self.post(event)
 
     def _withdraw(self) -> None:
-        task, self._task, admission = self._task, None, self._admission.pop_all()
-        if task and task.cancel():
+        task, admission = self._task, self._admission
+        self._task = self._admission = None
+        if task and task.cancel() and admission:
             task.add_done_callback(lambda _: admission.close())  # The task may be using a process.
-        else:
+        elif admission:
             admission.close()
-
-    def _on_action_done(self, task: asyncio.Task[Event | None]) -> None:
-        if task.cancelled():
-            return
-        if isinstance(error := task.exception(), Exception):
-            self._on_error(error)
-        elif task is self._task:
-            self.post(task.result() or Signal.FINISHED)
 
     def _on_answer(self, ask: claims.Ask, answer: Answer | None) -> None:
         self.post(claims.Answered(ask, answer))

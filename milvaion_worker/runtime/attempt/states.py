@@ -1,7 +1,7 @@
 """The states of an attempt, and the table of the transitions between them."""
 
 from collections.abc import Callable
-from enum import Enum, auto
+from enum import IntEnum, auto
 from math import inf
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from milvaion_worker.runtime.claims.machine import Claim
 from milvaion_worker.transports.interface import Stage
 
 
-class Phase(Enum):
+class Phase(IntEnum):
     BEHIND_DUPLICATE = auto()  # Behind an earlier delivery with the same key, on this instance.
     SCHEDULED = auto()
     CLAIMING = auto()
