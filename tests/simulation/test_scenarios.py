@@ -137,3 +137,14 @@ def test_a_redelivery_without_a_timestamp_joins_the_run_on_its_instance():
     world = play_cleanly("rabbitmq", (job,), faults, hosts=(Host(),), has_timestamps=False)
 
     assert endings(world) == [([Status.FAILED], 1)]
+
+
+def test_a_late_completed_is_sent_again_if_a_second_run_fails_just_after_it():
+    job = Job(0.324, (Run(3.8, Ending.SUCCEEDS), Run(3, Ending.FAILS_FOR_GOOD)))
+    others = (Job(1.488, (SUCCESS,)), Job(0.555, (SUCCESS,)))
+    faults = (Fault(4.145, Kind.BROKER_LINK, 0, 18),)
+    hosts = (Host(latency=0.03), Host(latency=0.001, skew=-0.45))
+
+    world = play_cleanly("kafka", (*others, job), faults, hosts=hosts)
+
+    assert endings(world)[2] == ([Status.COMPLETED, Status.FAILED, Status.COMPLETED], 2)

@@ -30,7 +30,7 @@ class Phase(IntEnum):
     DEAD_LETTERING = auto()
     ACKING = auto()
     RELEASING = auto()
-    RESENDING = auto()  # Another owner's heartbeat may have followed our Completed.
+    RESENDING = auto()  # Another owner's status may have followed our Completed.
     DROPPING = auto()
     RETURN_HELD = auto()
     RETURNING = auto()

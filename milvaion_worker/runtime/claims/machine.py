@@ -174,7 +174,7 @@ def _on_redis_away(claim: Claim, now: float) -> Claim:
 
 def _on_answer(claim: Claim, ask: Ask, answer: Answer, now: float) -> Claim:
     lease_ends = now + answer.lease_left_ms / 1000
-    if ask.verb == "overrule" and answer.state == "taken":
+    if ask.verb == "overrule" and answer.state in ("taken", "done"):
         return replace(claim, other_lease_ends=lease_ends)
     if claim.phase not in (Phase.LOOKING_UP, Phase.WRITTEN):
         return claim
