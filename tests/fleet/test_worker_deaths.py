@@ -31,6 +31,7 @@ def test_a_dead_workers_job_runs_elsewhere_once_its_claim_has_lapsed(
 
     first = start_worker(app, **mortal)
     occurrence = scheduler.dispatch("ExportJob")
+    wait_for_run(scheduler, runs, occurrence, 1)
     claims.wait_for(occurrence, risk=SHARED)
     kill(first)
 
