@@ -14,8 +14,7 @@ from milvaion_worker.runtime.claims.client import ClaimClient
 
 
 def heartbeat_before_the_claim_is_checked(patch):
-    phases = (Phase.RUNNING, Phase.STOPPING, Phase.RETRY_WAIT)
-    patch.setattr(attempts, "_sends_heartbeats", lambda attempt: attempt.phase in phases)
+    patch.setattr(attempts, "_sends_heartbeats", lambda attempt: attempt.phase in attempts._STARTED)
 
 
 def thawed_worker_trusts_its_claims(patch):

@@ -246,7 +246,9 @@ class Runner:
     def _withdraw(self) -> None:
         task, admission = self._task, self._admission
         self._task = self._admission = None
-        if task and task.cancel() and admission:
+        if task:
+            task.cancel()
+        if admission and task and not task.done():
             task.add_done_callback(lambda _: admission.close())  # The task may be using a process.
         elif admission:
             admission.close()

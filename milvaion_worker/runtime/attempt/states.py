@@ -16,7 +16,7 @@ from milvaion_worker.runtime.claims.machine import Claim
 from milvaion_worker.transports.interface import Stage
 
 
-class Phase(IntEnum):
+class Phase(IntEnum):  # Each step looks phases up in tables, and a plain Enum is slow to hash.
     BEHIND_DUPLICATE = auto()  # Behind an earlier delivery with the same key, on this instance.
     SCHEDULED = auto()
     CLAIMING = auto()
