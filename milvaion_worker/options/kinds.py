@@ -133,14 +133,6 @@ def without_login(address: str) -> str:
     return urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], parts.path, "", ""))
 
 
-def _parse_as_aiormq(address: str) -> None:
-    """aiormq's yarl is stricter than urllib about these characters, but is slow to import."""
-    if re.search(r"[\[\]\\]|[^ -~]", address):
-        from yarl import URL
-
-        URL(address)
-
-
 def _check_retries(value: Any) -> float:
     return math.inf if value == math.inf else int(whole_number(0).check(value))
 
@@ -180,12 +172,6 @@ def _check_backoff(value: Any) -> Any:
 TEXT = matching(r"[^\x00-\x1f\ud800-\udfff]+", "text on one line")
 WORKER_ID = matching(
     r"[A-Za-z0-9._-]{1,100}", "up to 100 letters, digits, dots, underscores and hyphens"
-)
-AMQP_URL = url(
-    "amqp",
-    "amqps",
-    example="amqp://user:password@host:5672/vhost",
-    parse_as_client=_parse_as_aiormq,
 )
 SECRET = Kind(TEXT.expected, TEXT.check, mask=lambda _: "***")
 PATH = Kind("the path of a file", lambda value: TEXT.check(os.fspath(value)))

@@ -15,7 +15,13 @@ from milvaion_worker.options.fields import Options, option
 from milvaion_worker.options.kafka import KafkaOptions
 from milvaion_worker.options.kinds import Backoff, Duration
 from milvaion_worker.options.logger import default_logger
+from milvaion_worker.options.rabbitmq_url import RABBITMQ_URL
+from milvaion_worker.options.redis_url import REDIS_URL
 from milvaion_worker.protocol.names import DEFAULT_REDIS_KEY_PREFIX
+
+_LONGEST_SILENCE = 240
+"""Milvaion gives a job up after five silent minutes."""
+_JOB_HEARTBEATS_PER_WAIT_HEARTBEAT = 4
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -34,7 +40,7 @@ class WorkerOptions(Options):
         kinds.instance_of(KafkaOptions, "a KafkaOptions"), default_factory=KafkaOptions
     )
     rabbitmq_url: str = option(
-        kinds.AMQP_URL,
+        RABBITMQ_URL,
         default="amqp://guest:guest@localhost:5672/",
     )
     queue_type: Literal["classic", "quorum"] = option(
@@ -42,10 +48,7 @@ class WorkerOptions(Options):
         "MILVAION_RABBITMQ_QUEUE_TYPE",
         default="classic",
     )
-    redis_url: str | None = option(
-        kinds.url("redis", "rediss", "unix", example="redis://:password@host:6379").or_none(),
-        default="redis://localhost:6379",
-    )
+    redis_url: str | None = option(REDIS_URL.or_none(), default="redis://localhost:6379")
     """`None` turns Redis off, and with it cancellation."""
     redis_key_prefix: str = option(
         kinds.matching(r"[^\x00-\x1f]*", "text, as in MilvaionConfig:Redis:KeyPrefix"),
@@ -59,6 +62,10 @@ class WorkerOptions(Options):
         default=30,
     )
     job_heartbeat_interval: Duration = option(kinds.duration(positive=True), default=60)
+    wait_heartbeat_interval: Duration | None = option(
+        kinds.duration(positive=True, at_most=_LONGEST_SILENCE).or_none(), default=None
+    )
+    """For a job that waits in the broker. `None` means four times `job_heartbeat_interval`."""
     startup_timeout: Duration = option(kinds.duration(positive=True), default=30)
     shutdown_timeout: Duration = option(kinds.duration(), default=30)
     kill_grace: Duration = option(kinds.duration(), default=2)
@@ -130,6 +137,12 @@ class WorkerOptions(Options):
         if "kafka" not in values:
             values["kafka"] = KafkaOptions.from_env()
         return cls(**values)
+
+
+def wait_heartbeat_interval_of(worker: WorkerOptions) -> float:
+    """The default follows `job_heartbeat_interval`, which users lower for a stricter server."""
+    usual = _JOB_HEARTBEATS_PER_WAIT_HEARTBEAT * kinds.seconds(worker.job_heartbeat_interval)
+    return kinds.seconds(worker.wait_heartbeat_interval or min(usual, _LONGEST_SILENCE))
 
 
 def client_options_of(worker: WorkerOptions) -> ClientOptions | None:
