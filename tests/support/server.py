@@ -60,3 +60,9 @@ class Server(abc.ABC):
         self._process.send_signal(signal.SIGTERM)
         Waiter().until(lambda: not self._process.family(), f"{self.name} to stop")
         self._process.destroy()
+
+    def kill(self):
+        """SIGKILL all its processes, so that it can neither save anything nor say goodbye."""
+        self._process.destroy()
+        # A killed process drops out of its family a moment before the kernel closes its sockets.
+        Waiter().until(lambda: not answers(self.port, self.greeting), f"{self.name} to die")
