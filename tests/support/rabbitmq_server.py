@@ -6,6 +6,7 @@ that one. For conda it is `$PREFIX/lib/rabbitmq/sbin/rabbitmq-server`.
 
 import json
 import os
+import secrets
 import shutil
 import subprocess
 from pathlib import Path
@@ -46,6 +47,31 @@ def _find_script():
     return Path(shutil.which("rabbitmq-server") or missing("rabbitmq-server"))
 
 
+def _program_path():
+    """A conda installation brings the Erlang that it needs."""
+    conda_programs = _find_script().parent.joinpath("../../../bin").resolve()
+    if (conda_programs / "erl").exists():
+        return f"{conda_programs}{os.pathsep}{os.environ['PATH']}"
+    return os.environ["PATH"]
+
+
+class Distribution:
+    """The port mapper and the cookie by which Erlang nodes find and trust each other.
+
+    Left to itself, Erlang would start the machine's shared port mapper and never stop it.
+    """
+
+    def __init__(self, sandbox):
+        self.cookie = secrets.token_hex(16)
+        self.environment = {
+            "PATH": _program_path(),
+            "ERL_EPMD_ADDRESS": HOST,
+            "ERL_EPMD_PORT": str(free_port()),
+        }
+        epmd = shutil.which("epmd", path=self.environment["PATH"]) or missing("Erlang's epmd")
+        self._epmd = sandbox.spawn([epmd], cwd=sandbox.new_directory("epmd"), env=self.environment)
+
+
 class RabbitMQServer(Server):
     name = "RabbitMQ"
     greeting = b"AMQP\0\0\x09\x01"
@@ -53,19 +79,24 @@ class RabbitMQServer(Server):
     """Tracing lets the harness see retries, which go from worker to worker."""
     schedulers = 1
 
-    def __init__(self, sandbox, *, settings="", advanced_settings=()):
-        """`settings` adds lines to rabbitmq.conf, and `advanced_settings` Erlang terms."""
+    def __init__(
+        self, sandbox, *, settings="", advanced_settings=(), node_name=None, distribution=None
+    ):
+        """`settings` adds lines to rabbitmq.conf, and `advanced_settings` Erlang terms.
+
+        The nodes of a cluster share a `distribution`, and know each other by `node_name`.
+        """
         super().__init__(sandbox)
+        self.node_name = node_name or f"test{self.port}@localhost"
         self.tls_port = free_port()
         self.ca_file = self.directory / "ca.pem"
         self._script = _find_script()
+        self._distribution = distribution or Distribution(sandbox)
         self._environment = self._make_environment()
+        self._write_cookie()
         self._write_certificates()
         self._write_definitions()
         self._write_settings(settings, advanced_settings)
-        # Left to itself, Erlang would start the machine's shared port mapper and never stop it.
-        epmd = shutil.which("epmd", path=self._environment["PATH"]) or missing("Erlang's epmd")
-        self._epmd = sandbox.spawn([epmd], cwd=self.directory, env=self._environment)
 
     def spawn(self):
         return self.sandbox.spawn([self._script], cwd=self.directory, env=self._environment)
@@ -85,18 +116,11 @@ class RabbitMQServer(Server):
 
     def _make_environment(self):
         home = self.directory
-        path = os.environ["PATH"]
-        # A conda installation brings the Erlang that it needs.
-        conda_programs = self._script.parent.joinpath("../../../bin").resolve()
-        if (conda_programs / "erl").exists():
-            path = f"{conda_programs}{os.pathsep}{path}"
         return {
-            "PATH": path,
+            **self._distribution.environment,
             "HOME": str(home),
             "LANG": "C.UTF-8",
-            "ERL_EPMD_ADDRESS": HOST,
-            "ERL_EPMD_PORT": str(free_port()),
-            "RABBITMQ_NODENAME": f"test{self.port}@localhost",
+            "RABBITMQ_NODENAME": self.node_name,
             "RABBITMQ_DIST_PORT": str(free_port()),
             "RABBITMQ_CONF_ENV_FILE": str(home / "env.conf"),
             "RABBITMQ_CONFIG_FILE": str(home / "rabbitmq.conf"),
@@ -111,6 +135,11 @@ class RabbitMQServer(Server):
                 f"-start_epmd false {_LOOPBACK_ONLY}"
             ),
         }
+
+    def _write_cookie(self):
+        cookie_file = self.directory / ".erlang.cookie"
+        cookie_file.write_text(self._distribution.cookie)
+        cookie_file.chmod(0o400)  # Erlang refuses a cookie that others can read.
 
     def _write_certificates(self):
         authority = trustme.CA()

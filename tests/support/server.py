@@ -3,6 +3,7 @@
 import abc
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -16,6 +17,13 @@ def missing(program):
     pytest.fail(
         f"These tests need {program}. `make test` installs it on Debian and Ubuntu.", pytrace=False
     )
+
+
+def start_together(servers):
+    """A node of a cluster may not finish its boot until a majority of the nodes is up."""
+    with ThreadPoolExecutor(len(servers)) as pool:
+        for starting in [pool.submit(server.start) for server in servers]:
+            starting.result()
 
 
 class Server(abc.ABC):
