@@ -19,24 +19,37 @@ def _program():
 class RedisServer(Server):
     name = "Redis"
     greeting = b"PING\r\n"
+    flags = ()
+
+    def __init__(self, sandbox, *settings, password=PASSWORD):
+        """`settings` are lines of its configuration file, which it may rewrite."""
+        super().__init__(sandbox)
+        self.password = password
+        self._file = self.directory / "redis.conf"
+        usual = [
+            f"bind {HOST}",
+            f"port {self.port}",
+            f'requirepass "{password or ""}"',
+            'save ""',
+            # Setting the title would overwrite the environment, and with it the sandbox's tag.
+            "set-proc-title no",
+        ]
+        self._file.touch()
+        self.configure(*usual, *settings)
+
+    def configure(self, *settings):
+        """They apply from its next start."""
+        with self._file.open("a") as file:
+            file.writelines(f"{line}\n" for line in settings)
 
     def spawn(self):
-        settings = {
-            "bind": HOST,
-            "port": str(self.port),
-            "requirepass": PASSWORD,
-            "save": "",
-            # Setting the title would overwrite the environment, and with it the sandbox's tag.
-            "set-proc-title": "no",
-        }
-        arguments = [word for name, value in settings.items() for word in (f"--{name}", value)]
-        return self.sandbox.spawn([_program(), *arguments], cwd=self.directory)
+        return self.sandbox.spawn([_program(), self._file, *self.flags], cwd=self.directory)
 
     def url(self, *, port=None, user="", password=PASSWORD):
         return f"redis://{user}:{password}@{HOST}:{port or self.port}"
 
-    def client(self):
-        return redis.Redis(HOST, self.port, password=PASSWORD, protocol=2)
+    def client(self, **settings):
+        return redis.Redis(HOST, self.port, password=self.password, protocol=2, **settings)
 
     def url_without(self, command):
         """The URL of a user who may run all commands but this one."""
@@ -47,16 +60,10 @@ class RedisServer(Server):
 
 
 class Sentinel(RedisServer):
-    """It watches no server."""
+    """It watches no server, unless its settings name one."""
 
     name = "Sentinel"
-
-    def spawn(self):
-        settings = self.directory / "sentinel.conf"
-        settings.write_text(
-            f"bind {HOST}\nport {self.port}\nrequirepass {PASSWORD}\nset-proc-title no\n"
-        )
-        return self.sandbox.spawn([_program(), settings, "--sentinel"], cwd=self.directory)
+    flags = ("--sentinel",)
 
 
 class Monitor:
