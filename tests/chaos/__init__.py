@@ -6,4 +6,6 @@ site       the servers, the `scheduler` and the `fleet` of one run
 faults     what can be done to a site
 run        carries out a plan and gathers the `evidence`
 judge      says what the evidence shows, and `report` prints that
+waits      the part of the judge for long retries and deferred jobs
+clusters   the same run on clustered servers
 """

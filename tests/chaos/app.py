@@ -5,10 +5,14 @@ import os
 import signal
 import subprocess
 import time
+from functools import partial
 
+from milvaion_worker import Defer
 from milvaion_worker.runtime.attempt.runner import Runner
 
 _NOTE_INTERVAL = 0.1
+_RETRY_DELAY = 1
+_LONG_RETRY_DELAY = 12
 
 
 def work(ctx, note):
@@ -38,17 +42,35 @@ def wait_for_cancel(ctx, note):
     work(ctx, note)
 
 
-HANDLERS = {
-    "Short": work,
-    "Long": work,
-    "Flaky": fail_once,
-    "Failing": fail,
-    "Crashing": crash,
-    "Cancelled": wait_for_cancel,
-}
+def fail_once_and_wait(ctx, note):
+    if not ctx.retry_count:
+        note(due_at=time.monotonic() + _LONG_RETRY_DELAY)
+        raise ConnectionError("the partner is down")
 
 
-def make_app(journal, worker_name, *, acks_early):
+def defer(ctx, note):
+    note(due_at=time.monotonic() + ctx.data["seconds"], is_deferred=True)
+    raise Defer(ctx.data["seconds"])
+
+
+def defer_once(journal, ctx, note):
+    if journal.is_first_run(ctx):
+        defer(ctx, note)
+
+
+def make_app(journal, worker_name, *, acks_early=False):
+    handlers = {
+        "Short": work,
+        "Long": work,
+        "Flaky": fail_once,
+        "Failing": fail,
+        "Crashing": crash,
+        "Cancelled": wait_for_cancel,
+        "Retried": fail_once_and_wait,
+        "Deferred": partial(defer_once, journal),
+        "CancelledWaiting": defer,
+    }
+
     def journaled(handler):
         def run(ctx):
             with journal.record(ctx, worker_name) as note:
@@ -57,8 +79,9 @@ def make_app(journal, worker_name, *, acks_early):
         return run
 
     def app(worker):
-        for name, handler in HANDLERS.items():
-            worker.add_job(name, journaled(handler), max_retries=1, base_retry_delay=1)
+        for name, handler in handlers.items():
+            delay = _LONG_RETRY_DELAY if handler is fail_once_and_wait else _RETRY_DELAY
+            worker.add_job(name, journaled(handler), max_retries=1, base_retry_delay=delay)
         if acks_early:
             _ack_before_running()
 
@@ -74,9 +97,9 @@ def _ack_before_running():
     """Break the worker on purpose, to show that the judge notices."""
     run = Runner._run
 
-    async def ack_and_run(runner, job):
+    async def ack_and_run(runner):
         acking = asyncio.create_task(runner.delivery.ack())
         runner.delivery.ack = lambda: asyncio.wait_for(acking, None)
-        return await run(runner, job)
+        return await run(runner)
 
     Runner._run = ack_and_run

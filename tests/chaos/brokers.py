@@ -11,6 +11,7 @@ _SILENCE_SECONDS = 4
 """After so long a broker gives up on a worker. It is less than a link's outage."""
 _PARTITIONS = 6
 """With the usual two, one of three workers would get no job."""
+_QUEUES_OF_JOBS = (amqp.JOB_QUEUE_PREFIX, "milvaion_delay.")
 
 
 class Repeats:
@@ -27,9 +28,14 @@ class Repeats:
 
 
 class RabbitMQ(RabbitMQBroker):
-    def __init__(self, sandbox, waiter, queue_type):
-        super().__init__(RabbitMQServer(sandbox), queue_type, waiter)
+    _queues = (*amqp.SCHEDULER_QUEUES, "test_trace")
+
+    def __init__(self, server, queue_type, waiter):
+        super().__init__(server, queue_type, waiter)
         self._repeats = Repeats()
+
+    def start(self):
+        self.server.start()
 
     def open_link(self):
         return Proxy(self.server.port)
@@ -45,10 +51,12 @@ class RabbitMQ(RabbitMQBroker):
         """Unlike AMQP, rabbitmqctl also counts what a worker holds."""
         table = self.server.ctl("list_queues", "--vhost", self.vhost, "name", "messages")
         rows = map(str.split, table.splitlines())
-        return sum(int(count) for name, count in rows if name.startswith(amqp.JOB_QUEUE_PREFIX))
+        return sum(int(count) for name, count in rows if name.startswith(_QUEUES_OF_JOBS))
 
     def _listen(self, channel):
         """With acks, or a restart would lose the statuses on their way to the scheduler."""
+
+        server = self.server
 
         def on_delivery(channel, delivery, properties, body):
             queue = delivery.consumer_tag
@@ -57,9 +65,9 @@ class RabbitMQ(RabbitMQBroker):
             channel.basic_ack(delivery.delivery_tag)
 
         channel.basic_qos(prefetch_count=500)
-        for queue in (*amqp.SCHEDULER_QUEUES, "test_trace"):
+        for queue in self._queues:
             channel.basic_consume(queue, on_delivery, consumer_tag=queue)
-        while channel.is_open and not self._closing.is_set():
+        while channel.is_open and self.server is server and not self._closing.is_set():
             channel.connection.process_data_events(time_limit=1)
 
     def _on_trace(self, trace, body):
@@ -67,8 +75,8 @@ class RabbitMQ(RabbitMQBroker):
 
 
 class Kafka(KafkaBroker):
-    def __init__(self, sandbox, waiter):
-        super().__init__(KafkaServer(sandbox), waiter)
+    def start(self):
+        self.server.start()
 
     def open(self, receive, worker_id):
         super().open(receive, worker_id)
@@ -92,7 +100,7 @@ class Kafka(KafkaBroker):
 
 
 BROKERS = {
-    "rabbitmq": lambda sandbox, waiter: RabbitMQ(sandbox, waiter, "classic"),
-    "rabbitmq-quorum": lambda sandbox, waiter: RabbitMQ(sandbox, waiter, "quorum"),
-    "kafka": Kafka,
+    "rabbitmq": lambda sandbox, waiter: RabbitMQ(RabbitMQServer(sandbox), "classic", waiter),
+    "rabbitmq-quorum": lambda sandbox, waiter: RabbitMQ(RabbitMQServer(sandbox), "quorum", waiter),
+    "kafka": lambda sandbox, waiter: Kafka(KafkaServer(sandbox), waiter),
 }

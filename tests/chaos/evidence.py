@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 from tests.support.messages import Status
 
+_LONGEST_BACKOFF = 5
+_TIME_TO_RENEW = 2
+
 
 class Update(NamedTuple):
     """A status, as the scheduler took it from its queue."""
@@ -23,7 +26,17 @@ class Incident(NamedTuple):
     without_redis: tuple[str, ...] = ()
     killed: tuple[str, ...] = ()
     without_broker: tuple[str, ...] = ()
-    """All three hold names of workers."""
+    interrupted: tuple[str, ...] = ()
+    """Told to stop, or cut off from the broker for a moment. All four hold names of workers."""
+
+    @property
+    def victims(self):
+        return {*self.without_redis, *self.killed, *self.without_broker, *self.interrupted}
+
+    @property
+    def recovered_at(self):
+        """A worker doubles its pause between tries, so it notices a long outage's end later."""
+        return self.ended + min(self.ended - self.began, _LONGEST_BACKOFF) + _TIME_TO_RENEW
 
 
 class Sample(NamedTuple):
@@ -42,6 +55,9 @@ class Case:
     runs: list = field(default_factory=list)
     updates: list[Update] = field(default_factory=list)
     is_dead_lettered: bool = False
+    dispatched_at: float = 0
+    cancelled_at: float | None = None
+    """Of a job that was cancelled once, during its wait."""
 
     @property
     def status(self):

@@ -1,12 +1,12 @@
 """What goes wrong. Each fault returns once its cause is gone, and leaves the rest to the workers.
 
-One that can cost workers their claims says whose, as fields of its `Incident`.
+One that can cost workers their claims or their acks says whose, as fields of its `Incident`.
 """
 
 import signal
 import time
 
-from tests.chaos.fleet import CLAIM_TIMEOUT, FAR, NEAR
+from tests.chaos.fleet import CLAIM_TIMEOUT, FAR, NEAR, WORKERS
 
 _OUTAGE = CLAIM_TIMEOUT + 2
 """Long enough for claims to lapse and for a broker to give up on a worker."""
@@ -21,33 +21,37 @@ def kill_a_worker(site):
 def roll_the_workers(site):
     for name in NEAR:
         site.fleet.replace(name, signal.SIGTERM)
+    return {"interrupted": NEAR}
 
 
 def cut_the_broker_link(site):
     site.broker_link.cut()
+    return {"interrupted": (FAR,)}
 
 
 def restart_the_broker(site):
     with site.scheduler.paused():
-        site.broker_server.stop()
-        site.broker_server.start()
-    return {"without_broker": (FAR, *NEAR)}
+        site.broker.server.stop()
+        site.broker.server.start()
+    return {"without_broker": WORKERS}
 
 
 def restart_redis(site):
-    site.redis_server.stop()
-    site.redis_server.start()
-    return {"without_redis": (FAR, *NEAR)}
+    site.redis.stop()
+    site.redis.start()
+    return {"without_redis": WORKERS}
 
 
 def drop_the_broker_link(site):
     site.broker_link.go_down()
     _restore_later(site.broker_link)
+    return {"without_broker": (FAR,)}
 
 
 def silence_the_broker_link(site):
     site.broker_link.swallow()
     _restore_later(site.broker_link)
+    return {"without_broker": (FAR,)}
 
 
 def silence_the_redis_link(site):

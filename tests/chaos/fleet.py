@@ -1,7 +1,7 @@
 """The three workers of a chaos run.
 
-The far one reaches the servers through proxies and suffers the link faults. It is never replaced,
-so a leak has the whole run to show. The two near ones are killed and restarted.
+The far one suffers any link faults. It is never replaced, so a leak has the whole run to show.
+The two near ones are killed and restarted.
 """
 
 import contextlib
@@ -15,6 +15,7 @@ from tests.chaos.evidence import Sample
 
 FAR = "far"
 NEAR = ("near-1", "near-2")
+WORKERS = (FAR, *NEAR)
 CLAIM_TIMEOUT = 5
 
 # Shorter than the defaults, so that a run of minutes sees each of them expire many times.
@@ -22,6 +23,7 @@ _OPTIONS = {
     "max_parallel_jobs": 8,
     "claim_timeout": CLAIM_TIMEOUT,
     "job_heartbeat_interval": 1,
+    "wait_heartbeat_interval": 5,
     "shutdown_timeout": 1,
 }
 _TIME_TO_CLEAN_UP = 10
@@ -39,7 +41,7 @@ class Fleet:
         self._workers = {}
 
     def start(self):
-        for worker in [self._launch(name) for name in (FAR, *NEAR)]:
+        for worker in [self._launch(name) for name in WORKERS]:
             worker.wait_until_ready()
 
     def replace(self, name, signal_number):

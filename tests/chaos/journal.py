@@ -1,4 +1,4 @@
-"""What handlers write down about themselves, in a file that no broker or worker touches."""
+"""What handlers write down about themselves, in files that no broker or worker touches."""
 
 import contextlib
 import json
@@ -17,19 +17,29 @@ class Run:
     began: float
     last_seen: float
     returned: bool = False
+    due_at: float | None = None
+    """If the run asked for a wait, the earliest time at which the next attempt may begin."""
+    is_deferred: bool = False
+    """Whether that wait is a `Defer`, which costs no retry."""
 
 
 class Journal:
-    def __init__(self, path):
-        self._path = path
+    def __init__(self, directory):
+        self._directory = directory
+        self._path = directory / "runs.jsonl"
+        self._path.touch()
 
     @contextlib.contextmanager
     def record(self, ctx, worker):
-        """Yields a function to call now and then, since a killed run cannot write its end."""
-        run = [ctx.occurrence_id, ctx.retry_count, worker, time.monotonic()]
+        """Yields a function to call now and then, since a killed run cannot write its end.
 
-        def note(returned=False):
-            self._append([*run, time.monotonic(), returned])
+        The function takes new values for the fields of the `Run`.
+        """
+        run = Run(ctx.occurrence_id, ctx.retry_count, worker, time.monotonic(), 0)
+
+        def note(**changes):
+            vars(run).update(changes, last_seen=time.monotonic())
+            self._append(run)
 
         note()
         try:
@@ -39,16 +49,25 @@ class Journal:
             raise
         note(returned=True)
 
-    def read(self):
-        """Every run as its last line describes it, the earliest first."""
-        runs = (Run(*json.loads(line)) for line in self._path.read_text().splitlines())
-        latest = {(run.began, run.occurrence_id): run for run in runs}
-        return [latest[key] for key in sorted(latest)]
-
-    def _append(self, fields):
-        # One write to a file in append mode, so that the lines of several jobs never mix.
-        file = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    def is_first_run(self, ctx):
+        """A deferred job cannot tell by its retry count. It may ask once in each run."""
         try:
-            os.write(file, f"{json.dumps(fields)}\n".encode())
+            (self._directory / ctx.occurrence_id).touch(exist_ok=False)
+        except FileExistsError:
+            return False
+        return True
+
+    def read(self, position):
+        """The runs as the lines from this byte on describe them, and the byte after those lines."""
+        with self._path.open("rb") as file:
+            file.seek(position)
+            lines = [line for line in file if line.endswith(b"\n")]
+        return [Run(**json.loads(line)) for line in lines], position + sum(map(len, lines))
+
+    def _append(self, run):
+        # One write to a file in append mode, so that the lines of several jobs never mix.
+        file = os.open(self._path, os.O_WRONLY | os.O_APPEND)
+        try:
+            os.write(file, f"{json.dumps(vars(run))}\n".encode())
         finally:
             os.close(file)

@@ -4,11 +4,10 @@ import itertools
 import statistics
 from typing import NamedTuple
 
+from tests.chaos import waits
 from tests.chaos.fleet import CLAIM_TIMEOUT
 from tests.support.messages import Status
 
-_LONGEST_BACKOFF = 5
-_TIME_TO_RENEW = 2
 _TIME_TO_CLAIM = 0.1
 _LONGEST_CLAIM_UNREPORTED = 5 * CLAIM_TIMEOUT
 """On a busy machine, a broker can take longer than this to restart."""
@@ -29,8 +28,8 @@ class Finding(NamedTuple):
 
 
 def judge(evidence):
-    def cases_where(check):
-        return list(filter(check, evidence.cases))
+    def cases_where(check, *arguments):
+        return [case for case in evidence.cases if check(case, *arguments)]
 
     incidents = evidence.incidents
     overlaps = {True: [], False: []}
@@ -39,10 +38,16 @@ def judge(evidence):
             if later.began < earlier.last_seen:
                 is_allowed = _began_without_redis(earlier, later, incidents)
                 is_allowed |= _follows_a_lost_claim(earlier, later, case.runs, incidents)
+                is_allowed |= _follows_a_repeated_defer(earlier, case.runs, incidents)
                 overlaps[is_allowed].append(case)
     out_of_order = cases_where(_is_out_of_order)
     left_running = [
         case for case in out_of_order if _is_left_running_as_documented(case, incidents)
+    ]
+    late = [
+        wait.case
+        for wait in waits.measure_waits(evidence)
+        if wait.unexplained_lateness > waits.MOST_LATENESS
     ]
     return [
         Finding("jobs lost", cases_where(_is_lost)),
@@ -52,6 +57,12 @@ def judge(evidence):
         Finding("overlapping runs, no claim lost", overlaps[False]),
         Finding("left Running, as documented", left_running, is_allowed=True),
         Finding("statuses out of order", [c for c in out_of_order if c not in left_running]),
+        Finding("waits that ended early", cases_where(waits.ran_early, incidents)),
+        Finding("waits that ended late", late),
+        Finding(
+            "wrong retry counts after a wait", cases_where(waits.has_wrong_retry_count, incidents)
+        ),
+        Finding("runs after a cancel in a wait", cases_where(waits.ran_after_its_cancel)),
         Finding("messages left", ["never acknowledged"] * evidence.messages_left),
         Finding("processes left", evidence.processes_left),
         Finding("bad exits of workers", evidence.bad_exits),
@@ -69,8 +80,12 @@ def memory_growth(samples):
     return _STRETCHES * statistics.median(b - a for a, b in itertools.pairwise(sizes))
 
 
+def _is_running(update):
+    return update.status is Status.RUNNING
+
+
 def _is_lost(case):
-    if all(update.status is Status.RUNNING for update in case.updates):
+    if all(map(_is_running, case.updates)):
         return True
     if case.status is Status.COMPLETED:
         return not any(run.returned for run in case.runs)
@@ -83,14 +98,18 @@ def _has_wrong_ending(case):
 
 
 def _ran_again(case):
-    """A retry is meant to, so it does not count."""
-    return len(case.runs) > len({run.retry_count for run in case.runs})
+    """A retry or a deferred job is meant to, so it does not count."""
+    return any(
+        earlier.retry_count == later.retry_count
+        and not (earlier.is_deferred and earlier.due_at <= later.began)
+        for earlier, later in itertools.combinations(case.runs, 2)
+    )
 
 
 def _began_without_redis(earlier, later, incidents):
     return any(
         {earlier.worker, later.worker}.intersection(incident.without_redis)
-        and incident.began <= later.began <= _claims_are_back_at(incident)
+        and incident.began <= later.began <= incident.recovered_at
         for incident in incidents
     )
 
@@ -108,30 +127,35 @@ def _follows_a_lost_claim(earlier, later, runs, incidents):
         if first.retry_count == again.retry_count < max(earlier.retry_count, later.retry_count)
         and first.began < earlier.began
         for incident in incidents
-        if first.began <= _claims_are_back_at(incident) and incident.began <= again.began
+        if first.began <= incident.recovered_at and incident.began <= again.began
+    )
+
+
+def _follows_a_repeated_defer(earlier, runs, incidents):
+    """The same for `Defer`, whose next attempt cannot be told from a second run by its count."""
+    return any(
+        first.worker in (*incident.killed, *incident.without_redis)
+        and waits.ended_during(first, incident)
+        for first in runs
+        if first.is_deferred and first.began < earlier.began
+        for incident in incidents
     )
 
 
 def _outlasts_claim_of(run, incident):
-    unreported_for = _claims_are_back_at(incident) - max(incident.began, run.last_seen)
+    unreported_for = incident.recovered_at - max(incident.began, run.last_seen)
     return run.worker in incident.without_broker and unreported_for > _LONGEST_CLAIM_UNREPORTED
-
-
-def _claims_are_back_at(incident):
-    """A worker doubles its pause between tries, so it notices a long outage's end later."""
-    backoff = min(incident.ended - incident.began, _LONGEST_BACKOFF)
-    return incident.ended + backoff + _TIME_TO_RENEW
 
 
 def _is_left_running_as_documented(case, incidents):
     """A second run was cut short, or a run had no claim by which to learn of the ending."""
-    if case.has_ended or all(update.status is Status.RUNNING for update in case.updates):
+    if case.has_ended or all(map(_is_running, case.updates)):
         return False
     last = max(case.runs, key=lambda run: run.began, default=None)
     is_rerun = any(run.returned and run.last_seen < last.began for run in case.runs)
     return (is_rerun and not last.returned) or any(
         run.worker in incident.without_redis
-        and incident.began - _TIME_TO_CLAIM <= run.began <= _claims_are_back_at(incident)
+        and incident.began - _TIME_TO_CLAIM <= run.began <= incident.recovered_at
         for run in case.runs
         for incident in incidents
     )
@@ -139,11 +163,15 @@ def _is_left_running_as_documented(case, incidents):
 
 def _is_out_of_order(case):
     """Running may follow a final status only as part of another run, which must end too."""
+    if any(run.due_at for run in case.runs) and not _ran_again(case):
+        # The heartbeats of a wait come from any instance, and there was no other run.
+        after_ending = itertools.dropwhile(_is_running, case.updates)
+        return any(map(_is_running, after_ending))
     ended_runs = set()
     outlived = set()
     for update in case.updates:
         run = (update.instance, update.start_time)
-        if update.status is Status.RUNNING:
+        if _is_running(update):
             outlived |= {ended for ended in ended_runs if ended[0] == update.instance}
         elif run not in ended_runs:
             ended_runs.add(run)

@@ -9,22 +9,27 @@ from typing import NamedTuple
 from tests.chaos import faults
 from tests.support.messages import Status
 
+JOBS_PER_SECOND = 80
 _JOBS_PER_FAULT = 450
 
 
 class Sort(NamedTuple):
     percent: int
     seconds: tuple[float, float]
+    """How long it works, or defers itself."""
     ending: Status
 
 
 SORTS = {
-    "Short": Sort(87, (0, 0.02), Status.COMPLETED),
+    "Short": Sort(82, (0, 0.02), Status.COMPLETED),
     "Long": Sort(3, (0.5, 7), Status.COMPLETED),
     "Flaky": Sort(4, (0, 0.2), Status.COMPLETED),
     "Failing": Sort(2, (0, 0.2), Status.FAILED),
     "Crashing": Sort(2, (0, 0.2), Status.FAILED),
     "Cancelled": Sort(2, (600, 600), Status.CANCELLED),
+    "Retried": Sort(2, (0, 0), Status.COMPLETED),
+    "Deferred": Sort(2, (3, 25), Status.COMPLETED),
+    "CancelledWaiting": Sort(1, (6, 25), Status.CANCELLED),
 }
 
 
@@ -44,17 +49,24 @@ class Plan:
     jobs: list[Job]
     faults: dict
     """By the number of jobs that are dispatched before each strikes."""
+    jobs_per_second: float = JOBS_PER_SECOND
+    jobs_between_faults: int = 0
+    """How many at least are dispatched after one fault has ended, and before the next strikes."""
 
 
 def make_plan(seed, job_count):
     dice = random.Random(seed)
-    names = dice.choices(list(SORTS), [sort.percent for sort in SORTS.values()], k=job_count)
-    jobs = [Job(_draw_id(dice), name, dice.uniform(*SORTS[name].seconds)) for name in names]
+    jobs = draw_jobs(dice, job_count)
     fault_count = max(len(faults.BASIC), job_count // _JOBS_PER_FAULT)
     chosen = list(itertools.islice(itertools.cycle(faults.BASIC + faults.SLOW), fault_count))
     dice.shuffle(chosen)
     spacing = job_count // (fault_count + 1)
     return Plan(jobs, {spacing * number: fault for number, fault in enumerate(chosen, start=1)})
+
+
+def draw_jobs(dice, count):
+    names = dice.choices(list(SORTS), [sort.percent for sort in SORTS.values()], k=count)
+    return [Job(_draw_id(dice), name, dice.uniform(*SORTS[name].seconds)) for name in names]
 
 
 def _draw_id(dice):

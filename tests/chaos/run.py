@@ -5,12 +5,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.chaos.evidence import Evidence, Incident
+from tests.chaos.fleet import WORKERS
 
-_JOBS_PER_SECOND = 80
 _TICK = 0.02
 _CHORE_INTERVAL = 0.5
-_GIVE_UP_AFTER = 30
-"""Seconds in which no job has ended. A lost job never does."""
+_GIVE_UP_AFTER = 45
+"""Seconds in which no job has ended, well over the longest wait. A lost job never ends."""
 
 
 def run_plan(plan, site):
@@ -23,19 +23,19 @@ class _Run:
         self._incidents = []
         self._samples = []
         self._chores_due_at = 0
+        self._striking = None
 
     def run(self, plan):
         site = self._site
         site.fleet.start()
-        site.broker.wait_until_all_take_jobs(len(site.fleet.history))
+        site.broker.wait_until_all_take_jobs(len(WORKERS))
         self._sample()
         self._dispatch_among_faults(plan)
         messages_left = self._wait_until_at_rest()
         self._sample()
         site.fleet.stop()
         site.scheduler.catch_up()
-        for run in site.journal.read():
-            site.scheduler.cases[run.occurrence_id].runs.append(run)
+        site.scheduler.read_journal()
         return Evidence(
             cases=list(site.scheduler.cases.values()),
             incidents=self._incidents,
@@ -48,17 +48,18 @@ class _Run:
     def _dispatch_among_faults(self, plan):
         """One fault at a time. The jobs wait for a slow one, so that the next finds work too."""
         with ThreadPoolExecutor(1) as saboteur:
-            striking, due_at = None, 0
+            due_at = 0
             for number, job in enumerate(plan.jobs):
+                if number + plan.jobs_between_faults in plan.faults:
+                    self._wait_for_fault()
                 if fault := plan.faults.get(number):
-                    self._wait_for(striking)
-                    striking = saboteur.submit(self._strike, fault)
+                    self._striking = saboteur.submit(self._strike, fault)
                 # After a hold-up, a second's worth comes at once and fills the slots.
-                due_at = max(due_at + 1 / _JOBS_PER_SECOND, time.monotonic() - 1)
+                due_at = max(due_at + 1 / plan.jobs_per_second, time.monotonic() - 1)
                 self._do_chores()
                 while time.monotonic() < due_at or not self._site.scheduler.try_to_dispatch(job):
                     self._idle()
-            self._wait_for(striking)
+            self._wait_for_fault()
 
     def _strike(self, fault):
         began = time.monotonic()
@@ -66,11 +67,14 @@ class _Run:
         name = fault.__name__.replace("_", " ")
         self._incidents.append(Incident(name, began, time.monotonic(), **victims))
 
-    def _wait_for(self, striking):
-        if striking:
-            while not striking.done():
-                self._idle()
-            striking.result()
+    def _is_fault_under_way(self):
+        return self._striking and not self._striking.done()
+
+    def _wait_for_fault(self):
+        while self._is_fault_under_way():
+            self._idle()
+        if self._striking:
+            self._striking.result()
 
     def _wait_until_at_rest(self):
         """Return how many messages the broker still has."""
@@ -90,7 +94,9 @@ class _Run:
 
     def _do_chores(self):
         if time.monotonic() >= self._chores_due_at:
-            self._site.scheduler.cancel_what_is_due()
+            self._site.scheduler.cancel_running_jobs()
+            if not self._is_fault_under_way():
+                self._site.scheduler.cancel_waiting_jobs(listeners=len(WORKERS))
             self._sample()
             self._chores_due_at = time.monotonic() + _CHORE_INTERVAL
 

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -5,14 +6,27 @@ import pytest
 
 from tests.support.workers import PROJECT
 
+pytestmark = pytest.mark.slow
 
-@pytest.mark.slow
+
+def run_chaos(*arguments):
+    command = [sys.executable, "-m", "tests.chaos", "--jobs", "600", *arguments]
+    return subprocess.run(command, cwd=PROJECT, capture_output=True, text=True)
+
+
 @pytest.mark.real_kafka
 @pytest.mark.parametrize("transport", ["rabbitmq", "kafka"])
 def test_a_fleet_keeps_its_promises_through_a_short_chaos_run(transport):
-    command = [sys.executable, "-m", "tests.chaos", "--broker", transport, "--jobs", "600"]
-
-    chaos = subprocess.run(command, cwd=PROJECT, capture_output=True, text=True)
+    chaos = run_chaos("--broker", transport)
 
     assert chaos.returncode == 0, chaos.stdout + chaos.stderr
     assert "600 jobs" in chaos.stdout
+
+
+def test_workers_that_acknowledge_before_they_run_lose_jobs_and_fail_the_run():
+    chaos = run_chaos("--broker", "rabbitmq", "--ack-early")
+
+    assert chaos.returncode == 1
+    assert re.search(r"jobs lost +\d+  FAILED", chaos.stdout), chaos.stdout + chaos.stderr
+    # A patch that no longer fits the worker would fail every job instead.
+    assert re.search(r"jobs with the wrong ending +0", chaos.stdout), chaos.stdout
