@@ -47,9 +47,13 @@ class KafkaServer(Server):
     greeting = struct.pack(">ihhih", 10, 18, 0, 1, -1)  # ApiVersions
     client_config = None
 
-    def __init__(self, sandbox):
+    def __init__(self, sandbox, *, node_id=1, controller_ports=None, settings=None):
+        """The nodes of a cluster share `controller_ports`, which has a port for each `node_id`."""
         super().__init__(sandbox)
-        self.ports = {name: free_port() for name in _PROTOCOLS} | {"PLAINTEXT": self.port}
+        self.node_id = node_id
+        self._controller_ports = controller_ports or {node_id: free_port()}
+        self.ports = {name: free_port() for name in _PROTOCOLS}
+        self.ports |= {"PLAINTEXT": self.port, "CONTROLLER": self._controller_ports[node_id]}
         self.proxy_port = free_port()
         """Where the PROXIED listener tells its clients to connect."""
         self.boots = 0
@@ -58,7 +62,7 @@ class KafkaServer(Server):
         self.client_key_file = self.directory / "client.key"
         self._settings_file = self.directory / "server.properties"
         self._write_certificates()
-        self._write_settings()
+        self._write_settings(settings or {})
         self._format()
 
     def spawn(self):
@@ -105,15 +109,16 @@ class KafkaServer(Server):
         )
         (self.directory / "node.pem").write_bytes(key_for_java + own.cert_chain_pems[0].bytes())
 
-    def _write_settings(self):
+    def _write_settings(self, changes):
         def addresses(ports):
             return ",".join(f"{name}://{HOST}:{port}" for name, port in ports.items())
 
+        voters = (f"{node}@{HOST}:{port}" for node, port in self._controller_ports.items())
         settings = {
             "process.roles": "broker,controller",
-            "node.id": 1,
+            "node.id": self.node_id,
             "log.dirs": self.directory / "data",
-            "controller.quorum.voters": f"1@{HOST}:{self.ports['CONTROLLER']}",
+            "controller.quorum.voters": ",".join(voters),
             "controller.listener.names": "CONTROLLER",
             "listeners": addresses(self.ports),
             "advertised.listeners": addresses(self.ports | {"PROXIED": self.proxy_port}),
@@ -138,6 +143,7 @@ class KafkaServer(Server):
             "log.cleaner.enable": "false",
             "log.index.size.max.bytes": 65536,
             "log.segment.delete.delay.ms": 1000,
+            **changes,
         }
         users = " ".join(f'user_{name}="{PASSWORD}"' for name in (USER, LIMITED_USER))
         logins = {

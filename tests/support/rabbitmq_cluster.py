@@ -7,10 +7,14 @@ from tests.support.server import start_together
 from tests.support.waiting import Waiter
 
 
+class _UntracedServer(RabbitMQServer):
+    is_traced = False
+
+
 class RabbitMQCluster:
     """Each of its `nodes` can be stopped, killed and started by itself, and then rejoins."""
 
-    def __init__(self, sandbox, size, *, settings=""):
+    def __init__(self, sandbox, size, *, settings="", is_traced=True):
         """`settings` adds lines to the rabbitmq.conf of each node."""
         names = [f"node{number}@localhost" for number in range(1, size + 1)]
         lines = [
@@ -19,7 +23,8 @@ class RabbitMQCluster:
             settings,
         ]
         shared = {"settings": "\n".join(lines), "distribution": Distribution(sandbox)}
-        self.nodes = [RabbitMQServer(sandbox, node_name=name, **shared) for name in names]
+        kind = RabbitMQServer if is_traced else _UntracedServer
+        self.nodes = [kind(sandbox, node_name=name, **shared) for name in names]
 
     def start(self):
         """Start the nodes that are not running, and return once all are in one cluster."""

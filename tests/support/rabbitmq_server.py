@@ -109,9 +109,9 @@ class RabbitMQServer(Server):
         url = f"{self.url(vhost, user=SCHEDULER_USER)}?heartbeat=0"
         return pika.BlockingConnection(pika.URLParameters(url))
 
-    def ctl(self, *arguments):
-        """Run rabbitmqctl, which takes about a second, and return its output."""
-        command = [self._script.with_name("rabbitmqctl"), "--silent", *arguments]
+    def ctl(self, *arguments, tool="rabbitmqctl"):
+        """Run a tool of RabbitMQ's, which takes about a second, and return its output."""
+        command = [self._script.with_name(tool), "--silent", *arguments]
         return subprocess.check_output(command, env=self._environment, text=True, timeout=120)
 
     def _make_environment(self):
