@@ -1,8 +1,8 @@
-"""An app may use aiormq, or aio-pika on top of it, for connections of its own."""
+"""An app may use aio-pika, or aiormq beneath it, for connections of its own."""
 
 import struct
 
-import aiormq
+import aio_pika
 import pamqp.commands
 
 from milvaion_worker import events
@@ -26,12 +26,12 @@ def test_the_apps_own_connections_and_loggers_behave_as_without_the_worker(
         worker.add_job("MailJob", succeed)
 
         @worker.on(events.WorkerStarted)
-        async def use_aiormq(_event):
+        async def use_aio_pika(_event):
             properties = pamqp.commands.Basic.Properties()
             odd_time = (properties.flags["timestamp"], struct.pack(">Q", 2**62))
             print("odd time refused:", refuses(lambda: properties.unmarshal(*odd_time)))
             print("odd name refused:", refuses(lambda: pamqp.commands.Queue.Declare(queue="ü")))
-            async with aiormq.connect(url) as connection:
+            async with await aio_pika.connect(url) as connection:
                 await connection.channel()
             print("the app is done", flush=True)
 
@@ -43,5 +43,8 @@ def test_the_apps_own_connections_and_loggers_behave_as_without_the_worker(
 
     assert "odd time refused: True\nodd name refused: True" in worker.output
     assert worker.output.count("aiormq.connection: Connecting to") == 1
+    assert worker.output.count("aio_pika.connection: Creating AMQP channel") == 1
+    assert "aio_pika.queue" not in worker.output
+    assert "aio_pika.exchange" not in worker.output
     assert "Basic." not in worker.output
     assert "private-4f1c" not in worker.output

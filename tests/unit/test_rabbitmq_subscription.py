@@ -21,7 +21,7 @@ def clock(monkeypatch):
 
 @pytest.fixture
 def channel():
-    return AsyncMock(consumers={})
+    return AsyncMock(**{"get_underlay_channel.return_value.consumers": {}})
 
 
 @pytest.fixture
@@ -42,7 +42,7 @@ def test_a_window_that_was_opened_with_little_room_grows_to_the_slots(subscripti
     for room in range(1, 30):
         asyncio.run(subscription.regulate(room))
 
-    assert channel.basic_qos.call_args.kwargs["prefetch_count"] >= 10
+    assert channel.set_qos.call_args.kwargs["prefetch_count"] >= 10
 
 
 def test_a_subscription_with_no_room_still_looks_whether_its_queue_exists(
@@ -52,4 +52,4 @@ def test_a_subscription_with_no_room_still_looks_whether_its_queue_exists(
         clock.now = second
         asyncio.run(subscription.regulate(room=0))
 
-    assert 1 < channel.rpc.call_count < 10
+    assert 1 < channel.declare_queue.call_count < 10

@@ -1,22 +1,23 @@
-"""One connection with one channel. When either ends, both do."""
+"""Opens and closes connections and channels, and turns the library's errors into ours."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable
-from contextlib import asynccontextmanager, suppress
-from typing import Any, cast
+from collections.abc import AsyncIterator, Awaitable, Coroutine, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import Any, NoReturn, cast
 
-import aiormq
-from aiormq.abc import AbstractChannel, ExceptionType, TimeoutType
-from aiormq.connection import TCPTransportFactory, TLSTransportFactory, TransportFactory, parse_bool
+from aio_pika import exceptions
+from aiormq import ChannelAccessRefused
+from aiormq.connection import parse_bool
+from pamqp import commands, constants
 from yarl import URL
 
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.transports.rabbitmq import library_log
-from milvaion_worker.transports.rabbitmq.frames import RepairingReader
+from milvaion_worker.transports.rabbitmq.client import Channel, Connection
 from milvaion_worker.transports.rabbitmq.refusals import explain_denial
 
 ANSWER_TIMEOUT = 10.0
-_BROKER_ERRORS = (aiormq.AMQPError, aiormq.ChannelInvalidStateError)
+_BROKER_ERRORS = (exceptions.AMQPError, exceptions.ChannelInvalidStateError)
 _CLOSE_TIMEOUT = 0.5
 _HEARTBEAT_SECONDS = 5
 """A silent connection is dropped after about three heartbeats, the default claim_timeout.
@@ -27,7 +28,7 @@ heartbeat.
 
 
 @asynccontextmanager
-async def open_channel(address: str, *, confirms: bool) -> AsyncIterator[aiormq.Channel]:
+async def connect(address: str) -> AsyncIterator[Connection]:
     library_log.silence_on_this_loop()
     url = URL(address)
     url = url.update_query(
@@ -35,36 +36,57 @@ async def open_channel(address: str, *, confirms: bool) -> AsyncIterator[aiormq.
         # aiormq would take "false" to mean that it need not verify.
         no_verify_ssl=int(parse_bool(url.query.get("no_verify_ssl"))),
     )
-    sockets = _AbortableSockets()
-    connection = _Connection(url, transport_factory=sockets)
+    connection = Connection(url)
     try:
-        async with asyncio.timeout(ANSWER_TIMEOUT):
+        with translated_errors():
             await _log_in(connection)
-            channel = await connection.channel(publisher_confirms=confirms)
-        yield cast(aiormq.Channel, channel)
-    except asyncio.CancelledError:
-        # When aiormq gives up on a connection, it cancels the pending calls.
-        if _is_being_cancelled():
-            raise
-        raise ConnectionError("the connection fell silent or was closed") from None
-    except aiormq.ChannelAccessRefused as refusal:
-        raise explain_denial(refusal) from None
-    except _BROKER_ERRORS as error:
-        raise ConnectionError(str(error)) from error
+            yield connection
     finally:
         # Abort the socket: a blocked or silent broker never answers the close, and buffered data
         # must not arrive after what the next connection sends.
-        aborting = asyncio.get_running_loop().call_later(_CLOSE_TIMEOUT, sockets.abort)
+        aborting = asyncio.get_running_loop().call_later(_CLOSE_TIMEOUT, connection.abort)
         try:
             with suppress(Exception):
                 await connection.close(ConnectionError("the connection was closed"))
         finally:
             aborting.cancel()
-            sockets.abort()
+            connection.abort()
+
+
+@asynccontextmanager
+async def open_channel(connection: Connection, *, confirms: bool = False) -> AsyncIterator[Channel]:
+    """A refusal closes this channel alone, and is raised as the library's own error."""
+    if not connection.is_open:
+        raise ConnectionError("the connection was closed")
+    async with asyncio.timeout(ANSWER_TIMEOUT):
+        opening = connection.channel(publisher_confirms=confirms, on_return_raises=confirms)
+        channel = cast(Channel, await opening)
+    try:
+        yield channel
+    finally:
+        # A task that is cancelled must not wait for a silent broker. Its connection closes next.
+        if not _is_being_cancelled():
+            await try_call(_close(channel))
+
+
+@contextmanager
+def translated_errors() -> Iterator[None]:
+    """Raise an outage as an `OSError`, and a missing permission as a `ConfigurationError`."""
+    try:
+        yield
+    except asyncio.CancelledError:
+        # When aiormq gives up on a connection, it cancels the pending calls.
+        if _is_being_cancelled():
+            raise
+        raise ConnectionError("the connection fell silent or was closed") from None
+    except ChannelAccessRefused as refusal:
+        raise explain_denial(refusal) from None
+    except _BROKER_ERRORS as error:
+        raise ConnectionError(str(error)) from error
 
 
 async def try_call(call: Awaitable[object]) -> bool:
-    """Return whether a channel call succeeded. The session deals with a closed channel."""
+    """Return whether a channel call succeeded. The channel's owner deals with a closed channel."""
     try:
         await call
     except (*_BROKER_ERRORS, OSError):
@@ -76,21 +98,16 @@ async def try_call(call: Awaitable[object]) -> bool:
     return True
 
 
-async def wait_while_open(
-    channel: AbstractChannel, event: asyncio.Event, timeout: float | None = None
-) -> None:
-    """Wait for the event and clear it. Raises once the channel has closed."""
-    closing = channel.closing
-    waiting = asyncio.create_task(event.wait())
+async def run_until_one_fails(*services: Coroutine[Any, Any, NoReturn]) -> NoReturn:
+    """Cancel the others, and raise the error. Of several at once, it raises the first service's."""
+    tasks = [asyncio.create_task(service) for service in services]
     try:
-        await asyncio.wait((closing, waiting), timeout=timeout, return_when="FIRST_COMPLETED")
-        if closing.done():
-            closing.result()
-            raise ConnectionError("the channel was closed")
-        event.clear()
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        next(task for task in tasks if task.done()).result()
     finally:
-        waiting.cancel()
-        closing.cancel()
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
 
 
 def _is_being_cancelled() -> bool:
@@ -98,10 +115,19 @@ def _is_being_cancelled() -> bool:
     return bool(task and task.cancelling())
 
 
-async def _log_in(connection: aiormq.Connection) -> None:
+async def _close(channel: Channel) -> None:
+    """aio-pika's `close` can stop reading the channel before the broker has stopped sending.
+
+    After a call that timed out, the unread deliveries then block the whole connection.
+    """
+    underlay = await channel.get_underlay_channel()
+    await underlay.rpc(commands.Channel.Close(constants.REPLY_SUCCESS, class_id=0, method_id=0))
+
+
+async def _log_in(connection: Connection) -> None:
     try:
-        await connection.connect()
-    except (aiormq.ProbableAuthenticationError, aiormq.AuthenticationError):
+        await connection.connect(ANSWER_TIMEOUT)
+    except (exceptions.ProbableAuthenticationError, exceptions.AuthenticationError):
         raise ConfigurationError(
             "RabbitMQ refused the login. Correct the user and password in rabbitmq_url "
             "(MILVAION_RABBITMQ_URL). The user guest can log in only from localhost. "
@@ -109,7 +135,7 @@ async def _log_in(connection: aiormq.Connection) -> None:
         ) from None
     except StopAsyncIteration:  # How aiormq reports the end of the stream between two frames.
         raise ConnectionError("it closed the connection during the login") from None
-    except aiormq.InvalidFrameError as error:
+    except exceptions.InvalidFrameError as error:
         if "Connection.OpenOk" not in str(error):
             raise ConnectionError("it does not speak AMQP; check the scheme and the port") from None
         raise ConfigurationError(
@@ -117,26 +143,3 @@ async def _log_in(connection: aiormq.Connection) -> None:
             "no permissions on it, or it is down or at its connection limit. Check the path of "
             "rabbitmq_url (MILVAION_RABBITMQ_URL)."
         ) from None
-
-
-class _Connection(aiormq.Connection):
-    async def close(
-        self, exc: ExceptionType | None = asyncio.CancelledError, timeout: TimeoutType = None
-    ) -> None:
-        """Always pass an error, or at the end of the stream aiormq raises a bare `Exception`."""
-        await super().close(exc or ConnectionError("the connection was closed"), timeout)
-
-
-class _AbortableSockets(TransportFactory):
-    _writer: asyncio.StreamWriter | None = None
-
-    async def create(
-        self, url: URL, **options: Any
-    ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        factory = TLSTransportFactory() if url.scheme == "amqps" else TCPTransportFactory()
-        reader, self._writer = await factory.create(url, **options)
-        return cast(asyncio.StreamReader, RepairingReader(reader)), self._writer
-
-    def abort(self) -> None:
-        if self._writer:
-            self._writer.transport.abort()

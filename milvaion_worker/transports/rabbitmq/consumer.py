@@ -4,16 +4,20 @@ import asyncio
 import functools
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn
 
-from aiormq.abc import AbstractChannel, DeliveredMessage
+from aiormq.abc import DeliveredMessage
 
 from milvaion_worker.protocol.incoming import UnreadableMessage
 from milvaion_worker.transports.interface import MOST_HELD, Logger, Receive, Stage
 from milvaion_worker.transports.problems import Cause, diagnose
+from milvaion_worker.transports.rabbitmq.client import Channel
 from milvaion_worker.transports.rabbitmq.connection import (
+    connect,
     open_channel,
+    run_until_one_fails,
     try_call,
-    wait_while_open,
 )
 from milvaion_worker.transports.rabbitmq.delivery import RabbitMQDelivery
 from milvaion_worker.transports.rabbitmq.publisher import Publisher
@@ -35,7 +39,7 @@ class Consumer:
         self._receive: Receive | None = None
         self._is_wanted = False
         self._is_suspended = False
-        self._channel: AbstractChannel | None = None
+        self._channel: Channel | None = None
         self._subscriptions: list[QueueSubscription] = []
         self._cooldowns: dict[QueueSubscription, float] = {}
         """These handed jobs back, and would get them again if they consumed with no slot free."""
@@ -63,32 +67,38 @@ class Consumer:
     async def flush(self) -> None:
         """An ack has no reply, so only the reply to a later call shows that it has arrived."""
         if self._channel:
-            await try_call(self._channel.basic_qos(prefetch_count=1, timeout=_TIME_TO_FLUSH))
+            await try_call(self._channel.set_qos(prefetch_count=1, timeout=_TIME_TO_FLUSH))
 
     async def is_empty(self) -> bool:
         counting = asyncio.gather(*(each.count_queued() for each in self._subscriptions))
         return bool(self._subscriptions) and await try_call(counting) and not any(counting.result())
 
     async def session(self, on_connected: Callable[[], None]) -> None:
-        async with open_channel(self._url, confirms=False) as channel:
+        async with connect(self._url) as link, open_channel(link) as channel:
             await self._topology.declare(channel)
-            channel.on_consumer_cancel_callbacks.add(self._on_cancelled_by_broker)
+            underlay = await channel.get_underlay_channel()  # aio-pika does not pass cancels on.
+            underlay.on_consumer_cancel_callbacks.add(self._on_cancelled_by_broker)
             self._channel, self._failure = channel, None
             self._subscriptions = [
                 QueueSubscription(channel, q, self._on_message) for q in self._topology.taken_queues
             ]
             try:
                 on_connected()
-                while not self._failure:
-                    await self._regulate()
-                    # A subscription's last job can end during its pause, and then nothing wakes us.
-                    is_unsteady = any(s.held or s.could_resume for s in self._subscriptions)
-                    self._is_ticking = is_unsteady or bool(self._cooldowns)
-                    timeout = TICK if self._is_ticking else None
-                    await wait_while_open(channel, self._needs_attention, timeout)
-                raise self._failure
+                await run_until_one_fails(channel.raise_when_closed(), self._keep_regulating())
             finally:
                 self._lose_everything()
+
+    async def _keep_regulating(self) -> NoReturn:
+        while not self._failure:
+            await self._regulate()
+            # A subscription's last job can end during its pause, and then nothing wakes us.
+            is_unsteady = any(s.held or s.could_resume for s in self._subscriptions)
+            self._is_ticking = is_unsteady or bool(self._cooldowns)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(TICK if self._is_ticking else None):
+                    await self._needs_attention.wait()
+            self._needs_attention.clear()
+        raise self._failure
 
     async def _regulate(self) -> None:
         if not self._is_wanted:
@@ -133,7 +143,7 @@ class Consumer:
     def _take(self, subscription: QueueSubscription, raw: DeliveredMessage) -> None:
         on_change = functools.partial(self._on_change, subscription)
         delivery = RabbitMQDelivery(raw, subscription.queue.name, self._publisher, on_change)
-        if self._receive and raw.channel is self._channel:
+        if self._receive and subscription in self._subscriptions:
             self._receive(delivery)
             subscription.track(delivery)
             if not self._is_ticking:

@@ -1,13 +1,24 @@
-"""Drops what aiormq logs about the worker's connections, and nothing about the app's own.
+"""Drops what aio-pika and aiormq log about the worker's connections, and nothing about the app's.
 
-At the debug level aiormq logs every frame, and so job data. We report its failures ourselves.
+At the debug level they log URLs and every frame, and so job data. We report failures ourselves.
 """
 
 import asyncio
 import logging
 import weakref
 
-_LOGGERS = ("aiormq.channel", "aiormq.connection", "aiormq.connection.marshall")
+_LOGGERS = (
+    "aio_pika.channel",
+    "aio_pika.connection",
+    "aio_pika.exchange",
+    "aio_pika.message",
+    "aio_pika.queue",
+    "aio_pika.tools",
+    "aiormq.channel",
+    "aiormq.connection",
+    "aiormq.connection.marshall",
+)
+"""Each by name, since a logger's filter does not see the records of its children."""
 _worker_loops: weakref.WeakSet[asyncio.AbstractEventLoop] = weakref.WeakSet()
 
 

@@ -2,14 +2,17 @@
 
 import asyncio
 from collections.abc import Callable
+from typing import NoReturn
 
-from aiormq import Channel
+import aiormq
 
 from milvaion_worker.protocol.outgoing import Outgoing, Stream
+from milvaion_worker.transports.rabbitmq.client import Channel
 from milvaion_worker.transports.rabbitmq.connection import (
+    connect,
     open_channel,
+    run_until_one_fails,
     try_call,
-    wait_while_open,
 )
 from milvaion_worker.transports.rabbitmq.properties import PERSISTENT, TRANSIENT, Properties
 from milvaion_worker.transports.rabbitmq.topology import ROUTES, Topology
@@ -21,22 +24,21 @@ class Publisher:
     def __init__(self, url: str, topology: Topology) -> None:
         self._url = url
         self._topology = topology
-        self._channel: Channel | None = None
+        self._channel: aiormq.Channel | None = None
         self._is_open = asyncio.Event()
         self._has_failed = asyncio.Event()
         self._sending: set[asyncio.Task[bool]] = set()
 
     async def session(self, on_connected: Callable[[], None]) -> None:
-        async with open_channel(self._url, confirms=True) as channel:
+        async with connect(self._url) as link, open_channel(link, confirms=True) as channel:
             await self._topology.declare(channel)
-            self._channel = channel
+            # aio-pika's publish takes 240 µs of CPU to the underlying channel's 150 µs, and writes
+            # a small integer header as one byte, where `Properties` writes the four of .NET.
+            self._channel = await channel.get_underlay_channel()
             self._is_open.set()
             try:
                 on_connected()
-                while True:
-                    await wait_while_open(channel, self._has_failed)
-                    # A publish failed on an open channel, most likely because a queue was deleted.
-                    await self._topology.declare(channel)
+                await run_until_one_fails(channel.raise_when_closed(), self._redeclare(channel))
             finally:
                 self._channel = None
                 self._is_open.clear()
@@ -75,6 +77,13 @@ class Publisher:
     async def wait_to_try_again(self) -> None:
         await asyncio.sleep(_PAUSE_AFTER_FAILURE)
         await self._is_open.wait()
+
+    async def _redeclare(self, channel: Channel) -> NoReturn:
+        while True:
+            await self._has_failed.wait()
+            self._has_failed.clear()
+            # A publish failed on an open channel, most likely because a queue was deleted.
+            await self._topology.declare(channel)
 
     async def _publish(self, exchange: str, key: str, body: bytes, properties: Properties) -> bool:
         while not await self.try_once(exchange, key, body, properties):

@@ -10,14 +10,14 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable
 
-from aiormq import Channel
 from aiormq.abc import DeliveredMessage
 from pamqp.commands import Queue
 
 from milvaion_worker.transports.interface import Stage
+from milvaion_worker.transports.rabbitmq.client import Channel
 from milvaion_worker.transports.rabbitmq.connection import ANSWER_TIMEOUT
 from milvaion_worker.transports.rabbitmq.delivery import RabbitMQDelivery
-from milvaion_worker.transports.rabbitmq.frames import Consume, DeclareQueue
+from milvaion_worker.transports.rabbitmq.frames import Consume
 from milvaion_worker.transports.rabbitmq.topology import JobQueue
 
 TICK = 0.25
@@ -81,12 +81,13 @@ class QueueSubscription:
                 await self._inspect()  # With no consumer, nothing else shows a deleted queue.
         elif not self._waiting and self._needs_new_window(wanted):
             await self.pause()
-            await self._channel.basic_qos(prefetch_count=wanted, timeout=ANSWER_TIMEOUT)
+            await self._channel.set_qos(prefetch_count=wanted, timeout=ANSWER_TIMEOUT)
             self._tag, self._window = await self._consume(), wanted
 
     async def pause(self) -> None:
         if self._tag:
-            await self._channel.basic_cancel(self._tag, timeout=ANSWER_TIMEOUT)
+            queue = await self._channel.get_queue(self.queue.name, ensure=False)
+            await queue.cancel(self._tag, timeout=ANSWER_TIMEOUT)
             self._tag = None
 
     async def offer_waiting_jobs(self) -> bool:
@@ -107,16 +108,17 @@ class QueueSubscription:
         return (await self._inspect()).message_count or 0
 
     async def _consume(self) -> str:
+        """aio-pika's `consume` refuses a name that is not ASCII, and with its `IncomingMessage`
+        a delivery and its ack take 200 µs of CPU rather than 150 µs."""
         tag = secrets.token_hex(16)
-        self._channel.consumers[tag] = self._deliver
-        await self._channel.rpc(Consume(queue=self.queue.name, consumer_tag=tag), ANSWER_TIMEOUT)
+        underlay = await self._channel.get_underlay_channel()
+        underlay.consumers[tag] = self._deliver
+        await underlay.rpc(Consume(queue=self.queue.name, consumer_tag=tag), ANSWER_TIMEOUT)
         return tag
 
     async def _inspect(self) -> Queue.DeclareOk:
         self._inspected_at = time.monotonic()
-        return await self._channel.rpc(
-            DeclareQueue(queue=self.queue.name, passive=True), ANSWER_TIMEOUT
-        )
+        return (await self.queue.declare(self._channel, passive=True)).declaration_result
 
     async def _deliver(self, raw: DeliveredMessage) -> None:
         await self._on_message(self, raw)
