@@ -7,11 +7,12 @@ unexport PYTHONDONTWRITEBYTECODE
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 KAFKA := .cache/kafka
+RABBITMQ4 := .cache/rabbitmq4
 DEMO := .cache/demo
 # What `make quick` runs. A test here that asks for a server fails.
 QUICK := $(wildcard tests/unit tests/jobs tests/simulation)
 
-.PHONY: bench chaos demo quick simulate slow test lint format servers
+.PHONY: bench chaos clusters demo quick simulate slow soak test lint format servers
 
 test: lint servers $(KAFKA)/.fetched
 	$(BIN)/pytest -m "not slow" $(PYTEST_ARGS)
@@ -29,6 +30,16 @@ simulate: $(INSTALLED)
 # For example: make chaos CHAOS_ARGS="--broker kafka --seed 7 --jobs 2000"
 chaos: $(INSTALLED) servers $(KAFKA)/.fetched
 	$(BIN)/python -m tests.chaos $(CHAOS_ARGS)
+
+# For example: make clusters CLUSTERS_ARGS="--on kafka sentinel --only kill --jobs 2000"
+clusters: $(INSTALLED) $(KAFKA)/.fetched $(if $(TEST_RABBITMQ_SERVER),,$(RABBITMQ4)/.fetched)
+	@$(PYTHON) scripts/install_missing.py redis-server
+	TEST_RABBITMQ_SERVER="$(or $(TEST_RABBITMQ_SERVER),$(RABBITMQ4)/lib/rabbitmq/sbin/rabbitmq-server)" \
+		$(BIN)/python -m tests.chaos.clusters $(CLUSTERS_ARGS)
+
+# For example: make soak SOAK_ARGS="--broker rabbitmq --minutes 60"
+soak: $(INSTALLED) servers $(KAFKA)/.fetched
+	$(BIN)/python -m tests.soak $(SOAK_ARGS)
 
 # For example: make bench BENCH_ARGS="--only fresh rq --rounds 5"
 bench: $(INSTALLED) servers $(KAFKA)/.fetched
@@ -59,6 +70,15 @@ $(KAFKA)/.fetched: scripts/kafka-pom.xml
 		org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies \
 	&& touch $@ \
 	|| echo "Could not fetch Apache Kafka. Its tests will use librdkafka's mock cluster."
+
+# Debian's RabbitMQ is 3.10, which can lose messages from a quorum queue when it restarts.
+$(RABBITMQ4)/.fetched:
+	@command -v micromamba >/dev/null || { \
+		echo "Missing: micromamba, which fetches RabbitMQ 4. Install it, or set" \
+			"TEST_RABBITMQ_SERVER to the rabbitmq-server script of a RabbitMQ 4." >&2; exit 1; }
+	rm -rf $(RABBITMQ4)
+	micromamba create -y -p "$(abspath $(RABBITMQ4))" -c conda-forge rabbitmq-server=4.2.5
+	touch $@
 
 $(INSTALLED): pyproject.toml
 	@$(PYTHON) scripts/install_missing.py python3-venv
