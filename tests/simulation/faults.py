@@ -72,5 +72,13 @@ def ack_before_the_report(patch):
     patch.setitem(attempts._ON_ENTRY, Phase.REPORTING, [Action.ACK])
 
 
+def due_time_is_ignored(patch):
+    patch.setattr(attempts.Attempt, "is_due", property(_is_due_or_scheduled))
+
+
+def _is_due_or_scheduled(attempt):
+    return attempt.now >= attempt.wake_at or attempt.phase is Phase.SCHEDULED
+
+
 def slot_is_kept(patch):
     patch.setattr(Slots, "leave", lambda slots, job, grant: None)

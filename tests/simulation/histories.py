@@ -48,7 +48,8 @@ def explain(seed):
     lines = [
         f"Seed {seed} breaks the rule that {world.judge.violation}.",
         f"{scenario.broker}, slots={scenario.slots}, claim_timeout={scenario.claim_timeout}, "
-        f"is_round_robin={scenario.is_round_robin}, has_redis={scenario.has_redis}",
+        f"is_round_robin={scenario.is_round_robin}, has_redis={scenario.has_redis}, "
+        f"has_hops={scenario.has_hops}",
         *(f"{host.name}: {each}" for host, each in zip(world.hosts, scenario.hosts, strict=True)),
     ]
     for occurrence in world.scheduler.occurrences:

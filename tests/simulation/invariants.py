@@ -10,6 +10,7 @@ from tests.simulation.lease_store import READ_INTERVAL, SLOW_ANSWER
 from tests.simulation.scheduler import Report
 
 _ROUND_TRIP = 0.1
+_TIMER_PRECISION = 0.001
 _TIME_TO_NOTICE_LOSS = 2.1
 
 
@@ -19,6 +20,7 @@ class Invariant(StrEnum):
     COMPLETED_STANDS = "a stale instance never replaces Completed"
     FINAL_STANDS = "no Running follows a final status uncorrected"
     CANCELLED = "a cancelled job does not start"
+    NOT_EARLY = "no wait ends early"
     SETTLES = "everything settles"
 
 
@@ -71,6 +73,8 @@ class Judge:
         self.reruns += work in self._starts
         self._starts.setdefault(work, {}).setdefault(instance, self._clock.now)
         self._last_starts[work] = self._clock.now
+        if instance.wall_clock() + _TIMER_PRECISION < (work.message.not_before or 0):
+            self._breach(Invariant.NOT_EARLY, f"{instance.name} starts {work} before it is due")
         self._check_cancel(instance, work)
         self._check_rerun(instance, work)
         self._check_record(instance, work, "starts")

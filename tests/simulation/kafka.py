@@ -31,13 +31,12 @@ class Broker(transport.Broker):
     def add(self, work, key=None):
         self._offsets += 1
         own_key = f"{work.occurrence.id}:{self._offsets}"
-        self.messages.append(Message(work, key or own_key, self.world.clock.now, is_copy=bool(key)))
-        self.dispatch()
+        self.store(Message(work, key or own_key, self.world.clock.now, is_copy=bool(key)))
 
     def dispatch(self):
-        for message in self.messages:
+        for message in self.ready():
             owner = self.owners[_partition_of(message)]
-            if owner and not message.holder and owner.is_receiving:
+            if owner and owner.is_receiving:
                 message.holder = owner
                 owner.to_client(owner.on_record, message, owner.assignments[_partition_of(message)])
 
@@ -103,6 +102,8 @@ class Delivery(transport.SimulatedDelivery):
             await self.ack()
 
     async def hand_back(self):
+        if self.held.hop_ends_at:
+            await self.requeue()
         self.transport.forget(self)
 
     async def publish_retry(self, headers):

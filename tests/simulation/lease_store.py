@@ -26,7 +26,7 @@ def apply(records, key, verb, risk, caller, lease, now):
         return ["done", 0, 0, 0]
     is_anothers = found.owner not in ("", "done", caller)
     taken = ["taken", round((found.until - now) * 1000), 0, 0]
-    if verb == "overrule" or (verb == "finish" and not is_anothers):
+    if verb == "overrule" or (verb in ("finish", "finish_briefly") and not is_anothers):
         records[key] = Record("done")
     elif is_anothers and found.until > now:
         return taken

@@ -20,13 +20,12 @@ class Broker(transport.Broker):
     def add(self, work, **properties):
         token = work.number if work.is_retry else ""
         key = f"{work.occurrence.id}:{int(work.dispatched_at) % 1000}:{token}"
-        self.messages.append(Message(work, key, self.world.clock.now, **properties))
-        self.dispatch()
+        self.store(Message(work, key, self.world.clock.now, **properties))
 
     def dispatch(self):
-        for message in self.messages:
-            ready = (each for each in self.consumers if each.has_room)
-            if not message.holder and (consumer := next(ready, None)):
+        for message in self.ready():
+            takers = (each for each in self.consumers if each.has_room_for(message))
+            if consumer := next(takers, None):
                 if self.world.scenario.is_round_robin:
                     self.consumers.remove(consumer)
                     self.consumers.append(consumer)
@@ -80,10 +79,9 @@ class Delivery(transport.SimulatedDelivery):
 
 
 class Transport(transport.Transport):
-    holds_retries = True
-
     def __init__(self, instance):
         super().__init__(instance)
+        self.holds_retries = not self.world.scenario.has_hops
         self.channel = None
         self._unconfirmed = []
         self._is_open = asyncio.Event()
@@ -92,8 +90,9 @@ class Transport(transport.Transport):
     def is_sending(self):
         return not all(confirmed.done() for confirmed in self._unconfirmed)
 
-    @property
-    def has_room(self):
+    def has_room_for(self, message):
+        if message.hop_ends_at:
+            return self.is_receiving
         held = sum(message.holder is self for message in self.broker.messages)
         parked = sum(delivery.stage is Stage.PARKED for delivery in self.deliveries)
         return self.is_receiving and held - parked <= self.world.scenario.slots
@@ -175,7 +174,7 @@ class Transport(transport.Transport):
         identity = Identity(
             key=message.key,
             is_redelivered=is_redelivered,
-            may_be_duplicate=is_redelivered or message.is_copy,
+            may_be_duplicate=is_redelivered or message.is_copy or bool(work.message.not_before),
             handed_over_at=self.instance.wall_clock() if is_redelivered else 0.0,
             key_reused_until=sent_at + _TIMESTAMP_PRECISION,
             is_later_attempt=work.is_retry,

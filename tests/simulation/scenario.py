@@ -73,6 +73,8 @@ class Scenario:
     claim_timeout: float = 3
     has_redis: bool = True
     has_timestamps: bool = True
+    has_hops: bool = False
+    """Otherwise a retry waits in the worker on RabbitMQ, and in the retry topic on Kafka."""
 
 
 _RUN_SECONDS = (0.01, 0.01, 0.2, 0.9, 1.5, 3, 3.8)
@@ -106,6 +108,7 @@ def from_seed(seed):
         is_round_robin=dice.random() < 0.5,
         claim_timeout=dice.choice((1.5, 3, 6)),
         has_redis=needs_redis or dice.random() > 0.02,
+        has_hops=dice.random() < 0.6,
     )
 
 

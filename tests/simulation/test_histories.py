@@ -54,6 +54,7 @@ def test_the_seeds_take_every_transition(monkeypatch):
         (faults.lease_counted_from_the_reply, 11, Invariant.EXCLUSIVE),
         (faults.lease_grows_after_a_check, 0, Invariant.EXCLUSIVE),
         (faults.ack_before_the_report, 0, Invariant.REPORTED),
+        (faults.due_time_is_ignored, 0, Invariant.NOT_EARLY),
         (faults.slot_is_kept, 0, Invariant.SETTLES),
     ],
 )

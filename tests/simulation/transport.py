@@ -9,10 +9,12 @@ from milvaion_worker.protocol.incoming import RETRY_COUNT_HEADER, read_not_befor
 from milvaion_worker.protocol.outcomes import Status
 from milvaion_worker.protocol.outgoing import Stream
 from milvaion_worker.transports.interface import Delivery
+from tests.simulation.clock import EPOCH
 
 SESSION_TIMEOUT = 4.0
 """A broker takes its messages back from a client that is silent for this long."""
 RECONNECT_AFTER = 0.3
+_HOP = 1.0
 
 
 @dataclass(eq=False)
@@ -23,12 +25,26 @@ class Message:
     is_copy: bool = False
     was_delivered: bool = False
     holder: object = None
+    hop_ends_at: float = 0.0
+    """If it is set, the message is delivered only to be sent on."""
 
 
 class Broker:
     def __init__(self, world):
         self.world = world
         self.messages = []
+
+    def store(self, message):
+        now, not_before = self.world.clock.now, message.work.message.not_before or 0
+        if self.world.scenario.has_hops and (time_left := not_before - EPOCH - now) > 0:
+            message.hop_ends_at = now + min(time_left, _HOP)
+            self.world.clock.at(message.hop_ends_at, self.dispatch)
+        self.messages.append(message)
+        self.dispatch()
+
+    def ready(self):
+        now = self.world.clock.now
+        return (each for each in self.messages if not each.holder and each.hop_ends_at <= now)
 
     def remove(self, message):
         self.messages.remove(message)
@@ -99,6 +115,8 @@ class Transport:
         delivery.held.work.key = delivery.identity.key
         delivery.held.work.receivers.add(self.instance.name)
         self.deliveries.append(delivery)
+        if delivery.held.hop_ends_at:
+            delivery.recall()
         self.instance.attempts.receive(delivery)
 
     def forget(self, delivery):

@@ -53,6 +53,7 @@ class Ended(NamedTuple):
 class Decided(NamedTuple):
     decision: Decision
     is_broker_away: bool
+    holds_retry: bool
 
 
 class HeartbeatSent(NamedTuple):
@@ -114,7 +115,7 @@ def step(attempt: Attempt, event: Event, now: float) -> tuple[Attempt, list[Effe
     attempt = _record(replace(attempt, now=now), event, effects)
     while target := _next_phase(attempt):
         attempt = _enter(attempt, target, effects)
-    if now >= attempt.beat_at and _sends_heartbeats(attempt):
+    if _sends_heartbeats(attempt) and (now >= attempt.beat_at or attempt.owes_heartbeat):
         attempt = replace(attempt, beat_at=inf, beats_in_flight=attempt.beats_in_flight + 1)
         effects.append(Action.SEND_HEARTBEAT)
     elif attempt.beats_in_flight and attempt.is_superseded:
@@ -142,6 +143,8 @@ def _next_phase(attempt: Attempt) -> Phase | None:
 
 
 def _sends_heartbeats(attempt: Attempt) -> bool:
+    if attempt.phase is Phase.SCHEDULED and attempt.may_be_due_elsewhere:
+        return False
     is_shown_running = attempt.phase in _STARTED or (attempt.is_retry and attempt.phase in _WAITING)
     return is_shown_running and attempt.may_send_status
 
@@ -164,15 +167,16 @@ def _record(a: Attempt, event: Event, effects: list[Effect]) -> Attempt:
             a = replace(
                 a, outcome=_resolve_interruption(a, outcome), duration=a.now - a.claim.started_at
             )
-        case Decided(decision, is_broker_away):
-            a = replace(a, decision=decision, is_broker_away=is_broker_away)
+        case Decided(decision, is_broker_away, holds_retry):
+            a = replace(
+                a, decision=decision, is_broker_away=is_broker_away, holds_retry=holds_retry
+            )
         case HeartbeatSent(is_confirmed, had_start):
             # Counted from the confirm, so that no heartbeats pile up before a blocked broker.
             delay = min(a.heartbeat_interval, inf if is_confirmed else _BEAT_AFTER_FAILURE)
             a = replace(a, beat_at=a.now + delay, beats_in_flight=max(0, a.beats_in_flight - 1))
-            a = replace(
-                a, is_start_unconfirmed=a.is_start_unconfirmed and not (is_confirmed and had_start)
-            )
+            is_unconfirmed = a.is_start_unconfirmed and not (is_confirmed and had_start)
+            a = replace(a, last_beat_at=a.now, is_start_unconfirmed=is_unconfirmed)
         case Errored(error):
             a = _fail(replace(a, errors=a.errors + 1), error, effects)
     return a
@@ -212,7 +216,7 @@ def _enter(a: Attempt, phase: Phase, effects: list[Effect]) -> Attempt:
             a = replace(a, outcome=outcome, decision=None)
         case Phase.RETRY_WAIT if isinstance(a.decision, RunAgain):
             due_at = now + a.decision.delay
-            a = replace(a, due_at=due_at, wake_at=due_at if a.holds_retries else now)
+            a = replace(a, due_at=due_at, wake_at=due_at if a.holds_retry else now)
         case Phase.REPORT_HELD:
             a = replace(a, wake_at=a.key_reused_until if _waits_for_key(a) else now)
         case Phase.REPORTING:

@@ -200,13 +200,16 @@ class Runner:
             context.listeners.emit(WorkerIdle)
         if isinstance(decision, RunAgain):
             context.shipper.flush()
-        self.post(machine.Decided(decision, not context.transport.connection.is_up))
+        transport = context.transport
+        self.post(
+            machine.Decided(decision, not transport.connection.is_up, transport.holds_retries)
+        )
 
     async def _report(self) -> None:
         context, state, message = self._context, self.state, self._message
         if isinstance(again := state.decision, RunAgain):
             wait = state.due_at - self._loop.time()
-            not_before = None if state.holds_retries and wait <= 0 else context.wall_clock() + wait
+            not_before = None if state.holds_retry and wait <= 0 else context.wall_clock() + wait
             headers = outgoing.retry_headers(
                 message.occurrence_id, again.retry_count, again.max_retries, not_before=not_before
             )
@@ -279,7 +282,6 @@ def _new_attempt(
         heartbeat_interval=min(
             seconds(options.job_heartbeat_interval), zombie_timeout / _BEATS_PER_ZOMBIE_TIMEOUT
         ),
-        holds_retries=context.transport.holds_retries,
         is_retry=bool(message.retry_count or message.not_before),
         is_later_attempt=identity.is_later_attempt,
         key_reused_until=identity.key_reused_until + to_loop_time,
@@ -289,6 +291,7 @@ def _new_attempt(
             lease=seconds(options.claim_timeout),
             max_crashes=options.max_crashes,
             take_at=take_at if identity.may_be_duplicate else None,
+            has_hopped=identity.may_be_duplicate and message.not_before is not None,
         ),
         now=now,
     )

@@ -15,6 +15,9 @@ from milvaion_worker.runtime.claims import machine as claims
 from milvaion_worker.runtime.claims.machine import Claim
 from milvaion_worker.transports.interface import Stage
 
+_HEARTBEAT_IS_FRESH_FOR = 1.0
+_CLOCK_SKEW = 1.0
+
 
 class Phase(IntEnum):  # Each step looks phases up in tables, and a plain Enum is slow to hash.
     BEHIND_DUPLICATE = auto()  # Behind an earlier delivery with the same key, on this instance.
@@ -44,7 +47,6 @@ class Attempt(Struct, frozen=True, kw_only=True):
     is_known: bool
     timeout: float
     heartbeat_interval: float
-    holds_retries: bool
     is_retry: bool  # The scheduler shows it as Running before it starts.
     is_later_attempt: bool
     key_reused_until: float
@@ -64,8 +66,10 @@ class Attempt(Struct, frozen=True, kw_only=True):
     is_draining: bool = False
     is_interrupted: bool = False
     is_broker_away: bool = False
+    holds_retry: bool = False
     is_start_unconfirmed: bool = False
     beats_in_flight: int = 0
+    last_beat_at: float = -inf
     stop_reason: AbortReason | None = None
     errors: int = 0
     duration: float = 0.0
@@ -86,10 +90,28 @@ class Attempt(Struct, frozen=True, kw_only=True):
         return self.is_due or self.must_return
 
     @property
+    def may_be_due_elsewhere(self) -> bool:
+        """A copy of the message may then have run, and no heartbeat must follow its ending."""
+        return self.now + _CLOCK_SKEW >= self.due_at
+
+    @property
+    def owes_heartbeat(self) -> bool:
+        """A job that leaves to wait in the broker gets no heartbeat until its hop is over."""
+        if self.may_be_due_elsewhere or self.beats_in_flight or not self.is_wait_over:
+            return False
+        is_ours = not self.claim.is_delivery_lost and self.claim.is_valid(self.now)
+        return is_ours and self.now > self.last_beat_at + _HEARTBEAT_IS_FRESH_FOR
+
+    @property
+    def awaits_claim_to_cancel(self) -> bool:
+        """Each hop is recalled, so a cancelled job that went back would never be reported."""
+        return self.is_cancelled and not self.claim.is_contested
+
+    @property
     def outcome_without_run(self) -> Outcome | None:
         if not self.claim.is_ours:
             return None
-        if not self.is_known:
+        if not (self.is_known or self.is_cancelled):
             return outcomes.unknown_job(self.job_name)
         if self.claim.has_crashed_too_often:
             return outcomes.crashed_too_often(self.job_name, self.claim.crashes)
@@ -145,7 +167,11 @@ class Transition(NamedTuple):
 
 _T = Transition
 _REFUSED = _T("cancelled or unrunnable", lambda a: a.outcome_without_run, Phase.DECIDING)
-_RETURNED = _T("recalled or draining", lambda a: a.must_return, Phase.RETURN_HELD)
+_RETURNED = _T(
+    "recalled or draining",
+    lambda a: a.must_return and not (a.owes_heartbeat or a.awaits_claim_to_cancel),
+    Phase.RETURN_HELD,
+)
 _DONE = _T("done elsewhere", lambda a: a.claim.phase is claims.Phase.DONE_ELSEWHERE, Phase.DROPPING)
 _ENDED = _T("ended", lambda a: a.outcome, Phase.DECIDING)
 _SETTLED = _T("finished", lambda a: a.is_finished, Phase.SETTLED)
@@ -157,8 +183,9 @@ TRANSITIONS: dict[Phase, list[Transition]] = {
         _T("recalled", lambda a: a.is_recalled, Phase.RETURN_HELD),
     ],
     Phase.SCHEDULED: [
-        _T("due or cancelled", lambda a: a.is_due or a.is_cancelled, Phase.CLAIMING),
+        _T("cancelled", lambda a: a.is_cancelled, Phase.CLAIMING),
         _RETURNED,
+        _T("due", lambda a: a.is_due, Phase.CLAIMING),
     ],
     Phase.CLAIMING: [
         _DONE,
@@ -184,7 +211,11 @@ TRANSITIONS: dict[Phase, list[Transition]] = {
     ],
     Phase.RETRY_WAIT: [
         _T("cancelled", lambda a: a.is_cancelled, Phase.DECIDING),
-        _T("due, recalled or draining", lambda a: a.is_wait_over, Phase.REPORT_HELD),
+        _T(
+            "due, or not to wait here",
+            lambda a: a.is_wait_over and not a.owes_heartbeat,
+            Phase.REPORT_HELD,
+        ),
     ],
     Phase.REPORT_HELD: [
         _T("success, or claim valid", lambda a: a.may_report, Phase.REPORTING),

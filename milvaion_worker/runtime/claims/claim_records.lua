@@ -7,8 +7,9 @@
 --
 -- The verbs: `take` and `renew` claim a message unless it is done or another's lease is live, and
 -- only `take` counts a lapse as a crash. `reclaim` also claims one that is done, and `check` writes
--- nothing. `finish` marks it as done unless another has it, and `overrule` even then. `forget`
--- deletes our record, and `release` keeps only its count of crashes.
+-- nothing. `finish` marks it as done unless another has it, and `overrule` even then.
+-- `finish_briefly` leaves a mark only for a copy that is due at the same time. `forget` deletes our
+-- record, and `release` keeps only its count of crashes.
 --
 -- ARGV: the caller, its lease in milliseconds, then a verb and a risk for each key.
 -- Each answer is {state, milliseconds of the lease left, crashes, the risk that it found}.
@@ -16,7 +17,7 @@
 local caller, lease = ARGV[1], tonumber(ARGV[2])
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
-local KEEP_DONE = 10 * 60 * 1000
+local KEEP_DONE = {overrule = 10 * 60 * 1000, finish = 10 * 60 * 1000, finish_briefly = 30 * 1000}
 local KEEP_CRASHES = 60 * 60 * 1000 -- A crashed worker may take minutes to come back.
 
 local function write(key, owner, crashes, risk)
@@ -34,10 +35,10 @@ local function apply(key, verb, risk)
     if verb ~= 'reclaim' then return {'done', 0, 0, 0} end
     is_anothers = false
   end
-  if verb == 'overrule' or (verb == 'finish' and not is_anothers) then
+  if verb == 'overrule' or (KEEP_DONE[verb] and not is_anothers) then
     redis.call('DEL', key)
     redis.call('HSET', key, 'owner', 'done')
-    redis.call('PEXPIRE', key, KEEP_DONE)
+    redis.call('PEXPIRE', key, KEEP_DONE[verb])
   elseif is_anothers and left > 0 then
     return {'taken', left, 0, 0}
   elseif verb == 'check' then

@@ -11,7 +11,9 @@ from milvaion_worker.runtime.bounded_set import BoundedSet
 _ACKS_IN_DOUBT = 500
 _ACK_IS_SURE_AFTER = 60.0
 
-Verb = Literal["check", "take", "renew", "reclaim", "finish", "overrule", "release", "forget"]
+Verb = Literal[
+    "check", "take", "renew", "reclaim", "finish", "finish_briefly", "overrule", "release", "forget"
+]
 """claim_records.lua says what each verb does."""
 
 

@@ -71,6 +71,7 @@ class Claim(Struct, frozen=True, kw_only=True):
     lease: float
     max_crashes: int
     take_at: float | None  # The end of the handover time, if the delivery may be a duplicate.
+    has_hopped: bool = False  # A worker that died during a hop has left two copies of the message.
     phase: Phase = Phase.NEW
     ask_at: float = inf
     awaited: Ask | None = None  # The attempt does nothing more until this has its answer.
@@ -225,5 +226,6 @@ def _release(claim: Claim, verb: Verb, now: float) -> tuple[Claim, list[Effect]]
         return replace(released, awaited=ask), [RememberDone(is_in_redis=True), ask]
     if claim.is_contested or now >= claim.started_at + HANDOVER_TIME:
         return released, [RememberDone(is_in_redis=True), Ask("finish", now)]
-    # A mark for each short job would fill the scheduler's Redis.
-    return released, [RememberDone(is_in_redis=False), *[Ask("forget", now)] * is_written]
+    # A lasting mark for each short job would fill the scheduler's Redis.
+    last = Ask("finish_briefly" if claim.has_hopped else "forget", now)
+    return released, [RememberDone(is_in_redis=False), *[last] * is_written]
