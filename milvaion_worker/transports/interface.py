@@ -84,7 +84,10 @@ class Delivery(ABC):
 
     @abstractmethod
     async def hand_back(self) -> None:
-        """Return a message whose job has not started, without counting a delivery."""
+        """Return a message whose job has not started, without counting a delivery.
+
+        One that is not due goes on waiting in the broker.
+        """
 
     @abstractmethod
     async def publish_retry(self, headers: Headers) -> None:
@@ -97,8 +100,10 @@ Receive = Callable[[Delivery], None]
 class Transport(Protocol):
     connection: ConnectionMonitor
     max_message_bytes: int
-    holds_retries: bool
-    """Whether a retry waits in the worker, and is published only when it is due."""
+
+    @property
+    def holds_retries(self) -> bool:
+        """Whether a retry has to wait in the worker, and is published only when it is due."""
 
     async def serve(self) -> None:
         """Stay connected until cancelled. Raises if the set-up is wrong at the start."""
@@ -125,6 +130,9 @@ class Transport(Protocol):
 
     async def is_empty(self) -> bool:
         """Whether the broker is known to have no job left for this instance."""
+
+    async def count_delayed(self) -> int | None:
+        """How many jobs of the whole fleet are in a hop. `None` if the broker does not tell."""
 
     def send(self, message: Outgoing) -> asyncio.Future[bool]:
         """Publish in the order of the calls. The future says whether the broker confirmed.

@@ -83,6 +83,9 @@ class MemoryTransport:
     async def is_empty(self) -> bool:
         return not self.queue
 
+    async def count_delayed(self) -> int:
+        return 0
+
     def send(self, message: Outgoing) -> asyncio.Future[bool]:
         self._scheduler.on_message(message)
         confirmed: asyncio.Future[bool] = asyncio.get_running_loop().create_future()

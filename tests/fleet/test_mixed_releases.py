@@ -10,6 +10,7 @@ import pytest
 import milvaion_worker
 from tests.support.jobs import wait_at
 from tests.support.messages import Status
+from tests.support.waits import waiting_app
 from tests.support.workers import PROJECT
 
 FIRST_RELEASE = "30b53b3"
@@ -28,26 +29,50 @@ def first_release(sandbox):
     return directory
 
 
-@pytest.mark.parametrize(("owner_is", "other_is"), [("old", "new"), ("new", "old")])
-def test_a_redelivery_waits_for_another_releases_claim_and_is_dropped_at_its_mark_of_done(
-    first_release, scheduler, start_worker, link, claims, runs, gate, owner_is, other_is
-):
-    def app(worker):
-        print(f"Imported {milvaion_worker.__file__}", flush=True)
-        worker.add_job("ExportJob", runs.noting(wait_at(gate)))
+@pytest.fixture
+def start_release(first_release, start_worker):
+    def start(release, app, **options):
+        def telling_app(worker):
+            print(f"Imported {milvaion_worker.__file__}", flush=True)
+            app(worker)
 
-    def start(release, **options):
         old = {"PYTHONPATH": f"{first_release}{os.pathsep}{PROJECT}"}
-        worker = start_worker(app, env=old if release == "old" else None, **options)
+        worker = start_worker(telling_app, env=old if release == "old" else None, **options)
         assert (f"Imported {first_release}" in worker.output) is (release == "old")
         return worker
 
-    owner = start(owner_is, **link.options)
+    return start
+
+
+@pytest.mark.parametrize(("first_is", "second_is"), [("old", "new"), ("new", "old")])
+def test_a_release_runs_the_waiting_retry_that_the_other_has_left(
+    start_release, scheduler, first_is, second_is
+):
+    app = waiting_app(6, hops=False)
+    first = start_release(first_is, app)
+    occurrence = scheduler.dispatch("RetryJob")
+    first.wait_for_output("runs again in")
+
+    first.stop()
+    start_release(second_is, app)
+
+    assert occurrence.wait_until_finished().result == "retry 1"
+    assert occurrence.seconds_between_starts >= 6
+
+
+@pytest.mark.parametrize(("owner_is", "other_is"), [("old", "new"), ("new", "old")])
+def test_a_redelivery_waits_for_another_releases_claim_and_is_dropped_at_its_mark_of_done(
+    start_release, scheduler, link, claims, runs, gate, owner_is, other_is
+):
+    def app(worker):
+        worker.add_job("ExportJob", runs.noting(wait_at(gate)))
+
+    owner = start_release(owner_is, app, **link.options)
     occurrence = scheduler.dispatch("ExportJob")
     occurrence.wait_for_log("started")
     claims.wait_for(occurrence)
     link.go_down(owner)
-    other = start(other_is)
+    other = start_release(other_is, app)
 
     claims.wait_until_held_back(occurrence)
     assert runs.count(occurrence) == 1

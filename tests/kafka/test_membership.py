@@ -164,7 +164,7 @@ def test_members_outwait_a_rebalance_that_a_dead_member_holds_up(
 
     def is_ready_until_the_group_settles():
         assert readiness.why_not() == ""
-        return len(broker.assignments()) == 4
+        return len(broker.assignments()) == 6
 
     survivor, dead = start(3000, health_port=readiness.port), start(15_000)
     broker.wait_until_shared_by(2)

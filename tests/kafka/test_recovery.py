@@ -17,11 +17,12 @@ QUICK_GROUP = {"session.timeout.ms": 3000}
 
 
 @pytest.fixture
-def lag_probe(scheduler):
+def is_empty(scheduler):
     """What `stop_when_empty` asks."""
     options = WorkerOptions(**scheduler.worker_options())
-    with contextlib.closing(LagProbe(options.kafka, Topics(options))) as lag_probe:
-        yield lag_probe
+    topics = Topics(options)
+    with contextlib.closing(LagProbe(options.kafka, topics.group)) as lag_probe:
+        yield lambda: lag_probe.is_empty([topics.jobs, topics.retries])
 
 
 @pytest.mark.real_kafka
@@ -101,12 +102,12 @@ def test_a_worker_that_stops_has_committed_and_left_the_group(scheduler, broker,
 @pytest.mark.slow
 @pytest.mark.real_kafka
 def test_a_job_that_ends_while_the_broker_restarts_is_reported(
-    scheduler, broker, start_worker, gate, lag_probe
+    scheduler, broker, start_worker, gate, is_empty
 ):
     worker = start_worker(lambda worker: worker.add_job("ExportJob", wait_at(gate)))
     running = scheduler.dispatch("ExportJob")
     running.wait_for_log("started")
-    assert not lag_probe.is_empty()
+    assert not is_empty()
 
     broker.server.stop()
     try:
@@ -118,7 +119,7 @@ def test_a_job_that_ends_while_the_broker_restarts_is_reported(
     assert running.wait_until_finished().status is Status.COMPLETED
     assert scheduler.dispatch("ExportJob").wait_until_finished().status is Status.COMPLETED
     scheduler.wait_until(lambda: broker.lag() == 0, "the lag to reach zero")
-    scheduler.wait_until(lag_probe.is_empty, "the backlog to be empty")
+    scheduler.wait_until(is_empty, "the backlog to be empty")
     assert len(running.starts) == 1
 
 

@@ -101,6 +101,7 @@ def test_it_creates_its_topics_and_joins_the_group_of_the_other_sdks(broker, sta
     group = waiter.until(stable_group, "the worker to join")
     topics = broker.admin.list_topics().topics
     made = {topic: len(topics[topic].partitions) for topic in topics if topic.startswith(prefix)}
+    assert made.pop(f"{prefix}milvaion.jobs.mail.delay") == 8
     assert made == {f"{prefix}milvaion.{topic}": 3 for topic in TOPICS}
     assert group.partition_assignor == "cooperative-sticky"
 

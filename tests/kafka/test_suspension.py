@@ -56,7 +56,7 @@ def run(scheduler, broker):
         try:
             await instance.until(instance.transport.connection.came_up.is_set, "Kafka")
             instance.transport.start_receiving(instance.received.append, lambda: None)
-            await instance.reads_only(broker.jobs, broker.retries)
+            await instance.reads_only(broker.jobs, broker.retries, broker.delay)
             await scenario(instance, instance.transport)
         finally:
             await instance.transport.close()
@@ -90,8 +90,8 @@ def test_a_member_leaves_once_its_running_job_is_committed_and_then_comes_back(r
         transport.resume()
 
         await instance.receive(4)
-        await instance.reads_only(broker.jobs, broker.retries)
-        assert len(instance.describe_group().members) == 2
+        await instance.reads_only(broker.jobs, broker.retries, broker.delay)
+        assert len(instance.describe_group().members) == 3
         again, _new = instance.received[2:]
         assert (again.identity.key, again.identity.is_redelivered) == (waiting.identity.key, False)
 

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+HOPS = (1, 2, 4, 9, 19, 40, 100, 215)
+"""The seconds by which workers store waiting jobs, which no release may change."""
+
 
 @dataclass(frozen=True)
 class Dispatch:

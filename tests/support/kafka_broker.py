@@ -15,13 +15,14 @@ from confluent_kafka.admin import (
 )
 
 from milvaion_worker import KafkaOptions
+from tests.support.broker import HOPS
 from tests.support.kafka_server import LIMITED_USER, PASSWORD
 from tests.support.messages import Kind, Message, load_samples
 from tests.support.network import HOST
 from tests.support.waiting import DEADLINE
 
 PARTITIONS = 2
-"""Of each job topic. The other topics have one."""
+"""Of the job and the retry topic. The scheduler's topics have one."""
 ON_FIRST, ON_SECOND = "019b7a10-5c2e-7d41-9a63-000000000005", "019b7a10-5c2e-7d41-9a63-000000000000"
 """Job ids that the scheduler's partitioner puts there, and librdkafka's default does not."""
 
@@ -81,9 +82,15 @@ class KafkaBroker:
         self.group = f"{self.prefix}milvaion.worker.{worker_id}"
         self.jobs = f"{self.prefix}milvaion.jobs.{worker_id}"
         self.retries = f"{self.jobs}.retry"
+        self.delay = f"{self.jobs}.delay"
+        self._read_by_workers = (self.jobs, self.retries, self.delay)
         self._kinds = {f"{self.prefix}milvaion.{name}": kind for name, kind in _STREAMS.items()}
         self._sizes = dict.fromkeys(self._kinds, 1)
-        self._sizes |= {self.jobs: PARTITIONS, self.retries: PARTITIONS}
+        self._sizes |= {
+            self.jobs: PARTITIONS,
+            self.retries: PARTITIONS,
+            self.delay: len(HOPS),
+        }
         self._kinds[self.retries] = Kind.RETRY
         self.server.create_topics(self.admin, self._sizes)
         self._find_ends(self._sizes)  # A client that asks before there are leaders backs off.
@@ -124,12 +131,12 @@ class KafkaBroker:
         self._wait_for_acls(operation, names, is_allowed=False)
 
     def allow_all_that_a_worker_does(self):
-        jobs, retries, group = (
+        group, *topics = (
             name.removeprefix(f"{self.prefix}milvaion.")
-            for name in (self.jobs, self.retries, self.group)
+            for name in (self.group, *self._read_by_workers)
         )
-        self.allow("READ", jobs, retries, group)
-        self.allow("WRITE", jobs, retries, *_STREAMS)
+        self.allow("READ", *topics, group)
+        self.allow("WRITE", *topics, *_STREAMS)
 
     def worker_options(self):
         return {"transport": "kafka", "kafka": self.options()}
@@ -186,7 +193,7 @@ class KafkaBroker:
 
     def commits(self):
         """The group's offset and metadata, by topic and partition."""
-        places = [TopicPartition(*place) for place in self._places((self.jobs, self.retries))]
+        places = [TopicPartition(*place) for place in self._places(self._read_by_workers)]
         found = self._ask(lambda: self._group_reader.committed(places, DEADLINE), "commits")
         return {(c.topic, c.partition): (max(c.offset, 0), c.metadata or "") for c in found}
 
@@ -199,15 +206,21 @@ class KafkaBroker:
 
     def lag(self):
         """As Kafka's own tools count it."""
-        commits, ends = self.commits(), self._find_ends((self.jobs, self.retries))
+        commits, ends = self.commits(), self._find_ends(self._read_by_workers)
         return sum(end - commits[place][0] for place, end in ends.items())
 
     def count_queued(self, routing_pattern=None):
-        commits, ends = self.commits(), self._find_ends((self.jobs, self.retries))
-        return sum(
-            ends[place] - offset - _count_finished(metadata)
-            for place, (offset, metadata) in commits.items()
-        )
+        return sum(self._count_unfinished(self._read_by_workers).values())
+
+    def count_unstarted(self):
+        return sum(self._count_unfinished([self.jobs]).values())
+
+    def count_delayed(self):
+        return sum(self.count_by_hop().values())
+
+    def count_by_hop(self):
+        counts = self._count_unfinished([self.delay])
+        return {HOPS[number]: count for (_, number), count in counts.items() if count}
 
     def assignments(self):
         """The set of topics and partitions of each member. Empty during a rebalance."""
@@ -219,16 +232,17 @@ class KafkaBroker:
         return [{(p.topic, p.partition) for p in m.assignment.topic_partitions} for m in members]
 
     def wait_until_shared_by(self, count):
-        """Until that many workers, each with a member for each topic, share both evenly."""
+        """Until that many workers, each with a member for each topic, share them evenly."""
 
         def is_even(topic, members):
             sizes = sorted(sum(name == topic for name, _ in places) for places in members)[-count:]
             return sum(sizes) == self._sizes[topic] and sizes[-1] - sizes[0] <= 1
 
         def is_shared():
-            members = self.assignments()
-            topics = (self.jobs, self.retries)
-            return len(members) == 2 * count and all(is_even(each, members) for each in topics)
+            members, topics = self.assignments(), self._read_by_workers
+            return len(members) == len(topics) * count and all(
+                is_even(each, members) for each in topics
+            )
 
         self._waiter.until(is_shared, f"{count} worker(s) to share the partitions")
 
@@ -238,12 +252,28 @@ class KafkaBroker:
         self._sizes[self.jobs] = partitions
         self._find_ends([self.jobs])
 
+    def delete_topic(self, name):
+        self.server.delete_topics(self.admin, [name])
+        del self._sizes[name]
+
+    def create_topic(self, name, partitions):
+        self._sizes[name] = partitions
+        self.server.create_topics(self.admin, {name: partitions})
+        self._find_ends([name])
+
     def close(self, routing_patterns):
         self._closing.set()
         self._listener.join()
         self.server.delete_topics(self.admin, list(self._sizes))
         # Pytest keeps this object for long, and the clients' threads would run on with it.
         self._clients.clear()
+
+    def _count_unfinished(self, topics):
+        commits, ends = self.commits(), self._find_ends(topics)
+        return {
+            place: end - commits[place][0] - _count_finished(commits[place][1])
+            for place, end in ends.items()
+        }
 
     def _client(self, make, own):
         """A new one after each boot: a node that shuts down can make a client drop all brokers."""

@@ -66,6 +66,11 @@ class Occurrence:
     def dead_letters(self):
         return self._with_my_header(Kind.DEAD_LETTER)
 
+    @property
+    def seconds_between_starts(self):
+        first, second = (start.time("startTime") for start in self.starts)
+        return second - first
+
     def cancel(self, reason="Cancelled by user"):
         ids = {"CorrelationId": self.id, "JobId": self.job_id, "OccurrenceId": self.id}
         self._scheduler.publish_cancellation({**ids, "Reason": reason})

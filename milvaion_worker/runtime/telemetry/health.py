@@ -5,7 +5,7 @@ import socket
 import socketserver
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
@@ -70,20 +70,26 @@ class Health:
             case "/livez" | "/readyz":
                 return HTTPStatus.OK, b"ok\n"
             case "/metrics":
-                return self._metrics()
+                return await self._metrics()
         return HTTPStatus.NOT_FOUND, b"try /livez, /readyz or /metrics\n"
 
 
-def _metrics_page(context: WorkerContext, attempts: Attempts) -> Callable[[], Reply]:
+def _metrics_page(context: WorkerContext, attempts: Attempts) -> Callable[[], Awaitable[Reply]]:
+    async def refuse() -> Reply:
+        return HTTPStatus.NOT_IMPLEMENTED, refusal
+
+    async def render() -> Reply:
+        return HTTPStatus.OK, await metrics.render()
+
     try:
         require_extra("metrics", "prometheus_client", "/metrics")
     except ConfigurationError as missing:
-        reply = HTTPStatus.NOT_IMPLEMENTED, f"{missing}\n".encode()
-        return lambda: reply
+        refusal = f"{missing}\n".encode()
+        return refuse
     from milvaion_worker.runtime.telemetry.metrics import Metrics
 
     metrics = Metrics(context, attempts)
-    return lambda: (HTTPStatus.OK, metrics.render())
+    return render
 
 
 class _Server(socketserver.ThreadingTCPServer):

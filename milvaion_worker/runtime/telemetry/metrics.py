@@ -1,7 +1,9 @@
 """The figures that Prometheus scrapes."""
 
+import asyncio
 import itertools
 import math
+from contextlib import suppress
 from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
@@ -13,11 +15,13 @@ from milvaion_worker.runtime.context import WorkerContext
 from milvaion_worker.transports.interface import Stage
 
 _DURATION_BUCKETS = (0.01, 0.05, 0.25, 1, 5, 15, 60, 300, 900, 3600, math.inf)
+_TIME_TO_COUNT = 1.0
 
 
 class Metrics:
     def __init__(self, context: WorkerContext, attempts: Attempts) -> None:
         self._app = context.app
+        self._transport = context.transport
         # Not the global one, which may hold the app's own metrics under the same names.
         self._registry = registry = CollectorRegistry()
         self._attempts = Counter(
@@ -43,6 +47,11 @@ class Metrics:
             ["on"],
             registry=registry,
         )
+        self._delayed = Gauge(
+            "milvaion_fleet_jobs_delayed",
+            "Jobs of all instances that wait in the broker's delay queues or delay topic",
+            registry=registry,
+        )
         # Prometheus sees no increase in a series that begins at 1, and would miss a first failure.
         for job, outcome in itertools.product(context.app.jobs.values(), get_args(OutcomeName)):
             self._attempts.labels(job.name, outcome)
@@ -58,7 +67,12 @@ class Metrics:
             ConnectionRestored, lambda back: reconnects.labels(back.service).inc()
         )
 
-    def render(self) -> bytes:
+    async def render(self) -> bytes:
+        delayed = None
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_TIME_TO_COUNT):
+                delayed = await self._transport.count_delayed()
+        self._delayed.set(math.nan if delayed is None else delayed)
         return generate_latest(self._registry)
 
     def _count(self, finished: JobFinished) -> None:

@@ -34,12 +34,15 @@ class Admin:
         # Dropping the client ends its threads, even if a traceback still holds `self`.
         del self._client
 
-    def create_topics(self, names: Collection[str], *, validate_only: bool = False) -> None:
+    def create_topics(
+        self, names: Collection[str], *, partitions: int | None = None, validate_only: bool = False
+    ) -> None:
         options = self._options
+        partitions = partitions or options.num_partitions
 
         def request(names: list[str]) -> Mapping[str, Future[Any]]:
             return self._client.create_topics(
-                [NewTopic(n, options.num_partitions, options.replication_factor) for n in names],
+                [NewTopic(n, partitions, options.replication_factor) for n in names],
                 validate_only=validate_only,
                 request_timeout=_ANSWER_TIMEOUT,
             )
@@ -62,15 +65,11 @@ class Admin:
         return [n for n in unlisted if isinstance(answers[n], KafkaError) and is_denial(answers[n])]
 
     def operations_on_topics(self, names: Collection[str]) -> dict[str, Operations]:
-        def request(names: list[str]) -> Mapping[str, Future[Any]]:
-            return self._client.describe_topics(
-                TopicCollection(names),
-                include_authorized_operations=True,
-                request_timeout=_ANSWER_TIMEOUT,
-            )
+        return {name: _read_operations(topic) for name, topic in self._describe(names).items()}
 
-        answers = self._ask(request, names, "describe")
-        return {name: _read_operations(answer) for name, answer in answers.items()}
+    def count_partitions(self, name: str) -> int:
+        topic = self._describe([name])[name]
+        return 0 if isinstance(topic, KafkaError) else len(topic.partitions)
 
     def operations_on_group(self, name: str) -> Operations:
         return _read_operations(self._describe_group(name))
@@ -89,6 +88,16 @@ class Admin:
         if isinstance(answer := self._wait_for(asked[group]), KafkaError):
             return False
         return answer.state is ConsumerGroupState.PREPARING_REBALANCING
+
+    def _describe(self, topics: Collection[str]) -> dict[str, Any]:
+        def request(names: list[str]) -> Mapping[str, Future[Any]]:
+            return self._client.describe_topics(
+                TopicCollection(names),
+                include_authorized_operations=True,
+                request_timeout=_ANSWER_TIMEOUT,
+            )
+
+        return self._ask(request, topics, "describe")
 
     def _describe_group(self, name: str) -> Any:
         """The group need not exist, and describing it does not disturb its members."""

@@ -1,19 +1,26 @@
 """A job record that this instance has fetched and not yet finished."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Protocol
 
 from confluent_kafka import Message
 
-from milvaion_worker.protocol.incoming import NOT_BEFORE_HEADER, UnreadableMessage, read_job
+from milvaion_worker.protocol.incoming import (
+    NOT_BEFORE_HEADER,
+    UnreadableMessage,
+    read_job,
+    read_not_before,
+)
 from milvaion_worker.protocol.outgoing import Headers
 from milvaion_worker.transports.interface import Delivery, Identity, Stage
 from milvaion_worker.transports.kafka.partition import Partition
-from milvaion_worker.transports.kafka.producer import Producer, Record, RecordHeaders
+from milvaion_worker.transports.kafka.producer import BY_KEY, Producer, Record, RecordHeaders
 
 REDELIVERED_HEADER = "x-redelivered"
-"""Marks an interrupted record's copy, and gives the place of the original."""
+"""Marks a record's copy, and gives the place of the original."""
+_MOVED_HEADER = "x-moved"
+"""Marks a copy that was made to go on waiting, so whose job has not been interrupted."""
 _PLACE_CHARACTERS = 300
 _CLOCK_SKEW = 5.0
 _TIME_TO_COMMIT = 1.0
@@ -25,6 +32,9 @@ class PartitionWindows(Protocol):
     on_acks_in_doubt: Callable[[], None]
 
     def forget(self, delivery: "KafkaDelivery") -> None: ...
+
+    def place_to_wait(self, delivery: "KafkaDelivery", not_before: float) -> tuple[str, int]:
+        """The topic and the partition."""
 
 
 def require_readable_headers(record: Message) -> None:
@@ -46,7 +56,6 @@ class KafkaDelivery(Delivery):
         self,
         record: Message,
         partition: Partition,
-        retries: str,
         producer: Producer,
         windows: PartitionWindows,
     ) -> None:
@@ -57,10 +66,10 @@ class KafkaDelivery(Delivery):
         self.partition = partition
         self._record = record
         self._offset = record.offset() or 0
-        self._retries = retries
         self._producer = producer
         self._windows = windows
         self.stage = Stage.WAITING
+        self._must_move = False
         is_copy = REDELIVERED_HEADER in headers
         own_place = f"{partition.topic}:{partition.number}:{self._offset}"
         # A copy shares its original's key: if the last commit failed, both are read.
@@ -70,10 +79,15 @@ class KafkaDelivery(Delivery):
         self.identity = Identity(
             # The key includes the occurrence, since a topic that is made anew counts from 0 again.
             key=f"{self.message.occurrence_id}:{self._first_place}",
-            is_redelivered=is_copy,
+            is_redelivered=is_copy and _MOVED_HEADER not in headers,
             may_be_duplicate=is_copy or was_inherited,
             handed_over_at=partition.assigned_at,
         )
+
+    def move(self) -> None:
+        """Recall a waiting record, so that it is written to where it waits next."""
+        self._must_move = True
+        self.recall()
 
     async def ack(self) -> None:
         if not self.partition.finish(self._offset):
@@ -84,27 +98,39 @@ class KafkaDelivery(Delivery):
 
     async def requeue(self) -> None:
         if self.partition.is_revoked:
-            await self.hand_back()
+            self._leave_uncommitted()
         else:
-            await self._write_to(self.partition.topic, {REDELIVERED_HEADER: self._first_place})
+            changes = {REDELIVERED_HEADER: self._first_place, _MOVED_HEADER: None}
+            await self._write(changes, self.partition.topic)
             await self.ack()
 
     async def hand_back(self) -> None:
-        # No commit passes it, so the partition's next owner reads it again.
-        self._windows.forget(self)
+        if self.partition.is_revoked or not self._must_move:
+            self._leave_uncommitted()
+        else:
+            place = self._windows.place_to_wait(self, self.message.not_before or 0)
+            await self._write({REDELIVERED_HEADER: self._first_place, _MOVED_HEADER: 1}, *place)
+            await self.ack()
 
     async def publish_retry(self, headers: Headers) -> None:
-        await self._write_to(
-            self._retries, {NOT_BEFORE_HEADER: None, REDELIVERED_HEADER: None, **headers}
-        )
+        removed = dict.fromkeys((NOT_BEFORE_HEADER, REDELIVERED_HEADER, _MOVED_HEADER))
+        place = self._windows.place_to_wait(self, read_not_before(headers) or 0)
+        await self._write(removed | headers, *place)
+
+    def _leave_uncommitted(self) -> None:
+        """No commit passes the record, so the partition's next owner reads it again."""
+        self._windows.forget(self)
 
     def _check_commit(self, changes: int) -> None:
         """A group can drop a member, and its commits, while the rest of the cluster answers."""
         if not self.partition.has_committed(changes):
             self._windows.on_acks_in_doubt()
 
-    async def _write_to(self, topic: str, changes: dict[str, str | int | None]) -> None:
+    async def _write(
+        self, changes: Mapping[str, str | int | None], topic: str, partition: int = BY_KEY
+    ) -> None:
         """A change to `None` removes a header."""
         kept = [header for header in headers_of(self._record) if header[0] not in changes]
         changed = [(name, str(value)) for name, value in changes.items() if value is not None]
-        await self._producer.send(Record(topic, self._record.key(), self.body, kept + changed))
+        record = Record(topic, self._record.key(), self.body, kept + changed, partition)
+        await self._producer.send(record)

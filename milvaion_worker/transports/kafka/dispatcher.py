@@ -12,6 +12,7 @@ from milvaion_worker.options import WorkerOptions
 from milvaion_worker.protocol.incoming import UnreadableMessage, read_not_before, read_occurrence_id
 from milvaion_worker.protocol.outgoing import Stream
 from milvaion_worker.transports.interface import MOST_HELD, Logger, Receive, Stage
+from milvaion_worker.transports.kafka import delay_topic
 from milvaion_worker.transports.kafka.delivery import (
     REDELIVERED_HEADER,
     KafkaDelivery,
@@ -19,11 +20,17 @@ from milvaion_worker.transports.kafka.delivery import (
     require_readable_headers,
 )
 from milvaion_worker.transports.kafka.partition import Partition
-from milvaion_worker.transports.kafka.producer import Producer, Record
+from milvaion_worker.transports.kafka.producer import BY_KEY, Producer, Record
 from milvaion_worker.transports.kafka.topics import Topics
 
 _READ_AHEAD = 50
 """How far a job can pass others of its partition that wait at their own `max_parallel_jobs`."""
+MOST_ASLEEP = MOST_HELD // 2
+"""Past so many, long waits go to the delay topic, and short ones keep the rest of the room."""
+_MOST_MOVING = 64
+"""For each partition. A move takes two round trips, so this allows about 1,000 a second."""
+_LONGEST_SLEEP = 600.0
+"""A record that waited in one place would hold its commit back, and could outlast its retention."""
 
 
 @dataclass
@@ -32,6 +39,9 @@ class PartitionWindow:
     in_flight: set[KafkaDelivery] = field(default_factory=set)
     woken: dict[KafkaDelivery, asyncio.Future[None]] = field(default_factory=dict)
     """Retries that have come due, and wait for a turn."""
+    moving: set[KafkaDelivery] = field(default_factory=set)
+    """Records that are only on their way to where they wait next."""
+    end_of_hop: asyncio.TimerHandle | None = None
 
 
 class RecordDispatcher:
@@ -42,6 +52,8 @@ class RecordDispatcher:
     ) -> None:
         self.receive: Receive | None = None
         self.on_acks_in_doubt: Callable[[], None] = lambda: None
+        self.uses_delay_topic = False
+        self._options = options
         self._is_paused = False
         # With no limit of its own, a partition is limited by the worker's slots.
         self._window_size = (
@@ -53,7 +65,7 @@ class RecordDispatcher:
         self._logger = logger
         self._loop = asyncio.get_running_loop()
         self._windows: dict[Partition, PartitionWindow] = {}
-        self._sleeping: set[KafkaDelivery] = set()
+        self._sleeping: dict[KafkaDelivery, asyncio.TimerHandle] = {}
         self._held = 0
         self._waiting_for_room: dict[Partition, None] = {}
 
@@ -86,8 +98,16 @@ class RecordDispatcher:
         self._dispatch(delivery.partition)
         return turn
 
+    def place_to_wait(self, delivery: KafkaDelivery, not_before: float) -> tuple[str, int]:
+        # This instance's room says nothing about that of the instance that sent a record hopping.
+        if self._is_crowded or delivery.partition.topic == self._topics.delay:
+            partition = delay_topic.choose_partition(delivery.message, not_before, self._options)
+            if partition is not None:
+                return self._topics.delay, partition
+        return self._topics.retries, BY_KEY
+
     def end_turn(self, delivery: KafkaDelivery) -> None:
-        self._sleeping.discard(delivery)
+        self._wake(delivery)
         if window := self._windows.get(delivery.partition):
             window.in_flight.discard(delivery)
             window.woken.pop(delivery, None)
@@ -96,8 +116,17 @@ class RecordDispatcher:
     def forget(self, delivery: KafkaDelivery) -> None:
         if window := self._windows.get(delivery.partition):
             window.held.discard(delivery)
+            window.moving.discard(delivery)
         self.end_turn(delivery)
         self._make_room()
+
+    @property
+    def _is_crowded(self) -> bool:
+        return self.uses_delay_topic and len(self._sleeping) >= MOST_ASLEEP
+
+    def _wake(self, delivery: KafkaDelivery) -> None:
+        if longest_sleep := self._sleeping.pop(delivery, None):
+            longest_sleep.cancel()
 
     def _look_at(self, partitions: Iterable[Partition]) -> None:
         for partition in partitions:
@@ -117,7 +146,7 @@ class RecordDispatcher:
         window = self._windows[partition]
         while window.woken and len(window.in_flight) < self._window_size:
             woken = next(iter(window.woken))
-            self._sleeping.discard(woken)
+            self._wake(woken)
             window.in_flight.add(woken)
             window.woken.pop(woken).set_result(None)
         while self.receive and not self._is_paused and (record := partition.peek()) is not None:
@@ -139,6 +168,11 @@ class RecordDispatcher:
         """`None` if the record has to stay in the buffer for now. If this raises, it is there."""
         require_readable_headers(record)
         not_before = read_not_before(headers := dict(headers_of(record)))
+        if partition.topic == self._topics.delay:
+            is_over = self._is_hop_over(record, not_before or 0, partition, window)
+            return self._admit_to_move(record, partition, window) if is_over else None
+        if self._is_crowded and delay_topic.is_worth_a_hop(not_before or 0):
+            return self._admit_to_move(record, partition, window)
         must_wait = len(window.in_flight) >= self._window_size or (not_before or 0) > time.time()
         if must_wait and not_before is None:
             return None
@@ -147,12 +181,43 @@ class RecordDispatcher:
         if not self._has_room(must_wait):
             self._waiting_for_room[partition] = None
             return None
-        delivery = KafkaDelivery(record, partition, self._topics.retries, self._producer, self)
+        delivery = self._take(record, partition, window)
+        if must_wait:
+            self._sleeping[delivery] = self._loop.call_later(
+                _LONGEST_SLEEP, _move_if_early, delivery
+            )
+        else:
+            window.in_flight.add(delivery)
+        return delivery
+
+    def _admit_to_move(
+        self, record: Message, partition: Partition, window: PartitionWindow
+    ) -> KafkaDelivery | None:
+        if len(window.moving) >= _MOST_MOVING:
+            return None
+        delivery = self._take(record, partition, window)
+        window.moving.add(delivery)
+        delivery.move()
+        return delivery
+
+    def _take(
+        self, record: Message, partition: Partition, window: PartitionWindow
+    ) -> KafkaDelivery:
+        delivery = KafkaDelivery(record, partition, self._producer, self)
         partition.pop()
         self._held += 1
         window.held.add(delivery)
-        (self._sleeping if must_wait else window.in_flight).add(delivery)
         return delivery
+
+    def _is_hop_over(
+        self, record: Message, not_before: float, partition: Partition, window: PartitionWindow
+    ) -> bool:
+        """If it is not, the partition is looked at again when it is."""
+        if window.end_of_hop:
+            window.end_of_hop.cancel()
+        if (time_left := delay_topic.end_of_hop(record, not_before) - time.time()) > 0:
+            window.end_of_hop = self._loop.call_later(time_left, self._look_at, [partition])
+        return time_left <= 0
 
     def _has_room(self, to_sleep: bool) -> bool:
         sleeping = len(self._sleeping)
@@ -175,3 +240,9 @@ class RecordDispatcher:
             [*headers, ("x-original-topic", partition.topic), ("x-dlq-reason", why)],
         )
         self._producer.send(letter).add_done_callback(finish)
+
+
+def _move_if_early(delivery: KafkaDelivery) -> None:
+    """A retry that is due keeps its place in line."""
+    if delay_topic.is_worth_a_hop(delivery.message.not_before or 0):
+        delivery.move()

@@ -12,8 +12,11 @@ from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.options.kafka import KafkaOptions
 from milvaion_worker.transports.findings import Finding
+from milvaion_worker.transports.hops import WITHOUT_DELAYS
+from milvaion_worker.transports.kafka import delay_topic
 from milvaion_worker.transports.kafka.admin import Admin
 from milvaion_worker.transports.kafka.errors import explain
+from milvaion_worker.transports.kafka.lag_probe import LagProbe
 from milvaion_worker.transports.kafka.permissions import require_permissions
 from milvaion_worker.transports.kafka.settings import ASSIGNOR, make_client, validate_consumer
 from milvaion_worker.transports.kafka.topics import Topics
@@ -35,6 +38,7 @@ async def inspect(app: App) -> AsyncIterator[Finding]:
         yield await _run_check(
             "ACLs", partial(_inspect_permissions, admin, topics, [*listed, *hidden])
         )
+        yield await asyncio.to_thread(_inspect_waits, admin, options, topics, listed)
         assignor = await asyncio.to_thread(admin.assignor_of_group, topics.group)
     if assignor and assignor != ASSIGNOR:
         text = (
@@ -78,6 +82,21 @@ def _inspect_topics(admin: Admin, topics: Topics, existing: Collection[str]) -> 
         "None of Milvaion's exist, and the worker will create them. If the scheduler is running, "
         "set topic_prefix (MILVAION_KAFKA_TOPIC_PREFIX) to its Kafka TopicPrefix.",
     )
+
+
+def _inspect_waits(
+    admin: Admin, options: KafkaOptions, topics: Topics, existing: Collection[str]
+) -> Finding:
+    try:
+        delay_topic.prepare(admin, topics, existing, validate_only=True)
+    except ConfigurationError as problem:
+        return Finding("warn", "waits", f"{problem} Until then, {WITHOUT_DELAYS}.")
+    if topics.delay not in existing:
+        return Finding("ok", "waits", f"The worker will create {topics.delay}")
+    with closing(LagProbe(options, topics.group)) as probe:
+        if (count := probe.count_uncommitted(topics.delay)) is None:
+            return Finding("warn", "waits", f"Kafka does not tell what waits in {topics.delay}")
+    return Finding("ok", "waits", f"{count} job(s) wait in {topics.delay}")
 
 
 def _inspect_permissions(admin: Admin, topics: Topics, existing: Collection[str]) -> Finding:

@@ -25,6 +25,9 @@ _FIRST_PAUSE = 0.25
 _LONGEST_PAUSE = 30.0
 _PAUSE_BETWEEN_CLIENTS = 1.0
 
+BY_KEY = -1
+"""In place of a partition's number, it leaves the choice to the partitioner."""
+
 RecordHeaders = Sequence[tuple[str, Any]]
 
 
@@ -33,6 +36,7 @@ class Record(NamedTuple):
     key: str | bytes | None
     value: bytes | None
     headers: RecordHeaders = ()
+    partition: int = BY_KEY
 
 
 class Overdue(NamedTuple):
@@ -108,6 +112,7 @@ class Producer:
                     record.topic,
                     record.value,
                     record.key,
+                    partition=record.partition,
                     headers=list(record.headers),
                     on_delivery=on_delivery,
                 )

@@ -17,13 +17,15 @@ _STREAM_NAMES = {
 
 class Topics:
     def __init__(self, options: WorkerOptions) -> None:
-        self._options = options.kafka
+        self.may_create = options.kafka.auto_create_topics
         stem, worker = f"{options.kafka.topic_prefix or ''}milvaion", options.worker_id.lower()
         self.group = f"{stem}.worker.{worker}"
         self.jobs = f"{stem}.jobs.{worker}"
         self.retries = f"{self.jobs}.retry"
+        self.delay = f"{self.jobs}.delay"
         self.of_stream = {stream: f"{stem}.{name}" for stream, name in _STREAM_NAMES.items()}
         self.all = (self.jobs, self.retries, *self.of_stream.values())
+        """Without the delay topic, which is this SDK's own and optional."""
 
     def other_than(self, names: Collection[str]) -> list[str]:
         return [topic for topic in self.all if topic not in names]
@@ -31,7 +33,7 @@ class Topics:
     def to_create(self, existing: Collection[str]) -> list[str]:
         """The scheduler never creates a job topic, and cannot dispatch without one."""
         missing = self.other_than(existing)
-        if missing and not self._options.auto_create_topics:
+        if missing and not self.may_create:
             raise ConfigurationError(
                 f"Kafka lacks these topics: {', '.join(missing)}. "
                 "Create them, or turn on auto_create_topics (MILVAION_KAFKA_AUTO_CREATE_TOPICS). "

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
+from functools import partial
 
 from confluent_kafka import KafkaError, KafkaException
 
@@ -49,16 +50,13 @@ class KafkaTransport:
         settings.validate_consumer(options.kafka, self._topics.group)
         self._producer = Producer(options.kafka, logger, self._on_error, self._regulate)
         self._dispatcher = RecordDispatcher(options, self._topics, self._producer, logger)
-        self._subscriptions = [
-            TopicSubscription(topic, self._new_consumer, options.kafka, self, logger)
-            for topic in (self._topics.jobs, self._topics.retries)
-        ]
+        self._subscriptions = list(map(self._subscribe, (self._topics.jobs, self._topics.retries)))
         self._reading: dict[TopicSubscription, asyncio.Task[None]] = {}
         self._is_suspended = False
         self._leaving: list[asyncio.Task[None]] = []
         self._calls = CallThread()
         self._access = Access(options.kafka, self._topics, self._calls, logger, self._regulate)
-        self._lag_probe = LagProbe(options.kafka, self._topics)
+        self._lag_probe = LagProbe(options.kafka, self._topics.group)
         self._logs_sent: asyncio.Future[bool] | None = None
 
     async def serve(self) -> None:
@@ -71,6 +69,9 @@ class KafkaTransport:
             watching.cancel()
 
     def start_receiving(self, receive: Receive, on_acks_in_doubt: Callable[[], None]) -> None:
+        if self._access.uses_delay_topic:
+            self._subscriptions.append(self._subscribe(self._topics.delay))
+            self._dispatcher.uses_delay_topic = True
         self._dispatcher.receive = receive
         self._dispatcher.on_acks_in_doubt = on_acks_in_doubt
         self._regulate()
@@ -113,7 +114,13 @@ class KafkaTransport:
 
     async def is_empty(self) -> bool:
         """For the whole group, since any of its partitions can come to this instance."""
-        return self.connection.is_up and await self._calls.run(self._lag_probe.is_empty)
+        is_empty = partial(self._lag_probe.is_empty, [each.topic for each in self._subscriptions])
+        return self.connection.is_up and await self._calls.run(is_empty)
+
+    async def count_delayed(self) -> int | None:
+        if not (self.connection.is_up and self._access.uses_delay_topic):
+            return None
+        return await self._calls.run(partial(self._lag_probe.count_uncommitted, self._topics.delay))
 
     def send(self, message: Outgoing) -> asyncio.Future[bool]:
         if message.perishable and not self.connection.is_up:
@@ -156,6 +163,9 @@ class KafkaTransport:
             return False
 
         return await self._calls.run(ask)
+
+    def _subscribe(self, topic: str) -> TopicSubscription:
+        return TopicSubscription(topic, self._new_consumer, self._options, self, self._logger)
 
     def _new_consumer(self, topic: str) -> GroupConsumer:
         group = self._topics.group

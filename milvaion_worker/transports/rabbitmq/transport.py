@@ -58,6 +58,9 @@ class RabbitMQTransport:
     async def is_empty(self) -> bool:
         return await self._consumer.is_empty()
 
+    async def count_delayed(self) -> int | None:
+        return None
+
     def send(self, message: Outgoing) -> asyncio.Future[bool]:
         return self._publisher.send(message)
 
