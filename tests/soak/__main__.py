@@ -33,7 +33,7 @@ def main(broker, minutes):
                 console,
             )
     click.echo(
-        f"RSS grew by {final_growth(readings):.3f} MB a minute in the second half "
+        f"RSS grew by {final_growth(readings):.3f} MB in the median minute of the second half "
         f"({GROWTH_ALLOWED} allowed)."
     )
     problems = list(find_problems(readings, still_open))

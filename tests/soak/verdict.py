@@ -1,5 +1,6 @@
 """Says whether a worker's memory has levelled off."""
 
+import itertools
 import statistics
 
 from tests.soak.run import JOBS_PER_SECOND
@@ -10,9 +11,12 @@ _MOST_OPEN = 30 * JOBS_PER_SECOND
 
 
 def final_growth(readings):
-    """The slope of the RSS in the second half, in megabytes a minute."""
+    """The megabytes of RSS that the median minute of the second half adds.
+
+    A leak adds some in every minute. A backlog adds a step, which the allocator then keeps.
+    """
     sizes = [reading.rss for reading in readings[(len(readings) - 1) // 2 :]]
-    return statistics.linear_regression(range(len(sizes)), sizes).slope
+    return statistics.median(after - before for before, after in itertools.pairwise(sizes))
 
 
 def find_problems(readings, open_jobs):
