@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any
-from urllib.parse import urlsplit, urlunsplit
+from urllib.parse import urlsplit
 
 Duration = float | timedelta
 """Seconds or a `timedelta`."""
@@ -129,8 +129,8 @@ def url(*schemes: str, example: str, parse_as_client: Callable[[str], object] = 
 
 def without_login(address: str) -> str:
     """A checked URL without its user, password and query, any of which can be a secret."""
-    parts = urlsplit(address)
-    return urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], parts.path, "", ""))
+    # urlsplit refuses a list of hosts that has IPv6 addresses in it.
+    return re.sub(r"//[^/]*@", "//", re.split(r"[?#]", address)[0], count=1)
 
 
 def _check_retries(value: Any) -> float:

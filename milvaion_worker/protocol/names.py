@@ -1,6 +1,11 @@
 """The names of queues, channels and keys, which others must derive in the same way."""
 
+import re
+
 DEFAULT_REDIS_KEY_PREFIX = "Milvaion:JobScheduler:"
+
+_HASH_TAG = re.compile(r"[^{]*\{[^}]+\}")
+"""Redis Cluster hashes only what is between a key's first { and the next }, if there is any."""
 
 
 def routing_pattern(worker_id: str, job_name: str) -> str:
@@ -19,9 +24,17 @@ def cancellation_channel(key_prefix: str) -> str:
     return f"{key_prefix}cancellation_channel"
 
 
-def coordination_prefix(key_prefix: str, worker_id: str) -> str:
-    """The prefix of this SDK's own Redis keys, which must stay the same across releases."""
-    return f"{key_prefix}python:{worker_id}:"
+def coordination_prefix(key_prefix: str, worker_id: str, *, is_cluster: bool = False) -> str:
+    """The prefix of this SDK's own Redis keys, which must stay the same across releases.
+
+    On a Redis Cluster it has a hash tag, so that one script can use any of a worker's keys.
+    """
+    plain = f"{key_prefix}python:{worker_id}:"
+    if not is_cluster or _HASH_TAG.match(plain):
+        return plain
+    # A user's permissions may cover only the keys that start with the key prefix.
+    tagged = f"{key_prefix}python:{{{worker_id}}}:"
+    return tagged if _HASH_TAG.match(tagged) else f"{{{worker_id}}}{plain}"
 
 
 def _stem(job_name: str) -> str:

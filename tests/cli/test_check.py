@@ -5,6 +5,7 @@ import pytest
 from tests.support import amqp, kafka_server, rabbitmq_server, redis_server
 from tests.support.messages import Kind, Status
 from tests.support.network import HOST
+from tests.support.redis_clusters import MASTER_NAME, RedisCluster, SentinelGroup
 from tests.support.scheduler import KEY_PREFIX
 
 APP = "worker.add_job('PingJob', lambda ctx: None)"
@@ -149,7 +150,35 @@ def test_a_sentinel_fails_it_and_the_worker_warns_but_runs_jobs(
     assert (code, verdicts(lines)["Redis"]) == (1, "fail")
     for said in (lines["Redis"], worker.output):
         assert said.count("a Sentinel, through which no cancel can arrive") == 1
+        assert "redis+sentinel://:password@host:26379,host:26379/master" in said
     assert "Connected to Redis" not in worker.output
+
+
+def test_it_names_the_master_behind_sentinel_or_those_that_it_could_have_meant(check, sandbox):
+    group = SentinelGroup(sandbox, replicas=1)
+    group.start()
+    code, lines = check(redis_url=group.url())
+    _, misnamed = check(redis_url=group.url(name="other"))
+    group.stop()
+
+    assert (code, verdicts(lines)["claims"]) == (0, "ok")
+    assert lines["Redis"].endswith(f"{HOST}:{group.nodes[0].port} as master, with 1 replica(s)")
+    assert misnamed["Redis"].startswith("fail The Sentinel at")
+    assert f"It watches '{MASTER_NAME}'" in misnamed["Redis"]
+
+
+def test_it_recognises_a_redis_cluster_and_leaves_no_key_there(check, scheduler, sandbox):
+    prefix = f"{KEY_PREFIX}python:{{{scheduler.worker_id}}}:"
+    cluster = RedisCluster(sandbox)
+    cluster.start()
+    master = cluster.master_of(prefix)
+    code, lines = check(redis_url=next(n for n in cluster.nodes if n is not master).url())
+    keys = cluster.client().keys()
+    cluster.stop()
+
+    assert (code, keys) == (0, [])
+    assert f"a Redis Cluster, in which {HOST}:{master.port} holds" in lines["Redis"]
+    assert lines["claims"] == f"ok Redis takes writes under {prefix}"
 
 
 def test_a_query_that_redis_py_does_not_take_is_no_internal_error(check, scheduler):

@@ -5,7 +5,7 @@ import contextlib
 import pytest
 import redis
 
-from milvaion_worker.runtime.redis import cancellation
+from milvaion_worker.runtime.redis import subscription
 from tests.support.jobs import hang, succeed, wait_at
 from tests.support.messages import Status
 from tests.support.network import HOST, free_port
@@ -165,7 +165,7 @@ def test_a_flood_of_short_jobs_does_not_fill_redis_and_all_keys_expire(
 @only_rabbitmq
 def test_a_user_who_may_not_ping_keeps_its_subscription(scheduler, redis_server, start_worker):
     def app(worker):
-        cancellation._PING_INTERVAL = 0.05
+        subscription._PING_INTERVAL = 0.05
         mail_app(worker)
 
     def refused_pings():

@@ -1,6 +1,5 @@
 """Redis does not replay a cancel, so an instance that hears one saves it for those that follow."""
 
-import contextlib
 import signal
 import uuid
 
@@ -9,7 +8,6 @@ import pytest
 from tests.support.jobs import hang, succeed
 from tests.support.kafka_broker import ON_FIRST
 from tests.support.messages import Status
-from tests.support.redis_server import Monitor
 from tests.support.scheduler import KEY_PREFIX
 
 WEEK = 7 * 24 * 60 * 60
@@ -80,25 +78,6 @@ def test_queued_jobs_that_were_cancelled_before_a_restart_never_run(
 
 
 @only_rabbitmq
-def test_redis_keeps_the_latest_10000_cancels_until_a_week_after_the_last(
-    scheduler, redis_server, start_worker, key
-):
-    with contextlib.closing(Monitor(redis_server)) as monitor:
-        start_worker(mail_app)
-        scheduler.wait_until(lambda: monitor.count('"ZRANGE"', key) >= 2, "both of its reads")
-    earlier, later = new_ids(9_998), new_ids(5)
-    scheduler.redis.zadd(key, {each: score for score, each in enumerate(earlier, 1)})
-    scheduler.redis.expire(key, 600)
-
-    for occurrence_id in later:
-        scheduler.publish_cancellation({"OccurrenceId": occurrence_id})
-
-    wait_until_saved(scheduler, key, later[-1])
-    assert saved_in(scheduler, key) == earlier[3:] + later
-    assert WEEK - 60 < scheduler.redis.ttl(key) <= WEEK
-
-
-@only_rabbitmq
 @pytest.mark.parametrize("outage", ["long", "brief"])
 def test_cancels_are_saved_again_after_redis_lost_its_data(
     scheduler, redis_server, start_worker, start_proxy, key, outage
@@ -125,24 +104,3 @@ def test_cancels_are_saved_again_after_redis_lost_its_data(
     wait_until_saved(scheduler, key, heard_afterwards)
     assert set(saved_in(scheduler, key)) == {inherited, heard, heard_afterwards}
     assert WEEK - 60 < scheduler.redis.ttl(key) <= WEEK
-
-
-@only_rabbitmq
-def test_reading_10000_saved_cancels_again_does_not_displace_a_newer_one(
-    scheduler, redis_server, start_worker, key
-):
-    """Redis refuses the worker's writes, so only the worker has the newest."""
-    scheduler.redis.zadd(key, {each: score for score, each in enumerate(new_ids(10_000), 1)})
-    worker = start_worker(mail_app, redis_url=redis_server.url_without("zadd"))
-    running = scheduler.dispatch("ExportJob")
-    running.wait_for_log("started")
-    (newer,) = new_ids(1)
-    scheduler.publish_cancellation({"OccurrenceId": newer})
-    running.cancel()
-    running.wait_until_finished()  # So it has heard both.
-
-    scheduler.redis.client_kill_filter(_type="pubsub")
-    worker.wait_for_output("Connected to Redis")
-
-    occurrence = scheduler.dispatch("MailJob", occurrence_id=newer)
-    assert occurrence.wait_until_finished().status is Status.CANCELLED

@@ -12,6 +12,7 @@ import yarl
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.options import WorkerOptions
 from milvaion_worker.options.cpus import usable_cpus
+from milvaion_worker.options.redis_url import read_sentinel_url
 
 PASSWORD = "s3cr3t"
 
@@ -143,6 +144,20 @@ def test_repr_shows_the_hosts_but_no_password():
     assert "redis://cache:6379" in repr(options)
 
 
+def test_a_sentinel_url_names_sentinels_and_a_master_and_shows_no_password():
+    place = "a,[::1]:7000,[::2]/my%20master/2"
+    url = f"rediss+sentinel://user:{PASSWORD},@@{place}?sentinel_password={PASSWORD}"
+
+    options = WorkerOptions(worker_id="w", redis_url=url)
+    read = read_sentinel_url(options.redis_url)
+
+    assert read.sentinels == (("a", 26379), ("::1", 7000), ("::2", 26379))
+    assert read.master_name == "my master"
+    assert read.plain_url == f"rediss://user:{PASSWORD},@@a/2?sentinel_password={PASSWORD}"
+    assert f"'rediss+sentinel://{place}'" in repr(options)
+    assert PASSWORD not in f"{options!r} {read!r}"
+
+
 @pytest.mark.parametrize(
     ("variable", "text"),
     [
@@ -154,6 +169,13 @@ def test_repr_shows_the_hosts_but_no_password():
         ("RABBITMQ_URL", f"amqp://user:[{PASSWORD}]@mq/"),
         ("RABBITMQ_URL", f"http://user:{PASSWORD}@mq/"),
         ("REDIS_URL", f"cache:6379,password={PASSWORD}"),
+        ("REDIS_URL", f"redis://:{PASSWORD}@a:6379,b:6379"),
+        ("REDIS_URL", f"redis+sentinel://:{PASSWORD}@a,b"),
+        ("REDIS_URL", f"redis+sentinel://:{PASSWORD}@a,,b/main"),
+        ("REDIS_URL", f"redis+sentinel://:{PASSWORD}@a,b:port/main"),
+        ("REDIS_URL", f"redis+sentinel://:{PASSWORD}@a/main/first"),
+        ("REDIS_URL", f"redis+sentinel://user:12/{PASSWORD}@a/main"),
+        ("REDIS_URL", f"redis+sentinel://user:12/x?{PASSWORD}@a/main"),
         ("WORKER_ID", f"mail\rMILVAION_REDIS_URL=redis://:{PASSWORD}@cache"),
     ],
 )

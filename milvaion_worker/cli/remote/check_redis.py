@@ -2,41 +2,57 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from contextlib import aclosing
 
 from redis.exceptions import ResponseError
 
 from milvaion_worker.options import WorkerOptions
 from milvaion_worker.options.kinds import without_login
 from milvaion_worker.protocol.names import cancellation_channel
-from milvaion_worker.runtime.claims.client import Risk, Verb
+from milvaion_worker.runtime.claims.client import Request, Verb
 from milvaion_worker.runtime.claims.commands import COMMAND_NAMES, Commands, reason_for
-from milvaion_worker.runtime.redis.cancellation import CancellationListener, SentinelAddress
-from milvaion_worker.runtime.redis.client import open_client
-from milvaion_worker.runtime.waiting import run_until
+from milvaion_worker.runtime.redis.cancellation import CancellationListener
+from milvaion_worker.runtime.redis.discovery import SentinelAddress
+from milvaion_worker.runtime.redis.locator import Locator
+from milvaion_worker.runtime.redis.master import Master
+from milvaion_worker.runtime.redis.tasks import race
+from milvaion_worker.runtime.redis.topology import Mode, Topology
 from milvaion_worker.transports.findings import Finding
 
 _CALLER = "check"
 _KEYS = ["check-1", "check-2"]
-"""The worker sends several claims in one call, which a Redis Cluster refuses."""
+"""The worker sends several claims in one call, which a proxy in front of shards may refuse."""
 
 
 async def inspect(url: str, options: WorkerOptions) -> AsyncIterator[Finding]:
     """Raises if it cannot subscribe."""
-    prefix = options.redis_key_prefix
-    subscribed: asyncio.Future[None] = asyncio.Future()
-    listener = CancellationListener(url, options, cancel=lambda _: None)
-    try:
-        await run_until(subscribed, listener.session(lambda: subscribed.set_result(None)))
-    except SentinelAddress as mistake:
-        yield Finding("fail", "Redis", f"Cannot use {without_login(url)}: {mistake}")
-        return
-    yield Finding(
-        "ok", "Redis", f"Subscribed to {cancellation_channel(prefix)} at {without_login(url)}"
-    )
-    if options.coordination:
-        async with open_client(url) as client:
-            finding = await _inspect_claims(Commands(client, options))
-        yield finding
+    async with aclosing(Locator(url, options)) as locator:
+        try:
+            topology = await locator.locate()
+        except SentinelAddress as mistake:
+            yield Finding("fail", "Redis", f"Cannot use {without_login(url)}: {mistake}")
+            return
+        subscribed = asyncio.Event()
+        listener = CancellationListener(locator, options, cancel=lambda _: None)
+        await race(listener.session(subscribed.set), subscribed.wait())
+        channel = cancellation_channel(options.redis_key_prefix)
+        text = f"Subscribed to {channel} at {without_login(url)}{_describe(topology)}"
+        yield Finding("ok", "Redis", text)
+        if options.coordination:
+            async with Master(locator.settings, topology) as master:
+                finding = await _inspect_claims(Commands(master, options))
+            yield finding
+
+
+def _describe(topology: Topology) -> str:
+    match topology.mode:
+        case Mode.STANDALONE:
+            return ""
+        case Mode.SENTINEL:
+            replicas = len(topology.subscribe_at) - 1
+            return f". The Sentinels name {topology.master} as master, with {replicas} replica(s)"
+        case Mode.CLUSTER:
+            return f". It is a Redis Cluster, in which {topology.master} holds this worker's keys"
 
 
 async def _inspect_claims(commands: Commands) -> Finding:
@@ -71,4 +87,6 @@ async def _remove_traces(commands: Commands) -> None:
 
 
 async def _request(commands: Commands, verb: Verb) -> None:
-    await commands.apply_to_claims(_CALLER, 0, _KEYS, [verb, int(Risk.NONE)] * len(_KEYS))
+    requests = [Request(key, verb) for key in _KEYS]
+    while requests:
+        del requests[: len(await commands.apply_to_claims(_CALLER, 0, requests))]

@@ -2,11 +2,14 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from enum import IntEnum
 from typing import Any, Literal, NamedTuple
 
 from milvaion_worker.runtime.bounded_set import BoundedSet
+
+MOST_CANCELS = 250_000
+"""How many an instance remembers, and Redis too. Each job that waits in the broker may need one."""
 
 _ACKS_IN_DOUBT = 500
 _ACK_IS_SURE_AFTER = 60.0
@@ -48,8 +51,8 @@ class ClaimClient:
         self.on_work: Callable[[], None] = lambda: None
         self.requests: list[Request] = []
         self.done = BoundedSet()
-        self.cancelled = BoundedSet()
-        self.unsaved_cancels = BoundedSet()
+        self.cancelled = BoundedSet(MOST_CANCELS)
+        self.unsaved_cancels = BoundedSet(MOST_CANCELS)
         self._unrecorded: deque[tuple[str, float]] = deque(maxlen=_ACKS_IN_DOUBT)
 
     def ask(self, request: Request) -> None:
@@ -72,9 +75,9 @@ class ClaimClient:
         self.unsaved_cancels.add(occurrence_id)
         self.on_work()
 
-    def restore_cancels(self, saved: Container[str]) -> None:
+    def restore_cancels(self, saved: Container[str], among: Iterable[str] | None = None) -> None:
         """Redis may have lost its data while the instance could not reach it."""
-        for occurrence_id in self.cancelled:
+        for occurrence_id in self.cancelled if among is None else among:
             if occurrence_id not in saved:
                 self.save_cancel(occurrence_id)
 

@@ -1,18 +1,24 @@
 """All that coordination asks of Redis, for the worker and for `milvaion-worker check`."""
 
 import re
+from collections.abc import Sequence
 from importlib import resources
 from typing import Any
 
-from redis.asyncio import Redis
 from redis.exceptions import ResponseError
 
 from milvaion_worker.options import WorkerOptions
 from milvaion_worker.protocol.names import coordination_prefix
-from milvaion_worker.runtime.bounded_set import MOST_REMEMBERED
+from milvaion_worker.runtime.claims.client import MOST_CANCELS, Request
+from milvaion_worker.runtime.redis.master import KeysApart, Master
+
+CANCELS_PER_PAGE = 500
 
 _KEEP_CANCELS_MS = 7 * 24 * 60 * 60 * 1000
-_CLAIM_RECORDS = resources.files(__package__).joinpath("claim_records.lua").read_text()
+_FILES = resources.files(__package__)
+_CLAIM_RECORDS = _FILES.joinpath("claim_records.lua").read_text()
+_SAVE_CANCELS = _FILES.joinpath("save_cancels.lua").read_text()
+_READ_CANCELS = _FILES.joinpath("read_cancels.lua").read_text()
 _JOIN_FLEET = """
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
@@ -21,58 +27,60 @@ redis.call('ZREMRANGEBYSCORE', KEYS[1], 0, now)
 redis.call('PEXPIRE', KEYS[1], math.max(redis.call('PTTL', KEYS[1]), tonumber(ARGV[2])))
 return redis.call('ZRANGE', KEYS[1], 0, -1)
 """
-# It trims by score, since a user's permissions may list only the commands of the other scripts.
-_SAVE_CANCELS = f"""
-local clock = redis.call('TIME')
-local now = clock[1] * 1000000 + clock[2]
-for index, id in ipairs(ARGV) do
-  redis.call('ZADD', KEYS[1], 'NX', string.format('%.0f', now + index), id)
-end
-local rank = -{MOST_REMEMBERED + 1}
-local excess = redis.call('ZRANGE', KEYS[1], rank, rank, 'WITHSCORES')
-if excess[2] then redis.call('ZREMRANGEBYSCORE', KEYS[1], 0, excess[2]) end
-redis.call('PEXPIRE', KEYS[1], {_KEEP_CANCELS_MS})
-"""
-_SCRIPTS = (_CLAIM_RECORDS, _JOIN_FLEET, _SAVE_CANCELS)
+_SCRIPTS = (_CLAIM_RECORDS, _JOIN_FLEET, _SAVE_CANCELS, _READ_CANCELS)
 _CALLED_BY_SCRIPTS = re.findall(r"redis\.call\('(\w+)'", "".join(_SCRIPTS))
 COMMAND_NAMES = sorted({"EVALSHA", "SCRIPT LOAD", "ZREM", *_CALLED_BY_SCRIPTS})
 
 
 class Commands:
-    def __init__(self, client: Redis, options: WorkerOptions) -> None:
-        self.prefix = coordination_prefix(options.redis_key_prefix, options.worker_id)
-        self._client = client
+    def __init__(self, master: Master, options: WorkerOptions) -> None:
+        self.prefix = coordination_prefix(
+            options.redis_key_prefix, options.worker_id, is_cluster=master.is_cluster
+        )
+        self._master = master
         self._fleet_key = f"{self.prefix}fleet"
-        self._cancels_key = cancels_key(options)
-        self._claim_records = client.register_script(_CLAIM_RECORDS)
-        self._join_fleet = client.register_script(_JOIN_FLEET)
-        self._save_cancels = client.register_script(_SAVE_CANCELS)
+        self._cancels_key = f"{self.prefix}cancelled"
+
+    async def disconnect(self) -> None:
+        await self._master.close()
 
     async def load_scripts(self) -> None:
-        """redis-py also does this by itself, whenever Redis has forgotten a script."""
+        """This also happens by itself, whenever Redis has forgotten a script."""
         for script in _SCRIPTS:
-            await self._client.script_load(script)
+            await self._master.execute("SCRIPT", "LOAD", script)
 
     async def join_fleet(self, entry: bytes, lease_ms: int) -> Any:
         """Return the entries of all live instances."""
-        return await self._join_fleet([self._fleet_key], [entry, lease_ms])
+        return await self._master.evaluate(_JOIN_FLEET, [self._fleet_key], entry, lease_ms)
 
     async def leave_fleet(self, entry: bytes) -> None:
-        await self._client.zrem(self._fleet_key, entry)
+        await self._master.execute("ZREM", self._fleet_key, entry)
 
     async def save_cancels(self, occurrence_ids: list[str]) -> None:
-        await self._save_cancels([self._cancels_key], occurrence_ids)
+        await self._master.evaluate(
+            _SAVE_CANCELS, [self._cancels_key], MOST_CANCELS, _KEEP_CANCELS_MS, *occurrence_ids
+        )
+
+    async def read_cancels(self, after: float) -> tuple[list[str], float]:
+        """Return the next page of ids with a score above `after`, and the score to go on from."""
+        ids, score = await self._master.evaluate(
+            _READ_CANCELS, [self._cancels_key], repr(after), CANCELS_PER_PAGE
+        )
+        return ids.decode(errors="replace").split(), float(score)
 
     async def apply_to_claims(
-        self, caller: str, lease_ms: int, keys: list[str], requests: list[Any]
-    ) -> Any:
-        """`requests` holds a verb and a risk for each key."""
-        claim_keys = [f"{self.prefix}claim:{key}" for key in keys]
-        return await self._claim_records(claim_keys, [caller, lease_ms, *requests])
-
-
-def cancels_key(options: WorkerOptions) -> str:
-    return f"{coordination_prefix(options.redis_key_prefix, options.worker_id)}cancelled"
+        self, caller: str, lease_ms: int, requests: Sequence[Request]
+    ) -> list[Any]:
+        """Answer the first request, and all the others unless their slot is being resharded."""
+        keys = [f"{self.prefix}claim:{request.key}" for request in requests]
+        verbs = [part for request in requests for part in (request.verb, int(request.risk))]
+        try:
+            replies = await self._master.evaluate(_CLAIM_RECORDS, keys, caller, lease_ms, *verbs)
+        except KeysApart:
+            if len(requests) == 1:
+                raise
+            return await self.apply_to_claims(caller, lease_ms, requests[:1])
+        return [[state.decode(), *numbers] for state, *numbers in replies]
 
 
 def reason_for(refusal: ResponseError) -> str:

@@ -44,7 +44,7 @@ class Fleet:
         # The scheduler would take 0 to mean that the job may never run.
         return max(1, sum(share.limits.get(job.name, share.slots) for share in shares))
 
-    def update(self, entries: Iterable[str]) -> None:
+    def update(self, entries: Iterable[bytes]) -> None:
         others = []
         for entry in sorted(entries):
             with suppress(msgspec.DecodeError):

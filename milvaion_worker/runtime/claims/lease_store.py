@@ -1,30 +1,33 @@
-"""The connection to Redis that carries claims, saved cancels and the list of live instances."""
+"""Writes to Redis: the claims, the cancels that were heard, and the list of live instances."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from itertools import islice
+from math import ceil, inf
 from typing import Any
 
-from redis.exceptions import RedisError, ResponseError
+from redis.exceptions import ReadOnlyError, ResponseError
 
+from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.options import seconds
+from milvaion_worker.runtime.claims.client import Request
 from milvaion_worker.runtime.claims.commands import Commands, reason_for
 from milvaion_worker.runtime.claims.fleet import Fleet
 from milvaion_worker.runtime.context import WorkerContext
-from milvaion_worker.runtime.redis.client import open_client
 from milvaion_worker.runtime.telemetry.connection_events import WITHOUT_COORDINATION
 
 _ANSWER_TIMEOUT = 2.0
 _LARGEST_BATCH = 500
+_TIME_TO_RECONNECT = 8.0
+"""How much later than this instance another may be back: its longest backoff, and a discovery."""
 
 
 class LeaseStore:
     def __init__(
-        self, url: str, context: WorkerContext, fleet: Fleet, renew_claims: Callable[[], None]
+        self, context: WorkerContext, fleet: Fleet, renew_claims: Callable[[], None]
     ) -> None:
-        self._url = url
         self._context = context
         self._claims = context.claims
         self._fleet = fleet
@@ -35,42 +38,60 @@ class LeaseStore:
         self._claims.on_work = self._has_work.set
         self._is_refused = False
         self._has_left = False
+        self._is_first_connection = True
+        self._grace_ends_at = -inf
 
-    async def session(self, on_connected: Callable[[], None]) -> None:
-        async with open_client(self._url, decode_responses=True) as client:
-            commands = self._commands = Commands(client, self._context.app.options)
+    async def work(self, commands: Commands, on_connected: Callable[[], None]) -> None:
+        """Call this for each new connection. It returns if that has led to another server."""
+        self._commands = commands
+        is_in_step = was_read_only = False
+        while True:
             try:
-                while True:
-                    try:
-                        await self._work_one_round(commands, on_connected)
-                    except ResponseError as refusal:
-                        self._on_refusal(refusal)
-                        on_connected()
-                        # After a failover, the same address leads to a server that takes writes.
-                        await client.connection_pool.disconnect()
-                        await asyncio.sleep(self._context.pauses.interval)
-            finally:
-                self._give_up()
+                await self._join_fleet(commands)
+                if was_read_only:
+                    return
+                if not is_in_step:
+                    self._resume()
+                    is_in_step = True
+                on_connected()
+                await self._send_for_one_round(commands)
+            except ResponseError as refusal:
+                is_in_step, was_read_only = False, isinstance(refusal, ReadOnlyError)
+                self._on_refusal(refusal)
+                on_connected()
+                # After a failover, the same address may lead to a server that takes writes.
+                await self._call(commands.disconnect)
+                await asyncio.sleep(self._context.pauses.interval)
+
+    def give_up(self) -> None:
+        self._is_first_connection = False
+        self._claims.fail_all()
+        self._is_idle.set()
 
     async def leave(self) -> None:
         self._has_left = True
-        if self._claims.is_available and (
-            self._claims.requests or any(self._claims.unsaved_cancels)
-        ):
+        if self._claims.is_available and (self._claims.requests or self._claims.unsaved_cancels):
             self._is_idle.clear()
             await self._is_idle.wait()
         if self._commands and self._claims.is_available:
-            with suppress(RedisError, OSError):
+            with suppress(ResponseError, OSError, ConfigurationError):
                 await self._commands.leave_fleet(self._fleet.own_entry)
 
-    async def _work_one_round(self, commands: Commands, on_connected: Callable[[], None]) -> None:
+    async def _join_fleet(self, commands: Commands) -> None:
         if not self._has_left:
             join = partial(commands.join_fleet, self._fleet.own_entry, self._lease_ms)
             self._fleet.update(await self._call(join))
-        if not self._claims.is_available:
-            self._claims.is_available = True
-            self._renew_claims()  # Redis may have lost its data meanwhile.
-        on_connected()
+
+    def _resume(self) -> None:
+        """Redis may have lost claims, or let them lapse. Each owner now writes its own again."""
+        if not self._is_first_connection:
+            grace = min(self._lease_ms / 1000, _TIME_TO_RECONNECT)
+            self._grace_ends_at = asyncio.get_running_loop().time() + grace
+        self._is_first_connection = False
+        self._claims.is_available = True
+        self._renew_claims()
+
+    async def _send_for_one_round(self, commands: Commands) -> None:
         loop = asyncio.get_running_loop()
         ends_at = loop.time() + self._context.pauses.interval
         while loop.time() < ends_at:
@@ -80,20 +101,32 @@ class LeaseStore:
             await self._send_batch(commands)
 
     async def _send_batch(self, commands: Commands) -> None:
-        claims, caller = self._claims, self._context.instance.instance_id
+        claims = self._claims
         if batch := claims.requests[:_LARGEST_BATCH]:
-            keys = [request.key for request in batch]
-            arguments = [part for request in batch for part in (request.verb, int(request.risk))]
-            apply = partial(commands.apply_to_claims, caller, self._lease_ms, keys, arguments)
-            claims.answer(await self._call(apply))
+            claims.answer(await self._apply(commands, batch))
             self._is_refused = False
         if cancels := list(islice(claims.unsaved_cancels, _LARGEST_BATCH)):
             await self._call(partial(commands.save_cancels, cancels))
             for occurrence_id in cancels:
                 claims.unsaved_cancels.discard(occurrence_id)
-        if not (claims.requests or any(claims.unsaved_cancels)):
+        if not (claims.requests or claims.unsaved_cancels):
             self._has_work.clear()
             self._is_idle.set()
+
+    async def _apply(self, commands: Commands, batch: list[Request]) -> list[Any]:
+        """During the grace period, a message that looks free is answered as taken.
+
+        Its owner may be running it, and not yet have found the new master.
+        """
+        grace_ms = (self._grace_ends_at - asyncio.get_running_loop().time()) * 1000
+        if grace_ms > 0:
+            batch = [each._replace(verb="check") if each.verb == "take" else each for each in batch]
+        caller = self._context.instance.instance_id
+        replies = await self._call(partial(commands.apply_to_claims, caller, self._lease_ms, batch))
+        return [
+            ["taken", ceil(grace_ms), 0, 0] if grace_ms > 0 and reply[0] == "free" else reply
+            for reply in replies
+        ]
 
     async def _call(self, command: Callable[[], Awaitable[Any]]) -> Any:
         """A timeout that a pause of the worker caused is retried.
@@ -109,12 +142,8 @@ class LeaseStore:
                 if self._context.pauses.check() == caught_up_at:
                     raise
 
-    def _give_up(self) -> None:
-        self._claims.fail_all()
-        self._is_idle.set()
-
     def _on_refusal(self, refusal: ResponseError) -> None:
-        self._give_up()
+        self.give_up()
         if not self._is_refused:
             self._is_refused = True
             self._context.logger.warning(

@@ -1,100 +1,72 @@
-"""Listens on Redis for the scheduler's requests to cancel, and reads those that it missed."""
+"""Listens on Redis for the scheduler's requests to cancel.
+
+Redis does not replay a channel, so an instance that moved its subscription after a failover would
+miss the cancels in between. It subscribes on several servers instead, and hears most cancels from
+each of them.
+"""
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
-from itertools import chain, repeat
+from typing import NoReturn
 
-from redis.asyncio import Redis
-from redis.asyncio.client import PubSub
-from redis.exceptions import AuthenticationError, NoPermissionError, ResponseError
-
-from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.options import WorkerOptions
 from milvaion_worker.protocol import names
 from milvaion_worker.protocol.incoming import read_cancellation
-from milvaion_worker.runtime.redis.client import open_client
-from milvaion_worker.runtime.redis.saved_cancels import SavedCancels
-
-_ANSWER_TIMEOUT = 3.0
-_PING_INTERVAL = 5.0
-_TIME_TO_SAVE = 1.0
-
-
-class SentinelAddress(ConnectionError):
-    """The URL is a Sentinel's. That counts as an outage, so jobs still run."""
+from milvaion_worker.runtime.redis.connection import Address, Connection
+from milvaion_worker.runtime.redis.locator import Locator
+from milvaion_worker.runtime.redis.subscription import Subscription
+from milvaion_worker.runtime.redis.tasks import race, stop
+from milvaion_worker.runtime.redis.topology import Topology
 
 
 class CancellationListener:
     def __init__(
-        self,
-        url: str,
-        options: WorkerOptions,
-        cancel: Callable[[str], None],
-        saved: SavedCancels | None = None,
+        self, locator: Locator, options: WorkerOptions, cancel: Callable[[str], None]
     ) -> None:
-        self._url = url
+        self._locator = locator
         self._channel = names.cancellation_channel(options.redis_key_prefix)
         self._cancel = cancel
-        self._saved = saved
+        self._subscriptions: dict[Address | None, tuple[Subscription, asyncio.Task[None]]] = {}
+        self._has_changed = asyncio.Event()
 
     async def session(self, on_connected: Callable[[], None]) -> None:
-        async with (
-            open_client(self._url, socket_timeout=None) as client,
-            client.pubsub() as subscription,
-        ):
-            async with asyncio.timeout(_ANSWER_TIMEOUT):
-                await self._subscribe(client, subscription)
-            await self._read_saved_cancels(client, is_new_connection=True)
-            on_connected()
-            # Another instance may still be saving a cancel that came before we subscribed.
-            for pause in chain([_TIME_TO_SAVE], repeat(_PING_INTERVAL)):
-                await self._listen(subscription, until=None, timeout=pause)
-                await self._read_saved_cancels(client)
-                # The library's own health check never waits for the reply.
-                await subscription.ping()
-                with suppress(NoPermissionError):  # A refusal shows as well that Redis is there.
-                    if not await self._listen(subscription, until="pong", timeout=_ANSWER_TIMEOUT):
-                        raise TimeoutError
-
-    async def _read_saved_cancels(self, client: Redis, *, is_new_connection: bool = False) -> None:
-        if self._saved:
-            with suppress(ResponseError):  # The lease store warns of missing permissions.
-                async with asyncio.timeout(_ANSWER_TIMEOUT):
-                    await self._saved.read(client, is_new_connection=is_new_connection)
-
-    async def _subscribe(self, client: Redis, subscription: PubSub) -> None:
+        """It lasts while any of the subscriptions does."""
+        topology = await self._locator.locate()
         try:
-            await _refuse_sentinel(client)
-            await subscription.subscribe(self._channel)
-            if not await self._listen(subscription, until="subscribe", timeout=_ANSWER_TIMEOUT):
-                raise TimeoutError
-        except (AuthenticationError, NoPermissionError) as error:
-            raise ConfigurationError(
-                f"Redis refused the login ({str(error).rstrip('.')}). Correct the user and "
-                f"password in redis_url (MILVAION_REDIS_URL), and let them use {self._channel}. "
-                "A % in a password must be written as %25."
-            ) from None
+            await race(self._follow(topology), self._supervise(on_connected))
+        finally:
+            await self._subscribe_at(())
 
-    async def _listen(self, subscription: PubSub, *, until: str | None, timeout: float) -> bool:
-        """Say whether a reply of the kind `until` came in time."""
-        loop = asyncio.get_running_loop()
-        deadline = loop.time() + timeout
-        while (left := deadline - loop.time()) > 0:
-            reply = await subscription.get_message(timeout=left)
-            if reply and reply["type"] == until:
-                return True
-            if reply and reply["type"] == "message" and (heard := read_cancellation(reply["data"])):
-                self._cancel(heard)
-        return False
+    async def _follow(self, topology: Topology) -> NoReturn:
+        while True:
+            await self._subscribe_at(topology.subscribe_at)
+            topology = await self._locator.wait_for_change(topology)
 
+    async def _subscribe_at(self, addresses: tuple[Address | None, ...]) -> None:
+        for address in addresses:
+            if address not in self._subscriptions:
+                connection = Connection(self._locator.settings, address)
+                new = Subscription(connection, self._channel, self._hear, self._has_changed.set)
+                task: asyncio.Task[None] = asyncio.create_task(new.maintain())
+                task.add_done_callback(lambda _: self._has_changed.set())
+                self._subscriptions[address] = new, task
+        unwanted = self._subscriptions.keys() - addresses
+        await stop([self._subscriptions.pop(address)[1] for address in unwanted])
 
-async def _refuse_sentinel(client: Redis) -> None:
-    """A Sentinel accepts any subscription, and never passes on what its primary publishes."""
-    with suppress(ResponseError):  # Redis 5 has no HELLO, which unlike ROLE needs no permission.
-        about_server = await client.execute_command("HELLO", 2)  # type: ignore[no-untyped-call]
-        if b"sentinel" in about_server:
-            raise SentinelAddress(
-                "this is the address of a Sentinel, through which no cancel can arrive. "
-                "Point redis_url (MILVAION_REDIS_URL) at the primary."
-            )
+    async def _supervise(self, on_connected: Callable[[], None]) -> NoReturn:
+        while True:
+            await self._has_changed.wait()
+            self._has_changed.clear()
+            for _, task in self._subscriptions.values():
+                if task.done():
+                    task.result()  # Only a bug ends it.
+            subscriptions = [subscription for subscription, _ in self._subscriptions.values()]
+            errors = [each.error for each in subscriptions if each.error]
+            if len(errors) == len(subscriptions):
+                raise errors[0]
+            if any(each.is_live for each in subscriptions):
+                on_connected()
+
+    def _hear(self, message: bytes) -> None:
+        if occurrence_id := read_cancellation(message):
+            self._cancel(occurrence_id)

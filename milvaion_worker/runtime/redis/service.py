@@ -1,30 +1,60 @@
 """All that an instance does with Redis. Jobs run without it."""
 
+from collections.abc import Callable
+from functools import partial
+
 from milvaion_worker.options.kinds import without_login
 from milvaion_worker.runtime.attempt.registry import Attempts
+from milvaion_worker.runtime.claims.commands import Commands
 from milvaion_worker.runtime.claims.fleet import Fleet
 from milvaion_worker.runtime.claims.lease_store import LeaseStore
 from milvaion_worker.runtime.context import WorkerContext
 from milvaion_worker.runtime.redis.cancellation import CancellationListener
+from milvaion_worker.runtime.redis.locator import Locator
+from milvaion_worker.runtime.redis.master import Master
 from milvaion_worker.runtime.redis.saved_cancels import SavedCancels
+from milvaion_worker.runtime.redis.tasks import race
 from milvaion_worker.transports.connection_monitor import ConnectionMonitor, Session
 
 
 class RedisService:
     def __init__(self, url: str, context: WorkerContext, attempts: Attempts, fleet: Fleet) -> None:
         self.connection = ConnectionMonitor("Redis", without_login(url))
-        options = context.app.options
-        saved = SavedCancels(context, attempts) if options.coordination else None
-        listener = CancellationListener(url, options, attempts.cancel, saved)
-        self._sessions: list[Session] = [listener.session]
-        self._lease_store = None
-        if options.coordination:
-            self._lease_store = LeaseStore(url, context, fleet, attempts.renew_claims)
-            self._sessions.append(self._lease_store.session)
+        self._options = context.app.options
+        self._locator = Locator(url, self._options)
+        self._listener = CancellationListener(self._locator, self._options, attempts.cancel)
+        self._lease_store = LeaseStore(context, fleet, attempts.renew_claims)
+        self._saved_cancels = SavedCancels(context, attempts)
 
     async def serve(self) -> None:
-        await self.connection.maintain(*self._sessions)
+        sessions: list[Session] = [self._listener.session]
+        if self._options.coordination:
+            sessions.append(self._coordinate)
+        try:
+            await self.connection.maintain(*sessions)
+        finally:
+            await self._locator.aclose()
 
     async def leave(self) -> None:
-        if self._lease_store:
-            await self._lease_store.leave()
+        await self._lease_store.leave()
+
+    async def _coordinate(self, on_connected: Callable[[], None]) -> None:
+        try:
+            await self._locator.follow_master(partial(self._work_on, on_connected))
+        finally:
+            self._lease_store.give_up()
+
+    async def _work_on(self, on_connected: Callable[[], None], master: Master) -> None:
+        """Both share a connection, so that lost cancels are saved where they were missed."""
+        commands = Commands(master, self._options)
+        unready = {"leases", "cancels"}
+
+        def on_ready(part: str) -> None:
+            unready.discard(part)
+            if not unready:
+                on_connected()
+
+        await race(
+            self._lease_store.work(commands, partial(on_ready, "leases")),
+            self._saved_cancels.follow(commands, partial(on_ready, "cancels")),
+        )
