@@ -39,10 +39,11 @@ class WorkerOptions(Options):
     kafka: KafkaOptions = option(
         kinds.instance_of(KafkaOptions, "a KafkaOptions"), default_factory=KafkaOptions
     )
-    rabbitmq_url: str = option(
+    rabbitmq_url: str | Sequence[str] = option(
         RABBITMQ_URL,
         default="amqp://guest:guest@localhost:5672/",
     )
+    """For a cluster, a list, or URLs separated by commas. Several become a tuple."""
     queue_type: Literal["classic", "quorum"] = option(
         kinds.choice("classic", "quorum", why=", as in MilvaionConfig:RabbitMQ:QueueType"),
         "MILVAION_RABBITMQ_QUEUE_TYPE",

@@ -210,6 +210,23 @@ def test_a_server_that_is_silent_or_away_is_named(check, scheduler, unheard):
     assert lines["Redis"].startswith(f"fail No connection to redis://{HOST}:{unheard}")
 
 
+def test_each_rabbitmq_host_gets_a_line_and_one_that_works_is_enough(cli, scheduler, unheard):
+    broker = scheduler.broker
+    urls = [broker.url(port=unheard), broker.url(password="hunter2"), broker.url()]
+    cli.write(APP)
+
+    env = scheduler.worker_variables() | {"MILVAION_RABBITMQ_URL": ", ".join(urls)}
+    done = cli("check", "app.py", env=env)
+
+    assert done.stderr == ""
+    away, refusing, working, queues = done.stdout.splitlines()[1:5]
+    assert away.startswith(f"warn  RabbitMQ  No connection to amqp://{HOST}:{unheard}")
+    assert refusing.startswith(f"warn  RabbitMQ  At amqp://{HOST}:{broker.server.port}")
+    assert working.startswith("ok    RabbitMQ  Logged in")
+    assert queues.startswith("ok    queues")
+    assert (done.returncode, "hunter2" in done.stdout) == (0, False)
+
+
 def test_a_bug_is_shown_with_its_traceback_and_not_as_an_outage(cli, scheduler):
     cli.write(f"""
         {APP}

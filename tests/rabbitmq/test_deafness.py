@@ -23,12 +23,14 @@ def test_a_deleted_queue_is_made_anew_and_a_waiting_retry_survives_it(
 
     broker.channel.queue_delete(amqp.job_queue(f"{scheduler.worker_id}.mail.*"))
 
-    worker.wait_for_output("Connected to RabbitMQ")
+    worker.wait_for_output("Connected to RabbitMQ's queue")
     gate.open()
     for occurrence in (running, scheduler.dispatch("MailJob")):
         assert occurrence.wait_until_finished().status is Status.COMPLETED
     worker.stop()
     assert running.log_messages.count("started") == 1
+    assert "dropped a redelivery" not in worker.output  # The other queue kept its delivery.
+    assert "No connection" not in worker.output
     scheduler.wait_until_queued("MailJob", 1)
 
 
@@ -45,9 +47,59 @@ def test_a_queue_that_is_deleted_while_the_worker_is_too_busy_to_consume_is_made
 
     broker.channel.queue_delete(amqp.job_queue(pattern))
 
-    worker.wait_for_output("Connected to RabbitMQ")
+    worker.wait_for_output("Connected to RabbitMQ's queue")
     gate.open()
     assert scheduler.dispatch("ExportJob").wait_until_finished().status is Status.COMPLETED
+
+
+def test_a_queue_that_comes_back_with_other_settings_stops_no_other(
+    scheduler, broker, start_worker, start_proxy, port, get
+):
+    def app(worker):
+        worker.add_job("MailJob", succeed)
+        worker.add_job("ExportJob", succeed)
+
+    proxy = start_proxy(broker.server.port)
+    worker = start_worker(app, rabbitmq_url=broker.url(port=proxy.port), health_port=port)
+    queue = amqp.job_queue(f"{scheduler.worker_id}.mail.*")
+    proxy.go_down()
+    broker.channel.queue_delete(queue)
+    broker.channel.queue_declare(queue, durable=True)
+    proxy.restore()
+
+    assert scheduler.dispatch("ExportJob").wait_until_finished().status is Status.COMPLETED
+    worker.wait_for_output(f"Cannot use RabbitMQ's queue {queue}: A queue or exchange has other")
+    scheduler.wait_until(lambda: queue in get("/readyz").text, "the probe to name the queue")
+
+
+def test_a_queue_that_does_not_answer_holds_up_no_other(scheduler, start_worker, gate):
+    """As while a quorum queue elects a leader."""
+
+    def app(worker):
+        import asyncio
+
+        from milvaion_worker.transports.rabbitmq import queue_channel, subscription
+
+        consume = subscription.QueueSubscription._consume
+
+        async def consume_late(self):
+            if ".export." in self.queue.name:
+                await asyncio.to_thread(gate.wait)
+            return await consume(self)
+
+        subscription.QueueSubscription._consume = consume_late
+        queue_channel.SILENT_AFTER = 0.5
+        worker.add_job("ExportJob", succeed)
+        worker.add_job("MailJob", succeed)
+
+    worker = start_worker(app)
+    late = scheduler.dispatch("ExportJob")
+
+    assert scheduler.dispatch("MailJob").wait_until_finished().status is Status.COMPLETED
+    worker.wait_for_output(".export.wildcard: it did not answer in time")
+    gate.open()
+    assert late.wait_until_finished().status is Status.COMPLETED
+    worker.wait_for_output(".export.wildcard again")
 
 
 def test_an_outcome_whose_queue_was_deleted_is_not_dropped(scheduler, broker, start_worker, gate):

@@ -8,7 +8,7 @@ import pytest
 from milvaion_worker.runtime.attempt.registry import Attempts
 from milvaion_worker.runtime.claims.fleet import Fleet
 from milvaion_worker.transports.rabbitmq import delivery
-from milvaion_worker.transports.rabbitmq.topology import Topology
+from milvaion_worker.transports.rabbitmq.client import Connection
 from tests.support.jobs import succeed
 from tests.support.messages import Kind, Status
 from tests.support.network import HOST, free_port
@@ -33,7 +33,7 @@ def test_a_bug_in_a_session_gets_one_traceback_and_the_session_starts_again(
 
     def app(worker):
         worker.add_job("MailJob", succeed)
-        break_while(bug, Topology, "declare", KeyError("planted"))
+        break_while(bug, Connection, "raise_when_closed", KeyError("planted"))
 
     worker = start_worker(app, rabbitmq_url=broker.url(port=proxy.port), health_port=port)
     bug.touch()

@@ -45,6 +45,36 @@ def test_jobs_find_the_idle_instance_among_busy_ones(scheduler, start_worker):
         assert occurrence.log_messages in (["ran"], [REDELIVERY_NOTE, "ran"])
 
 
+def announcing_offers(worker):
+    from milvaion_worker.transports.rabbitmq.subscription import QueueSubscription
+
+    offer = QueueSubscription.offer_waiting_jobs
+
+    async def announce(*arguments):
+        await offer(*arguments)
+        print("<offered>", flush=True)
+
+    QueueSubscription.offer_waiting_jobs = announce
+    app(worker)
+
+
+@pytest.mark.parametrize("queue_type", ["classic", "quorum"])
+def test_a_lone_busy_instance_keeps_its_waiting_job_until_an_idle_one_comes(
+    scheduler, start_worker
+):
+    busy = start_worker(announcing_offers, max_parallel_jobs=1, shutdown_timeout=0)
+    scheduler.dispatch("ExportJob", "long").wait_for_log("started")
+    waiting = scheduler.dispatch("ExportJob")
+    scheduler.wait_until(lambda: busy.output.count("<offered>") >= 3 or waiting.retries, "offers")
+    scheduler.catch_up()
+    assert waiting.retries == []
+
+    start_worker(app, max_parallel_jobs=1)
+
+    assert waiting.wait_until_finished().status is Status.COMPLETED
+    assert len(waiting.retries) == 1
+
+
 @pytest.mark.parametrize("queue_type", ["quorum"])
 @pytest.mark.usefixtures("one_delivery_only")
 def test_handing_a_job_back_uses_up_no_delivery_limit_but_an_interruption_does(

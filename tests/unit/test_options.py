@@ -59,6 +59,8 @@ def test_an_empty_variable_counts_as_unset(set_variables, blank):
         ("WORKER_ID", "w" * 101, "up to 100"),
         ("RABBITMQ_URL", "localhost:5672", "amqp://user:password@host"),
         ("RABBITMQ_URL", "amqp://one,two/", "one host"),
+        ("RABBITMQ_URL", "amqp://u:p@one:5672,two:5672/", "one whole URL for each host"),
+        ("RABBITMQ_URL", " , ", "amqp://user:password@host"),
         ("RABBITMQ_QUEUE_TYPE", "stream", "MilvaionConfig:RabbitMQ:QueueType"),
         ("REDIS_URL", "true", "redis://"),
         ("REDIS_KEY_PREFIX", "Acme:  # production", "line of its own"),
@@ -124,12 +126,37 @@ def test_a_duration_can_be_a_timedelta():
         ("execution_timeout", None),
         ("kill_grace", timedelta(seconds=-1)),
         ("rabbitmq_url", "amqp://host/\n"),
+        ("rabbitmq_url", []),
+        ("rabbitmq_url", ["amqp://host/", None]),
         ("logger", "app"),
     ],
 )
 def test_a_bad_argument_is_refused_on_construction(option, value):
     with pytest.raises(ConfigurationError, match=f"^{option} .* It must be"):
         WorkerOptions(worker_id="w", **{option: value})
+
+
+ONE, TWO = f"amqp://user:{PASSWORD},@one:5672/", f"amqps://user:a,amqp:{PASSWORD}@two/v?name=a,b"
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        (ONE, ONE),
+        (TWO, TWO),
+        (f"{ONE},", ONE),
+        ([ONE], ONE),
+        (f"{ONE},{TWO}", (ONE, TWO)),
+        (f"{ONE} ,  {TWO}, ", (ONE, TWO)),
+        (f"{ONE},,{TWO},{ONE}", (ONE, TWO)),
+        ([ONE, f" {TWO}", ""], (ONE, TWO)),
+    ],
+)
+def test_rabbitmq_url_takes_several_hosts_and_a_comma_in_a_password(given, expected):
+    options = WorkerOptions(worker_id="w", rabbitmq_url=given)
+
+    assert options.rabbitmq_url == expected
+    assert PASSWORD not in repr(options)
 
 
 def test_repr_shows_the_hosts_but_no_password():
@@ -168,6 +195,8 @@ def test_a_sentinel_url_names_sentinels_and_a_master_and_shows_no_password():
         ("RABBITMQ_URL", f"amqp://user:{PASSWORD}"),
         ("RABBITMQ_URL", f"amqp://user:[{PASSWORD}]@mq/"),
         ("RABBITMQ_URL", f"http://user:{PASSWORD}@mq/"),
+        ("RABBITMQ_URL", f"amqp://one/,http://user:{PASSWORD}@two/"),
+        ("RABBITMQ_URL", f"amqp://one/,user:{PASSWORD}@two/"),
         ("REDIS_URL", f"cache:6379,password={PASSWORD}"),
         ("REDIS_URL", f"redis://:{PASSWORD}@a:6379,b:6379"),
         ("REDIS_URL", f"redis+sentinel://:{PASSWORD}@a,b"),

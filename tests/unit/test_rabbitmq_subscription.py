@@ -8,6 +8,7 @@ import pytest
 
 from milvaion_worker.transports.interface import Stage
 from milvaion_worker.transports.rabbitmq import subscription as subscription_module
+from milvaion_worker.transports.rabbitmq.queue_channel import QueueChannel
 from milvaion_worker.transports.rabbitmq.subscription import TICK, QueueSubscription
 from milvaion_worker.transports.rabbitmq.topology import JobQueue
 
@@ -26,7 +27,8 @@ def channel():
 
 @pytest.fixture
 def subscription(clock, channel):
-    return QueueSubscription(channel, JobQueue("jobs", max_parallel=10), Mock())
+    queue = JobQueue("jobs", max_parallel=10)
+    return QueueSubscription(QueueChannel(Mock(), channel, Mock()), queue, Mock())
 
 
 def test_a_waiting_job_is_due_to_be_offered_within_a_second(subscription, clock):
@@ -53,3 +55,24 @@ def test_a_subscription_with_no_room_still_looks_whether_its_queue_exists(
         asyncio.run(subscription.regulate(room=0))
 
     assert 1 < channel.declare_queue.call_count < 10
+
+
+@pytest.mark.parametrize(
+    ("real_type", "consumers", "is_handed_back"),
+    [("classic", 0, False), ("classic", 1, True), ("quorum", 3, False), ("quorum", 4, True)],
+)
+def test_only_a_quorum_queue_is_taken_to_count_our_cancelled_consumers(
+    subscription, channel, real_type, consumers, is_handed_back
+):
+    """The queue is declared with no type, so the vhost's default decides."""
+    subscription.queue.find_type = AsyncMock(return_value=real_type)
+    counts = Mock(message_count=0, consumer_count=consumers)
+    channel.declare_queue.return_value.declaration_result = counts
+    waiting = Mock(consumer_tag="c", stage=Stage.WAITING, is_settled=False)
+    subscription.track(Mock(consumer_tag="a", is_settled=True))  # Its ack is still on its way.
+    subscription.track(Mock(consumer_tag="b", stage=Stage.RUNNING, is_settled=False))
+    subscription.track(waiting)
+
+    asyncio.run(subscription.offer_waiting_jobs(Mock()))
+
+    assert waiting.recall.called is is_handed_back

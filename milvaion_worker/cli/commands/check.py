@@ -18,6 +18,7 @@ from milvaion_worker.options import KafkaOptions, WorkerOptions, seconds
 from milvaion_worker.options.client import ClientOptions
 from milvaion_worker.options.fields import did_you_mean
 from milvaion_worker.options.kinds import without_login
+from milvaion_worker.options.rabbitmq_url import host_urls
 from milvaion_worker.runtime.telemetry.connection_events import WITHOUT_REDIS
 from milvaion_worker.runtime.telemetry.stderr_log import LOG_VARIABLES, configure_unless_done
 from milvaion_worker.transports.findings import Finding
@@ -97,18 +98,38 @@ def _inspect_limits(app: App) -> Iterator[Finding]:
 
 
 async def _inspect_broker(app: App) -> list[Finding]:
-    options = app.options
-    if options.transport == "kafka":
-        from milvaion_worker.transports.kafka.inspection import inspect
+    return await (_inspect_kafka if app.options.transport == "kafka" else _inspect_rabbitmq)(app)
 
-        service, address = "Kafka", ",".join(options.kafka.brokers)
-        setting = "brokers (MILVAION_KAFKA_BOOTSTRAP_SERVERS), tls and sasl_mechanism"
-    else:
-        from milvaion_worker.transports.rabbitmq.inspection import inspect
 
-        service, address = "RabbitMQ", without_login(options.rabbitmq_url)
+async def _inspect_kafka(app: App) -> list[Finding]:
+    from milvaion_worker.transports.kafka.inspection import inspect
+
+    address = ",".join(app.options.kafka.brokers)
+    setting = "brokers (MILVAION_KAFKA_BOOTSTRAP_SERVERS), tls and sasl_mechanism"
+    return await _gather(inspect(app), app.options, "Kafka", address, setting)
+
+
+async def _inspect_rabbitmq(app: App) -> list[Finding]:
+    """A line for each host, and then the queues as the first host that works has them."""
+    from milvaion_worker.transports.rabbitmq.inspection import inspect_login, inspect_queues
+
+    async def gather(inspection: AsyncIterator[Finding], url: str) -> list[Finding]:
         setting = "rabbitmq_url (MILVAION_RABBITMQ_URL)"
-    return await _gather(inspect(app), options, service, address, setting)
+        return await _gather(inspection, app.options, "RabbitMQ", without_login(url), setting)
+
+    urls = host_urls(app.options.rabbitmq_url)
+    logins = await asyncio.gather(*(gather(inspect_login(url), url) for url in urls))
+    working = [url for url, (login, *_) in zip(urls, logins, strict=True) if login.verdict == "ok"]
+    findings = []
+    for url, (login, *_) in zip(urls, logins, strict=True):
+        if len(urls) > 1 and without_login(url) not in login.text:
+            login = login._replace(text=f"At {without_login(url)}: {login.text}")
+        if working and url not in working:
+            login = login._replace(verdict="warn")  # The worker starts on another host.
+        findings.append(login)
+    if working:
+        findings += await gather(inspect_queues(app, working[0]), working[0])
+    return findings
 
 
 async def _inspect_redis(app: App) -> list[Finding]:

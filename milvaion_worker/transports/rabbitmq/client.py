@@ -95,6 +95,10 @@ class Connection(aio_pika.Connection):
             await self._underlay.connect()
         await self._on_connected()
 
+    async def raise_when_closed(self) -> NoReturn:
+        await self._underlay.watch_closing()
+        raise ConnectionError("the connection was closed")
+
     def abort(self) -> None:
         """Close the socket at once, and drop what it has not sent."""
         self._sockets.abort()

@@ -16,7 +16,7 @@ from milvaion_worker.transports.rabbitmq import library_log
 from milvaion_worker.transports.rabbitmq.client import Channel, Connection
 from milvaion_worker.transports.rabbitmq.refusals import explain_denial
 
-ANSWER_TIMEOUT = 10.0
+_ANSWER_TIMEOUT = 10.0
 _BROKER_ERRORS = (exceptions.AMQPError, exceptions.ChannelInvalidStateError)
 _CLOSE_TIMEOUT = 0.5
 _HEARTBEAT_SECONDS = 5
@@ -29,6 +29,15 @@ heartbeat.
 
 @asynccontextmanager
 async def connect(address: str) -> AsyncIterator[Connection]:
+    connection = await log_in(address)
+    try:
+        with translated_errors():
+            yield connection
+    finally:
+        await close(connection)
+
+
+async def log_in(address: str) -> Connection:
     library_log.silence_on_this_loop()
     url = URL(address)
     url = url.update_query(
@@ -39,18 +48,23 @@ async def connect(address: str) -> AsyncIterator[Connection]:
     connection = Connection(url)
     try:
         with translated_errors():
-            await _log_in(connection)
-            yield connection
+            await _open(connection)
+    except BaseException:
+        await close(connection)
+        raise
+    return connection
+
+
+async def close(connection: Connection) -> None:
+    # Abort the socket: a blocked or silent broker never answers the close, and buffered data
+    # must not arrive after what the next connection sends.
+    aborting = asyncio.get_running_loop().call_later(_CLOSE_TIMEOUT, connection.abort)
+    try:
+        with suppress(Exception):
+            await connection.close(ConnectionError("the connection was closed"))
     finally:
-        # Abort the socket: a blocked or silent broker never answers the close, and buffered data
-        # must not arrive after what the next connection sends.
-        aborting = asyncio.get_running_loop().call_later(_CLOSE_TIMEOUT, connection.abort)
-        try:
-            with suppress(Exception):
-                await connection.close(ConnectionError("the connection was closed"))
-        finally:
-            aborting.cancel()
-            connection.abort()
+        aborting.cancel()
+        connection.abort()
 
 
 @asynccontextmanager
@@ -58,7 +72,7 @@ async def open_channel(connection: Connection, *, confirms: bool = False) -> Asy
     """A refusal closes this channel alone, and is raised as the library's own error."""
     if not connection.is_open:
         raise ConnectionError("the connection was closed")
-    async with asyncio.timeout(ANSWER_TIMEOUT):
+    async with asyncio.timeout(_ANSWER_TIMEOUT):
         opening = connection.channel(publisher_confirms=confirms, on_return_raises=confirms)
         channel = cast(Channel, await opening)
     try:
@@ -66,7 +80,7 @@ async def open_channel(connection: Connection, *, confirms: bool = False) -> Asy
     finally:
         # A task that is cancelled must not wait for a silent broker. Its connection closes next.
         if not _is_being_cancelled():
-            await try_call(_close(channel))
+            await asyncio.shield(try_call(_close_channel(channel)))
 
 
 @contextmanager
@@ -98,12 +112,13 @@ async def try_call(call: Awaitable[object]) -> bool:
     return True
 
 
-async def run_until_one_fails(*services: Coroutine[Any, Any, NoReturn]) -> NoReturn:
-    """Cancel the others, and raise the error. Of several at once, it raises the first service's."""
+async def run_until_one_fails(*services: Coroutine[Any, Any, object]) -> NoReturn:
+    """Cancel the others, and raise its error. Of several at once, the first service's counts."""
     tasks = [asyncio.create_task(service) for service in services]
     try:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         next(task for task in tasks if task.done()).result()
+        raise AssertionError("a service has returned")
     finally:
         for task in tasks:
             task.cancel()
@@ -115,7 +130,7 @@ def _is_being_cancelled() -> bool:
     return bool(task and task.cancelling())
 
 
-async def _close(channel: Channel) -> None:
+async def _close_channel(channel: Channel) -> None:
     """aio-pika's `close` can stop reading the channel before the broker has stopped sending.
 
     After a call that timed out, the unread deliveries then block the whole connection.
@@ -124,9 +139,9 @@ async def _close(channel: Channel) -> None:
     await underlay.rpc(commands.Channel.Close(constants.REPLY_SUCCESS, class_id=0, method_id=0))
 
 
-async def _log_in(connection: Connection) -> None:
+async def _open(connection: Connection) -> None:
     try:
-        await connection.connect(ANSWER_TIMEOUT)
+        await connection.connect(_ANSWER_TIMEOUT)
     except (exceptions.ProbableAuthenticationError, exceptions.AuthenticationError):
         raise ConfigurationError(
             "RabbitMQ refused the login. Correct the user and password in rabbitmq_url "

@@ -69,7 +69,7 @@ class RabbitMQDelivery(Delivery):
         # A nack would count toward a quorum queue's delivery limit.
         properties = self._copy_properties({_COPY_HEADER: self.identity.is_redelivered})
         while not self.is_lost and not await self._try_to_publish(properties):
-            await self._publisher.wait_to_try_again()
+            await self._publisher.wait_to_try_again(self._queue)
         await self.ack()
 
     async def publish_retry(self, headers: Headers) -> None:
@@ -79,7 +79,7 @@ class RabbitMQDelivery(Delivery):
             self._copy_properties(changes | {_COPY_HEADER: is_copy})
         ):
             is_copy = False  # The unconfirmed retry may have arrived, so the next is a copy.
-            await self._publisher.wait_to_try_again()
+            await self._publisher.wait_to_try_again(self._queue)
 
     async def _try_to_publish(self, properties: Properties) -> bool:
         return await self._publisher.try_once("", self._queue, self.body, properties)
@@ -102,7 +102,8 @@ class RabbitMQDelivery(Delivery):
         )
 
     async def _settle(self, method: Callable[..., Awaitable[None]]) -> None:
-        if not await try_call(method(self._raw.delivery_tag, wait=False)):
+        # A lost delivery's channel may be closing, and a frame after that ends the connection.
+        if self.is_lost or not await try_call(method(self._raw.delivery_tag, wait=False)):
             self.lose()
         self.is_settled = True
         self.on_change(self)

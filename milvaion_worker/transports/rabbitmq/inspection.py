@@ -4,6 +4,7 @@ RabbitMQ checks a permission before it looks at the arguments. So a request with
 argument shows whether the user may make it, and has no effect.
 """
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
@@ -32,13 +33,26 @@ _INVALID_TO_DECLARE: dict[str, Any] = {"x-message-ttl": "invalid", "alternate-ex
 """The first is invalid for a queue, and the second for an exchange."""
 _INVALID_TO_CONSUME = {"x-priority": "invalid"}
 _TIME_TO_PUBLISH = 5.0
+_TIME_TO_DECLARE = 5.0
 
 
-async def inspect(app: App) -> AsyncIterator[Finding]:
+class _QueueUnavailable(Exception):
+    def __init__(self, queue: Queue, reason: object) -> None:
+        super().__init__(
+            f"Cannot use the queue {queue.name} ({reason}). Start the node that holds it. "
+            "Until then, a worker goes on with its other queues."
+        )
+
+
+async def inspect_login(url: str) -> AsyncIterator[Finding]:
     """Raises if it cannot log in."""
-    url, queue_type = app.options.rabbitmq_url, app.options.queue_type
-    async with connect(url) as connection:
+    async with connect(url):
         yield Finding("ok", "RabbitMQ", f"Logged in at {without_login(url)}")
+
+
+async def inspect_queues(app: App, url: str) -> AsyncIterator[Finding]:
+    queue_type = app.options.queue_type
+    async with connect(url) as connection:
         dry_run = _DryRun(connection)
         try:
             await dry_run.try_all(Topology(app))
@@ -46,6 +60,8 @@ async def inspect(app: App) -> AsyncIterator[Finding]:
             yield Finding("fail", "queues", str(refusals.explain_mismatch(refusal, queue_type)))
         except ChannelAccessRefused as refusal:
             yield Finding("fail", "queues", str(refusals.explain_denial(refusal)))
+        except _QueueUnavailable as problem:
+            yield Finding("fail", "queues", str(problem))
         else:
             yield _describe_queues(dry_run, queue_type)
 
@@ -87,9 +103,16 @@ class _DryRun:
                 await self._publish_and_roll_back(exchange_name, key)
 
     async def _try_queue(self, queue: Queue) -> None:
-        if await self._declare(queue):
+        try:
+            async with asyncio.timeout(_TIME_TO_DECLARE):
+                exists = await self._declare(queue)
+        except TimeoutError:  # RabbitMQ 4 does not answer for a queue on a node that has died.
+            raise _QueueUnavailable(queue, "it did not answer in time") from None
+        except ChannelNotFoundEntity as refusal:
+            raise _QueueUnavailable(queue, refusal) from None
+        if exists:
             self.queues_found += 1
-            self.existing_type = self.existing_type or await self._find_type(queue)
+            self.existing_type = self.existing_type or await queue.find_type(self._connection)
         else:
             self.queues_missing += 1
         # Binding changes nothing, since an existing queue already has its bindings.
@@ -102,25 +125,18 @@ class _DryRun:
 
         Never creates a queue: one of the wrong type would keep the scheduler from starting.
         """
-        with suppress(ChannelNotFoundEntity):
+        try:
             async with open_channel(self._connection) as channel:
                 await entity.declare(channel, passive=True)
                 await entity.declare(channel)  # Redeclaring makes RabbitMQ compare the settings.
                 return True
+        except ChannelNotFoundEntity as refusal:
+            if refusals.is_queue_down(refusal):
+                raise
         with suppress(ChannelPreconditionFailed):
             async with open_channel(self._connection) as channel:
                 await entity.declare(channel, **_INVALID_TO_DECLARE)
         return False
-
-    async def _find_type(self, queue: Queue) -> str:
-        """A declaration with no type matches the vhost's default, whichever that is."""
-        as_classic: dict[str, Any] = {"x-queue-type": "classic"}
-        try:
-            async with open_channel(self._connection) as channel:
-                await queue.declare(channel, **as_classic)
-        except ChannelPreconditionFailed as refusal:
-            return refusals.existing_queue_type(refusal) or "not classic"
-        return "classic"
 
     async def _consume_in_vain(self, queue: Queue) -> None:
         async with open_channel(self._connection) as channel:

@@ -1,44 +1,42 @@
 """Publishes on one channel, so in order, and until the broker has confirmed."""
 
 import asyncio
-from collections.abc import Callable
-from typing import NoReturn
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 
 import aiormq
 
 from milvaion_worker.protocol.outgoing import Outgoing, Stream
-from milvaion_worker.transports.rabbitmq.client import Channel
-from milvaion_worker.transports.rabbitmq.connection import (
-    connect,
-    open_channel,
-    run_until_one_fails,
-    try_call,
-)
+from milvaion_worker.transports.rabbitmq.connection import open_channel, try_call
+from milvaion_worker.transports.rabbitmq.hosts import Hosts
 from milvaion_worker.transports.rabbitmq.properties import PERSISTENT, TRANSIENT, Properties
-from milvaion_worker.transports.rabbitmq.topology import ROUTES, Topology
+from milvaion_worker.transports.rabbitmq.queue_keeper import QueueKeeper
+from milvaion_worker.transports.rabbitmq.topology import ROUTES, destination
 
 _PAUSE_AFTER_FAILURE = 0.25
+_LONGEST_WAIT_FOR_A_QUEUE = 5.0
 
 
 class Publisher:
-    def __init__(self, url: str, topology: Topology) -> None:
-        self._url = url
-        self._topology = topology
+    def __init__(self, hosts: Hosts, keepers: Mapping[str, QueueKeeper]) -> None:
+        """`keepers` has each queue that is published to, by its name."""
+        self.may_register = asyncio.Event()
+        """Set while the job queues are declared: the scheduler dispatches to whoever registers."""
+        self._hosts = hosts
+        self._keepers = keepers
         self._channel: aiormq.Channel | None = None
         self._is_open = asyncio.Event()
-        self._has_failed = asyncio.Event()
         self._sending: set[asyncio.Task[bool]] = set()
 
     async def session(self, on_connected: Callable[[], None]) -> None:
-        async with connect(self._url) as link, open_channel(link, confirms=True) as channel:
-            await self._topology.declare(channel)
+        async with self._hosts.connect() as link, open_channel(link, confirms=True) as channel:
             # aio-pika's publish takes 240 µs of CPU to the underlying channel's 150 µs, and writes
             # a small integer header as one byte, where `Properties` writes the four of .NET.
             self._channel = await channel.get_underlay_channel()
             self._is_open.set()
             try:
                 on_connected()
-                await run_until_one_fails(channel.raise_when_closed(), self._redeclare(channel))
+                await channel.raise_when_closed()
             finally:
                 self._channel = None
                 self._is_open.clear()
@@ -51,8 +49,7 @@ class Publisher:
         if message.headers:
             properties.headers = dict(message.headers)
             properties.correlation_id = message.key
-        publish = self.try_once if message.perishable else self._publish
-        task = asyncio.create_task(publish(*ROUTES[message.stream], message.body, properties))
+        task = asyncio.create_task(self._publish(message, properties))
         self._sending.add(task)
         task.add_done_callback(self._sending.discard)
         return task
@@ -71,21 +68,22 @@ class Publisher:
         )
         if await try_call(publishing):
             return True
-        self._has_failed.set()
+        self._keepers[destination(exchange, key)].check_soon()
         return False
 
-    async def wait_to_try_again(self) -> None:
+    async def wait_to_try_again(self, queue: str) -> None:
         await asyncio.sleep(_PAUSE_AFTER_FAILURE)
+        with suppress(TimeoutError):  # Thousands of messages may wait for a queue that is down.
+            async with asyncio.timeout(_LONGEST_WAIT_FOR_A_QUEUE):
+                await self._keepers[queue].is_available.wait()
         await self._is_open.wait()
 
-    async def _redeclare(self, channel: Channel) -> NoReturn:
+    async def _publish(self, message: Outgoing, properties: Properties) -> bool:
+        route = ROUTES[message.stream]
         while True:
-            await self._has_failed.wait()
-            self._has_failed.clear()
-            # A publish failed on an open channel, most likely because a queue was deleted.
-            await self._topology.declare(channel)
-
-    async def _publish(self, exchange: str, key: str, body: bytes, properties: Properties) -> bool:
-        while not await self.try_once(exchange, key, body, properties):
-            await self.wait_to_try_again()
-        return True
+            if message.stream is Stream.REGISTRATION:
+                await self.may_register.wait()
+            is_confirmed = await self.try_once(*route, message.body, properties)
+            if is_confirmed or message.perishable:
+                return is_confirmed
+            await self.wait_to_try_again(destination(*route))

@@ -15,6 +15,11 @@ def existing_queue_type(refusal: Exception) -> str | None:
     return (found[1] or "classic") if found else None
 
 
+def is_queue_down(not_found: Exception) -> bool:
+    """RabbitMQ says NOT_FOUND also of a queue that exists, while its node is down."""
+    return "NOT_FOUND - no " not in str(not_found)
+
+
 def explain_denial(refusal: Exception) -> ConfigurationError:
     return ConfigurationError(
         f"RabbitMQ denied access ({refusal}). Give the user in rabbitmq_url "

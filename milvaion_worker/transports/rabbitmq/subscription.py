@@ -5,19 +5,20 @@ So a subscription cancels its consumer while jobs wait for a slot, and consumes 
 a fresh window, when the old one is too small or clogged.
 """
 
+import asyncio
 import math
 import secrets
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any
 
 from aiormq.abc import DeliveredMessage
 from pamqp.commands import Queue
 
 from milvaion_worker.transports.interface import Stage
-from milvaion_worker.transports.rabbitmq.client import Channel
-from milvaion_worker.transports.rabbitmq.connection import ANSWER_TIMEOUT
 from milvaion_worker.transports.rabbitmq.delivery import RabbitMQDelivery
 from milvaion_worker.transports.rabbitmq.frames import Consume
+from milvaion_worker.transports.rabbitmq.queue_channel import QueueChannel
 from milvaion_worker.transports.rabbitmq.topology import JobQueue
 
 TICK = 0.25
@@ -30,22 +31,28 @@ _LONGEST_HOLD = 600.0
 
 
 class QueueSubscription:
+    """It lasts as long as its channel. A call that fails ends both."""
+
     def __init__(
         self,
-        channel: Channel,
+        channel: QueueChannel,
         queue: JobQueue,
         on_message: Callable[["QueueSubscription", DeliveredMessage], Awaitable[None]],
     ) -> None:
         self.queue = queue
+        self.channel = channel
         self.held: dict[RabbitMQDelivery, None] = {}
         """The unsettled deliveries, oldest first."""
         self.offered_at = 0.0
         self._waiting: dict[RabbitMQDelivery, float] = {}
         """The deliveries that wait for a slot, and when each has waited too long."""
-        self._channel = channel
         self._on_message = on_message
         self._tag: str | None = None
         self._window = 0
+        self._step: asyncio.Task[None] | None = None
+        self._queue_type = ""
+        self._last_settled_at: dict[str | None, float] = {}
+        """By the tag of the consumer."""
         self._inspected_at = time.monotonic()
         self._settled_lately = 0
         self._settled_per_tick = 0
@@ -56,6 +63,15 @@ class QueueSubscription:
         return min(self._waiting.values(), default=math.inf) <= time.monotonic()
 
     @property
+    def is_busy(self) -> bool:
+        """The broker has yet to answer the latest step."""
+        return bool(self._step and not self._step.done())
+
+    @property
+    def is_paused(self) -> bool:
+        return self._tag is None and not self.is_busy
+
+    @property
     def could_resume(self) -> bool:
         return self._tag is None and not self._waiting
 
@@ -64,6 +80,7 @@ class QueueSubscription:
         if delivery.is_settled:
             self.held.pop(delivery, None)
             self._settled_lately += 1
+            self._last_settled_at[delivery.consumer_tag] = time.monotonic()
             return
         self.held[delivery] = None
         if delivery.stage is Stage.WAITING:
@@ -76,49 +93,85 @@ class QueueSubscription:
         ahead = self._count_pace()
         wanted = min(self.queue.max_parallel + 1 + ahead, room)
         if wanted <= 0 or self.is_stalled:
-            await self.pause()
+            if self._tag:
+                await self._take_step(self._pause)
             if self._inspected_at < time.monotonic() - _INSPECT_EVERY:
-                await self._inspect()  # With no consumer, nothing else shows a deleted queue.
+                # With no consumer, nothing else shows a queue that is deleted or down.
+                await self._take_step(self._inspect)
         elif not self._waiting and self._needs_new_window(wanted):
-            await self.pause()
-            await self._channel.set_qos(prefetch_count=wanted, timeout=ANSWER_TIMEOUT)
-            self._tag, self._window = await self._consume(), wanted
+            await self._take_step(self._open_window, wanted)
 
-    async def pause(self) -> None:
-        if self._tag:
-            queue = await self._channel.get_queue(self.queue.name, ensure=False)
-            await queue.cancel(self._tag, timeout=ANSWER_TIMEOUT)
-            self._tag = None
-
-    async def offer_waiting_jobs(self) -> bool:
+    async def offer_waiting_jobs(self, on_handed_back: Callable[[], None]) -> None:
         """Hand waiting jobs back if another instance is consuming and the queue is empty."""
         self.offered_at = time.monotonic()
-        await self.pause()
-        queue = await self._inspect()
-        if queue.message_count or not queue.consumer_count:
-            return False
-        self.recall_waiting_jobs()
-        return bool(self._waiting)
+        await self._take_step(self._offer, on_handed_back)
 
     def recall_waiting_jobs(self) -> None:
         for delivery in self._waiting:
             delivery.recall()
 
     async def count_queued(self) -> int:
-        return (await self._inspect()).message_count or 0
+        return (await self.channel.call(self._inspect())).message_count or 0
+
+    async def _take_step(
+        self, step: Callable[..., Coroutine[Any, Any, Any]], *arguments: Any
+    ) -> None:
+        """One at a time. A slow step goes on in the background, to hold no other queue up."""
+        if not self.is_busy:
+            self._step = self.channel.start(step(*arguments))
+            await asyncio.wait((self._step,), timeout=TICK)
+
+    async def _pause(self) -> None:
+        if self._tag:
+            queue = await self.channel.channel.get_queue(self.queue.name, ensure=False)
+            await queue.cancel(self._tag)
+            self._tag = None
+
+    async def _open_window(self, size: int) -> None:
+        await self._pause()
+        await self.channel.channel.set_qos(prefetch_count=size)
+        self._tag, self._window = await self._consume(), size
+        self._forget_old_settlements()
+
+    async def _offer(self, on_handed_back: Callable[[], None]) -> None:
+        await self._pause()
+        # Counted before the broker counts, since a consumer of ours can only disappear meanwhile.
+        own = self._count_cancelled_consumers()
+        queue = await self._inspect()
+        if queue.message_count or not queue.consumer_count:
+            return
+        # A quorum queue counts a cancelled consumer until all its deliveries are settled.
+        if queue.consumer_count <= own and await self._is_quorum_queue():
+            return
+        if self._waiting:
+            self.recall_waiting_jobs()
+            on_handed_back()
+
+    def _count_cancelled_consumers(self) -> int:
+        """Those with unsettled deliveries. The broker takes a moment to apply the last ack."""
+        self._forget_old_settlements()
+        return len({delivery.consumer_tag for delivery in self.held} | self._last_settled_at.keys())
+
+    def _forget_old_settlements(self) -> None:
+        since = time.monotonic() - TICK
+        self._last_settled_at = {tag: at for tag, at in self._last_settled_at.items() if at > since}
+
+    async def _is_quorum_queue(self) -> bool:
+        self._queue_type = self._queue_type or await self.queue.find_type(self.channel.connection)
+        return self._queue_type == "quorum"
 
     async def _consume(self) -> str:
         """aio-pika's `consume` refuses a name that is not ASCII, and with its `IncomingMessage`
         a delivery and its ack take 200 µs of CPU rather than 150 µs."""
         tag = secrets.token_hex(16)
-        underlay = await self._channel.get_underlay_channel()
+        underlay = await self.channel.channel.get_underlay_channel()
         underlay.consumers[tag] = self._deliver
-        await underlay.rpc(Consume(queue=self.queue.name, consumer_tag=tag), ANSWER_TIMEOUT)
+        await underlay.rpc(Consume(queue=self.queue.name, consumer_tag=tag))
         return tag
 
     async def _inspect(self) -> Queue.DeclareOk:
         self._inspected_at = time.monotonic()
-        return (await self.queue.declare(self._channel, passive=True)).declaration_result
+        return (await self.queue.declare(self.channel.channel, passive=True)).declaration_result
 
     async def _deliver(self, raw: DeliveredMessage) -> None:
         await self._on_message(self, raw)

@@ -9,9 +9,9 @@ from aio_pika.exceptions import ChannelPreconditionFailed
 from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.protocol import names
 from milvaion_worker.protocol.outgoing import Stream
-from milvaion_worker.transports.rabbitmq.client import Channel
-from milvaion_worker.transports.rabbitmq.connection import ANSWER_TIMEOUT
-from milvaion_worker.transports.rabbitmq.refusals import explain_mismatch
+from milvaion_worker.transports.rabbitmq.client import Channel, Connection
+from milvaion_worker.transports.rabbitmq.connection import open_channel
+from milvaion_worker.transports.rabbitmq.refusals import existing_queue_type
 
 
 @dataclass(frozen=True)
@@ -21,12 +21,7 @@ class Exchange:
 
     async def declare(self, channel: Channel, *, passive: bool = False, **arguments: Any) -> None:
         await channel.declare_exchange(
-            self.name,
-            self.type,
-            durable=True,
-            passive=passive,
-            arguments=arguments,
-            timeout=ANSWER_TIMEOUT,
+            self.name, self.type, durable=True, passive=passive, arguments=arguments
         )
 
 
@@ -38,22 +33,34 @@ class Queue:
     routing_keys: set[str] = field(default_factory=set)
     """Those that bind it to `exchange`."""
 
+    @property
+    def declared_type(self) -> str:
+        return str(self.arguments.get("x-queue-type", "classic"))
+
     async def declare(
         self, channel: Channel, *, passive: bool = False, **arguments: Any
     ) -> AbstractQueue:
         return await channel.declare_queue(
-            self.name,
-            durable=True,
-            passive=passive,
-            arguments=self.arguments | arguments,
-            timeout=ANSWER_TIMEOUT,
+            self.name, durable=True, passive=passive, arguments=self.arguments | arguments
         )
 
     async def bind(self, channel: Channel) -> None:
         if self.exchange:
             queue = await channel.get_queue(self.name, ensure=False)
             for key in self.routing_keys:
-                await queue.bind(self.exchange.name, key, timeout=ANSWER_TIMEOUT)
+                await queue.bind(self.exchange.name, key)
+
+    async def find_type(self, connection: Connection) -> str:
+        """The type of a queue that exists. With none declared, it is the vhost's default."""
+        if self.declared_type != "classic":
+            return self.declared_type
+        as_classic: dict[str, Any] = {"x-queue-type": "classic"}
+        try:
+            async with open_channel(connection) as channel:
+                await self.declare(channel, **as_classic)
+        except ChannelPreconditionFailed as refusal:
+            return existing_queue_type(refusal) or "not classic"
+        return "classic"
 
 
 @dataclass
@@ -85,11 +92,15 @@ ROUTES = {
 """The exchange and the routing key."""
 
 
+def destination(exchange: str, key: str) -> str:
+    """The name of the queue that a message of the worker's goes to."""
+    return _DEAD_LETTER_QUEUE if exchange == _DEAD_LETTER_EXCHANGE.name else key
+
+
 class Topology:
     def __init__(self, app: App) -> None:
-        self._queue_type = app.options.queue_type
         # Naming the classic type would clash with the scheduler where the vhost's default differs.
-        typed = {"x-queue-type": "quorum"} if self._queue_type == "quorum" else {}
+        typed = {"x-queue-type": "quorum"} if app.options.queue_type == "quorum" else {}
         self.scheduler_queues = [
             *(Queue(key, typed) for exchange, key in ROUTES.values() if not exchange),
             Queue(_DEAD_LETTER_QUEUE, typed, _DEAD_LETTER_EXCHANGE, {_DEAD_LETTER_KEY}),
@@ -97,16 +108,6 @@ class Topology:
         self.job_queues = _job_queues(app, _DEAD_LETTERING | typed)
         taken = (queue for queue in self.job_queues if queue.rank is not None)
         self.taken_queues = sorted(taken, key=lambda queue: queue.rank or 0)
-
-    async def declare(self, channel: Channel) -> None:
-        try:
-            for exchange in EXCHANGES:
-                await exchange.declare(channel)
-            for queue in (*self.scheduler_queues, *self.job_queues):
-                await queue.declare(channel)
-                await queue.bind(channel)
-        except ChannelPreconditionFailed as refusal:
-            raise explain_mismatch(refusal, self._queue_type) from None
 
 
 def _job_queues(app: App, arguments: dict[str, Any]) -> list[JobQueue]:

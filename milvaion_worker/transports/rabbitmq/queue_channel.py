@@ -1,0 +1,71 @@
+"""A channel that serves one queue, so that the queue's trouble reaches no other."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Any, NoReturn, TypeVar
+
+from milvaion_worker.transports.rabbitmq.client import Channel, Connection
+from milvaion_worker.transports.rabbitmq.connection import translated_errors
+
+SILENT_AFTER = 5.0
+
+T = TypeVar("T")
+
+
+class QueueChannel:
+    """Its calls have no timeout and are never cancelled. Heartbeats reveal a dead link.
+
+    RabbitMQ 4.2 leaves a call about a queue on a killed node unanswered. aiormq gives a call up by
+    closing its channel, and after a few such closes the broker reset the whole connection.
+    """
+
+    def __init__(
+        self, connection: Connection, channel: Channel, on_silence: Callable[[bool], None]
+    ) -> None:
+        """`on_silence` is told when a call is overdue, and when none is any longer."""
+        self.connection = connection
+        self.channel = channel
+        self._on_silence = on_silence
+        self._calls: set[asyncio.Task[Any]] = set()
+        self._overdue: set[asyncio.Task[Any]] = set()
+        self._failure: Exception | None = None
+        self._has_failed = asyncio.Event()
+
+    def start(self, call: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Run a coroutine that uses `channel`. If it raises, the channel fails with that error."""
+        task = asyncio.create_task(call)
+        timer = asyncio.get_running_loop().call_later(SILENT_AFTER, self._on_overdue, task)
+        self._calls.add(task)
+        task.add_done_callback(lambda _: timer.cancel())
+        task.add_done_callback(self._on_done)
+        return task
+
+    async def call(self, call: Coroutine[Any, Any, T]) -> T:
+        return await asyncio.shield(self.start(call))
+
+    def fail(self, error: Exception) -> None:
+        """Have the channel closed, which returns its deliveries to the queue."""
+        self._failure = self._failure or error
+        self._has_failed.set()
+
+    async def raise_when_failed(self) -> NoReturn:
+        await self._has_failed.wait()
+        assert self._failure
+        raise self._failure
+
+    def _on_overdue(self, task: asyncio.Task[Any]) -> None:
+        if self.connection.is_open:
+            self._overdue.add(task)
+            self._on_silence(True)
+
+    def _on_done(self, task: asyncio.Task[Any]) -> None:
+        self._calls.remove(task)
+        try:
+            with translated_errors():
+                task.result()
+        except Exception as error:
+            self.fail(error)
+        if task in self._overdue:
+            self._overdue.remove(task)
+            if not self._overdue and not self._failure:
+                self._on_silence(False)
