@@ -13,6 +13,7 @@ from milvaion_worker.runtime.attempt.runner import Runner
 _NOTE_INTERVAL = 0.1
 _RETRY_DELAY = 1
 _LONG_RETRY_DELAY = 12
+_MOST_ASLEEP = 3
 
 
 def work(ctx, note):
@@ -82,6 +83,8 @@ def make_app(journal, worker_name, *, acks_early=False):
         for name, handler in handlers.items():
             delay = _LONG_RETRY_DELAY if handler is fail_once_and_wait else _RETRY_DELAY
             worker.add_job(name, journaled(handler), max_retries=1, base_retry_delay=delay)
+        if worker.options.transport == "kafka":
+            _use_the_delay_topic_soon()
         if acks_early:
             _ack_before_running()
 
@@ -91,6 +94,14 @@ def make_app(journal, worker_name, *, acks_early=False):
 def _start_a_child():
     """It outlasts any chaos run, unless the worker ends it."""
     subprocess.Popen(["sleep", "3600"])
+
+
+def _use_the_delay_topic_soon():
+    """A run has too few waiting jobs to fill an instance, and they would all stay in its memory."""
+    from milvaion_worker.transports.kafka import dispatcher
+
+    assert dispatcher.MOST_ASLEEP > _MOST_ASLEEP
+    dispatcher.MOST_ASLEEP = _MOST_ASLEEP
 
 
 def _ack_before_running():

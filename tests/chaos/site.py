@@ -35,7 +35,7 @@ class Site:
 
     def _start_worker(self, name, **options):
         app = make_app(self.journal, name, acks_early=self._acks_early)
-        # Freed memory that glibc keeps for each of librdkafka's threads would look like a leak.
+        # glibc keeps each thread's peak after a backlog, which in minutes would look like a leak.
         env = {"MALLOC_ARENA_MAX": "1"}
         return self.workers.start_app(app, wait=False, env=env, **options)
 
