@@ -1,6 +1,7 @@
 """Redis is the scheduler's too. Jobs run without it, and do not burden it."""
 
 import contextlib
+import uuid
 
 import pytest
 import redis
@@ -9,6 +10,7 @@ from milvaion_worker.runtime.redis import subscription
 from tests.support.jobs import hang, succeed, wait_at
 from tests.support.messages import Status
 from tests.support.network import HOST, free_port
+from tests.support.redis_server import Monitor
 from tests.support.scheduler import KEY_PREFIX
 
 only_rabbitmq = pytest.mark.parametrize("transport", ["rabbitmq"])
@@ -109,6 +111,53 @@ def test_claims_are_written_again_after_a_silent_link_and_after_redis_lost_them(
     proxy.restore()
 
     claims.wait_for(occurrence)
+
+
+@only_rabbitmq
+def test_a_redelivery_waits_for_an_owner_that_is_slower_to_find_the_new_master(
+    scheduler, redis_server, start_worker, start_proxy, link, claims, runs, gate
+):
+    def app(worker):
+        worker.add_job("ExportJob", runs.noting(wait_at(gate)))
+
+    owners_way, others_way = (start_proxy(redis_server.port) for _ in range(2))
+    owner = start_worker(app, redis_url=redis_server.url(port=owners_way.port), **link.options)
+    occurrence = scheduler.dispatch("ExportJob")
+    claims.wait_for(occurrence)
+    link.go_down(owner)
+    start_worker(app, redis_url=redis_server.url(port=others_way.port))
+    claims.wait_until_held_back(occurrence)
+
+    for way in (owners_way, others_way):
+        way.go_down()
+    scheduler.redis.flushall()  # As if the claim had never reached the new master.
+    with contextlib.closing(Monitor(redis_server)) as monitor:
+        others_way.restore()
+        scheduler.wait_until(lambda: monitor.count('"HMGET"', occurrence.id) >= 3, "three looks")
+    assert runs.count(occurrence) == 1
+
+    owners_way.restore()
+    claims.wait_for(occurrence)
+    link.proxy.restore()
+    gate.open()
+    assert occurrence.wait_until_finished().status is Status.COMPLETED
+    assert runs.count(occurrence) == 1
+
+
+@only_rabbitmq
+def test_cancels_are_saved_again_once_a_read_only_address_leads_to_a_master(
+    scheduler, start_worker
+):
+    """That is how a managed Redis fails over behind its name."""
+    key, cancelled = f"{KEY_PREFIX}python:{scheduler.worker_id}:cancelled", str(uuid.uuid4())
+    worker = start_worker(mail_app, claim_timeout=0.3)
+    scheduler.publish_cancellation({"OccurrenceId": cancelled})
+    scheduler.wait_until(lambda: scheduler.redis.delete(key), "the cancel to be saved")
+
+    with read_only(scheduler.redis):
+        worker.wait_for_output("Redis refuses writes")
+
+    scheduler.wait_until(lambda: scheduler.redis.zscore(key, cancelled), "the cancel's return")
 
 
 @only_rabbitmq

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.messages import Status
 from tests.support.redis_clusters import RedisCluster, order
+from tests.support.redis_server import PASSWORD
 from tests.support.scheduler import KEY_PREFIX
 
 CHANNEL = f"{KEY_PREFIX}cancellation_channel"
@@ -53,6 +54,17 @@ def test_several_jobs_keep_their_claims_whatever_braces_the_key_prefix_has(
 
     wait_for_renewals(scheduler, keys)
     assert warnings_of(worker) == []
+
+
+def test_a_node_may_be_named_by_its_unix_socket(redis_server, start_worker, probe, sandbox):
+    node, path = redis_server.nodes[-1], sandbox.new_directory("socket") / "redis"
+    node.stop()
+    node.configure(f"unixsocket {path}")
+    redis_server.start()
+
+    start_worker(probe.app, redis_url=f"unix://:{PASSWORD}@{path}")
+
+    probe.cancel(probe.start_job())
 
 
 def test_a_planned_failover_is_no_outage_and_lost_cancels_are_saved_again(

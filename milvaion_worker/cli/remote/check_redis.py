@@ -33,7 +33,7 @@ async def inspect(url: str, options: WorkerOptions) -> AsyncIterator[Finding]:
             yield Finding("fail", "Redis", f"Cannot use {without_login(url)}: {mistake}")
             return
         subscribed = asyncio.Event()
-        listener = CancellationListener(locator, options, cancel=lambda _: None)
+        listener = CancellationListener(locator, options, on_messages=lambda _: None)
         await race(listener.session(subscribed.set), subscribed.wait())
         channel = cancellation_channel(options.redis_key_prefix)
         text = f"Subscribed to {channel} at {without_login(url)}{_describe(topology)}"

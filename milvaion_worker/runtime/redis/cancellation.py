@@ -11,7 +11,6 @@ from typing import NoReturn
 
 from milvaion_worker.options import WorkerOptions
 from milvaion_worker.protocol import names
-from milvaion_worker.protocol.incoming import read_cancellation
 from milvaion_worker.runtime.redis.connection import Address, Connection
 from milvaion_worker.runtime.redis.locator import Locator
 from milvaion_worker.runtime.redis.subscription import Subscription
@@ -21,11 +20,11 @@ from milvaion_worker.runtime.redis.topology import Topology
 
 class CancellationListener:
     def __init__(
-        self, locator: Locator, options: WorkerOptions, cancel: Callable[[str], None]
+        self, locator: Locator, options: WorkerOptions, on_messages: Callable[[list[bytes]], None]
     ) -> None:
         self._locator = locator
         self._channel = names.cancellation_channel(options.redis_key_prefix)
-        self._cancel = cancel
+        self._hear = on_messages
         self._subscriptions: dict[Address | None, tuple[Subscription, asyncio.Task[None]]] = {}
         self._has_changed = asyncio.Event()
 
@@ -66,7 +65,3 @@ class CancellationListener:
                 raise errors[0]
             if any(each.is_live for each in subscriptions):
                 on_connected()
-
-    def _hear(self, message: bytes) -> None:
-        if occurrence_id := read_cancellation(message):
-            self._cancel(occurrence_id)

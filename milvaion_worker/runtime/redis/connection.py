@@ -37,7 +37,7 @@ class Address(NamedTuple):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
-def refused_login(refusal: Exception, advice: str = "") -> ConfigurationError:
+def refused_login(refusal: object, advice: str = "") -> ConfigurationError:
     return ConfigurationError(
         f"Redis refused the login ({str(refusal).rstrip('.')}). Correct the user and password in "
         f"redis_url (MILVAION_REDIS_URL){advice}. A % in a password must be written as %25."
@@ -51,6 +51,10 @@ def read_settings(url: str) -> Settings:
         raise ConnectionError(_BAD_QUERY) from None
 
 
+def without(settings: Settings, *names: str) -> Settings:
+    return {name: value for name, value in settings.items() if name not in names}
+
+
 class Connection:
     """It connects at its first command.
 
@@ -59,6 +63,8 @@ class Connection:
 
     def __init__(self, settings: Settings, address: Address | None = None) -> None:
         """Without an address, it leads to the server that the settings name."""
+        if address and "path" in settings:  # Nodes that a Unix socket tells of are reached by TCP.
+            settings = without(settings, "path", "connection_class")
         settings = settings | _FIXED | (address._asdict() if address else {})
         try:
             self._connection = ConnectionPool(**settings).make_connection()  # type: ignore[no-untyped-call]
@@ -76,21 +82,26 @@ class Connection:
         """redis-py closes the connection if this is cancelled, so no reply is ever left over."""
         async with self._turn:
             await self.send(*command)
-            return await self.receive()
+            return await self._receive()
 
     async def execute_asking(self, *command: Argument) -> Any:
         """For a node that is importing the command's slot. ASKING holds for one command."""
         async with self._turn:
             await self.send("ASKING")
-            await self.receive()
+            await self._receive()
             await self.send(*command)
-            return await self.receive()
+            return await self._receive()
 
     async def send(self, *command: Argument) -> None:
         with _translated_errors():
             await self._connection.send_command(*command)
 
-    async def receive(self) -> Any:
+    def take_stream(self) -> asyncio.StreamReader:
+        """For a caller that parses all further replies itself. redis-py has no public way."""
+        stream: asyncio.StreamReader = self._connection._reader
+        return stream
+
+    async def _receive(self) -> Any:
         with _translated_errors():
             return await self._connection.read_response()
 

@@ -72,8 +72,8 @@ class ServerDiscovery:
             raise ConnectionError(f"no node of the Redis Cluster serves slot {self._slot}")
         self._nodes = sorted(nodes)
         # The URL's address may be the only one that can be reached from here.
-        candidates = dict.fromkeys([self._named, master, *self._nodes])
-        return Topology(Mode.CLUSTER, master, tuple(candidates)[:3], _REFRESH_INTERVAL)
+        others = [node for node in dict.fromkeys([master, *self._nodes]) if node != self._named]
+        return Topology(Mode.CLUSTER, master, (None, *others[:2]), _REFRESH_INTERVAL)
 
 
 async def _read_slots(server: Connection) -> Any:

@@ -19,6 +19,7 @@ from milvaion_worker.runtime.redis.connection import (
     as_dict,
     read_settings,
     refusals_as_outages,
+    without,
 )
 from milvaion_worker.runtime.redis.topology import Mode, Topology
 
@@ -38,8 +39,8 @@ class _View(NamedTuple):
 class SentinelDiscovery:
     def __init__(self, url: SentinelUrl) -> None:
         given = read_settings(url.plain_url)
-        self.settings = _without(given, *_OWN_LOGIN)
-        anonymous = _without(self.settings, "db", *_LOGIN)
+        self.settings = without(given, *_OWN_LOGIN)
+        anonymous = without(self.settings, "db", *_LOGIN)
         logins = [anonymous | login for login in _possible_logins(given)]
         self._sentinels = [
             _Sentinel(Address(*address), url.master_name, logins) for address in url.sentinels
@@ -141,7 +142,3 @@ def _sum_up(errors: list[Exception]) -> Exception:
     if len(mistakes) == len(errors):
         return mistakes[0]
     return ConnectionError(str(mistakes[0])) if mistakes else errors[0]
-
-
-def _without(settings: Settings, *names: str) -> Settings:
-    return {name: value for name, value in settings.items() if name not in names}

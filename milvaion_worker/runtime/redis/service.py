@@ -9,6 +9,7 @@ from milvaion_worker.runtime.claims.commands import Commands
 from milvaion_worker.runtime.claims.fleet import Fleet
 from milvaion_worker.runtime.claims.lease_store import LeaseStore
 from milvaion_worker.runtime.context import WorkerContext
+from milvaion_worker.runtime.redis.cancel_backlog import CancelBacklog
 from milvaion_worker.runtime.redis.cancellation import CancellationListener
 from milvaion_worker.runtime.redis.locator import Locator
 from milvaion_worker.runtime.redis.master import Master
@@ -22,12 +23,13 @@ class RedisService:
         self.connection = ConnectionMonitor("Redis", without_login(url))
         self._options = context.app.options
         self._locator = Locator(url, self._options)
-        self._listener = CancellationListener(self._locator, self._options, attempts.cancel)
+        self._backlog = CancelBacklog(attempts.cancel)
+        self._listener = CancellationListener(self._locator, self._options, self._backlog.add)
         self._lease_store = LeaseStore(context, fleet, attempts.renew_claims)
         self._saved_cancels = SavedCancels(context, attempts)
 
     async def serve(self) -> None:
-        sessions: list[Session] = [self._listener.session]
+        sessions: list[Session] = [self._listener.session, self._backlog.session]
         if self._options.coordination:
             sessions.append(self._coordinate)
         try:
@@ -36,6 +38,7 @@ class RedisService:
             await self._locator.aclose()
 
     async def leave(self) -> None:
+        await self._backlog.work_off()
         await self._lease_store.leave()
 
     async def _coordinate(self, on_connected: Callable[[], None]) -> None:

@@ -2,20 +2,18 @@
 
 import asyncio
 from collections.abc import Callable
-from itertools import count
 from typing import NoReturn
-
-from redis.exceptions import NoPermissionError
 
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.runtime.redis.connection import Connection, refusals_as_outages, refused_login
+from milvaion_worker.runtime.redis.message_reader import MessageReader
 from milvaion_worker.runtime.redis.tasks import race
 
 _ANSWER_TIMEOUT = 3.0
 _PING_INTERVAL = 5.0
 _FIRST_DELAY = 0.01  # Sentinel closes the subscriptions of a replica just before it announces it.
 _LONGEST_DELAY = 5.0
-_REPLIES_PER_TURN = 200
+_READ_SIZE = 1 << 20
 
 
 class Subscription:
@@ -23,7 +21,7 @@ class Subscription:
         self,
         connection: Connection,
         channel: str,
-        on_message: Callable[[bytes], None],
+        on_messages: Callable[[list[bytes]], None],
         on_change: Callable[[], None],
     ) -> None:
         self.is_live = False
@@ -31,7 +29,7 @@ class Subscription:
         """Why it is not live, unless its first try is still under way."""
         self._connection = connection
         self._channel = channel
-        self._on_message = on_message
+        self._on_messages = on_messages
         self._on_change = on_change
         self._has_replied = asyncio.Event()
 
@@ -41,10 +39,10 @@ class Subscription:
             try:
                 with refusals_as_outages():
                     async with self._connection:
-                        await self._subscribe()
+                        stream = await self._subscribe()
                         self._change_to(None)
                         delay = _FIRST_DELAY
-                        await race(self._listen(), self._ping())
+                        await race(self._listen(stream), self._ping())
             except (OSError, ConfigurationError) as error:
                 self._change_to(error)
             await asyncio.sleep(delay)
@@ -54,27 +52,27 @@ class Subscription:
         self.is_live, self.error = error is None, error
         self._on_change()
 
-    async def _subscribe(self) -> None:
-        try:
-            async with asyncio.timeout(_ANSWER_TIMEOUT):
-                await self._connection.execute("SUBSCRIBE", self._channel)
-        except NoPermissionError as refusal:
-            raise refused_login(refusal, f", and let them use {self._channel}") from None
+    async def _subscribe(self) -> asyncio.StreamReader:
+        async with asyncio.timeout(_ANSWER_TIMEOUT):
+            await self._connection.send("SUBSCRIBE", self._channel)
+            stream = self._connection.take_stream()
+            first_line = (await stream.readline()).decode(errors="replace").strip()
+        code, _, reason = first_line.partition(" ")
+        if code in ("-NOPERM", "-NOAUTH"):
+            raise refused_login(reason, f", and let them use {self._channel}")
+        if code != "*3":
+            raise ConnectionError(reason or "the connection was closed")
+        return stream
 
-    async def _listen(self) -> None:
-        for replies in count(1):
-            try:
-                reply = await self._connection.receive()
-            except NoPermissionError:  # A refused ping shows as well that Redis is there.
-                reply = [b"pong"]
-            if reply[0] == b"message":
-                self._on_message(reply[2])
+    async def _listen(self, stream: asyncio.StreamReader) -> NoReturn:
+        reader = MessageReader(self._channel)
+        while received := await stream.read(_READ_SIZE):
             self._has_replied.set()
-            if replies % _REPLIES_PER_TURN == 0:
-                await asyncio.sleep(0)  # Reading what has already arrived never suspends.
+            self._on_messages(reader.feed(received))
+        raise ConnectionError("the connection was closed")
 
     async def _ping(self) -> NoReturn:
-        """Any reply will do, since the pong has to queue behind a flood of messages."""
+        """Any reply will do, since a pong may queue behind a flood, or the ping be refused."""
         while True:
             await asyncio.sleep(_PING_INTERVAL)
             self._has_replied.clear()
