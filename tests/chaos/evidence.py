@@ -28,6 +28,7 @@ class Incident(NamedTuple):
     without_broker: tuple[str, ...] = ()
     interrupted: tuple[str, ...] = ()
     """Told to stop, or cut off from the broker for a moment. All four hold names of workers."""
+    is_redis_failover: bool = False
 
     @property
     def victims(self):

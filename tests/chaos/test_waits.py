@@ -73,6 +73,11 @@ EXAMPLES = {
         job(defers(0, 10), completes(15)),
         Incident("failover", 5, 12),
     ),
+    "late for a lease after a Redis failover": (
+        [],
+        job(defers(0, 10), completes(15)),
+        Incident("failover", 9, 10, is_redis_failover=True),
+    ),
     "late for a backlog": (
         [],
         job(defers(0, 10), completes(15)),

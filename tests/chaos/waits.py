@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+from tests.chaos.fleet import CLAIM_TIMEOUT
+
 MOST_LATENESS = 2
 _TIME_TO_ACK = 1
 _TIME_TO_HEAR = 1
@@ -88,8 +90,13 @@ def _repeats_unacknowledged(run, earlier, incidents):
 
 
 def _outages(incidents):
-    """A fault with no victims leaves the workers nothing to recover from."""
-    return [(each.began, each.recovered_at if each.victims else each.ended) for each in incidents]
+    for incident in incidents:
+        until = incident.recovered_at if incident.victims else incident.ended
+        if incident.without_redis or incident.is_redis_failover:
+            # On a new connection to Redis, a worker holds each message that may be a duplicate
+            # for one lease, in which its owner can write the claim again.
+            until += CLAIM_TIMEOUT
+        yield incident.began, until
 
 
 def _backlogs(cases):

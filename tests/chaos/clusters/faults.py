@@ -5,6 +5,8 @@ None names a victim, so the judge excuses no overlap and no early run by any of 
 
 from tests.support.redis_clusters import SentinelGroup
 
+_REDIS_FAILOVER = {"is_redis_failover": True}
+
 
 def roll_the_broker(site):
     for node in site.broker.nodes:
@@ -46,11 +48,13 @@ def kill_the_redis_master(site):
     # It saves nothing, so if it came back as the master it would empty its replicas.
     site.waiter.until(lambda: len(site.redis.masters()) == count, "another master")
     site.redis.start()
+    return _REDIS_FAILOVER
 
 
 def fail_over_redis(site):
     site.redis.fail_over()
     site.redis.wait_until_healthy()
+    return _REDIS_FAILOVER
 
 
 def roll_redis(site):
@@ -60,11 +64,13 @@ def roll_redis(site):
     _restart_redis(site, [*sentinels, *(n for n in site.redis.nodes if n not in masters)])
     fail_over_redis(site)
     _restart_redis(site, masters)
+    return _REDIS_FAILOVER
 
 
 def reshard_redis(site):
     site.redis.reshard(_find_a_claim(site))
     site.redis.wait_until_healthy()
+    return _REDIS_FAILOVER
 
 
 def _leave(site, node):
