@@ -2,9 +2,12 @@
 
 import asyncio
 import gc
+import threading
 import tracemalloc
+from contextlib import AsyncExitStack
 
 import pytest
+from aio_pika import Message
 from aio_pika.exceptions import ChannelNotFoundEntity
 
 from milvaion_worker.transports.rabbitmq.connection import connect, open_channel
@@ -24,19 +27,31 @@ async def be_refused(channel):
         await channel.declare_queue("missing", passive=True)
 
 
-def test_many_channels_can_be_refused_at_once(on_a_connection):
-    async def refuse_twice(connection, all_are_open):
-        for _ in range(2):
-            async with open_channel(connection) as channel:
-                await all_are_open.wait()
-                await be_refused(channel)
+def test_many_channels_can_be_refused_at_once(broker, start_proxy):
+    proxy = start_proxy(broker.server.port)
+    may_answer = threading.Event()
+    may_answer.set()
+    proxy.edit_answer = lambda data: may_answer.wait() and data
 
-    async def use(connection):
-        all_are_open = asyncio.Barrier(200)
-        await asyncio.gather(*(refuse_twice(connection, all_are_open) for _ in range(200)))
-        return connection.is_open
+    async def refuse_together(connection):
+        async with AsyncExitStack() as stack:
+            other, *channels = [
+                await stack.enter_async_context(open_channel(connection)) for _ in range(50)
+            ]
+            may_answer.clear()
+            refusals = asyncio.gather(*map(be_refused, channels))
+            for _ in channels:  # Each returns once it is written, so the declarations are too.
+                await other.default_exchange.publish(Message(b""), "missing", mandatory=False)
+            broker.declare()  # Its round trips end after the broker has refused them.
+            may_answer.set()
+            await refusals
 
-    assert on_a_connection(use)
+    async def run():
+        async with connect(broker.url(port=proxy.port)) as connection:
+            for _ in range(2):  # The second round opens the same channel numbers again.
+                await refuse_together(connection)
+
+    asyncio.run(run())
 
 
 def test_deliveries_to_a_channel_that_gave_up_a_call_hold_up_no_other(broker, on_a_connection):

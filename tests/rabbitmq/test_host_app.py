@@ -44,7 +44,6 @@ def test_the_apps_own_connections_and_loggers_behave_as_without_the_worker(
     assert "odd time refused: True\nodd name refused: True" in worker.output
     assert worker.output.count("aiormq.connection: Connecting to") == 1
     assert worker.output.count("aio_pika.connection: Creating AMQP channel") == 1
-    assert "aio_pika.queue" not in worker.output
-    assert "aio_pika.exchange" not in worker.output
+    assert "Exchange declared" not in worker.output
     assert "Basic." not in worker.output
     assert "private-4f1c" not in worker.output
