@@ -61,8 +61,8 @@ class Journal:
         """The runs as the lines from this byte on describe them, and the byte after those lines."""
         with self._path.open("rb") as file:
             file.seek(position)
-            lines = [line for line in file if line.endswith(b"\n")]
-        return [Run(**json.loads(line)) for line in lines], position + sum(map(len, lines))
+            *lines, unfinished = file.read().split(b"\n")
+            return [Run(**json.loads(line)) for line in lines], file.tell() - len(unfinished)
 
     def _append(self, run):
         # One write to a file in append mode, so that the lines of several jobs never mix.
