@@ -101,6 +101,6 @@ def test_cancels_are_saved_again_after_redis_lost_its_data(
 
     worker.wait_for_output("Connected to Redis")
     scheduler.publish_cancellation({"OccurrenceId": heard_afterwards})
-    wait_until_saved(scheduler, key, heard_afterwards)
+    scheduler.wait_until(lambda: len(saved_in(scheduler, key)) >= 3, "three saved cancels")
     assert set(saved_in(scheduler, key)) == {inherited, heard, heard_afterwards}
     assert WEEK - 60 < scheduler.redis.ttl(key) <= WEEK

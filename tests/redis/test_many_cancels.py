@@ -85,20 +85,24 @@ def test_a_cancel_is_saved_after_the_others_even_if_the_masters_clock_is_behind(
 
 @pytest.mark.slow
 def test_reading_a_full_set_again_does_not_displace_a_newer_cancel(
-    scheduler, redis_server, start_worker, probe, key, save
+    scheduler, redis_server, start_worker, start_proxy, probe, key, save
 ):
     """Redis refuses the worker's writes, so only the worker has the newest."""
     save(MOST_CANCELS)
-    start_worker(probe.app, redis_url=redis_server.url_without("zadd"))
-    heard, read = (scheduler.dispatch("ExportJob") for _ in range(2))
-    read.wait_for_log("started")
+    redis_server.url_without("zadd")
+    proxy = start_proxy(redis_server.port)
+    worker = start_worker(probe.app, redis_url=redis_server.url(port=proxy.port, user="no-zadd"))
+    running = scheduler.dispatch("ExportJob")
+    running.wait_for_log("started")
     newer = str(uuid.uuid4())
     scheduler.publish_cancellation({"OccurrenceId": newer})
-    probe.cancel(heard)  # So it has heard both.
+    probe.cancel(running)  # So it has heard both.
 
-    with scheduler.redis.pipeline() as at_once:
-        at_once.client_kill_filter(user="no-zadd").zadd(key, {read.id: MOST_CANCELS + 1}).execute()
-    read.wait_until_finished()
+    tries = proxy.connections_seen + 7  # The subscription alone needs seconds for as many.
+    proxy.go_down()
+    scheduler.wait_until(lambda: proxy.connections_seen >= tries, "both connections to be lost")
+    proxy.restore()
+    worker.wait_for_output("Connected to Redis")
 
     assert ending_of(scheduler, newer) is Status.CANCELLED
 
