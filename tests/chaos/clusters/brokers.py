@@ -37,10 +37,18 @@ class ClusteredRabbitMQ(RabbitMQ):
         return super().worker_options() | {"rabbitmq_url": urls}
 
     def avoid(self, node):
-        """A dispatch that a node's end leaves unconfirmed would be the scheduler's own loss."""
+        """Move the scheduler off this node, so that what the judge finds is the workers' doing.
+
+        The node's end would leave a dispatch unconfirmed. It would also return the statuses on
+        their way to the scheduler only after later ones had been delivered.
+        """
         if self.server is node:
             self.channel.connection.close()
+            listening = self._listening_connection
             self.server = next(other for other in self.nodes if other is not node)
+            self._waiter.until(
+                lambda: self._listening_connection is not listening, "the scheduler to move"
+            )
 
     def leader_of_jobs(self):
         """The node that leads the most job queues."""
