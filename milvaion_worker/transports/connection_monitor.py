@@ -11,6 +11,7 @@ from milvaion_worker.transports.problems import Cause, Problem, diagnose
 
 _FIRST_DELAY = 0.1
 _LONGEST_DELAY = 5.0
+_TIME_TO_CLOSE = 1.0
 
 Session = Callable[[Callable[[], None]], Awaitable[object]]
 """Connects, calls its argument, and ends when the connection does.
@@ -71,10 +72,14 @@ class ConnectionMonitor:
         self._down = dict.fromkeys(sessions, self.latest)
         tasks = [asyncio.create_task(self._repeat(session)) for session in sessions]
         try:
-            await asyncio.gather(*tasks)
+            # Not `gather`, whose cancel would be followed by ours, in the midst of a close.
+            ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            ended.pop().result()
         finally:
             for task in tasks:
                 task.cancel()
+            closing = asyncio.gather(*tasks, return_exceptions=True)
+            await asyncio.wait((closing,), timeout=_TIME_TO_CLOSE)
 
     async def _repeat(self, session: Session) -> NoReturn:
         delay = _FIRST_DELAY
