@@ -28,6 +28,7 @@ class Repeats:
 
 
 class RabbitMQ(RabbitMQBroker):
+    optional_connections = 0
     _queues = (*amqp.SCHEDULER_QUEUES, "test_trace")
 
     def __init__(self, server, queue_type, waiter):
@@ -75,6 +76,8 @@ class RabbitMQ(RabbitMQBroker):
 
 
 class Kafka(KafkaBroker):
+    optional_connections = 0
+
     def start(self):
         self.server.start()
 

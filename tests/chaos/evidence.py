@@ -79,3 +79,5 @@ class Evidence:
     messages_left: int = 0
     processes_left: list[str] = field(default_factory=list)
     bad_exits: list[str] = field(default_factory=list)
+    optional_connections: int = 0
+    """How many connections to the broker a worker at rest may or may not have."""

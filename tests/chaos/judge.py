@@ -66,7 +66,7 @@ def judge(evidence):
         Finding("messages left", ["never acknowledged"] * evidence.messages_left),
         Finding("processes left", evidence.processes_left),
         Finding("bad exits of workers", evidence.bad_exits),
-        Finding("leaks", list(_find_leaks(evidence.samples))),
+        Finding("leaks", list(_find_leaks(evidence.samples, evidence.optional_connections))),
     ]
 
 
@@ -179,8 +179,9 @@ def _is_out_of_order(case):
     return bool(outlived or (ended_runs and not case.has_ended))
 
 
-def _find_leaks(samples):
+def _find_leaks(samples, optional_connections):
     if (growth := memory_growth(samples)) > MEGABYTES_ALLOWED:
         yield f"memory grew steadily, by {growth:.1f} MB"
-    if (growth := samples[-1].descriptors - samples[0].descriptors) > DESCRIPTORS_ALLOWED:
+    growth = samples[-1].descriptors - samples[0].descriptors
+    if growth > DESCRIPTORS_ALLOWED + optional_connections:
         yield f"{growth} more descriptors are open at rest"

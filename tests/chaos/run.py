@@ -43,6 +43,7 @@ class _Run:
             messages_left=messages_left,
             processes_left=site.fleet.processes_left,
             bad_exits=site.fleet.bad_exits,
+            optional_connections=site.broker.optional_connections,
         )
 
     def _dispatch_among_faults(self, plan):

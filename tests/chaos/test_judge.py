@@ -91,8 +91,19 @@ def test_a_broken_promise_fails_the_run_and_is_explained(title, evidence):
         evidence_of(case(COMPLETED, STARTED_ELSEWHERE, COMPLETED)),
         evidence_of(samples=[Sample(n, 60 + min(n, 10), 20) for n in range(40)]),
         evidence_of(samples=[Sample(n, 60 + 12 * (n > 25), 20) for n in range(40)]),
+        evidence_of(
+            samples=[Sample(n, 60, 20 + n // 4) for n in range(40)], optional_connections=8
+        ),
     ],
-    ids=["ending sent twice", "dead letter", "retry", "two instances", "warming up", "backlog"],
+    ids=[
+        "ending sent twice",
+        "dead letter",
+        "retry",
+        "two instances",
+        "warming up",
+        "backlog",
+        "more nodes in use",
+    ],
 )
 def test_what_a_sound_worker_does_is_no_finding(evidence):
     assert found_in(evidence) == []

@@ -9,8 +9,8 @@ from tests.support.workers import PROJECT
 pytestmark = pytest.mark.slow
 
 
-def run_chaos(*arguments):
-    command = [sys.executable, "-m", "tests.chaos", "--jobs", "600", *arguments]
+def run_chaos(*arguments, module="tests.chaos"):
+    command = [sys.executable, "-m", module, "--jobs", "600", *arguments]
     return subprocess.run(command, cwd=PROJECT, capture_output=True, text=True)
 
 
@@ -21,6 +21,17 @@ def test_a_fleet_keeps_its_promises_through_a_short_chaos_run(transport):
 
     assert chaos.returncode == 0, chaos.stdout + chaos.stderr
     assert "600 jobs" in chaos.stdout
+
+
+@pytest.mark.real_kafka
+def test_a_fleet_keeps_its_promises_through_kills_of_the_leaders_of_clusters():
+    """Not on RabbitMQ, of which only `make clusters` fetches a release that is fit for it."""
+    chaos = run_chaos(
+        "--on", "kafka", "cluster", "--only", "kill_the", module="tests.chaos.clusters"
+    )
+
+    assert chaos.returncode == 0, chaos.stdout + chaos.stderr
+    assert "kill the redis master 1" in chaos.stdout
 
 
 def test_workers_that_acknowledge_before_they_run_lose_jobs_and_fail_the_run():

@@ -15,6 +15,7 @@ from tests.support.rabbitmq_cluster import RabbitMQCluster
 from tests.support.waiting import DEADLINE
 
 _NODES = 3
+_CLIENTS_OF_A_KAFKA_WORKER = 4
 
 
 class ClusteredRabbitMQ(RabbitMQ):
@@ -87,6 +88,9 @@ class ClusteredRabbitMQ(RabbitMQ):
 
 
 class ClusteredKafka(Kafka):
+    optional_connections = _CLIENTS_OF_A_KAFKA_WORKER * (_NODES - 1)
+    """librdkafka connects to a node when it first needs it, so that follows the leaders."""
+
     def __init__(self, sandbox, waiter):
         self._cluster = KafkaCluster(sandbox, _NODES)
         self.nodes = self._cluster.nodes
