@@ -6,28 +6,47 @@ import contextlib
 import re
 import sys
 
-from benchmarks import plan, report
+from benchmarks import plan, report, waits
 from benchmarks.site import PROJECT, Site
 from tests.support.processes import Sandbox
 
 _PAGE = PROJECT / "docs/performance.md"
-_FIGURES = re.compile(r"(?<=<!-- figures -->\n).*(?=<!-- end of figures -->)", re.DOTALL)
 
 
 def main():
-    everything = [*plan.CONTENDERS, "ours"]
+    in_rounds = [*plan.CONTENDERS, "ours"]
+    everything = [*in_rounds, "waits"]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    scope = parser.add_mutually_exclusive_group()
-    scope.add_argument("--only", nargs="+", choices=everything, default=everything)
-    scope.add_argument("--write", action="store_true", help=f"update {_PAGE.name} and its chart")
+    parser.add_argument("--only", nargs="+", choices=everything, default=everything)
+    parser.add_argument(
+        "--write", action="store_true", help=f"update each part of {_PAGE.name} that ran in full"
+    )
     arguments = parser.parse_args()
 
-    results = measure(arguments.only, arguments.rounds)
-    print(tables := report.tables(results))
-    if arguments.write:
-        _PAGE.write_text(_FIGURES.sub(lambda _: f"{tables}\n", _PAGE.read_text()))
-        report.draw_chart(results, _PAGE.with_suffix(".svg"))
+    if keys := [key for key in arguments.only if key in in_rounds]:
+        results = measure(keys, arguments.rounds)
+        print(tables := report.tables(results))
+        if arguments.write and set(keys) == set(in_rounds):
+            write("figures", tables)
+            report.draw_chart(results, _PAGE.with_suffix(".svg"))
+    if "waits" in arguments.only:
+        print(table := report.table_of_waits(dict(measure_waits())))
+        if arguments.write:
+            write("waits", table)
+
+
+def write(part, text):
+    between_marks = re.compile(rf"(?<=<!-- {part} -->\n).*(?=<!-- end of {part} -->)", re.DOTALL)
+    _PAGE.write_text(between_marks.sub(lambda _: f"{text}\n", _PAGE.read_text()))
+
+
+def measure_waits():
+    """Only once, since each broker takes over seven minutes."""
+    for broker in waits.BROKERS:
+        figures = waits.measure(broker, waits.WAITING_JOBS)
+        print(f"Waits, {broker}: {_show(figures)}", file=sys.stderr)
+        yield broker, figures
 
 
 def measure(keys, rounds):
@@ -40,9 +59,12 @@ def measure(keys, rounds):
                 figures = dict(plan.examine(site) if key == "ours" else plan.compare(site, key))
                 for name, value in figures.items():
                     results[key][name].append(value)
-                shown = ", ".join(f"{name} {value:.4g}" for name, value in figures.items())
-                print(f"Round {number}, {key}: {shown}", file=sys.stderr)
+                print(f"Round {number}, {key}: {_show(figures)}", file=sys.stderr)
     return results
+
+
+def _show(figures):
+    return ", ".join(f"{name} {value:.4g}" for name, value in figures.items())
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Contenders that take Milvaion's messages: this worker on each broker, and the floor."""
 
 import contextlib
+import itertools
 import json
 import time
 import uuid
@@ -22,8 +23,8 @@ _STATUS_TOPIC = "milvaion.status"
 class OnRabbitMQ(Contender):
     names: int = 1
 
-    def send(self, kind, **data):
-        number = self.sent % self.names
+    def send(self, kind, name_number=None, **data):
+        number = self.sent % self.names if name_number is None else name_number
         self.occurrence_id, job_id = str(uuid.uuid4()), str(uuid.uuid4())
         name = f"Work{number}Job"
         job = {"id": job_id, "jobNameInWorker": name, "jobData": json.dumps({"kind": kind, **data})}
@@ -48,6 +49,11 @@ class OnRabbitMQ(Contender):
 
     def count_statuses(self):
         return self.site.count_queued(_STATUS_QUEUE)
+
+    def read_statuses(self):
+        count = self.count_statuses()
+        messages = self.site.channel.consume(_STATUS_QUEUE, auto_ack=True)
+        return [json.loads(body) for _, _, body in itertools.islice(messages, count)]
 
     def wait_until_reported(self):
         expected = 2 * self.sent
@@ -74,6 +80,7 @@ class Ours(OnRabbitMQ):
         variables = {
             "MILVAION_WORKER_ID": self.launch.name,
             "MILVAION_RABBITMQ_URL": self.site.rabbitmq.url(),
+            "MILVAION_RABBITMQ_QUEUE_TYPE": self.site.queue_type,
             "MILVAION_REDIS_URL": self.site.redis.url(),
             "MILVAION_MAX_PARALLEL_JOBS": self.slots,
             "MILVAION_JOBS_PER_PROCESS": self.jobs_per_process,
@@ -109,6 +116,7 @@ class OursOnKafka(Ours):
     def publish(self, routing_key, job_id, body, headers):
         self.note_sending()
         self._producer.produce(f"milvaion.jobs.{self.launch.name}", body, job_id, headers=headers)
+        self._producer.poll(0)  # Or its queue of delivery reports would fill up.
 
     def flush(self):
         self._producer.flush()
@@ -116,8 +124,19 @@ class OursOnKafka(Ours):
     def count_statuses(self):
         return self._count_all_statuses() - self._earlier_statuses
 
+    def read_statuses(self):
+        count = self._count_all_statuses()
+        with self._status_reader() as (reader, places):
+            reader.assign(places)
+            return [json.loads(reader.poll().value()) for _ in range(count)]
+
     def _count_all_statuses(self):
+        with self._status_reader() as (reader, places):
+            return sum(reader.get_watermark_offsets(place)[1] for place in places)
+
+    @contextlib.contextmanager
+    def _status_reader(self):
         with contextlib.closing(Consumer(self._settings | {"group.id": "bench"})) as reader:
             topic = reader.list_topics().topics.get(_STATUS_TOPIC)
-            places = [TopicPartition(_STATUS_TOPIC, n) for n in (topic.partitions if topic else ())]
-            return sum(reader.get_watermark_offsets(place)[1] for place in places)
+            numbers = topic.partitions if topic else ()
+            yield reader, [TopicPartition(_STATUS_TOPIC, number, 0) for number in numbers]

@@ -30,6 +30,16 @@ _OWN = [
     ("Cancel to the job's `finally`, ms", "cancel", None),
     ("With 500 MB warmed, ms a job in a drain", "warm_gap", None),
 ]
+_WAITS = [
+    ("A new job starts, p50, ms", "p50", "at most", 100),
+    ("A new job starts, p99, ms", "p99", "at most", 100),
+    ("A new job starts, the slowest, ms", "slowest", "at most", 100),
+    ("A 1 s retry starts, the earliest, s", "earliest_retry", "at least", 1),
+    ("A 1 s retry starts, the latest, s", "latest_retry", "at most", 2),
+    ("Peak PSS above idle, MB", "added_mb", "at most", 20),
+    ("The worker's CPU, % of a core", "cpu", "at most", 50),
+    ("Longest time without a status, s", "silence", "at most", 240),
+]
 _COMPARE = {"at least": operator.ge, "at most": operator.le}
 
 
@@ -55,6 +65,21 @@ def tables(results):
         (["Ten times the work", "Time grows by", "MiB above idle", "At ten times"], growth),
     ]
     return "\n\n".join(_table(header, rows) for header, rows in sections if rows)
+
+
+def table_of_waits(figures_by_broker):
+    def cell(value, bound, goal):
+        return _number(value, value) + ("" if _COMPARE[bound](value, goal) else " **(missed)**")
+
+    rows = [
+        [
+            title,
+            *(cell(figures[name], bound, goal) for figures in figures_by_broker.values()),
+            f"{bound} {goal}",
+        ]
+        for title, name, bound, goal in _WAITS
+    ]
+    return _table(["", *figures_by_broker, "Goal"], rows)
 
 
 def draw_chart(results, path):
@@ -95,8 +120,12 @@ def _spread(values):
     if not values:
         return ""
     median = statistics.median(values)
-    digits = 0 if abs(median) >= 20 else 1 if abs(median) >= 3 else 2
-    return f"{median:,.{digits}f} ({min(values):,.{digits}f} to {max(values):,.{digits}f})"
+    return "{} ({} to {})".format(*(_number(n, median) for n in (median, min(values), max(values))))
+
+
+def _number(value, typical):
+    digits = 0 if abs(typical) >= 20 else 1 if abs(typical) >= 3 else 2
+    return f"{value:,.{digits}f}"
 
 
 def _table(header, rows):

@@ -29,15 +29,17 @@ class _PlainRabbitMQ(RabbitMQServer):
 
 
 class Site:
-    def __init__(self, sandbox: Sandbox) -> None:
+    def __init__(self, sandbox: Sandbox, queue_type: str = "classic") -> None:
         self.sandbox = sandbox
+        self.queue_type = queue_type
         self.rabbitmq, self.redis = _PlainRabbitMQ(sandbox), RedisServer(sandbox)
         self.rabbitmq.start()
         self.redis.start()
         self.channel = self.rabbitmq.connect().channel()
         self.channel.exchange_declare(amqp.JOBS_EXCHANGE, "topic", durable=True)
+        arguments = {"x-queue-type": "quorum"} if queue_type == "quorum" else {}
         for queue in amqp.SCHEDULER_QUEUES:
-            self.channel.queue_declare(queue, durable=True)
+            self.channel.queue_declare(queue, durable=True, arguments=arguments)
 
     @cached_property
     def kafka(self) -> KafkaServer:
@@ -74,17 +76,17 @@ class Launch:
         self.process = self._site.sandbox.spawn([sys.executable, *arguments], cwd=PROJECT, env=env)
         self._waiter.witnesses.append(self.process.last_lines)
 
-    def wait_until(self, check, what: str):
-        self._waiter.until(lambda: check() or self.process.exit_code is not None, what, _DEADLINE)
+    def wait_until(self, check, what: str, timeout: float = _DEADLINE):
+        self._waiter.until(lambda: check() or self.process.exit_code is not None, what, timeout)
         if self.process.exit_code is not None:
             self._waiter.fail(f"It exited before {what}.")
 
     def count_times(self) -> int:
         return self._journal.stat().st_size // 8
 
-    def times(self, count: int) -> list[float]:
+    def times(self, count: int, timeout: float = _DEADLINE) -> list[float]:
         """Wait until the handlers have noted so many, and take them off the journal."""
-        self.wait_until(lambda: self.count_times() >= count, f"{count} job(s)")
+        self.wait_until(lambda: self.count_times() >= count, f"{count} job(s)", timeout)
         data = self._journal.read_bytes()
         self._journal.write_bytes(b"")
         return sorted(int.from_bytes(data[i : i + 8]) / 1e9 for i in range(0, len(data), 8))

@@ -2,7 +2,7 @@ import os
 from typing import Any
 
 from benchmarks.apps.work import work
-from milvaion_worker import JobContext, Worker, WorkerOptions
+from milvaion_worker import Defer, JobContext, Worker, WorkerOptions
 
 worker = Worker(WorkerOptions.from_env())
 warmed_state: list[bytes] = []
@@ -12,6 +12,10 @@ def handle(ctx: JobContext, data: dict[str, Any]) -> None:
     for number in range(data.get("lines", 0)):
         ctx.log(f"Line {number}")
     work(data["kind"])
+    if data["kind"] == "defer":
+        raise Defer(3600)
+    if data["kind"] == "retry" and not ctx.retry_count:
+        raise ConnectionError("the partner is down")
 
 
 @worker.warm_up
@@ -22,7 +26,7 @@ def load() -> None:
 
 memory_limit_mb = int(os.environ["BENCH_MEMORY_LIMIT_MB"]) or None
 for number in range(int(os.environ["BENCH_NAMES"])):
-    worker.add_job(f"Work{number}Job", handle, memory_limit_mb=memory_limit_mb)
+    worker.add_job(f"Work{number}Job", handle, memory_limit_mb=memory_limit_mb, base_retry_delay=1)
 
 if __name__ == "__main__":
     worker.run()

@@ -1,0 +1,81 @@
+"""One worker with 100,000 jobs waiting for an hour, through one whole round of their hops."""
+
+import collections
+import contextlib
+import itertools
+import statistics
+import time
+from datetime import datetime
+
+from benchmarks.milvaion import Ours, OursOnKafka
+from benchmarks.site import Site
+from tests.support.broker import HOPS
+from tests.support.processes import Sandbox
+
+WAITING_JOBS = 100_000
+BROKERS = {
+    "RabbitMQ, classic": (Ours, "classic"),
+    "RabbitMQ, quorum": (Ours, "quorum"),
+    "Kafka": (OursOnKafka, "classic"),
+}
+_TIME_TO_DEFER = 900
+_PAUSE_BETWEEN_JOBS = 0.2
+
+
+def measure(broker, count):
+    contender_type, queue_type = BROKERS[broker]
+    contender = contender_type(title=broker, backlog=count, names=2, jobs_per_process=0)
+    with (
+        contextlib.closing(Sandbox()) as sandbox,
+        contender.running(Site(sandbox, queue_type)) as running,
+    ):
+        idle_mib = running.launch.pss_mib()
+        for _ in range(count):
+            running.send("defer", name_number=0)
+        running.flush()
+        deferred_at = running.launch.times(count, _TIME_TO_DEFER)
+        time.sleep(max(0, deferred_at[0] + HOPS[-1] - time.monotonic()))
+        figures = _probe(running, seconds=HOPS[-1])
+        figures["added_mb"] = (figures.pop("peak_mib") - idle_mib) * 2**20 / 1e6
+        ended_at = time.time()
+        running.launch.process.destroy()
+        return figures | {"silence": _longest_silence(running.read_statuses(), ended_at)}
+
+
+def _probe(running, seconds):
+    """Sends new jobs of both names, and after every ten a job that is retried after 1 s."""
+    launch, latencies, retries, peak_mib = running.launch, [], [], 0
+    began, cpu_before = time.monotonic(), launch.cpu_seconds()
+    while time.monotonic() < began + seconds:
+        for _ in range(10):
+            running.send("nothing")
+            time.sleep(_PAUSE_BETWEEN_JOBS)
+            latencies.append(1000 * (launch.times(1)[0] - running.sent_at))
+        running.send("retry", name_number=0)
+        failed_at, retried_at = launch.times(2)
+        retries.append(retried_at - failed_at)
+        peak_mib = max(peak_mib, launch.pss_mib())
+    return {
+        "cpu": 100 * (launch.cpu_seconds() - cpu_before) / (time.monotonic() - began),
+        "p50": statistics.median(latencies),
+        "p99": statistics.quantiles(latencies, n=100, method="inclusive")[98],
+        "slowest": max(latencies),
+        "earliest_retry": min(retries),
+        "latest_retry": max(retries),
+        "peak_mib": peak_mib,
+    }
+
+
+def _longest_silence(statuses, ended_at):
+    """Between two statuses of a job that has not ended, or since its last."""
+    times, ended = collections.defaultdict(list), set()
+    for status in statuses:
+        sent_at = datetime.fromisoformat(status["messageTimestamp"]).timestamp()
+        times[status["occurrenceId"]].append(sent_at)
+        if status.get("endTime"):
+            ended.add(status["occurrenceId"])
+    return max(
+        later - earlier
+        for occurrence_id in times.keys() - ended
+        for earlier, later in itertools.pairwise([*times[occurrence_id], ended_at])
+    )
