@@ -19,6 +19,7 @@ class Attempts:
         self._on_empty = asyncio.Event()
         self._context = context
         self._by_key: dict[str, list[Runner]] = {}  # Only the first of each key may run.
+        self._by_occurrence: dict[str, list[Runner]] = {}  # Cancels can come by the thousand.
         self._is_draining = False
 
     def __iter__(self) -> Iterator[Runner]:
@@ -34,6 +35,7 @@ class Attempts:
         key = delivery.identity.key
         runner = Runner(delivery, self._context, self._on_settled)
         self._by_key.setdefault(key, []).append(runner)
+        self._by_occurrence.setdefault(delivery.message.occurrence_id, []).append(runner)
         self.received += 1
         delivery.on_event = partial(self._update_queue, key)
         if delivery.message.occurrence_id in self._context.claims.cancelled:
@@ -49,9 +51,8 @@ class Attempts:
             self._context.claims.cancelled.add(occurrence_id)
             if not is_saved:
                 self._context.claims.save_cancel(occurrence_id)
-            for runner in self:
-                if runner.delivery.message.occurrence_id == occurrence_id:
-                    runner.post(Signal.CANCEL)
+            for runner in list(self._by_occurrence.get(occurrence_id, ())):
+                runner.post(Signal.CANCEL)
 
     def drain(self) -> None:
         """Give back whatever is not running, from now on."""
@@ -78,11 +79,9 @@ class Attempts:
 
     def _on_settled(self, runner: Runner) -> None:
         key = runner.delivery.identity.key
-        self._by_key[key].remove(runner)
-        if self._by_key[key]:
-            self._update_queue(key, settled=runner)
-        else:
-            del self._by_key[key]
+        _remove(self._by_occurrence, runner.delivery.message.occurrence_id, runner)
+        _remove(self._by_key, key, runner)
+        self._update_queue(key, settled=runner)
         if not self._by_key:
             self._on_empty.set()
 
@@ -103,3 +102,9 @@ class Attempts:
                     are_all_lost=are_all_lost,
                 )
             )
+
+
+def _remove(index: dict[str, list[Runner]], name: str, runner: Runner) -> None:
+    index[name].remove(runner)
+    if not index[name]:
+        del index[name]
