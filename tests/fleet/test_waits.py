@@ -21,9 +21,11 @@ everywhere = pytest.mark.parametrize(
 
 @pytest.fixture
 def wait_until_delayed(scheduler, broker):
+    """It also waits for the ack of the message that ran, which a kill would else redeliver."""
+
     def wait(count=1):
         scheduler.wait_until(
-            lambda: broker.count_delayed() >= count and broker.count_unstarted() == 0,
+            lambda: broker.count_delayed() >= count and not broker.count_unacknowledged(),
             f"{count} job(s) to wait in the broker",
         )
 

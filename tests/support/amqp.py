@@ -2,6 +2,7 @@
 
 import pika.spec
 
+from tests.support.broker import HOPS
 from tests.support.messages import Kind
 
 JOBS_EXCHANGE = "jobs.topic"
@@ -39,6 +40,13 @@ pika.spec.props[pika.spec.BasicProperties.INDEX] = _PropertiesWithBytes
 
 def job_queue(routing_pattern):
     return JOB_QUEUE_PREFIX + routing_pattern.replace("*", "wildcard").replace("#", "all")
+
+
+def delay_queues(worker_id):
+    """By the length of their hop. Those of the hops that have ended are under their own names."""
+    names = {hop: f"{hop}s" for hop in HOPS}
+    names |= {name: name for name in ("short_hops_ended", "long_hops_ended")}
+    return {key: f"milvaion_delay.{worker_id.lower()}.{name}" for key, name in names.items()}
 
 
 def check_envelope(kind, properties, encoded):

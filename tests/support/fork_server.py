@@ -20,7 +20,7 @@ import threading
 from tests.support.processes import TAG_VARIABLE, execute
 
 _PRELOADED = (
-    "aiormq",
+    "aio_pika",
     "cloudpickle",
     "confluent_kafka.admin",
     "milvaion_worker",

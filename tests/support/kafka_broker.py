@@ -212,7 +212,7 @@ class KafkaBroker:
     def count_queued(self, routing_pattern=None):
         return sum(self._count_unfinished(self._read_by_workers).values())
 
-    def count_unstarted(self):
+    def count_unacknowledged(self):
         return sum(self._count_unfinished([self.jobs]).values())
 
     def count_delayed(self):

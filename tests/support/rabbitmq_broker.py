@@ -37,6 +37,7 @@ class RabbitMQBroker:
 
     def open(self, receive, worker_id):
         self._receive = receive
+        self.delay_queues = amqp.delay_queues(worker_id)
         self.declare()
         for queue in _QUEUES:
             self.channel.queue_purge(queue)
@@ -92,6 +93,21 @@ class RabbitMQBroker:
         queue = amqp.job_queue(routing_pattern)
         return self.channel.queue_declare(queue, passive=True).method.message_count
 
+    def count_unacknowledged(self):
+        table = self.server.ctl("list_queues", "--vhost", self.vhost, "name", "messages")
+        rows = (row.split("\t") for row in table.splitlines())
+        return sum(int(count) for name, count in rows if name.startswith(amqp.JOB_QUEUE_PREFIX))
+
+    def count_delayed(self):
+        return sum(self.count_by_hop().values())
+
+    def count_by_hop(self):
+        counts = {
+            hop: self.channel.queue_declare(queue, passive=True).method.message_count
+            for hop, queue in self.delay_queues.items()
+        }
+        return {hop: count for hop, count in counts.items() if count}
+
     def count_consumers(self, routing_pattern):
         """0 also while the queue does not exist."""
         try:
@@ -109,6 +125,9 @@ class RabbitMQBroker:
         self._listener.join()
         for pattern in routing_patterns:
             self.channel.queue_delete(amqp.job_queue(pattern))
+        for name in self.delay_queues.values():
+            self.channel.queue_delete(name)
+            self.channel.exchange_delete(name)
         self.channel.connection.close()
 
     @property

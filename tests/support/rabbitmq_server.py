@@ -30,6 +30,7 @@ LIMITED_USERS = {
     "cannot-consume": ("read", "scheduled_jobs_queue"),
     "cannot-report": ("write", "amq.default"),
     "cannot-dead-letter": ("write", "dlx_scheduled_jobs"),
+    "cannot-delay": ("configure", "milvaion_delay"),
 }
 """In the virtual host `/`, each lacks one permission on the names that begin with the text."""
 

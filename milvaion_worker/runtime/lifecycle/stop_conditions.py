@@ -67,10 +67,14 @@ async def _above_memory(limit_mb: int) -> str:
 
 
 async def _when_empty(context: WorkerContext, attempts: Attempts) -> str:
-    while True:
+    async def is_empty() -> bool:
         await asyncio.sleep(_EMPTY_INTERVAL)
+        return not attempts and await context.transport.is_empty()
+
+    while True:
         received = attempts.received
-        if not attempts and await context.transport.is_empty() and attempts.received == received:
+        # Twice, since no queue counts a job that the broker is moving from one to the next.
+        if await is_empty() and await is_empty() and attempts.received == received:
             return "stop_when_empty: no job is left"
 
 

@@ -14,19 +14,20 @@ from milvaion_worker.transports.interface import MOST_HELD, Logger, Receive, Sta
 from milvaion_worker.transports.problems import Cause, diagnose
 from milvaion_worker.transports.rabbitmq.connection import try_call
 from milvaion_worker.transports.rabbitmq.delivery import RabbitMQDelivery
-from milvaion_worker.transports.rabbitmq.publisher import Publisher
+from milvaion_worker.transports.rabbitmq.job_publisher import JobPublisher
 from milvaion_worker.transports.rabbitmq.queue_channel import QueueChannel
 from milvaion_worker.transports.rabbitmq.subscription import TICK, QueueSubscription
 from milvaion_worker.transports.rabbitmq.topology import JobQueue
 
-_TIME_TO_FLUSH = 1.0
+_LONGEST_WAIT_HERE = 1.0
+"""A job may seem so early only because the clock of the instance that sent it differs."""
 _OFFERS_PER_TICK = 10
 _LONGEST_COOLDOWN = 5.0
 """A cooldown must end by itself, since a slot may have come free just before it began."""
 
 
 class Consumer:
-    def __init__(self, queues: Sequence[JobQueue], publisher: Publisher, logger: Logger) -> None:
+    def __init__(self, queues: Sequence[JobQueue], publisher: JobPublisher, logger: Logger) -> None:
         self._queues = queues
         self._publisher = publisher
         self._logger = logger
@@ -59,11 +60,9 @@ class Consumer:
         self._is_suspended = is_suspended
         self._needs_attention.set()
 
-    async def flush(self) -> None:
-        """An ack has no reply, so only the reply to a later call shows that it has arrived."""
-        channels = (subscription.channel for subscription in self._subscriptions)
-        if calls := [each.start(each.channel.set_qos(prefetch_count=1)) for each in channels]:
-            await asyncio.wait(calls, timeout=_TIME_TO_FLUSH)
+    @property
+    def channels(self) -> list[QueueChannel]:
+        return [subscription.channel for subscription in self._subscriptions]
 
     async def is_empty(self) -> bool:
         if not self._subscriptions or len(self._subscriptions) < len(self._queues):
@@ -74,11 +73,7 @@ class Consumer:
     @asynccontextmanager
     async def subscribe(self, queue: JobQueue, channel: QueueChannel) -> AsyncIterator[None]:
         """Take jobs from a queue during the block. At its end, their deliveries are lost."""
-        cancelled = ConnectionError(
-            "RabbitMQ cancelled the consumer, as when a queue is deleted or its node is down"
-        )
-        underlay = await channel.channel.get_underlay_channel()  # aio-pika hides these cancels.
-        underlay.on_consumer_cancel_callbacks.add(lambda _: channel.fail(cancelled))
+        await channel.fail_when_a_consumer_is_cancelled()
         subscription = QueueSubscription(channel, queue, self._on_message)
         self._subscriptions = sorted(
             [*self._subscriptions, subscription], key=lambda each: each.queue.rank or 0
@@ -154,6 +149,9 @@ class Consumer:
     def _take(self, subscription: QueueSubscription, raw: DeliveredMessage) -> None:
         on_change = functools.partial(self._on_change, subscription)
         delivery = RabbitMQDelivery(raw, subscription.queue.name, self._publisher, on_change)
+        time_left = (delivery.message.not_before or 0) - time.time()
+        if time_left > _LONGEST_WAIT_HERE and self._publisher.can_delay:
+            delivery.send_on()
         if self._receive:
             self._receive(delivery)
             subscription.track(delivery)

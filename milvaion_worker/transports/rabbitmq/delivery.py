@@ -12,8 +12,8 @@ from milvaion_worker.protocol.incoming import NOT_BEFORE_HEADER, read_job
 from milvaion_worker.protocol.outgoing import Headers
 from milvaion_worker.transports.interface import Delivery, Identity, Stage
 from milvaion_worker.transports.rabbitmq.connection import try_call
+from milvaion_worker.transports.rabbitmq.job_publisher import JobPublisher
 from milvaion_worker.transports.rabbitmq.properties import PERSISTENT, Properties
-from milvaion_worker.transports.rabbitmq.publisher import Publisher
 
 _TOKEN_HEADER = "x-attempt-token"
 """It is new for each retry and each Defer, so that each has a key of its own."""
@@ -30,7 +30,7 @@ class RabbitMQDelivery(Delivery):
         self,
         raw: DeliveredMessage,
         queue: str,
-        publisher: Publisher,
+        publisher: JobPublisher,
         on_change: Callable[["RabbitMQDelivery"], None],
     ) -> None:
         """Raises `UnreadableMessage`."""
@@ -39,6 +39,7 @@ class RabbitMQDelivery(Delivery):
         super().__init__(read_job(raw.body, headers, properties.correlation_id), raw.body, headers)
         self.received_at = time.monotonic()
         self.is_settled = False
+        self._is_between_hops = False
         self.consumer_tag = raw.consumer_tag
         self._raw = raw
         self._queue = queue
@@ -52,12 +53,18 @@ class RabbitMQDelivery(Delivery):
         self.identity = Identity(
             key=f"{self.message.occurrence_id}:{self.message.retry_count}:{sent_at}:{token[:32]}",
             is_redelivered=is_redelivered,
-            may_be_duplicate=is_redelivered or self.is_copy,
+            # Any hop may have left a copy.
+            may_be_duplicate=is_redelivered or self.is_copy or bool(self.message.not_before),
             handed_over_at=time.time() if raw.redelivered else 0.0,
             key_reused_until=int(sent_at) + _TIMESTAMP_PRECISION if sent_at else math.inf,
             is_later_attempt=bool(token),
         )
         self.stage = Stage.PARKED if self.identity.may_be_duplicate else Stage.WAITING
+
+    def send_on(self) -> None:
+        """Recall a waiting job, so that it goes on its next hop, or to its queue if it is due."""
+        self._is_between_hops = True
+        self.recall()
 
     async def ack(self) -> None:
         await self._settle(self._raw.channel.basic_ack)
@@ -67,7 +74,10 @@ class RabbitMQDelivery(Delivery):
 
     async def hand_back(self) -> None:
         # A nack would count toward a quorum queue's delivery limit.
-        properties = self._copy_properties({_COPY_HEADER: self.identity.is_redelivered})
+        changes = {_COPY_HEADER: self.identity.is_redelivered}
+        if self._is_between_hops:  # Its job has not run, even if the broker has redelivered it.
+            changes = {_COPY_HEADER: False} if self.identity.is_redelivered else {}
+        properties = self._copy_properties(changes)
         while not self.is_lost and not await self._try_to_publish(properties):
             await self._publisher.wait_to_try_again(self._queue)
         await self.ack()
@@ -82,7 +92,7 @@ class RabbitMQDelivery(Delivery):
             await self._publisher.wait_to_try_again(self._queue)
 
     async def _try_to_publish(self, properties: Properties) -> bool:
-        return await self._publisher.try_once("", self._queue, self.body, properties)
+        return await self._publisher.try_once(self._queue, self.message, self.body, properties)
 
     def _copy_properties(self, changes: dict[str, Any]) -> Properties:
         """A change to `None` removes a header."""

@@ -17,9 +17,11 @@ from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.options.kinds import without_login
 from milvaion_worker.transports.findings import Finding
+from milvaion_worker.transports.hops import WITHOUT_DELAYS
 from milvaion_worker.transports.rabbitmq import refusals
 from milvaion_worker.transports.rabbitmq.client import Connection
 from milvaion_worker.transports.rabbitmq.connection import connect, open_channel
+from milvaion_worker.transports.rabbitmq.delay_queues import DelayQueues
 from milvaion_worker.transports.rabbitmq.frames import Consume
 from milvaion_worker.transports.rabbitmq.topology import (
     EXCHANGES,
@@ -64,6 +66,21 @@ async def inspect_queues(app: App, url: str) -> AsyncIterator[Finding]:
             yield Finding("fail", "queues", str(problem))
         else:
             yield _describe_queues(dry_run, queue_type)
+            yield await _inspect_waits(dry_run, DelayQueues(app.options))
+
+
+async def _inspect_waits(dry_run: "_DryRun", queues: DelayQueues) -> Finding:
+    try:
+        counts = [await dry_run.count_if_present(queue) for queue in queues.all]
+    except (ChannelAccessRefused, ChannelPreconditionFailed, _QueueUnavailable) as refusal:
+        text = (
+            f"The worker cannot use the queues and exchanges {queues.prefix}* ({refusal}). "
+            f"Until it can, {WITHOUT_DELAYS}."
+        )
+        return Finding("warn", "waits", text)
+    if all(count is None for count in counts):
+        return Finding("ok", "waits", f"The worker will create {queues.prefix}*")
+    return Finding("ok", "waits", f"{sum(filter(None, counts))} job(s) wait in {queues.prefix}*")
 
 
 def _describe_queues(dry_run: "_DryRun", queue_type: str) -> Finding:
@@ -102,15 +119,23 @@ class _DryRun:
             with suppress(ChannelNotFoundEntity):
                 await self._publish_and_roll_back(exchange_name, key)
 
-    async def _try_queue(self, queue: Queue) -> None:
+    async def count_if_present(self, queue: Queue) -> int | None:
+        if not await self._find(queue):
+            return None
+        async with open_channel(self._connection) as channel:
+            return await queue.count_ready(channel)
+
+    async def _find(self, queue: Queue) -> bool:
         try:
             async with asyncio.timeout(_TIME_TO_DECLARE):
-                exists = await self._declare(queue)
+                return await self._declare(queue)
         except TimeoutError:  # RabbitMQ 4 does not answer for a queue on a node that has died.
             raise _QueueUnavailable(queue, "it did not answer in time") from None
         except ChannelNotFoundEntity as refusal:
             raise _QueueUnavailable(queue, refusal) from None
-        if exists:
+
+    async def _try_queue(self, queue: Queue) -> None:
+        if await self._find(queue):
             self.queues_found += 1
             self.existing_type = self.existing_type or await queue.find_type(self._connection)
         else:

@@ -19,7 +19,7 @@ _LONGEST_WAIT_FOR_A_QUEUE = 5.0
 
 class Publisher:
     def __init__(self, hosts: Hosts, keepers: Mapping[str, QueueKeeper]) -> None:
-        """`keepers` has each queue that is published to, by its name."""
+        """`keepers` has the queues that this instance declares, by their names."""
         self.may_register = asyncio.Event()
         """Set while the job queues are declared: the scheduler dispatches to whoever registers."""
         self._hosts = hosts
@@ -68,14 +68,16 @@ class Publisher:
         )
         if await try_call(publishing):
             return True
-        self._keepers[destination(exchange, key)].check_soon()
+        if keeper := self._keepers.get(destination(exchange, key)):
+            keeper.check_soon()
         return False
 
     async def wait_to_try_again(self, queue: str) -> None:
         await asyncio.sleep(_PAUSE_AFTER_FAILURE)
-        with suppress(TimeoutError):  # Thousands of messages may wait for a queue that is down.
-            async with asyncio.timeout(_LONGEST_WAIT_FOR_A_QUEUE):
-                await self._keepers[queue].is_available.wait()
+        if keeper := self._keepers.get(queue):
+            with suppress(TimeoutError):  # Thousands of messages may wait for a queue that is down.
+                async with asyncio.timeout(_LONGEST_WAIT_FOR_A_QUEUE):
+                    await keeper.is_available.wait()
         await self._is_open.wait()
 
     async def _publish(self, message: Outgoing, properties: Properties) -> bool:

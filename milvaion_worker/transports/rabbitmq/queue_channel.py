@@ -4,8 +4,11 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any, NoReturn, TypeVar
 
+from aiormq.abc import DeliveredMessage
+
 from milvaion_worker.transports.rabbitmq.client import Channel, Connection
 from milvaion_worker.transports.rabbitmq.connection import translated_errors
+from milvaion_worker.transports.rabbitmq.frames import Consume
 
 SILENT_AFTER = 5.0
 
@@ -42,6 +45,32 @@ class QueueChannel:
 
     async def call(self, call: Coroutine[Any, Any, T]) -> T:
         return await asyncio.shield(self.start(call))
+
+    async def consume(
+        self,
+        queue: str,
+        tag: str,
+        on_message: Callable[[DeliveredMessage], Coroutine[Any, Any, None]],
+    ) -> None:
+        """aio-pika's `consume` refuses a name that is not ASCII, and with its `IncomingMessage`
+        a delivery and its ack take 200 µs of CPU rather than 150 µs."""
+        underlay = await self.channel.get_underlay_channel()
+        underlay.consumers[tag] = on_message
+        await underlay.rpc(Consume(queue=queue, consumer_tag=tag))
+
+    async def cancel(self, queue: str, tag: str) -> None:
+        await (await self.channel.get_queue(queue, ensure=False)).cancel(tag)
+
+    async def fail_when_a_consumer_is_cancelled(self) -> None:
+        cancelled = ConnectionError(
+            "RabbitMQ cancelled the consumer, as when a queue is deleted or its node is down"
+        )
+        underlay = await self.channel.get_underlay_channel()  # aio-pika hides these cancels.
+        underlay.on_consumer_cancel_callbacks.add(lambda _: self.fail(cancelled))
+
+    def flush(self) -> asyncio.Task[Any]:
+        """An ack has no reply, so only the reply to a later call shows that it has arrived."""
+        return self.start(self.channel.set_qos(prefetch_count=1))
 
     def fail(self, error: Exception) -> None:
         """Have the channel closed, which returns its deliveries to the queue."""

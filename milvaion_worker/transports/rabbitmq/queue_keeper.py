@@ -33,7 +33,13 @@ Use = Callable[[QueueChannel], AbstractAsyncContextManager[object]]
 class QueueKeeper:
     """Holds a channel for one queue, and opens another whenever that one fails."""
 
-    def __init__(self, queue: Queue, logger: Logger, use: Use = nullcontext) -> None:
+    def __init__(
+        self,
+        queue: Queue,
+        logger: Logger,
+        use: Use = nullcontext,
+        meanwhile: str = "the other queues go on",
+    ) -> None:
         self.queue = queue
         self.monitor = ConnectionMonitor(f"RabbitMQ's queue {queue.name}", "")
         """Retries the channel with backoff, and tells of each kind of trouble once."""
@@ -45,6 +51,7 @@ class QueueKeeper:
         """On this connection, the queue has been declared, or found to be in trouble."""
         self._logger = logger
         self._use = use
+        self._meanwhile = meanwhile
         self._is_in_doubt = asyncio.Event()
         self._connection: Connection
 
@@ -107,10 +114,7 @@ class QueueKeeper:
 
     async def _declare(self, channel: Channel) -> None:
         try:
-            if self.queue.exchange:
-                await self.queue.exchange.declare(channel)
-            await self.queue.declare(channel)
-            await self.queue.bind(channel)
+            await self.queue.set_up(channel)
         except ChannelPreconditionFailed as refusal:
             raise explain_mismatch(refusal, self.queue.declared_type) from None
 
@@ -121,8 +125,8 @@ class QueueKeeper:
         if not monitor.is_up:
             self.is_available.clear()
             level = logging.ERROR if monitor.latest.cause is Cause.BUG else logging.WARNING
-            text = "%s. Trying again, while the other queues go on."
-            self._logger.log(level, text, self.problem, exc_info=monitor.new_bug)
+            text = "%s. Trying again, while %s."
+            self._logger.log(level, text, self.problem, self._meanwhile, exc_info=monitor.new_bug)
         elif self.problem:
             self.is_available.set()
             self._logger.info("Connected to %s again", monitor.service)

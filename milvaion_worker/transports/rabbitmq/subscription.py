@@ -1,6 +1,6 @@
 """How many messages to take from one queue.
 
-A fixed prefetch count either starves short jobs or hoards long ones, and waiting retries fill it.
+A fixed prefetch count either starves short jobs or hoards long ones, and parked deliveries fill it.
 So a subscription cancels its consumer while jobs wait for a slot, and consumes anew, which opens
 a fresh window, when the old one is too small or clogged.
 """
@@ -17,7 +17,6 @@ from pamqp.commands import Queue
 
 from milvaion_worker.transports.interface import Stage
 from milvaion_worker.transports.rabbitmq.delivery import RabbitMQDelivery
-from milvaion_worker.transports.rabbitmq.frames import Consume
 from milvaion_worker.transports.rabbitmq.queue_channel import QueueChannel
 from milvaion_worker.transports.rabbitmq.topology import JobQueue
 
@@ -123,8 +122,7 @@ class QueueSubscription:
 
     async def _pause(self) -> None:
         if self._tag:
-            queue = await self.channel.channel.get_queue(self.queue.name, ensure=False)
-            await queue.cancel(self._tag)
+            await self.channel.cancel(self.queue.name, self._tag)
             self._tag = None
 
     async def _open_window(self, size: int) -> None:
@@ -161,12 +159,8 @@ class QueueSubscription:
         return self._queue_type == "quorum"
 
     async def _consume(self) -> str:
-        """aio-pika's `consume` refuses a name that is not ASCII, and with its `IncomingMessage`
-        a delivery and its ack take 200 µs of CPU rather than 150 µs."""
         tag = secrets.token_hex(16)
-        underlay = await self.channel.channel.get_underlay_channel()
-        underlay.consumers[tag] = self._deliver
-        await underlay.rpc(Consume(queue=self.queue.name, consumer_tag=tag))
+        await self.channel.consume(self.queue.name, tag, self._deliver)
         return tag
 
     async def _inspect(self) -> Queue.DeclareOk:

@@ -50,6 +50,15 @@ class Queue:
             for key in self.routing_keys:
                 await queue.bind(self.exchange.name, key)
 
+    async def set_up(self, channel: Channel) -> None:
+        if self.exchange:
+            await self.exchange.declare(channel)
+        await self.declare(channel)
+        await self.bind(channel)
+
+    async def count_ready(self, channel: Channel) -> int:
+        return (await self.declare(channel, passive=True)).declaration_result.message_count or 0
+
     async def find_type(self, connection: Connection) -> str:
         """The type of a queue that exists. With none declared, it is the vhost's default."""
         if self.declared_type != "classic":

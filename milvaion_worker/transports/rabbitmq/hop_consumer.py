@@ -1,0 +1,95 @@
+"""Takes the jobs whose hop has ended, only to send them on.
+
+It has a channel of its own, so that neither a backlog of jobs nor a flood of hops delays the other.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+
+from aiormq.abc import DeliveredMessage
+
+from milvaion_worker.transports.interface import Receive
+from milvaion_worker.transports.rabbitmq.connection import try_call
+from milvaion_worker.transports.rabbitmq.delay_queues import DelayQueues
+from milvaion_worker.transports.rabbitmq.delivery import RabbitMQDelivery
+from milvaion_worker.transports.rabbitmq.job_publisher import JobPublisher
+from milvaion_worker.transports.rabbitmq.queue_channel import QueueChannel
+
+_PREFETCH = 50
+"""More would hold a new job up, behind all that the event loop then has to do at once."""
+
+
+class HopConsumer:
+    def __init__(self, queues: DelayQueues, publisher: JobPublisher) -> None:
+        self.channel: QueueChannel | None = None
+        self._queues = queues
+        self._publisher = publisher
+        self._receive: Receive
+        self._is_wanted = False
+        self._consuming: asyncio.Task[None] | None = None
+        self._held: set[RabbitMQDelivery] = set()
+
+    def start(self, receive: Receive) -> None:
+        self._receive, self._is_wanted = receive, True
+        self._consume_if_wanted()
+
+    async def stop(self) -> None:
+        self._is_wanted = False
+        if self.channel and self._consuming:
+            await try_call(self.channel.call(self._cancel(self.channel, self._consuming)))
+
+    async def count(self) -> int | None:
+        if not (channel := self.channel):
+            return None
+        counting = asyncio.ensure_future(channel.call(self._count(channel)))
+        return counting.result() if await try_call(counting) else None
+
+    @asynccontextmanager
+    async def subscribe(self, channel: QueueChannel) -> AsyncIterator[None]:
+        """At the end of the block, its deliveries are lost."""
+        await channel.fail_when_a_consumer_is_cancelled()
+        self.channel = channel
+        self._consume_if_wanted()
+        try:
+            yield
+        finally:
+            held, self._held = self._held, set()
+            self.channel = self._consuming = None
+            for delivery in held:
+                delivery.lose()
+
+    def _consume_if_wanted(self) -> None:
+        if self.channel and self._is_wanted:
+            self._consuming = self.channel.start(self._consume(self.channel))
+
+    async def _consume(self, channel: QueueChannel) -> None:
+        await channel.channel.set_qos(prefetch_count=_PREFETCH)
+        for queue in self._queues.of_ended_hops:
+            await channel.consume(queue.name, queue.name, partial(self._on_message, channel))
+
+    async def _cancel(self, channel: QueueChannel, consuming: asyncio.Task[None]) -> None:
+        await consuming
+        for queue in self._queues.of_ended_hops:
+            await channel.cancel(queue.name, queue.name)
+
+    async def _count(self, channel: QueueChannel) -> int:
+        return sum([await queue.count_ready(channel.channel) for queue in self._queues.all])
+
+    async def _on_message(self, channel: QueueChannel, raw: DeliveredMessage) -> None:
+        if channel is not self.channel:
+            return  # It is closing, which returns the message.
+        try:
+            job_queue = raw.routing_key or ""
+            delivery = RabbitMQDelivery(raw, job_queue, self._publisher, self._on_change)
+            delivery.send_on()
+            self._receive(delivery)
+        except Exception:  # A reject leads to the job queue, whose consumer says what is wrong.
+            await raw.channel.basic_reject(raw.delivery_tag or 0, requeue=False, wait=False)
+        else:
+            self._held.add(delivery)
+
+    def _on_change(self, delivery: RabbitMQDelivery) -> None:
+        if delivery.is_settled:
+            self._held.discard(delivery)
