@@ -172,6 +172,7 @@ class GroupConsumer:
 
     def _pause_or_resume(self) -> None:
         for partition in self._partitions.values():
+            partition.share_buffer(len(self._partitions))
             if partition not in self._paused and partition.fullness >= 1:
                 self._consumer.pause([TopicPartition(partition.topic, partition.number)])
                 self._paused.add(partition)

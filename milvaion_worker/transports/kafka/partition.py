@@ -10,6 +10,8 @@ from milvaion_worker.transports.kafka.offset_tracker import Commit, OffsetTracke
 
 # Deep enough that short jobs do not run dry while a resumed partition is fetched again.
 _BUFFER_RECORDS = 1000
+_RECORDS_FOR_ALL_PARTITIONS = 3000
+_FEWEST_RECORDS = 100
 _BUFFER_BYTES = 4_000_000
 
 
@@ -19,6 +21,7 @@ class Partition:
         self.number = number
         self.assigned_at = time.time()
         self.is_revoked = False
+        self._most_records = _BUFFER_RECORDS
         self._lock = threading.Lock()
         self._offsets = OffsetTracker(last_commit)
         self._records: deque[Message] = deque()
@@ -32,12 +35,17 @@ class Partition:
     @property
     def fullness(self) -> float:
         """The share of the buffer in use, where 1 is full."""
-        return max(len(self._records) / _BUFFER_RECORDS, self._bytes / _BUFFER_BYTES)
+        return max(len(self._records) / self._most_records, self._bytes / _BUFFER_BYTES)
 
     @property
     def changes(self) -> int:
         """How many records were finished or skipped so far."""
         return self._changes
+
+    def share_buffer(self, partitions: int) -> None:
+        """A record takes a kilobyte or more, and many partitions drain more slowly than one."""
+        share = _RECORDS_FOR_ALL_PARTITIONS // partitions
+        self._most_records = min(max(share, _FEWEST_RECORDS), _BUFFER_RECORDS)
 
     def has_committed(self, changes: int) -> bool:
         return self._changes_committed >= changes
