@@ -29,7 +29,10 @@ def test_a_cancelled_job_is_stopped_and_not_retried(scheduler, start_worker):
 
 
 def test_a_cancel_ends_a_retry_wait(scheduler, start_worker):
-    worker = start_worker(lambda worker: worker.add_job("MailJob", fail, base_retry_delay=600))
+    worker = start_worker(
+        lambda worker: worker.add_job("MailJob", fail, base_retry_delay=600),
+        wait_heartbeat_interval=1,
+    )
     occurrence = scheduler.dispatch("MailJob")
     occurrence.wait_for_log("Retrying in 600s")
 

@@ -50,7 +50,7 @@ def test_it_passes_without_taking_a_job_or_registering(cli, check, scheduler, st
     code, lines = check()
 
     assert verdicts(lines) == dict.fromkeys(
-        ["options", "RabbitMQ", "queues", "Redis", "claims"], "ok"
+        ["options", "RabbitMQ", "queues", "waits", "Redis", "claims"], "ok"
     )
     assert code == 0
     scheduler.catch_up()

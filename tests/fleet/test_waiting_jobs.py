@@ -10,6 +10,7 @@ from milvaion_worker.runtime.bounded_set import BoundedSet
 from tests.support import amqp
 from tests.support.jobs import fail, hang, succeed
 from tests.support.messages import Kind, Status
+from tests.support.rabbitmq_server import USER_WITHOUT_DELAYS
 
 
 def test_a_new_job_passes_100_waiting_retries_at_a_limit_of_one(scheduler, start_worker):
@@ -32,7 +33,11 @@ def test_a_new_job_passes_100_waiting_retries_at_a_limit_of_one(scheduler, start
 
 @pytest.mark.parametrize("transport", ["rabbitmq"])
 def test_an_instance_holds_1000_and_takes_another_when_one_leaves(scheduler, broker, start_worker):
-    start_worker(lambda worker: worker.add_job("MailJob", succeed), max_parallel_jobs=50)
+    start_worker(
+        lambda worker: worker.add_job("MailJob", succeed),
+        max_parallel_jobs=50,
+        rabbitmq_url=broker.url(user=USER_WITHOUT_DELAYS),
+    )
     job_id = scheduler.dispatch("MailJob").wait_until_finished().job_id
     pattern = f"{scheduler.worker_id}.mail.*"
     body = f'{{"id": "{job_id}", "jobNameInWorker": "MailJob"}}'

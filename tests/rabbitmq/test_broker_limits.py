@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.jobs import fail, hang, succeed, wait_at
 from tests.support.messages import Status
+from tests.support.rabbitmq_server import USER_WITHOUT_DELAYS
 from tests.support.run_log import RunLog
 
 
@@ -36,7 +37,7 @@ def memory_alarm(server):
 @pytest.mark.parametrize("queue_type", ["classic", "quorum"])
 @pytest.mark.usefixtures("short_consumer_timeout")
 def test_a_job_and_a_retry_wait_that_outlast_the_consumer_timeout_run_once(
-    scheduler, start_worker, gate, tmp_path
+    scheduler, broker, start_worker, gate, tmp_path
 ):
     runs = RunLog(tmp_path / "runs")
 
@@ -48,7 +49,8 @@ def test_a_job_and_a_retry_wait_that_outlast_the_consumer_timeout_run_once(
             base_retry_delay=3,
         )
 
-    workers = [start_worker(app, wait=False) for _ in range(2)]
+    url = broker.url(user=USER_WITHOUT_DELAYS)
+    workers = [start_worker(app, wait=False, rabbitmq_url=url) for _ in range(2)]
     long, retried = scheduler.dispatch("ExportJob"), scheduler.dispatch("MailJob")
 
     retried.wait_until_finished()
@@ -68,8 +70,8 @@ def test_a_job_and_a_retry_wait_that_outlast_the_consumer_timeout_run_once(
     assert (long.status, retried.status) == (Status.COMPLETED, Status.COMPLETED)
 
 
-def test_a_long_wait_is_published_anew_before_the_consumer_timeout_can_strike(
-    scheduler, start_worker
+def test_a_wait_in_the_worker_is_published_anew_before_the_consumer_timeout_can_strike(
+    scheduler, broker, start_worker
 ):
     def app(worker):
         from milvaion_worker.transports.rabbitmq import subscription
@@ -77,7 +79,7 @@ def test_a_long_wait_is_published_anew_before_the_consumer_timeout_can_strike(
         subscription._LONGEST_HOLD = 0.2
         worker.add_job("MailJob", fail, base_retry_delay=600)
 
-    start_worker(app)
+    start_worker(app, rabbitmq_url=broker.url(user=USER_WITHOUT_DELAYS))
     occurrence = scheduler.dispatch("MailJob")
 
     scheduler.wait_until(lambda: len(occurrence.retries) >= 3, "three copies")

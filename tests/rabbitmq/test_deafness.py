@@ -16,8 +16,8 @@ def test_a_deleted_queue_is_made_anew_and_a_waiting_retry_survives_it(
         worker.add_job("MailJob", lambda ctx: fail(ctx) if ctx.data else None, base_retry_delay=600)
 
     worker = start_worker(app, max_parallel_jobs=1)
-    retried = scheduler.dispatch("MailJob", "fail")
-    retried.wait_for_log("Retrying")
+    scheduler.dispatch("MailJob", "fail")
+    scheduler.wait_until(broker.count_delayed, "the retry to wait")
     running = scheduler.dispatch("ExportJob")
     running.wait_for_log("started")
 
@@ -31,7 +31,7 @@ def test_a_deleted_queue_is_made_anew_and_a_waiting_retry_survives_it(
     assert running.log_messages.count("started") == 1
     assert "dropped a redelivery" not in worker.output  # The other queue kept its delivery.
     assert "No connection" not in worker.output
-    scheduler.wait_until_queued("MailJob", 1)
+    assert broker.count_delayed() == 1
 
 
 def test_a_queue_that_is_deleted_while_the_worker_is_too_busy_to_consume_is_made_anew(

@@ -8,6 +8,7 @@ import pytest
 
 from tests.support import amqp
 from tests.support.messages import Status
+from tests.support.rabbitmq_server import USER_WITHOUT_DELAYS
 from tests.support.waits import waiting_app
 
 
@@ -94,7 +95,7 @@ def test_a_due_job_whose_queue_is_gone_goes_on_hopping_until_it_is_back(
 def test_a_worker_that_may_not_create_delay_queues_says_so_and_holds_its_retries(
     scheduler, broker, start_worker, start_script, tmp_path, port, get
 ):
-    url = broker.url(user="cannot-delay")
+    url = broker.url(user=USER_WITHOUT_DELAYS)
     script = tmp_path / "app.py"
     script.write_text(
         "from milvaion_worker import Worker, WorkerOptions\n"

@@ -30,9 +30,10 @@ LIMITED_USERS = {
     "cannot-consume": ("read", "scheduled_jobs_queue"),
     "cannot-report": ("write", "amq.default"),
     "cannot-dead-letter": ("write", "dlx_scheduled_jobs"),
-    "cannot-delay": ("configure", "milvaion_delay"),
 }
 """In the virtual host `/`, each lacks one permission on the names that begin with the text."""
+USER_WITHOUT_DELAYS = "cannot-delay"
+"""May do all but create delay queues, so its retries wait in the worker."""
 
 # What Debian puts on PATH is a wrapper that switches to the system's rabbitmq user.
 _DEBIAN_SCRIPT = Path("/usr/lib/rabbitmq/bin/rabbitmq-server")
@@ -163,10 +164,15 @@ class RabbitMQServer(Server):
             permissions.append(
                 {"user": user, "vhost": "/", **everything, permission: f"^(?!{names})"}
             )
+        permissions += (
+            {"user": USER_WITHOUT_DELAYS, "vhost": vhost, **everything}
+            | {"configure": "^(?!milvaion_delay)"}
+            for vhost in VHOSTS.values()
+        )
         definitions = {
             "users": [
                 {"name": user, "password": PASSWORD, "tags": ""}
-                for user in (*users, *LIMITED_USERS)
+                for user in (*users, *LIMITED_USERS, USER_WITHOUT_DELAYS)
             ],
             "vhosts": vhosts,
             "permissions": permissions,
