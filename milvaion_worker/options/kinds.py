@@ -118,7 +118,7 @@ def url(*schemes: str, example: str, parse_as_client: Callable[[str], object] = 
         require(parts.path if parts.scheme == "unix" else parts.hostname)
         # A raw "/", "?" or "#" in a password pushes the rest of it out of the login.
         require("@" not in parts.path + parts.query and "#" not in value)
-        require("," not in (parts.hostname or ""))
+        require("," not in (parts.hostname or "") and "://" not in parts.path)
         parse_as_client(value)
         return str(value)
 

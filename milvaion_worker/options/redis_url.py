@@ -41,7 +41,9 @@ def read_sentinel_url(url: str) -> SentinelUrl | None:
         raise ValueError
     parts = match.groupdict(default="")
     plain_urls = [
-        _ONE_SERVER.check("{scheme}://{login}{host}{database}{query}".format(host=host, **parts))
+        _ONE_SERVER.check(
+            "{scheme}://{login}{host}{database}{query}".format(host=host.strip(), **parts)
+        )
         for host in parts["hosts"].split(",")
     ]
     sentinels = tuple(

@@ -38,6 +38,8 @@ class Identity(NamedTuple):
     """The job may have run before."""
     may_be_duplicate: bool = False
     """The same message may be running, or may have finished, here or on another instance."""
+    has_hopped: bool = False
+    """A hop may have left a second copy, which is due at the same time and has not run before."""
     handed_over_at: float = 0.0
     """The Unix time at which the broker took the message from an instance that may still run it."""
     key_reused_until: float = 0.0

@@ -130,6 +130,24 @@ def test_a_waiting_job_gets_heartbeats_while_its_queue_is_backed_up_and_none_aft
     assert (len(waiting.starts), waiting.status) == (1, Status.CANCELLED)
 
 
+@pytest.mark.parametrize("transport", ["rabbitmq"])
+def test_a_retry_just_after_a_new_connection_to_redis_is_not_held_like_a_redelivery(
+    scheduler, start_worker, claims
+):
+    start_worker(waiting_app(2))
+    scheduler.dispatch("RetryJob").wait_until_finished()
+    connections = {each["id"] for each in scheduler.redis.client_list("normal")}
+    for each in scheduler.redis.client_list("normal"):
+        if each["cmd"].startswith("evalsha"):
+            assert scheduler.redis.client_kill_filter(_id=each["id"])
+
+    occurrence = scheduler.dispatch("RetryJob").wait_until_finished()
+
+    assert {each["id"] for each in scheduler.redis.client_list("normal")} - connections
+    assert "Redelivery" not in {log["category"] for log in occurrence.logs}
+    assert claims.of(occurrence)[-1] == {b"owner": b"done"}
+
+
 def test_a_jobs_own_zombie_timeout_shortens_its_hops(scheduler, broker, start_worker):
     start_worker(waiting_app(3600))
 

@@ -67,6 +67,53 @@ def test_an_instance_sends_on_the_hops_of_a_job_that_it_does_not_know(
     assert occurrence.final_statuses == []
 
 
+def test_a_policy_that_changes_the_routing_key_is_named_and_costs_no_job(
+    scheduler, broker, start_worker
+):
+    policy = (scheduler.worker_id, scheduler.worker_id, '{"dead-letter-routing-key": "dead"}')
+    broker.server.ctl("set_policy", "--vhost", broker.vhost, *policy)
+    worker = start_worker(waiting_app(1.5))
+
+    for _ in range(2):
+        assert scheduler.dispatch("RetryJob").wait_until_finished().result == "retry 1"
+
+    assert worker.output.count("a dead-letter-routing-key") == 1
+
+
+@pytest.mark.slow
+def test_a_policy_that_deletes_unused_queues_spares_those_of_a_running_worker(
+    scheduler, broker, start_worker
+):
+    def app(worker):
+        from milvaion_worker.transports.rabbitmq import hop_consumer
+
+        hop_consumer._TOUCH_EVERY = 1
+        waiting_app(20)(worker)
+
+    start_worker(app)
+    policy = (scheduler.worker_id, scheduler.worker_id, '{"expires": 5000}')
+    broker.server.ctl("set_policy", "--vhost", broker.vhost, *policy)
+
+    occurrence = scheduler.dispatch("RetryJob").wait_until_finished()
+
+    assert occurrence.result == "retry 1"
+    assert occurrence.seconds_between_starts >= 20
+
+
+def test_an_ended_hop_of_a_long_wait_outlasts_a_restart_outside_the_job_queue(
+    scheduler, broker, start_worker
+):
+    worker = start_worker(waiting_app(3600), wait_heartbeat_interval=4)
+    for seconds in (3600, 60):
+        scheduler.dispatch("DeferJob", seconds)
+    worker.wait_for_output("runs again in", 2)
+
+    worker.stop()
+
+    expected = {"ended_300s": 1, "ended_20s": 1}
+    scheduler.wait_until(lambda: broker.count_by_hop() == expected, "the hops to end")
+
+
 def test_a_deleted_delay_queue_is_declared_again(scheduler, broker, start_worker):
     start_worker(waiting_app(0.5))
     broker.channel.queue_delete(broker.delay_queues[1])
@@ -87,6 +134,7 @@ def test_a_due_job_whose_queue_is_gone_goes_on_hopping_until_it_is_back(
 
     scheduler.wait_until(lambda: len(occurrence.retries) >= 2, "two tries to queue it")
     other.stop()
+    assert other.output.count(f"{queue} is missing, down or full") == 1
     start_worker(waiting_app(5))
 
     assert occurrence.wait_until_finished().result == "retry 1"

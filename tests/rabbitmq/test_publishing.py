@@ -10,6 +10,7 @@ from milvaion_worker import PermanentJobError
 from tests.support import amqp
 from tests.support.jobs import fail, succeed, wait_at
 from tests.support.messages import Kind, Status
+from tests.support.rabbitmq_server import USER_WITHOUT_DELAYS
 
 STATUS_QUEUE = "job_status_updates_queue"
 
@@ -83,7 +84,8 @@ def test_a_job_is_not_acked_before_the_broker_confirms_its_outcome(
                 raise PermanentJobError("Not an address.")
             return fail(ctx) if refused == "retry" else "done"
 
-    worker = start_worker(app)
+    # With delay queues, a retry that its queue refuses would be safe in one of those.
+    worker = start_worker(app, rabbitmq_url=broker.url(user=USER_WITHOUT_DELAYS))
     occurrence = scheduler.dispatch("MailJob")
     occurrence.wait_until_running()
     job_queue = amqp.job_queue(f"{scheduler.worker_id}.mail.*")

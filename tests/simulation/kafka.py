@@ -28,10 +28,14 @@ class Broker(transport.Broker):
         self._revoking = set()
         self._offsets = 0
 
-    def add(self, work, key=None):
+    def add(self, work, key=None, *, is_moved=False):
         self._offsets += 1
         own_key = f"{work.occurrence.id}:{self._offsets}"
-        self.store(Message(work, key or own_key, self.world.clock.now, is_copy=bool(key)))
+        self.store(
+            Message(
+                work, key or own_key, self.world.clock.now, is_copy=bool(key), is_moved=is_moved
+            )
+        )
 
     def dispatch(self):
         for message in self.ready():
@@ -97,8 +101,9 @@ class Delivery(transport.SimulatedDelivery):
 
     async def requeue(self):
         if not self.assignment.is_revoked:
-            broker = self.transport.broker
-            await self.transport.publish(lambda: broker.add(self.held.work, self.held.key))
+            broker, held = self.transport.broker, self.held
+            is_moved = bool(held.hop_ends_at)
+            await self.transport.publish(lambda: broker.add(held.work, held.key, is_moved=is_moved))
             await self.ack()
 
     async def hand_back(self):
@@ -172,10 +177,13 @@ class Transport(transport.Transport):
         if assignment.is_revoked or not self.is_receiving:
             return
         was_inherited = EPOCH + message.written_at < assignment.assigned_at + _CLOCK_SKEW
+        has_hopped = message.is_copy and message.is_moved
+        was_interrupted = message.is_copy and not has_hopped
         identity = Identity(
             key=message.key,
-            is_redelivered=message.is_copy,
-            may_be_duplicate=message.is_copy or was_inherited,
+            is_redelivered=was_interrupted,
+            may_be_duplicate=was_interrupted or was_inherited,
+            has_hopped=has_hopped,
             handed_over_at=assignment.assigned_at,
         )
         delivery = Delivery(self, message, identity)

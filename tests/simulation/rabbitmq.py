@@ -174,7 +174,8 @@ class Transport(transport.Transport):
         identity = Identity(
             key=message.key,
             is_redelivered=is_redelivered,
-            may_be_duplicate=is_redelivered or message.is_copy or bool(work.message.not_before),
+            may_be_duplicate=is_redelivered or message.is_copy,
+            has_hopped=bool(work.message.not_before),
             handed_over_at=self.instance.wall_clock() if is_redelivered else 0.0,
             key_reused_until=sent_at + _TIMESTAMP_PRECISION,
             is_later_attempt=work.is_retry,

@@ -23,6 +23,7 @@ class Message:
     key: str
     written_at: float
     is_copy: bool = False
+    is_moved: bool = False
     was_delivered: bool = False
     holder: object = None
     hop_ends_at: float = 0.0

@@ -45,7 +45,7 @@ def job_queue(routing_pattern):
 def delay_queues(worker_id):
     """By the length of their hop. Those of the hops that have ended are under their own names."""
     names = {hop: f"{hop}s" for hop in HOPS}
-    names |= {name: name for name in ("short_hops_ended", "long_hops_ended")}
+    names |= {name: name for name in ("ended_1s", "ended_20s", "ended_300s")}
     return {key: f"milvaion_delay.{worker_id.lower()}.{name}" for key, name in names.items()}
 
 

@@ -127,7 +127,7 @@ class RabbitMQBroker:
             self.channel.queue_delete(amqp.job_queue(pattern))
         for name in self.delay_queues.values():
             self.channel.queue_delete(name)
-            self.channel.exchange_delete(name)
+            self.channel.exchange_delete(name.removesuffix("_1s"))  # The ended hops share one.
         self.channel.connection.close()
 
     @property

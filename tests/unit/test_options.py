@@ -171,6 +171,10 @@ def test_repr_shows_the_hosts_but_no_password():
     assert "redis://cache:6379" in repr(options)
 
 
+def test_a_space_after_a_comma_is_no_part_of_a_sentinels_name():
+    assert read_sentinel_url("redis+sentinel://a:1, b:2/main").sentinels == (("a", 1), ("b", 2))
+
+
 def test_a_sentinel_url_names_sentinels_and_a_master_and_shows_no_password():
     place = "a,[::1]:7000,[::2]/my%20master/2"
     url = f"rediss+sentinel://user:{PASSWORD},@@{place}?sentinel_password={PASSWORD}"
@@ -199,6 +203,8 @@ def test_a_sentinel_url_names_sentinels_and_a_master_and_shows_no_password():
         ("RABBITMQ_URL", f"amqp://one/,user:{PASSWORD}@two/"),
         ("REDIS_URL", f"cache:6379,password={PASSWORD}"),
         ("REDIS_URL", f"redis://:{PASSWORD}@a:6379,b:6379"),
+        ("REDIS_URL", "redis://a:7000/0,redis://b:7001/0"),
+        ("RABBITMQ_URL", "amqp://a/v;amqp://b/v"),
         ("REDIS_URL", f"redis+sentinel://:{PASSWORD}@a,b"),
         ("REDIS_URL", f"redis+sentinel://:{PASSWORD}@a,,b/main"),
         ("REDIS_URL", f"redis+sentinel://:{PASSWORD}@a,b:port/main"),

@@ -115,7 +115,7 @@ def step(attempt: Attempt, event: Event, now: float) -> tuple[Attempt, list[Effe
     attempt = _record(replace(attempt, now=now), event, effects)
     while target := _next_phase(attempt):
         attempt = _enter(attempt, target, effects)
-    if _sends_heartbeats(attempt) and (now >= attempt.beat_at or attempt.owes_heartbeat):
+    if _sends_heartbeats(attempt) and _is_heartbeat_due(attempt):
         attempt = replace(attempt, beat_at=inf, beats_in_flight=attempt.beats_in_flight + 1)
         effects.append(Action.SEND_HEARTBEAT)
     elif attempt.beats_in_flight and attempt.is_superseded:
@@ -149,6 +149,10 @@ def _sends_heartbeats(attempt: Attempt) -> bool:
     return is_shown_running and attempt.may_send_status
 
 
+def _is_heartbeat_due(attempt: Attempt) -> bool:
+    return attempt.now >= attempt.beat_at or (attempt.owes_heartbeat and not attempt.failed_beats)
+
+
 def _record(a: Attempt, event: Event, effects: list[Effect]) -> Attempt:
     match event:
         case claims.Signal() | claims.Answered() | claims.Release():
@@ -175,8 +179,11 @@ def _record(a: Attempt, event: Event, effects: list[Effect]) -> Attempt:
             # Counted from the confirm, so that no heartbeats pile up before a blocked broker.
             delay = min(a.heartbeat_interval, inf if is_confirmed else _BEAT_AFTER_FAILURE)
             a = replace(a, beat_at=a.now + delay, beats_in_flight=max(0, a.beats_in_flight - 1))
-            is_unconfirmed = a.is_start_unconfirmed and not (is_confirmed and had_start)
-            a = replace(a, last_beat_at=a.now, is_start_unconfirmed=is_unconfirmed)
+            if is_confirmed:
+                a = replace(a, last_beat_at=a.now, failed_beats=0)
+                a = replace(a, is_start_unconfirmed=a.is_start_unconfirmed and not had_start)
+            else:
+                a = replace(a, failed_beats=a.failed_beats + 1)
         case Errored(error):
             a = _fail(replace(a, errors=a.errors + 1), error, effects)
     return a

@@ -291,7 +291,7 @@ def _new_attempt(
             lease=seconds(options.claim_timeout),
             max_crashes=options.max_crashes,
             take_at=take_at if identity.may_be_duplicate else None,
-            has_hopped=identity.may_be_duplicate and message.not_before is not None,
+            has_hopped=identity.has_hopped,
         ),
         now=now,
     )

@@ -16,6 +16,7 @@ from milvaion_worker.runtime.claims.machine import Claim
 from milvaion_worker.transports.interface import Stage
 
 _HEARTBEAT_IS_FRESH_FOR = 1.0
+_HEARTBEAT_TRIES = 10
 _CLOCK_SKEW = 1.0
 
 
@@ -70,6 +71,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     is_start_unconfirmed: bool = False
     beats_in_flight: int = 0
     last_beat_at: float = -inf
+    failed_beats: int = 0  # Since the last one that was confirmed.
     stop_reason: AbortReason | None = None
     errors: int = 0
     duration: float = 0.0
@@ -98,6 +100,8 @@ class Attempt(Struct, frozen=True, kw_only=True):
     def owes_heartbeat(self) -> bool:
         """A job that leaves to wait in the broker gets no heartbeat until its hop is over."""
         if self.may_be_due_elsewhere or self.beats_in_flight or not self.is_wait_over:
+            return False
+        if self.failed_beats >= (1 if self.is_draining else _HEARTBEAT_TRIES):
             return False
         is_ours = not self.claim.is_delivery_lost and self.claim.is_valid(self.now)
         return is_ours and self.now > self.last_beat_at + _HEARTBEAT_IS_FRESH_FOR

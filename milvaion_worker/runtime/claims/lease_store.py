@@ -42,7 +42,11 @@ class LeaseStore:
         self._grace_ends_at = -inf
 
     async def work(self, commands: Commands, on_connected: Callable[[], None]) -> None:
-        """Call this for each new connection. It returns if that has led to another server."""
+        """Call this for each new connection.
+
+        It returns when a read-only server takes writes again, since that means a failover, after
+        which the caller has to read the saved cancels anew.
+        """
         self._commands = commands
         is_in_step = was_read_only = False
         while True:

@@ -93,6 +93,10 @@ class Claim(Struct, frozen=True, kw_only=True):
         return self.phase in (Phase.UNWRITTEN, Phase.WRITTEN)
 
     @property
+    def is_only_copy(self) -> bool:
+        return self.take_at is None and not self.has_hopped
+
+    @property
     def is_exclusive(self) -> bool:
         """The job's next crash would be its last, so no other job may be mistaken for the cause."""
         return self.crashes > 0 and self.crashes + 1 >= self.max_crashes
@@ -121,14 +125,20 @@ def step(claim: Claim, event: Event, now: float) -> tuple[Claim, list[Effect]]:
     if now < claim.ask_at:
         return claim, []
     if claim.phase is Phase.LOOKING_UP:
-        is_early = claim.take_at is not None and now < claim.take_at
-        return replace(claim, ask_at=inf), [Ask("check" if is_early else "take", now, Risk.SHARED)]
+        return replace(claim, ask_at=inf), [Ask(_lookup_verb(claim, now), now, Risk.SHARED)]
     return replace(claim, phase=Phase.WRITTEN, ask_at=inf), [_renewal(claim, now)]
+
+
+def _lookup_verb(claim: Claim, now: float) -> Verb:
+    """A job that has only hopped has no earlier owner to wait for, or to blame a crash on."""
+    if claim.take_at is None:
+        return "take" if claim.is_contested else "renew"
+    return "check" if now < claim.take_at else "take"
 
 
 def _renewal(claim: Claim, now: float) -> Ask:
     """A first delivery can find only the mark of done of an older message with the same key."""
-    is_first = claim.take_at is None and not (claim.was_granted or claim.is_contested)
+    is_first = claim.is_only_copy and not (claim.was_granted or claim.is_contested)
     return Ask("reclaim" if is_first else "renew", now, claim.risk)
 
 
@@ -138,7 +148,7 @@ def _apply(claim: Claim, event: Signal | Answered, now: float) -> Claim:
         case Answered(ask, answer):
             claim = replace(claim, awaited=None) if ask == claim.awaited else claim
             return _on_answer(claim, ask, answer, now) if answer else _on_redis_away(claim, now)
-        case Signal.ACQUIRE if claim.phase is Phase.NEW and claim.take_at is None:
+        case Signal.ACQUIRE if claim.phase is Phase.NEW and claim.is_only_copy:
             return replace(claim, phase=Phase.UNWRITTEN)
         case Signal.ACQUIRE if claim.phase is Phase.NEW:
             return replace(claim, phase=Phase.LOOKING_UP, ask_at=now)

@@ -71,6 +71,7 @@ class KafkaDelivery(Delivery):
         self.stage = Stage.WAITING
         self._must_move = False
         is_copy = REDELIVERED_HEADER in headers
+        was_interrupted = is_copy and _MOVED_HEADER not in headers
         own_place = f"{partition.topic}:{partition.number}:{self._offset}"
         # A copy shares its original's key: if the last commit failed, both are read.
         self._first_place = self.headers.get(REDELIVERED_HEADER, own_place)[:_PLACE_CHARACTERS]
@@ -79,8 +80,9 @@ class KafkaDelivery(Delivery):
         self.identity = Identity(
             # The key includes the occurrence, since a topic that is made anew counts from 0 again.
             key=f"{self.message.occurrence_id}:{self._first_place}",
-            is_redelivered=is_copy and _MOVED_HEADER not in headers,
-            may_be_duplicate=is_copy or was_inherited,
+            is_redelivered=was_interrupted,
+            may_be_duplicate=was_interrupted or was_inherited,
+            has_hopped=is_copy and not was_interrupted,
             handed_over_at=partition.assigned_at,
         )
 

@@ -151,7 +151,7 @@ class Consumer:
         delivery = RabbitMQDelivery(raw, subscription.queue.name, self._publisher, on_change)
         time_left = (delivery.message.not_before or 0) - time.time()
         if time_left > _LONGEST_WAIT_HERE and self._publisher.can_delay:
-            delivery.send_on()
+            delivery.move()
         if self._receive:
             self._receive(delivery)
             subscription.track(delivery)

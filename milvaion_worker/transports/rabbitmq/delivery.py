@@ -12,6 +12,7 @@ from milvaion_worker.protocol.incoming import NOT_BEFORE_HEADER, read_job
 from milvaion_worker.protocol.outgoing import Headers
 from milvaion_worker.transports.interface import Delivery, Identity, Stage
 from milvaion_worker.transports.rabbitmq.connection import try_call
+from milvaion_worker.transports.rabbitmq.delay_queues import JOB_QUEUE_HEADER, UNREAD_HEADER
 from milvaion_worker.transports.rabbitmq.job_publisher import JobPublisher
 from milvaion_worker.transports.rabbitmq.properties import PERSISTENT, Properties
 
@@ -19,9 +20,11 @@ _TOKEN_HEADER = "x-attempt-token"
 """It is new for each retry and each Defer, so that each has a key of its own."""
 _COPY_HEADER = "x-redelivered"
 """Marks a message of which another copy may exist. It is true if that copy may have run."""
+_COPY_THAT_HAS_NOT_RUN: dict[str, bool | None] = {_COPY_HEADER: False}
 
 # Copied into a new message, x-death can make RabbitMQ drop it as a cycle.
 _BROKER_HEADERS = ("x-death", "x-first-death", "x-last-death", "x-delivery-count", "x-acquired")
+_DROPPED_HEADERS = (*_BROKER_HEADERS, JOB_QUEUE_HEADER, UNREAD_HEADER)
 _TIMESTAMP_PRECISION = 2.0
 
 
@@ -53,15 +56,15 @@ class RabbitMQDelivery(Delivery):
         self.identity = Identity(
             key=f"{self.message.occurrence_id}:{self.message.retry_count}:{sent_at}:{token[:32]}",
             is_redelivered=is_redelivered,
-            # Any hop may have left a copy.
-            may_be_duplicate=is_redelivered or self.is_copy or bool(self.message.not_before),
+            may_be_duplicate=is_redelivered or self.is_copy,
+            has_hopped=bool(self.message.not_before),
             handed_over_at=time.time() if raw.redelivered else 0.0,
             key_reused_until=int(sent_at) + _TIMESTAMP_PRECISION if sent_at else math.inf,
             is_later_attempt=bool(token),
         )
         self.stage = Stage.PARKED if self.identity.may_be_duplicate else Stage.WAITING
 
-    def send_on(self) -> None:
+    def move(self) -> None:
         """Recall a waiting job, so that it goes on its next hop, or to its queue if it is due."""
         self._is_between_hops = True
         self.recall()
@@ -74,21 +77,20 @@ class RabbitMQDelivery(Delivery):
 
     async def hand_back(self) -> None:
         # A nack would count toward a quorum queue's delivery limit.
-        changes = {_COPY_HEADER: self.identity.is_redelivered}
-        if self._is_between_hops:  # Its job has not run, even if the broker has redelivered it.
-            changes = {_COPY_HEADER: False} if self.identity.is_redelivered else {}
-        properties = self._copy_properties(changes)
+        if self._is_between_hops:
+            mark = _COPY_THAT_HAS_NOT_RUN if self.identity.is_redelivered else {}
+        else:
+            mark = {_COPY_HEADER: self.identity.is_redelivered}
+        properties = self._copy_properties(mark)
         while not self.is_lost and not await self._try_to_publish(properties):
             await self._publisher.wait_to_try_again(self._queue)
         await self.ack()
 
     async def publish_retry(self, headers: Headers) -> None:
         changes = {NOT_BEFORE_HEADER: None, _TOKEN_HEADER: secrets.token_hex(8), **headers}
-        is_copy = None
-        while not await self._try_to_publish(
-            self._copy_properties(changes | {_COPY_HEADER: is_copy})
-        ):
-            is_copy = False  # The unconfirmed retry may have arrived, so the next is a copy.
+        mark: dict[str, bool | None] = {_COPY_HEADER: None}
+        while not await self._try_to_publish(self._copy_properties({**changes, **mark})):
+            mark = _COPY_THAT_HAS_NOT_RUN  # The unconfirmed retry may have arrived.
             await self._publisher.wait_to_try_again(self._queue)
 
     async def _try_to_publish(self, properties: Properties) -> bool:
@@ -100,7 +102,7 @@ class RabbitMQDelivery(Delivery):
         headers = {
             name: value
             for name, value in ((original.headers or {}) | changes).items()
-            if value is not None and not name.startswith(_BROKER_HEADERS)
+            if value is not None and not name.startswith(_DROPPED_HEADERS)
         }
         return Properties(
             content_type="application/json",

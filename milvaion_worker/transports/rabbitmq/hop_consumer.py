@@ -10,15 +10,17 @@ from functools import partial
 
 from aiormq.abc import DeliveredMessage
 
+from milvaion_worker.protocol.incoming import header_text
 from milvaion_worker.transports.interface import Receive
 from milvaion_worker.transports.rabbitmq.connection import try_call
-from milvaion_worker.transports.rabbitmq.delay_queues import DelayQueues
+from milvaion_worker.transports.rabbitmq.delay_queues import JOB_QUEUE_HEADER, DelayQueues
 from milvaion_worker.transports.rabbitmq.delivery import RabbitMQDelivery
 from milvaion_worker.transports.rabbitmq.job_publisher import JobPublisher
 from milvaion_worker.transports.rabbitmq.queue_channel import QueueChannel
 
-_PREFETCH = 50
+_PREFETCH = 40
 """More would hold a new job up, behind all that the event loop then has to do at once."""
+_TOUCH_EVERY = 30.0
 
 
 class HopConsumer:
@@ -52,9 +54,11 @@ class HopConsumer:
         await channel.fail_when_a_consumer_is_cancelled()
         self.channel = channel
         self._consume_if_wanted()
+        touching = asyncio.create_task(self._keep_touching(channel))
         try:
             yield
         finally:
+            touching.cancel()
             held, self._held = self._held, set()
             self.channel = self._consuming = None
             for delivery in held:
@@ -74,16 +78,34 @@ class HopConsumer:
         for queue in self._queues.of_ended_hops:
             await channel.cancel(queue.name, queue.name)
 
+    async def _keep_touching(self, channel: QueueChannel) -> None:
+        while True:
+            await asyncio.sleep(_TOUCH_EVERY)
+            if self._is_wanted:
+                await asyncio.wait((channel.start(self._touch(channel)),))
+
+    async def _touch(self, channel: QueueChannel) -> None:
+        """A policy with `expires` deletes a quorum queue that nobody reads, even if it is declared.
+
+        Reading one ends the hop of its first message early, which does no harm.
+        """
+        for hop_queue in self._queues.of_hop.values():
+            queue = await channel.channel.get_queue(hop_queue.name, ensure=False)
+            if first := await queue.get(fail=False, timeout=None):
+                await first.reject()
+
     async def _count(self, channel: QueueChannel) -> int:
-        return sum([await queue.count_ready(channel.channel) for queue in self._queues.all])
+        return sum([await queue.count_ready(channel.channel) for queue in self._queues.all.members])
 
     async def _on_message(self, channel: QueueChannel, raw: DeliveredMessage) -> None:
         if channel is not self.channel:
             return  # It is closing, which returns the message.
         try:
-            job_queue = raw.routing_key or ""
+            job_queue = header_text((raw.header.properties.headers or {})[JOB_QUEUE_HEADER])
+            if job_queue != raw.routing_key:
+                self._publisher.note_changed_routing_key()
             delivery = RabbitMQDelivery(raw, job_queue, self._publisher, self._on_change)
-            delivery.send_on()
+            delivery.move()
             self._receive(delivery)
         except Exception:  # A reject leads to the job queue, whose consumer says what is wrong.
             await raw.channel.basic_reject(raw.delivery_tag or 0, requeue=False, wait=False)

@@ -71,16 +71,16 @@ async def inspect_queues(app: App, url: str) -> AsyncIterator[Finding]:
 
 async def _inspect_waits(dry_run: "_DryRun", queues: DelayQueues) -> Finding:
     try:
-        counts = [await dry_run.count_if_present(queue) for queue in queues.all]
+        counts = [await dry_run.count_if_present(queue) for queue in queues.all.members]
     except (ChannelAccessRefused, ChannelPreconditionFailed, _QueueUnavailable) as refusal:
         text = (
-            f"The worker cannot use the queues and exchanges {queues.prefix}* ({refusal}). "
+            f"The worker cannot use the queues and exchanges {queues.all.name} ({refusal}). "
             f"Until it can, {WITHOUT_DELAYS}."
         )
         return Finding("warn", "waits", text)
     if all(count is None for count in counts):
-        return Finding("ok", "waits", f"The worker will create {queues.prefix}*")
-    return Finding("ok", "waits", f"{sum(filter(None, counts))} job(s) wait in {queues.prefix}*")
+        return Finding("ok", "waits", f"The worker will create {queues.all.name}")
+    return Finding("ok", "waits", f"{sum(filter(None, counts))} job(s) wait in {queues.all.name}")
 
 
 def _describe_queues(dry_run: "_DryRun", queue_type: str) -> Finding:

@@ -32,6 +32,7 @@ class Queue:
     exchange: Exchange | None = None
     routing_keys: set[str] = field(default_factory=set)
     """Those that bind it to `exchange`."""
+    binding_headers: dict[str, Any] = field(default_factory=dict)
 
     @property
     def declared_type(self) -> str:
@@ -48,7 +49,7 @@ class Queue:
         if self.exchange:
             queue = await channel.get_queue(self.name, ensure=False)
             for key in self.routing_keys:
-                await queue.bind(self.exchange.name, key)
+                await queue.bind(self.exchange.name, key, arguments=self.binding_headers)
 
     async def set_up(self, channel: Channel) -> None:
         if self.exchange:

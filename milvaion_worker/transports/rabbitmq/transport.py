@@ -40,13 +40,15 @@ class RabbitMQTransport:
         self._publisher = Publisher(self._hosts, self._keepers)
         delay_queues = DelayQueues(app.options)
         self._delay_keeper = QueueKeeper(
-            delay_queues.group,
+            delay_queues.all,
             logger,
             lambda channel: self._hops.subscribe(channel),
             WITHOUT_DELAYS,
         )
         self._delay_keeper.monitor.refusal_is_fatal = False
-        self._job_publisher = JobPublisher(self._publisher, delay_queues, self._delay_keeper)
+        self._job_publisher = JobPublisher(
+            self._publisher, delay_queues, self._delay_keeper, logger
+        )
         self._hops: HopConsumer = HopConsumer(delay_queues, self._job_publisher)
         self._consumer = Consumer(topology.taken_queues, self._job_publisher, logger)
         self._scheduler_keepers = [QueueKeeper(q, logger) for q in topology.scheduler_queues]
