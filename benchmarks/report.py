@@ -36,7 +36,7 @@ _WAITS = [
     ("A new job starts, the slowest, ms", "slowest", "at most", 100),
     ("A 1 s retry starts, the earliest, s", "earliest_retry", "at least", 1),
     ("A 1 s retry starts, the latest, s", "latest_retry", "at most", 2),
-    ("Peak PSS above idle, MB", "added_mb", "at most", 20),
+    ("The worker's peak RSS above idle, MB", "added_mb", "at most", 20),
     ("The worker's CPU, % of a core", "cpu", "at most", 50),
     ("Longest time without a status, s", "silence", "at most", 240),
 ]

@@ -76,17 +76,17 @@ class Launch:
         self.process = self._site.sandbox.spawn([sys.executable, *arguments], cwd=PROJECT, env=env)
         self._waiter.witnesses.append(self.process.last_lines)
 
-    def wait_until(self, check, what: str, timeout: float = _DEADLINE):
-        self._waiter.until(lambda: check() or self.process.exit_code is not None, what, timeout)
+    def wait_until(self, check, what: str):
+        self._waiter.until(lambda: check() or self.process.exit_code is not None, what, _DEADLINE)
         if self.process.exit_code is not None:
             self._waiter.fail(f"It exited before {what}.")
 
     def count_times(self) -> int:
         return self._journal.stat().st_size // 8
 
-    def times(self, count: int, timeout: float = _DEADLINE) -> list[float]:
+    def times(self, count: int) -> list[float]:
         """Wait until the handlers have noted so many, and take them off the journal."""
-        self.wait_until(lambda: self.count_times() >= count, f"{count} job(s)", timeout)
+        self.wait_until(lambda: self.count_times() >= count, f"{count} job(s)")
         data = self._journal.read_bytes()
         self._journal.write_bytes(b"")
         return sorted(int.from_bytes(data[i : i + 8]) / 1e9 for i in range(0, len(data), 8))

@@ -7,6 +7,8 @@ import statistics
 import time
 from datetime import datetime
 
+import psutil
+
 from benchmarks.milvaion import Ours, OursOnKafka
 from benchmarks.site import Site
 from tests.support.broker import HOPS
@@ -18,7 +20,7 @@ BROKERS = {
     "RabbitMQ, quorum": (Ours, "quorum"),
     "Kafka": (OursOnKafka, "classic"),
 }
-_TIME_TO_DEFER = 900
+_BATCH = 50
 _PAUSE_BETWEEN_JOBS = 0.2
 
 
@@ -29,22 +31,29 @@ def measure(broker, count):
         contextlib.closing(Sandbox()) as sandbox,
         contender.running(Site(sandbox, queue_type)) as running,
     ):
-        idle_mib = running.launch.pss_mib()
-        for _ in range(count):
-            running.send("defer", name_number=0)
-        running.flush()
-        deferred_at = running.launch.times(count, _TIME_TO_DEFER)
+        idle_mb = _worker_mb(running.launch)
+        deferred_at = _defer(running, count)
         time.sleep(max(0, deferred_at[0] + HOPS[-1] - time.monotonic()))
         figures = _probe(running, seconds=HOPS[-1])
-        figures["added_mb"] = (figures.pop("peak_mib") - idle_mib) * 2**20 / 1e6
+        figures["added_mb"] = figures.pop("peak_mb") - idle_mb
         ended_at = time.time()
         running.launch.process.destroy()
         return figures | {"silence": _longest_silence(running.read_statuses(), ended_at)}
 
 
+def _defer(running, count):
+    """As fast as the worker takes them, but with no deep backlog, which costs memory of its own."""
+    launch = running.launch
+    for sent in range(count):
+        if sent % _BATCH == 0:
+            launch.wait_until(lambda sent=sent: launch.count_times() >= sent - _BATCH, "a batch")
+        running.send("defer", name_number=0)
+    return launch.times(count)
+
+
 def _probe(running, seconds):
     """Sends new jobs of both names, and after every ten a job that is retried after 1 s."""
-    launch, latencies, retries, peak_mib = running.launch, [], [], 0
+    launch, latencies, retries, peak_mb = running.launch, [], [], 0
     began, cpu_before = time.monotonic(), launch.cpu_seconds()
     while time.monotonic() < began + seconds:
         for _ in range(10):
@@ -54,7 +63,7 @@ def _probe(running, seconds):
         running.send("retry", name_number=0)
         failed_at, retried_at = launch.times(2)
         retries.append(retried_at - failed_at)
-        peak_mib = max(peak_mib, launch.pss_mib())
+        peak_mb = max(peak_mb, _worker_mb(launch))
     return {
         "cpu": 100 * (launch.cpu_seconds() - cpu_before) / (time.monotonic() - began),
         "p50": statistics.median(latencies),
@@ -62,8 +71,13 @@ def _probe(running, seconds):
         "slowest": max(latencies),
         "earliest_retry": min(retries),
         "latest_retry": max(retries),
-        "peak_mib": peak_mib,
+        "peak_mb": peak_mb,
     }
+
+
+def _worker_mb(launch):
+    """Without its jobs' processes, whose number varies with the load."""
+    return psutil.Process(launch.process.pid).memory_info().rss / 1e6
 
 
 def _longest_silence(statuses, ended_at):
