@@ -95,7 +95,8 @@ class KafkaDelivery(Delivery):
         if not self.partition.finish(self._offset):
             self.lose()
         loop = asyncio.get_running_loop()
-        loop.call_later(_TIME_TO_COMMIT, self._check_commit, self.partition.changes)
+        partition = self.partition
+        loop.call_later(_TIME_TO_COMMIT, _check_commit, partition, partition.changes, self._windows)
         self._windows.forget(self)
 
     async def requeue(self) -> None:
@@ -123,11 +124,6 @@ class KafkaDelivery(Delivery):
         """No commit passes the record, so the partition's next owner reads it again."""
         self._windows.forget(self)
 
-    def _check_commit(self, changes: int) -> None:
-        """A group can drop a member, and its commits, while the rest of the cluster answers."""
-        if not self.partition.has_committed(changes):
-            self._windows.on_acks_in_doubt()
-
     async def _write(
         self, changes: Mapping[str, str | int | None], topic: str, partition: int = BY_KEY
     ) -> None:
@@ -136,3 +132,9 @@ class KafkaDelivery(Delivery):
         changed = [(name, str(value)) for name, value in changes.items() if value is not None]
         record = Record(topic, self._record.key(), self.body, kept + changed, partition)
         await self._producer.send(record)
+
+
+def _check_commit(partition: Partition, changes: int, windows: PartitionWindows) -> None:
+    """A group can drop a member, and its commits, while the rest of the cluster answers."""
+    if not partition.has_committed(changes):
+        windows.on_acks_in_doubt()

@@ -42,6 +42,7 @@ _CONSUMER = {
     "fetch.queue.backoff.ms": 10,
     # We buffer records ourselves, and a pause throws away what was fetched ahead.
     "queued.max.messages.kbytes": 4096,
+    "queued.min.messages": 1000,  # The limit above counts no headers, and none of the overhead.
     "max.partition.fetch.bytes": 256 * 1024,
 }
 _MAX_POLL_INTERVAL_MS = 60_000

@@ -4,6 +4,7 @@ It has a channel of its own, so that neither a backlog of jobs nor a flood of ho
 """
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
@@ -18,8 +19,10 @@ from milvaion_worker.transports.rabbitmq.delivery import RabbitMQDelivery
 from milvaion_worker.transports.rabbitmq.job_publisher import JobPublisher
 from milvaion_worker.transports.rabbitmq.queue_channel import QueueChannel
 
-_PREFETCH = 40
+_PREFETCH = 64
 """More would hold a new job up, behind all that the event loop then has to do at once."""
+_BATCH_SECONDS = 0.05
+"""Hops that share the turns of the event loop take much less CPU than each would alone."""
 _TOUCH_EVERY = 30.0
 
 
@@ -32,6 +35,7 @@ class HopConsumer:
         self._is_wanted = False
         self._consuming: asyncio.Task[None] | None = None
         self._held: set[RabbitMQDelivery] = set()
+        self._batch: list[RabbitMQDelivery] = []
 
     def start(self, receive: Receive) -> None:
         self._receive, self._is_wanted = receive, True
@@ -39,6 +43,7 @@ class HopConsumer:
 
     async def stop(self) -> None:
         self._is_wanted = False
+        self._pass_batch_on()
         if self.channel and self._consuming:
             await try_call(self.channel.call(self._cancel(self.channel, self._consuming)))
 
@@ -105,12 +110,25 @@ class HopConsumer:
             if job_queue != raw.routing_key:
                 self._publisher.note_changed_routing_key()
             delivery = RabbitMQDelivery(raw, job_queue, self._publisher, self._on_change)
-            delivery.move()
-            self._receive(delivery)
         except Exception:  # A reject leads to the job queue, whose consumer says what is wrong.
             await raw.channel.basic_reject(raw.delivery_tag or 0, requeue=False, wait=False)
         else:
             self._held.add(delivery)
+            self._add_to_batch(delivery)
+
+    def _add_to_batch(self, delivery: RabbitMQDelivery) -> None:
+        if not self._batch:
+            asyncio.get_running_loop().call_later(_BATCH_SECONDS, self._pass_batch_on)
+        self._batch.append(delivery)
+        is_due = (delivery.message.not_before or 0) < time.time() + _BATCH_SECONDS
+        if is_due or len(self._batch) >= _PREFETCH // 2 or not self._is_wanted:
+            self._pass_batch_on()
+
+    def _pass_batch_on(self) -> None:
+        batch, self._batch = self._batch, []
+        for delivery in batch:
+            delivery.move()
+            self._receive(delivery)
 
     def _on_change(self, delivery: RabbitMQDelivery) -> None:
         if delivery.is_settled:
