@@ -10,7 +10,11 @@ from contextlib import suppress
 from typing import Any
 
 from aio_pika import Message
-from aio_pika.exceptions import ChannelNotFoundEntity, ChannelPreconditionFailed
+from aio_pika.exceptions import (
+    ChannelInvalidStateError,
+    ChannelNotFoundEntity,
+    ChannelPreconditionFailed,
+)
 from aiormq import ChannelAccessRefused
 
 from milvaion_worker.errors import ConfigurationError
@@ -177,6 +181,8 @@ class _DryRun:
             await exchange.publish(Message(b""), key, mandatory=False)
             try:
                 await transaction.rollback(timeout=_TIME_TO_PUBLISH)
+            except ChannelInvalidStateError:  # The refusal of the publish has come first.
+                await channel.raise_when_closed()
             except TimeoutError:
                 raise ConfigurationError(
                     "RabbitMQ takes no messages, as happens during a memory or disk alarm. "
