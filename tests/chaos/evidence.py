@@ -17,6 +17,7 @@ class Update(NamedTuple):
     start_time: str | None = None
     """Tells one run of an instance from the next. A job heartbeat has none."""
     at: float = 0
+    sent_at: float = 0
 
 
 class Incident(NamedTuple):

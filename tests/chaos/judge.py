@@ -9,6 +9,7 @@ from tests.chaos.fleet import CLAIM_TIMEOUT
 from tests.support.messages import Status
 
 _TIME_TO_CLAIM = 0.1
+_TIME_TO_SEND = 0.1
 _LONGEST_CLAIM_UNREPORTED = 5 * CLAIM_TIMEOUT
 """On a busy machine, a broker can take longer than this to restart."""
 _STRETCHES = 20
@@ -44,6 +45,7 @@ def judge(evidence):
     left_running = [
         case for case in out_of_order if _is_left_running_as_documented(case, incidents)
     ]
+    held_up = [c for c in out_of_order if c not in left_running and _was_held_up(c, incidents)]
     late = [
         wait.case
         for wait in waits.measure_waits(evidence)
@@ -56,7 +58,10 @@ def judge(evidence):
         Finding("overlapping runs, claim lost", overlaps[True], is_allowed=True),
         Finding("overlapping runs, no claim lost", overlaps[False]),
         Finding("left Running, as documented", left_running, is_allowed=True),
-        Finding("statuses out of order", [c for c in out_of_order if c not in left_running]),
+        Finding("heartbeats held up on a dead link", held_up, is_allowed=True),
+        Finding(
+            "statuses out of order", [c for c in out_of_order if c not in left_running + held_up]
+        ),
         Finding("waits that ended early", cases_where(waits.ran_early, incidents)),
         Finding("waits that ended late", late),
         Finding(
@@ -158,6 +163,22 @@ def _is_left_running_as_documented(case, incidents):
         and incident.began - _TIME_TO_CLAIM <= run.began <= incident.recovered_at
         for run in case.runs
         for incident in incidents
+    )
+
+
+def _was_held_up(case, incidents):
+    """What follows the ending is only heartbeats that went into a dead link before it."""
+    ending, *later = itertools.dropwhile(_is_running, case.updates)
+    return all(
+        _is_running(update)
+        and not update.start_time
+        and update.sent_at < ending.sent_at
+        and any(
+            incident.without_broker
+            and incident.began - _TIME_TO_SEND <= update.sent_at <= incident.ended <= update.at
+            for incident in incidents
+        )
+        for update in later
     )
 
 

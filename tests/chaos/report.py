@@ -20,7 +20,7 @@ def report(evidence, findings):
     yield f"Faults: {_tally(incident.fault for incident in evidence.incidents)}"
     yield ""
     for finding in findings:
-        yield f"{finding.title:<32}{len(finding.examples):>6}{'  FAILED' * finding.is_failure}"
+        yield f"{finding.title:<34}{len(finding.examples):>6}{'  FAILED' * finding.is_failure}"
     yield ""
     yield from _describe_waits(evidence)
     yield from _chart(evidence.samples, zero)

@@ -79,7 +79,8 @@ class ChaosScheduler(Scheduler):
     def _receive(self, message):
         if message.kind is Kind.STATUS:
             status, start_time = Status(message["status"]), message.get("startTime")
-            update = Update(status, message["instanceId"], start_time, message.received_at)
+            sent_at = message.time("messageTimestamp") - time.time() + time.monotonic()
+            update = Update(status, message["instanceId"], start_time, message.received_at, sent_at)
             self.cases[message["occurrenceId"]].updates.append(update)
         elif message.kind is Kind.DEAD_LETTER:
             self.cases[message.headers["OccurrenceId"]].is_dead_lettered = True

@@ -189,3 +189,20 @@ def test_a_message_may_run_beside_its_retry_only_if_its_first_run_lost_its_claim
     findings = judge(evidence_of(case(COMPLETED, runs=runs), incidents=[incident]))
 
     assert any(finding.is_failure for finding in findings) is not is_allowed
+
+
+@pytest.mark.parametrize(
+    ("sent_at", "finding"),
+    [
+        (11, "heartbeats held up on a dead link"),
+        (9, "statuses out of order"),
+        (16, "statuses out of order"),
+    ],
+)
+def test_a_late_heartbeat_is_excused_only_if_it_went_into_a_dead_link_before_the_ending(
+    sent_at, finding
+):
+    silence = Incident("silence", 10, 17, without_broker=("far",))
+    ending, late = COMPLETED._replace(at=15, sent_at=15), HEARTBEAT._replace(at=18, sent_at=sent_at)
+
+    assert found_in(evidence_of(case(STARTED, ending, late), incidents=[silence])) == [finding]

@@ -85,6 +85,14 @@ def test_a_job_leaves_for_its_next_hop_once_a_heartbeat_is_confirmed(between_hop
     assert Action.RETURN in effects
 
 
+def test_the_heartbeat_of_a_waiting_job_is_withdrawn_once_its_delivery_is_lost(between_hops):
+    lost = PlaceInLine(is_first=True, is_reported_here=False, is_recalled=True, are_all_lost=True)
+
+    _, effects = step(between_hops, lost, 4)
+
+    assert Action.WITHDRAW_HEARTBEAT in effects
+
+
 def test_a_job_leaves_without_a_heartbeat_after_ten_tries(between_hops):
     attempt = between_hops
 

@@ -118,7 +118,7 @@ def step(attempt: Attempt, event: Event, now: float) -> tuple[Attempt, list[Effe
     if _sends_heartbeats(attempt) and _is_heartbeat_due(attempt):
         attempt = replace(attempt, beat_at=inf, beats_in_flight=attempt.beats_in_flight + 1)
         effects.append(Action.SEND_HEARTBEAT)
-    elif attempt.beats_in_flight and attempt.is_superseded:
+    elif attempt.beats_in_flight and attempt.must_withdraw_heartbeat:
         effects.append(Action.WITHDRAW_HEARTBEAT)
     if (stage := _STAGES.get(attempt.phase)) and stage is not attempt.stage:
         attempt = replace(attempt, stage=stage)

@@ -157,6 +157,12 @@ class Attempt(Struct, frozen=True, kw_only=True):
         return is_challenged and not self.claim.is_valid(self.now)
 
     @property
+    def must_withdraw_heartbeat(self) -> bool:
+        """A waiting job has no claim, so only its delivery keeps it from ending elsewhere."""
+        is_unclaimed = self.claim.phase is claims.Phase.NEW
+        return self.is_superseded or (is_unclaimed and self.claim.is_delivery_lost)
+
+    @property
     def must_withdraw_report(self) -> bool:
         """A retry is withdrawn only for good, since publishing it again could make two."""
         may_resume = self.status is not None
