@@ -1,54 +1,43 @@
 """The worker's view of one job process."""
 
 import asyncio
-import os
 import socket
 from collections.abc import Callable
-from contextlib import suppress
 
 from milvaion_worker.errors import AbortReason
-from milvaion_worker.execution import frames, stacks, system
+from milvaion_worker.execution import frames, stacks
+from milvaion_worker.execution.exit_codes import describe_exit, explain_exit
 from milvaion_worker.execution.frame_socket import FrameSocket
 from milvaion_worker.execution.frames import Abort, FromJob, Ready, Run
-from milvaion_worker.execution.job_process import ABORT_SIGNAL
-from milvaion_worker.execution.process_tree import ProcessTree
-from milvaion_worker.execution.template import UNKILLABLE_AFTER
-from milvaion_worker.execution.template_client import TemplateClient
+from milvaion_worker.execution.process_source import UNKILLABLE_AFTER, ProcessHandle, ProcessSource
 from milvaion_worker.jobs.running.invoker import RunRequest
 from milvaion_worker.jobs.running.job_log import Dropped, LogSink
 from milvaion_worker.protocol.logs import LogEntry
 from milvaion_worker.protocol.outcomes import Failed, HandlerOutcome, Interrupted
 
 _POLL_INTERVAL = 0.005
-_NO_STACK = "\nWhere the job was is not known, since it blocks, ignores or handles SIGUSR2."
 
 
 class Child:
     def __init__(
         self,
-        pid: int,
-        connection: int,
-        stack_pipe: int,
-        template: TemplateClient,
+        process: ProcessHandle,
+        connection: socket.socket,
+        source: ProcessSource,
         grace: float,
         on_ready: Callable[["Child"], None],
     ) -> None:
-        self.pid = pid
+        self.pid = process.pid
+        self.warmed_bytes: int | None = None
         self.jobs_run = 0
         self._loop = asyncio.get_running_loop()
         self.exited: asyncio.Future[None] = self._loop.create_future()
-        self._template = template
+        self._source = source
         self._grace = grace
         self._on_ready = on_ready
-        self._tree = ProcessTree(pid, template.pid)
-        self._stack_pipe = stack_pipe
+        self._process = process
         self._stack = ""
-        self._socket = FrameSocket(
-            socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, connection),
-            frames.FROM_JOB,
-            self._on_frame,
-            self._on_socket_end,
-        )
+        self._socket = FrameSocket(connection, frames.FROM_JOB, self._on_frame, self._on_socket_end)
         self._sink: LogSink | None = None
         self._ended: asyncio.Future[HandlerOutcome | None] = self._loop.create_future()
         self._job_name = ""
@@ -59,7 +48,7 @@ class Child:
 
     @property
     def can_take_job(self) -> bool:
-        # The socket closes as soon as the process dies, well before the template reports the exit.
+        # The socket closes as soon as the process dies, well before the source reports the exit.
         return self._socket.is_open and not (
             self._got_last_job or self._is_stopping or self._killed_because
         )
@@ -101,15 +90,15 @@ class Child:
     def kill(self, because: str) -> None:
         if not self.exited.done():
             self._killed_because = self._killed_because or because
-            self._tree.kill()
+            self._process.kill()
 
     def on_exit(self, code: int | None) -> None:
-        """`code` is `None` if the template is gone."""
+        """`code` is `None` if the source has failed."""
         self._socket.drain()
         self._socket.close()
         if not self._ended.done() or self._is_stopping:
             self._read_stack()
-        os.close(self._stack_pipe)
+        self._process.close()
         if not self._ended.done():
             self._ended.set_result(self._outcome_of_exit(code))
         self.exited.set_result(None)
@@ -117,14 +106,14 @@ class Child:
     def describe_exit(self, code: int) -> str:
         if self._killed_because:
             return f"was killed, because {self._killed_because},"
-        return system.describe_exit(code)
+        return describe_exit(code)
 
     async def _stop(self, reason: AbortReason) -> Interrupted:
         self._is_stopping = True
         # With data still unsent, the job has not even read its request.
         if not self._socket.is_behind:
             self._socket.send(Abort(reason))
-            self._tree.signal_job(ABORT_SIGNAL)
+            self._process.interrupt()
             await asyncio.wait((self._ended,), timeout=self._grace)
         if self._ended.done():
             self._ended.result()  # Re-raises an internal error, if there was one.
@@ -141,28 +130,30 @@ class Child:
         if not is_gone:
             detail += " The kernel has not yet ended all of its processes."
         if self._killed_because or reason == "timeout":
-            detail += self._stack or _NO_STACK
+            detail += self._stack or (
+                f"\nWhere the job was is not known, since {self._process.why_no_stack}."
+            )
         return Interrupted(detail.strip())
 
     async def _wait_until_gone(self) -> bool:
         """A stopped job is reported only once it and its subprocesses can do nothing more."""
         deadline = self._loop.time() + self._grace + UNKILLABLE_AFTER
         while self._loop.time() < deadline:
-            if self._template.is_silent and self._tree.has_job_ended:
-                # The silent template reaps nothing, so the processes would never disappear.
-                self._tree.kill_orphans()
+            if self._source.is_silent and self._process.has_job_ended:
+                # A silent source reaps nothing, so the processes would never disappear.
+                self._process.kill_orphans()
                 return True
             if not self.exited.done():
                 await asyncio.wait((self.exited,), timeout=0.25)
-            elif self._tree.kill_subprocesses():
+            elif self._process.kill_subprocesses():
                 await asyncio.sleep(_POLL_INTERVAL)
             else:
                 return True
         return False
 
     def _kill_unless_ended(self) -> None:
-        if self._tree.has_job_ended:
-            self._tree.kill()
+        if self._process.has_job_ended:
+            self._process.kill()
         else:
             self.kill("it did not exit")
 
@@ -181,7 +172,7 @@ class Child:
                 self._ended.set_exception(error)
 
     def _on_socket_end(self, garbled: bool) -> None:
-        # A plain end of file says nothing yet: the template reports how the process ended.
+        # A plain end of file says nothing yet: the source reports how the process ended.
         if garbled:
             self.kill("it wrote to the worker's socket")
 
@@ -194,14 +185,11 @@ class Child:
         if self._killed_because:
             how = f"was killed {after}, because {self._killed_because}."
         elif code >= 0:
-            how = f"{system.describe_exit(code)} {after}, without returning a result."
+            how = f"{describe_exit(code)} {after}, without returning a result."
         else:
-            how = f"{system.describe_exit(code)} {after}{system.explain_exit(code)}"
+            how = f"{describe_exit(code)} {after}{explain_exit(code)}"
         return Failed(f"{self._job_name} {how}{self._stack}")
 
     def _read_stack(self) -> None:
-        os.set_blocking(self._stack_pipe, False)
-        with suppress(BlockingIOError):
-            dump = os.read(self._stack_pipe, frames.READ_SIZE).decode(errors="replace")
-            if stack := stacks.own_part(dump):
-                self._stack = f"\n{stack}"
+        if stack := stacks.own_part(self._process.read_stack()):
+            self._stack = f"\n{stack}"

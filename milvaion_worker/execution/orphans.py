@@ -42,7 +42,7 @@ def _children_of_main_thread() -> set[int] | None:
     """
     if sys.platform != "linux" or threading.current_thread() is not threading.main_thread():
         return None
-    from milvaion_worker.execution import system
+    from milvaion_worker.execution.posix import system
 
     pid = os.getpid()
     return set(system.children_of_thread(pid, pid)) if system.inherits_orphans() else None

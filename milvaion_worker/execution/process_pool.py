@@ -1,15 +1,14 @@
 """The job processes of a worker: those that are being forked, spare, busy or idle."""
 
 import asyncio
+import socket
 from collections import deque
 from collections.abc import Callable
 
-from milvaion_worker.execution import system
 from milvaion_worker.execution.backoff import Backoff
 from milvaion_worker.execution.child import Child
+from milvaion_worker.execution.process_source import ProcessHandle, ProcessSource, SourceListener
 from milvaion_worker.execution.resources import IDLE_PROCESSES_PER_SLOT
-from milvaion_worker.execution.template import Template
-from milvaion_worker.execution.template_client import LONGEST_SILENCE, SILENT_AFTER, TemplateClient
 from milvaion_worker.jobs.registration.app import App, Job
 from milvaion_worker.options import seconds
 
@@ -19,12 +18,15 @@ _REFILL_DELAY = 0.003
 _MOST_FORKS_ASKED = 16
 """Descriptors in transit to the worker count toward the template's limit on open files."""
 
+SILENT_AFTER = 3.0
+LONGEST_SILENCE = 30.0
+
 Receiver = Callable[[Child], None]
 
 
 class ProcessPool:
-    def __init__(self, app: App, template: Template) -> None:
-        self.template = TemplateClient(template, self)
+    def __init__(self, app: App, open_source: Callable[[SourceListener], ProcessSource]) -> None:
+        self.source = open_source(self)
         self._backoff = Backoff(self.fork_ahead)
         self._grace = seconds(app.options.kill_grace)
         self._most_idle = IDLE_PROCESSES_PER_SLOT * app.options.max_parallel_jobs
@@ -80,17 +82,17 @@ class ProcessPool:
             wanted = min(wanted, 1 - coming)
         for _ in range(min(wanted, _MOST_FORKS_ASKED - self._forks_asked)):
             self._forks_asked += 1
-            self.template.ask_for_fork()
+            self.source.ask_for_process()
 
-    def on_forked(self, pid: int, connection: int, stack_pipe: int) -> None:
+    def on_started(self, process: ProcessHandle, connection: socket.socket) -> None:
         self._forks_asked -= 1
-        child = Child(pid, connection, stack_pipe, self.template, self._grace, self._on_ready)
-        self._children[pid] = child
+        child = Child(process, connection, self.source, self._grace, self._on_ready)
+        self._children[child.pid] = child
         because = f"it was still in an at-fork hook after {LONGEST_SILENCE:g} s"
         self._starting[child] = self._loop.call_later(LONGEST_SILENCE, child.kill, because)
         self.fork_ahead()
 
-    def on_fork_failed(self, cause: str) -> None:
+    def on_start_failed(self, cause: str) -> None:
         self._forks_asked -= 1
         self._backoff.fail(f"the worker cannot fork, because {cause}")
         if not self._spares:
@@ -113,15 +115,15 @@ class ProcessPool:
         for child in self._children.values():
             child.retire()
         used = [child.exited for child in self._children.values() if child.jobs_run]
-        if used and not self.template.is_silent:
+        if used and not self.source.is_silent:
             await asyncio.wait(used, timeout=self._grace)
-        self.template.close()
+        self.source.close()
         self._forget_children()
 
     def kill_all(self) -> None:
         """Kill every job from the worker, for when the template is gone and cannot."""
-        for pid in self._children:
-            system.kill_group(pid)
+        for child in self._children.values():
+            child.kill("the worker stops")
         self._forget_children()
 
     def _on_ready(self, child: Child) -> None:

@@ -24,7 +24,7 @@ from milvaion_worker.transports.interface import Logger
 from milvaion_worker.transports.memory import MemoryTransport, Queued
 
 if TYPE_CHECKING:
-    from milvaion_worker.execution.template import Template
+    from milvaion_worker.execution.posix.template import Template
     from milvaion_worker.jobs.registration.schedule import Schedule
 
 OFFLINE: dict[str, Any] = {

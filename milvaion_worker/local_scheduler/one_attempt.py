@@ -38,7 +38,7 @@ from milvaion_worker.runtime.telemetry.observers import observers_of
 from milvaion_worker.worker import Worker, warmed_app
 
 if TYPE_CHECKING:
-    from milvaion_worker.execution.template import Template
+    from milvaion_worker.execution.posix.template import Template
 
 T = TypeVar("T")
 

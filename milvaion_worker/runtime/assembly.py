@@ -14,7 +14,7 @@ from milvaion_worker.runtime.telemetry.observers import observers_of
 from milvaion_worker.transports.interface import Logger, Transport
 
 if TYPE_CHECKING:
-    from milvaion_worker.execution.template import Template
+    from milvaion_worker.execution.posix.template import Template
 
 MakeTransport = Callable[[App, Logger], Transport]
 
@@ -48,7 +48,7 @@ def make_executor(app: App, template: "Template | None") -> Executor:
         from milvaion_worker.execution.threads import ThreadExecutor
 
         return ThreadExecutor(app)
-    from milvaion_worker.execution.forking import ForkExecutor
+    from milvaion_worker.execution.processes import ForkExecutor
 
     return ForkExecutor(app, template)
 

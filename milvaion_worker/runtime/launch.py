@@ -8,9 +8,10 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import TYPE_CHECKING
 
+from milvaion_worker.execution.fork_safety.hazards import refuse_fatal_hazards, warn_of_hazards
 from milvaion_worker.execution.orphans import OrphanReaper
 from milvaion_worker.execution.resources import find_descriptor_shortage
 from milvaion_worker.jobs.registration.app import App
@@ -19,7 +20,7 @@ from milvaion_worker.runtime.lifecycle.blocked_output import unblock_output
 from milvaion_worker.runtime.telemetry.stderr_log import configure_unless_done
 
 if TYPE_CHECKING:
-    from milvaion_worker.execution.template import Template
+    from milvaion_worker.execution.posix.template import Template
     from milvaion_worker.runtime.assembly import MakeTransport
 
 
@@ -44,7 +45,7 @@ def launch(warm_app: Callable[[], App], make_transport: "MakeTransport | None" =
             configure_unless_done(app.options.logger)
             exits.callback(unblock_output, reenabled(app.options.logger))
             app = _fit_to_descriptor_limit(app)
-            _warn_of_threads(app)
+            warn_of_hazards(app)
             # A collection would touch, and so copy, every page that is shared with the template.
             gc.freeze()
             template = exits.enter_context(forked_template(app))
@@ -54,16 +55,16 @@ def launch(warm_app: Callable[[], App], make_transport: "MakeTransport | None" =
 
 @contextmanager
 def forked_template(app: App) -> Iterator["Template | None"]:
+    refuse_fatal_hazards(app)
     if app.options.isolation != "fork":
         yield None
         return
-    from milvaion_worker.execution.template import Template
+    from milvaion_worker.execution.log_relay import LogRelay
+    from milvaion_worker.execution.posix import fork_template
 
-    template = Template.start(app)
-    try:
+    with closing(LogRelay()) as relay, closing(fork_template.start(app, relay.route)) as template:
+        relay.serve()
         yield template
-    finally:
-        template.close()
 
 
 def _supervise(
@@ -107,13 +108,3 @@ def _fit_to_descriptor_limit(app: App) -> App:
         return app
     app.options.logger.warning("%s Until then, the worker uses only those that fit.", shortage.text)
     return app.with_options(max_parallel_jobs=shortage.slots)
-
-
-def _warn_of_threads(app: App) -> None:
-    others = [t.name for t in threading.enumerate() if t is not threading.current_thread()]
-    if others and app.options.isolation == "fork":
-        app.options.logger.warning(
-            "These threads are running at run(), and will not exist in jobs: %s. A lock that one "
-            "holds now stays locked there. Start them in the job or in a dependency instead.",
-            ", ".join(others),
-        )

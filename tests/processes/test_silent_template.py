@@ -78,7 +78,7 @@ def test_a_worker_gives_up_on_one_that_is_blocked_in_an_at_fork_hook(
     blocks = tmp_path / "blocks"
 
     def blocking_app(worker):
-        from milvaion_worker.execution import template_client
+        from milvaion_worker.execution.posix import template_client
 
         template_client.LONGEST_SILENCE = 4
         os.register_at_fork(before=lambda: blocks.exists() and threading.Event().wait())

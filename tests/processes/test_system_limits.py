@@ -183,17 +183,18 @@ def test_a_job_whose_process_is_killed_before_it_reads_the_request_gets_another(
     scheduler, start_worker, tmp_path
 ):
     def app(worker):
-        from milvaion_worker.execution.job_process import JobProcess
+        from milvaion_worker.execution.posix.job_process import PosixJobProcess
 
-        def die_once_with_the_request_unread(process, *flags):
+        def die_once_with_the_request_unread(process, **how):
             with contextlib.suppress(FileNotFoundError):
                 select.select([process._connection], [], [])
                 (tmp_path / "doomed").unlink()
                 os.kill(os.getpid(), signal.SIGKILL)
-            JobProcess._receive = receive
-            return receive(process, *flags)
+            PosixJobProcess.receive = receive
+            return receive(process, **how)
 
-        receive, JobProcess._receive = JobProcess._receive, die_once_with_the_request_unread
+        receive = PosixJobProcess.receive
+        PosixJobProcess.receive = die_once_with_the_request_unread
         worker.add_job("MailJob", succeed, max_retries=0)
 
     (tmp_path / "doomed").touch()

@@ -40,6 +40,7 @@ class Job:
     timeout: float
     """0 means none."""
     max_parallel: int
+    isolation: str
     jobs_per_process: int
     memory_limit_mb: int | None
     rank: int | None
@@ -62,6 +63,10 @@ class App:
     hooks: Sequence[Hook]
     listeners: Sequence[Listener]
     schedules: Sequence["Schedule"]
+
+    @property
+    def isolations(self) -> set[str]:
+        return {job.isolation for job in self.jobs.values()}
 
     def find(self, name: str) -> Job | None:
         return self.jobs.get(name.lower())
@@ -93,6 +98,7 @@ def resolve_job(definition: JobDefinition, worker: WorkerOptions, overrides: Ove
         policy=_retry_policy(definition.name, own, worker),
         timeout=seconds(_first(own.execution_timeout, worker.execution_timeout)),
         max_parallel=min(own.max_parallel_jobs or INT32_MAX, worker.max_parallel_jobs),
+        isolation=worker.isolation,
         jobs_per_process=_first(own.jobs_per_process, worker.jobs_per_process),
         memory_limit_mb=own.memory_limit_mb,
         rank=_rank(definition.name, worker.jobs or "*"),

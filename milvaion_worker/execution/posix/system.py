@@ -7,15 +7,16 @@ import sys
 from contextlib import suppress
 from typing import NamedTuple
 
+ABORT_SIGNAL = signal.SIGUSR2
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _PR_GET_CHILD_SUBREAPER = 37
 
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 
-_libc = ctypes.CDLL(None)
-_prctl = getattr(_libc, "prctl", None)
-_fflush = _libc.fflush
+_prctl = getattr(ctypes.CDLL(None), "prctl", None)
 
 
 class PageCounters(NamedTuple):
@@ -42,12 +43,12 @@ def inherits_orphans() -> bool:
     return os.getpid() == 1 or bool(is_subreaper.value)
 
 
-def flush_output() -> None:
-    """Empty Python's and C's buffers: a fork would copy them, and `os._exit` would lose them."""
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(AttributeError, OSError, ValueError):
-            stream.flush()
-    _fflush(None)
+def ignore_stop_signals() -> None:
+    """A process manager that signals every process should drain the worker, not fail its jobs."""
+    for number in STOP_SIGNALS:
+        # A no-op handler rather than SIG_IGN, which programs that a job starts would inherit.
+        signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
 
 def children(pid: int) -> list[int]:
@@ -94,23 +95,6 @@ def page_counters(pid: int) -> PageCounters | None:
         return None
     minor_faults, major_faults, resident_pages = int(fields[7]), int(fields[9]), int(fields[21])
     return PageCounters(minor_faults + major_faults, resident_pages * _PAGE_BYTES)
-
-
-def describe_exit(code: int) -> str:
-    """`code` is negative for a signal."""
-    if code >= 0:
-        return f"exited with code {code}"
-    try:
-        return f"was killed by {signal.Signals(-code).name}"
-    except ValueError:
-        return f"was killed by signal {-code}"
-
-
-def explain_exit(code: int) -> str:
-    """Ends the sentence that `describe_exit` is part of."""
-    if code == -signal.SIGKILL:
-        return ". The worker did not send it; the usual cause is running out of memory."
-    return "."
 
 
 def kill_group(group: int) -> bool:

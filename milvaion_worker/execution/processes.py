@@ -5,8 +5,9 @@ import asyncio
 from milvaion_worker.errors import AbortReason
 from milvaion_worker.execution.child import Child
 from milvaion_worker.execution.memory_limit import MemoryLimits
+from milvaion_worker.execution.posix.template import Template
+from milvaion_worker.execution.posix.template_client import TemplateClient
 from milvaion_worker.execution.process_pool import ProcessPool
-from milvaion_worker.execution.template import Template
 from milvaion_worker.jobs.registration.app import App, Job
 from milvaion_worker.jobs.running.invoker import RunRequest
 from milvaion_worker.jobs.running.job_log import LogSink
@@ -15,17 +16,14 @@ from milvaion_worker.protocol.outcomes import HandlerOutcome, Interrupted
 
 class ForkExecutor:
     def __init__(self, app: App, template: Template) -> None:
-        self._pool = ProcessPool(app, template)
-        self._memory_limits = MemoryLimits(template.pid)
+        self._pool = ProcessPool(app, lambda pool: TemplateClient(template, pool))
+        self._memory_limits = MemoryLimits(self._pool.source)
 
     async def serve(self) -> None:
         self._pool.fork_ahead()
-        ending = await self._pool.template.watch()
+        ending = await self._pool.source.watch()
         self._pool.kill_all()
-        raise RuntimeError(
-            f"The process that forks jobs {ending} The worker stops, and its jobs go back to the "
-            "queue."
-        )
+        raise RuntimeError(f"{ending} The worker stops, and its jobs go back to the queue.")
 
     def reserve(self, job: Job) -> "_ProcessReservation":
         return _ProcessReservation(job, self._pool, self._memory_limits)
@@ -34,7 +32,7 @@ class ForkExecutor:
         return self.why_stuck() or self._pool.why_unavailable()
 
     def why_stuck(self) -> str:
-        return self._pool.template.why_stuck()
+        return self._pool.source.why_stuck()
 
     async def close(self) -> None:
         await self._pool.close()

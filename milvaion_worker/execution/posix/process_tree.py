@@ -10,12 +10,16 @@ from contextlib import suppress
 
 import psutil
 
-from milvaion_worker.execution import system
+from milvaion_worker.execution import frames
+from milvaion_worker.execution.posix import system
 
 
 class ProcessTree:
-    def __init__(self, pid: int, template_pid: int) -> None:
-        self._pid = pid
+    why_no_stack = "it blocks, ignores or handles SIGUSR2"
+
+    def __init__(self, pid: int, stack_pipe: int, template_pid: int) -> None:
+        self.pid = pid
+        self._stack_pipe = stack_pipe
         self._template_pid = template_pid
         self._groups: set[int] = set()
 
@@ -23,20 +27,17 @@ class ProcessTree:
     def has_job_ended(self) -> bool:
         """True also before the template has reaped the job."""
         try:
-            return psutil.Process(self._pid).status() == psutil.STATUS_ZOMBIE
+            return psutil.Process(self.pid).status() == psutil.STATUS_ZOMBIE
         except psutil.NoSuchProcess:
             return True
         except OSError:
             return False
 
-    def signal_job(self, number: int) -> None:
-        # Record the subprocesses' groups first: once the job is dead, they cannot be traced to it.
-        self._include(system.descendants(self._pid))
-        with suppress(OSError):
-            os.kill(self._pid, number)
+    def interrupt(self) -> None:
+        self._signal_job(system.ABORT_SIGNAL)
 
     def kill(self) -> None:
-        self.signal_job(signal.SIGKILL)
+        self._signal_job(signal.SIGKILL)
         self.kill_subprocesses()
 
     def kill_subprocesses(self) -> bool:
@@ -46,8 +47,24 @@ class ProcessTree:
 
     def kill_orphans(self) -> None:
         """Kill the job's orphans in place of the template, which does so when it reaps the job."""
-        self._include(system.children_by_session(self._template_pid).get(self._pid, ()))
+        self._include(system.children_by_session(self._template_pid).get(self.pid, ()))
         self.kill_subprocesses()
+
+    def read_stack(self) -> str:
+        os.set_blocking(self._stack_pipe, False)
+        try:
+            return os.read(self._stack_pipe, frames.READ_SIZE).decode(errors="replace")
+        except BlockingIOError:
+            return ""
+
+    def close(self) -> None:
+        os.close(self._stack_pipe)
+
+    def _signal_job(self, number: int) -> None:
+        # Record the subprocesses' groups first: once the job is dead, they cannot be traced to it.
+        self._include(system.descendants(self.pid))
+        with suppress(OSError):
+            os.kill(self.pid, number)
 
     def _include(self, pids: Iterable[int]) -> None:
         for pid in pids:

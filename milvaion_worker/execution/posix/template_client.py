@@ -3,32 +3,29 @@
 import asyncio
 import errno
 import os
-from typing import Protocol
+import socket
 
-from milvaion_worker.execution import frames, system
+from milvaion_worker.execution import frames
+from milvaion_worker.execution.exit_codes import describe_exit, explain_exit
 from milvaion_worker.execution.frame_socket import FrameSocket
 from milvaion_worker.execution.frames import Exited, Fork, Forked, ForkFailed, FromTemplate, Ping
+from milvaion_worker.execution.posix.memory_gauge import MemoryGauge
+from milvaion_worker.execution.posix.process_tree import ProcessTree
+from milvaion_worker.execution.posix.template import Template
+from milvaion_worker.execution.process_source import SourceListener
 from milvaion_worker.execution.resources import explain_refusal
-from milvaion_worker.execution.template import Template
 
 SILENT_AFTER = 3.0
 LONGEST_SILENCE = 30.0
 
 _PING_INTERVAL = 1.0
+_SUBJECT = "The process that forks jobs"
 _WHY_SILENT = "it is stopped, or blocked in a hook that the app gave to os.register_at_fork"
 
 
-class ForkListener(Protocol):
-    def on_forked(self, pid: int, connection: int, stack_pipe: int) -> None: ...
-
-    def on_fork_failed(self, cause: str) -> None: ...
-
-    def on_exited(self, pid: int, code: int) -> None: ...
-
-
 class TemplateClient:
-    def __init__(self, template: Template, listener: ForkListener) -> None:
-        self.pid = template.pid
+    def __init__(self, template: Template, listener: SourceListener) -> None:
+        self.find_excesses = MemoryGauge(template.pid).find_excesses
         self._template = template
         self._listener = listener
         self._silence = 0.0
@@ -50,7 +47,7 @@ class TemplateClient:
             return ""
         return f"the process that forks jobs does not answer, so {_WHY_SILENT}"
 
-    def ask_for_fork(self) -> None:
+    def ask_for_process(self) -> None:
         self._socket.send(Fork())
 
     async def watch(self) -> str:
@@ -65,9 +62,9 @@ class TemplateClient:
             except TimeoutError:
                 continue
             code = self._template.kill()
-            return f"has died: it {system.describe_exit(code)}{system.explain_exit(code)}"
+            return f"{_SUBJECT} has died: it {describe_exit(code)}{explain_exit(code)}"
         self.close()
-        return f"has not answered for {LONGEST_SILENCE:g} s, so {_WHY_SILENT}."
+        return f"{_SUBJECT} has not answered for {LONGEST_SILENCE:g} s, so {_WHY_SILENT}."
 
     def close(self) -> None:
         self._socket.close()
@@ -81,15 +78,19 @@ class TemplateClient:
             case Forked(pid):
                 self._on_forked(pid, self._socket.take_descriptors())
             case ForkFailed(cause):
-                self._listener.on_fork_failed(cause)
+                self._listener.on_start_failed(cause)
             case Exited(pid, code):
                 self._listener.on_exited(pid, code)
 
     def _on_forked(self, pid: int, descriptors: list[int]) -> None:
         if len(descriptors) == 2:
-            self._listener.on_forked(pid, *descriptors)
+            connection, stack_pipe = descriptors
+            self._listener.on_started(
+                ProcessTree(pid, stack_pipe, self._template.pid),
+                socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, connection),
+            )
             return
         # The kernel drops descriptors that exceed our limit. Without its socket, the process exits.
         for descriptor in descriptors:
             os.close(descriptor)
-        self._listener.on_fork_failed(explain_refusal(OSError(errno.EMFILE, "")))
+        self._listener.on_start_failed(explain_refusal(OSError(errno.EMFILE, "")))

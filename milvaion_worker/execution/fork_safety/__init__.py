@@ -1,0 +1,1 @@
+"""Mends what a library did before the fork, and names what cannot be mended."""

@@ -1,0 +1,1 @@
+"""Job processes on Linux and macOS, where a template starts, reaps and kills them."""

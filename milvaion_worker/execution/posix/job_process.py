@@ -1,0 +1,85 @@
+"""A job's process where there are signals, and where the job may fork."""
+
+import faulthandler
+import os
+import select
+import signal
+import socket
+import threading
+from collections import deque
+
+from milvaion_worker.execution import frames
+from milvaion_worker.execution.frames import ToJob
+from milvaion_worker.execution.job_process import JobProcess
+from milvaion_worker.execution.posix import system
+
+
+class PosixJobProcess(JobProcess):
+    def __init__(self) -> None:
+        super().__init__()
+        self._reader = frames.FrameReader(frames.TO_JOB)
+        self._received: deque[ToJob] = deque()
+        self._mask_of_thread: dict[int, set[int | signal.Signals]] = {}
+        os.register_at_fork(
+            before=self._hold_sigterm,
+            after_in_parent=self._restore_signal_mask,
+            after_in_child=self._release_own_child,
+        )
+
+    def connect(self, connection: int, stack_pipe: int) -> None:
+        self._connect(socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, connection), stack_pipe)
+
+    def serve(self) -> None:
+        faulthandler.register(
+            system.ABORT_SIGNAL, self._stack_descriptor, all_threads=False, chain=True
+        )
+        super().serve()
+
+    def receive(self, *, wait: bool = True) -> ToJob | None:
+        while not self._received:
+            try:
+                data = self._connection.recv(frames.READ_SIZE, 0 if wait else socket.MSG_DONTWAIT)
+            except OSError:
+                return None
+            if not data:
+                return None
+            self._received += self._reader.feed(data)
+        return self._received.popleft()
+
+    def _handle_signals(self) -> None:
+        system.ignore_stop_signals()
+        signal.signal(system.ABORT_SIGNAL, lambda *_: self._on_abort_signal())
+
+    def _wait_for_frame(self, timeout: float) -> bool:
+        readable = select.poll()
+        readable.register(self._connection, select.POLLIN)
+        return bool(readable.poll(1000 * timeout))
+
+    def _interrupt_after(self, delay: float) -> None:
+        signal.signal(signal.SIGALRM, lambda *_: self._interrupt())
+        signal.setitimer(signal.ITIMER_REAL, delay)
+
+    def _hold_sigterm(self) -> None:
+        """Block SIGTERM across a job's own fork, or the child could ignore an early one."""
+        if self._is_connected:
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+            self._mask_of_thread[threading.get_ident()] = mask
+
+    def _restore_signal_mask(self) -> None:
+        if (mask := self._mask_of_thread.pop(threading.get_ident(), None)) is not None:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def _release_own_child(self) -> None:
+        """Restore default signals in a job's own fork: `multiprocessing` stops it with SIGTERM."""
+        if not self._is_connected:
+            return
+        self._is_connected, self._stop = False, None
+        if self._log:
+            self._log.abandon_after_fork()
+        self._connection.close()
+        faulthandler.disable()
+        faulthandler.unregister(system.ABORT_SIGNAL)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(system.ABORT_SIGNAL, signal.SIG_DFL)
+        self._restore_signal_mask()
