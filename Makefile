@@ -53,6 +53,8 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32 --follow-imports silent \
+		milvaion_worker/execution/windows/*.py
 	$(BIN)/lint-imports --no-cache --no-logo
 
 format: $(INSTALLED)

@@ -108,3 +108,14 @@ class JobFailed(JobEvent):
     error_type: str | None
     """The class of what the job raised, or `None` for a crash, a kill or a timeout."""
     will_retry: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class NoteLeft:
+    """From an integration's hook to its own listener. It is no `Event`, so apps never hear it."""
+
+    job_name: str
+    occurrence_id: str
+    retry_count: int
+    topic: str
+    text: str

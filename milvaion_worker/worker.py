@@ -12,6 +12,7 @@ from milvaion_worker.jobs.data.dispatch_data import dispatch_data
 from milvaion_worker.jobs.registration.annotations import function_behind
 from milvaion_worker.jobs.registration.app import App, Hook, Listener, resolve_job
 from milvaion_worker.jobs.registration.definition import JobDefinition
+from milvaion_worker.jobs.registration.origin import Origin
 from milvaion_worker.jobs.registration.selection import check_selection
 from milvaion_worker.jobs.registration.signature import (
     Overrides,
@@ -43,6 +44,7 @@ class Worker:
         self._hooks: list[Hook] = []
         self._listeners: list[Listener] = []
         self._pending_warm_ups: list[Callable[[], object]] = []
+        self._origin = Origin(self)
 
     def job(self, name: str, **options: Unpack[JobKeywords]) -> Callable[[Handler], Handler]:
         """Register the decorated function as the job `name`, and return it unchanged."""
@@ -74,6 +76,7 @@ class Worker:
         except ConfigurationError as error:
             raise ConfigurationError(f"Cannot register {name!r}: {error}") from None
         self._definitions[name.lower()] = definition
+        self._origin.add_job(name)
 
     def schedule(
         self,
@@ -104,7 +107,7 @@ class Worker:
             raise ConfigurationError(f"Cannot schedule {job!r}: {error}") from None
 
     def warm_up(self, function: Handler) -> Handler:
-        """Call the decorated function once before anything forks. Jobs inherit what it loads."""
+        """Call the decorated function once before jobs are forked, and in each spawned process."""
         if inspect.iscoroutinefunction(function):
             raise ConfigurationError(
                 f"The warm-up {name_of(function)} is async, and an event loop does not survive "
@@ -112,6 +115,7 @@ class Worker:
             )
         check_parameters("warm-up", function)
         self._pending_warm_ups.append(function)
+        self._origin.add_function(f"the warm-up {name_of(function)}")
         return function
 
     def around_job(self, hook: Handler) -> Handler:
@@ -123,6 +127,7 @@ class Worker:
             )
         check_parameters("hook", hook, "ctx")
         self._hooks.append(hook)
+        self._origin.add_function(f"the hook {name_of(hook)}")
         return hook
 
     def on(self, event: type[Event]) -> Callable[[Handler], Handler]:
@@ -163,14 +168,27 @@ def app_of(worker: Worker, overrides: Overrides | None = None, **changes: Any) -
         hooks=tuple(worker._hooks),
         listeners=tuple(worker._listeners),
         schedules=[s.fitted_to(worker._definitions) for s in worker._schedules.values()],
+        origin=worker._origin,
+        overrides=overrides or {},
     )
 
 
-def warmed_app(worker: Worker, overrides: Overrides | None = None, **changes: Any) -> App:
+def run_warm_ups(worker: Worker) -> None:
     while worker._pending_warm_ups:
         worker._pending_warm_ups[0]()
         # Removed only after the call, so that a failed warm-up is tried again.
         del worker._pending_warm_ups[0]
+
+
+def warmed_app(
+    worker: Worker, overrides: Overrides | None = None, *, in_process: bool = False, **changes: Any
+) -> App:
+    """`in_process` says that the caller will run the jobs itself, whatever their isolation."""
+    usual = worker.options.isolation
+    isolations = {each.options.isolation or usual for each in worker._definitions.values()}
+    # Spawned jobs inherit nothing, so what a warm-up loaded here would only take up memory.
+    if in_process or isolations != {"spawn"}:
+        run_warm_ups(worker)
     if not worker._definitions:
         raise ConfigurationError(
             "The worker has no jobs. Register one with @worker.job, or import the module that does."
@@ -179,8 +197,9 @@ def warmed_app(worker: Worker, overrides: Overrides | None = None, **changes: An
 
 
 def _check_isolation(definition: JobDefinition, options: WorkerOptions) -> None:
-    if definition.options.memory_limit_mb and options.isolation == "thread":
+    own = definition.options
+    if own.memory_limit_mb and (own.isolation or options.isolation) == "thread":
         raise ConfigurationError(
-            f"The memory_limit_mb of {definition.name} needs isolation='fork', since a thread "
-            "has no memory of its own and cannot be killed."
+            f"The memory_limit_mb of {definition.name} needs isolation='fork' or 'spawn', since "
+            "a thread has no memory of its own and cannot be killed."
         )

@@ -51,6 +51,7 @@ def pytest_configure(config):
     config.addinivalue_line("filterwarnings", "ignore:BlockingConnection is deprecated")
     config.addinivalue_line("markers", "real_kafka: needs more than librdkafka's mock cluster")
     config.addinivalue_line("markers", "late_broker: a fixture asks for the broker at run time")
+    config.addinivalue_line("markers", "fork_only: does not apply to spawned jobs")
     config.addinivalue_line("markers", "slow: runs in `make slow`, and not in `make test`")
     config.pluginmanager.register(lanes)
     if not apache_kafka.is_fetched():
@@ -116,6 +117,12 @@ def transport():
 
 
 @pytest.fixture
+def isolation():
+    """Parametrize a test by this name to give its workers another."""
+    return "fork"
+
+
+@pytest.fixture
 def broker(request, transport, queue_type, sandbox, waiter):
     if transport == "memory":
         return MemoryBroker(sandbox, waiter)
@@ -149,8 +156,9 @@ def fork_server(sandbox):
 
 
 @pytest.fixture
-def workers(sandbox, scheduler, waiter, fork_server):
-    with contextlib.closing(Workers(sandbox, scheduler, waiter, fork_server)) as workers:
+def workers(sandbox, scheduler, waiter, fork_server, isolation):
+    workers = Workers(sandbox, scheduler, waiter, fork_server, isolation)
+    with contextlib.closing(workers):
         yield workers
 
 

@@ -19,6 +19,7 @@ from milvaion_worker import Client, JobContext, Worker
 from milvaion_worker.client.asynchronous import checked_dispatch
 from milvaion_worker.client.records import decode_data
 from milvaion_worker.jobs.registration.annotations import signature_of
+from milvaion_worker.jobs.running.this_process import this_process
 
 __all__ = ["dispatch_on_commit", "install"]
 
@@ -33,7 +34,7 @@ def install(worker: Worker) -> None:
     """Call `django.setup()` unless it has begun, and manage Django's connections in jobs."""
     if not apps.loading:
         django.setup()
-    worker.warm_up(_prepare_to_fork)
+    worker.warm_up(_prepare_for_jobs)
     worker.around_job(_around_job)
 
 
@@ -74,7 +75,7 @@ def _is_async(method: Callable[..., object]) -> bool:
 class _Fork:
     """Fork-related state. It is global to the process, as Django's own state is."""
 
-    worker_pid: int | None = None
+    is_prepared: bool = False
     has_async_thread: bool = False
     """Async code reaches the ORM through one thread, which has connections of its own."""
     inherited: list[object] = field(default_factory=list)
@@ -84,15 +85,18 @@ class _Fork:
 _fork = _Fork()
 
 
-def _prepare_to_fork() -> None:
+def _prepare_for_jobs() -> None:
+    if _fork.is_prepared:
+        return
+    _fork.is_prepared = True
+    if this_process.runs_only_jobs:  # A spawned process runs the warm-ups itself.
+        _renew_async_thread()
     # At the fork and not in `_around_job`, since an earlier job hook may use the database too.
-    if _fork.worker_pid is None and hasattr(os, "register_at_fork"):
+    if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_abandon_inherited)
-    _fork.worker_pid = os.getpid()
 
 
 def _abandon_inherited() -> None:
-    _fork.has_async_thread = False
     for database in connections.all():
         if database.vendor == "sqlite" and database.is_in_memory_db():
             # The fork has its own copy of the database, reachable only through this connection.
@@ -107,13 +111,18 @@ def _abandon_inherited() -> None:
         with suppress(AttributeError):  # This cache was never opened.
             del caches[alias]
     # The inherited executor, if the parent used it, would wait for a thread that the fork lacks.
+    _renew_async_thread()
+
+
+def _renew_async_thread() -> None:
+    _fork.has_async_thread = False
     SyncToAsync.single_thread_executor = ThreadPoolExecutor(
         max_workers=1, initializer=setattr, initargs=(_fork, "has_async_thread", True)
     )
 
 
 def _around_job(ctx: JobContext) -> Iterator[None]:
-    yield from _in_own_process(ctx) if os.getpid() != _fork.worker_pid else _in_shared_process(ctx)
+    yield from _in_own_process(ctx) if this_process.runs_only_jobs else _in_shared_process(ctx)
 
 
 def _in_own_process(ctx: JobContext) -> Iterator[None]:

@@ -4,7 +4,6 @@ The job opens it, so that the handler's spans are its children. A job that is ki
 open span with it, and the worker records one in its place.
 """
 
-import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +16,7 @@ from milvaion_worker import Defer, JobContext, RetryAfter, Worker, __version__
 from milvaion_worker.contrib._flushing import flush_within
 from milvaion_worker.contrib._notes import Notes
 from milvaion_worker.events import JobFinished
+from milvaion_worker.jobs.running.this_process import this_process
 
 __all__ = ["install"]
 
@@ -27,8 +27,7 @@ _ENDED = "ended"
 
 def install(worker: Worker, *, flush_timeout: float = 2.0) -> None:
     """Trace through the global tracer provider. A job waits `flush_timeout` s for its export."""
-    tracing = _Tracing(Notes(worker), flush_timeout)
-    worker.warm_up(tracing.note_process)
+    tracing = _Tracing(Notes(worker, "opentelemetry"), flush_timeout)
     worker.around_job(tracing.around_job)
     worker.on(JobFinished)(tracing.on_finished)
 
@@ -37,9 +36,6 @@ class _Tracing:
     def __init__(self, notes: Notes, flush_timeout: float) -> None:
         self._notes = notes
         self._flush_timeout = flush_timeout
-
-    def note_process(self) -> None:
-        self._worker_pid = os.getpid()
 
     def around_job(self, ctx: JobContext) -> Iterator[None]:
         parent = propagate.extract(ctx.headers)
@@ -77,7 +73,7 @@ class _Tracing:
     def _flush(self) -> None:
         # Only the SDK's provider has anything to flush.
         force_flush = getattr(trace.get_tracer_provider(), "force_flush", None)
-        if force_flush and os.getpid() != self._worker_pid:
+        if force_flush and this_process.runs_only_jobs:
             flush_within(self._flush_timeout, force_flush)
 
 

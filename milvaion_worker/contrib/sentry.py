@@ -16,6 +16,7 @@ from milvaion_worker import Defer, JobContext, RetryAfter, Worker
 from milvaion_worker.contrib._flushing import flush_within
 from milvaion_worker.contrib._notes import Notes
 from milvaion_worker.events import JobFailed, JobFinished
+from milvaion_worker.jobs.running.this_process import this_process
 
 if TYPE_CHECKING:
     from sentry_sdk.types import Event, Hint
@@ -25,7 +26,7 @@ __all__ = ["install"]
 
 def install(worker: Worker, *, flush_timeout: float = 2.0) -> None:
     """Report through `sentry_sdk.init()`'s client. A job waits `flush_timeout` s for the upload."""
-    reporter = _Reporter(Notes(worker), flush_timeout)
+    reporter = _Reporter(Notes(worker, "sentry"), flush_timeout)
     worker.warm_up(reporter.note_process)
     worker.around_job(reporter.around_job)
     worker.on(JobFailed)(reporter.on_failed)
@@ -40,7 +41,7 @@ class _Reporter:
         self._failures: dict[str, JobFailed] = {}
 
     def note_process(self) -> None:
-        self._worker_pid = self._transport_pid = os.getpid()
+        self._transport_pid = os.getpid()
 
     def around_job(self, ctx: JobContext) -> Iterator[None]:
         self._renew_transport_after_fork()
@@ -55,7 +56,7 @@ class _Reporter:
                         self._notes.leave(ctx, "reported")
                     raise
         finally:
-            if os.getpid() != self._worker_pid:
+            if this_process.runs_only_jobs:
                 flush_within(self._flush_timeout, lambda: sentry_sdk.flush(self._flush_timeout))
 
     def on_failed(self, failure: JobFailed) -> None:

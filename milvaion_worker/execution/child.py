@@ -8,10 +8,10 @@ from milvaion_worker.errors import AbortReason
 from milvaion_worker.execution import frames, stacks
 from milvaion_worker.execution.exit_codes import describe_exit, explain_exit
 from milvaion_worker.execution.frame_socket import FrameSocket
-from milvaion_worker.execution.frames import Abort, FromJob, Ready, Run
+from milvaion_worker.execution.frames import Abort, FromJob, Load, LoadFailed, Ready, Run
 from milvaion_worker.execution.process_source import UNKILLABLE_AFTER, ProcessHandle, ProcessSource
 from milvaion_worker.jobs.running.invoker import RunRequest
-from milvaion_worker.jobs.running.job_log import Dropped, LogSink
+from milvaion_worker.jobs.running.job_log import LogItem, LogSink
 from milvaion_worker.protocol.logs import LogEntry
 from milvaion_worker.protocol.outcomes import Failed, HandlerOutcome, Interrupted
 
@@ -25,16 +25,18 @@ class Child:
         connection: socket.socket,
         source: ProcessSource,
         grace: float,
-        on_ready: Callable[["Child"], None],
+        on_startup_frame: Callable[["Child", Ready | LoadFailed], None],
     ) -> None:
         self.pid = process.pid
         self.warmed_bytes: int | None = None
+        self.warning = ""
+        """Goes into the log of each job that this process runs."""
         self.jobs_run = 0
         self._loop = asyncio.get_running_loop()
         self.exited: asyncio.Future[None] = self._loop.create_future()
         self._source = source
         self._grace = grace
-        self._on_ready = on_ready
+        self._on_startup_frame = on_startup_frame
         self._process = process
         self._stack = ""
         self._socket = FrameSocket(connection, frames.FROM_JOB, self._on_frame, self._on_socket_end)
@@ -53,6 +55,9 @@ class Child:
             self._got_last_job or self._is_stopping or self._killed_because
         )
 
+    def load(self, frame: Load) -> None:
+        self._socket.send(frame)
+
     async def run(
         self,
         request: RunRequest,
@@ -69,6 +74,8 @@ class Child:
         if self.exited.done():
             return None
         try:
+            if self.warning:
+                sink(LogEntry("Warning", self.warning, "Worker"))
             self._socket.send(Run(request, is_last))
             await asyncio.wait((self._ended, stop), return_when=asyncio.FIRST_COMPLETED)
             if self._ended.done():
@@ -158,11 +165,11 @@ class Child:
             self.kill("it did not exit")
 
     def _on_frame(self, frame: FromJob) -> None:
-        if isinstance(frame, Ready):
-            self._on_ready(self)
+        if isinstance(frame, Ready | LoadFailed):
+            self._on_startup_frame(self, frame)
         elif self._sink is None or self._ended.done():
             return
-        elif not isinstance(frame, LogEntry | Dropped):
+        elif not isinstance(frame, LogItem):
             self._ended.set_result(frame)
         else:
             try:

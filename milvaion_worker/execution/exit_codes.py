@@ -3,10 +3,18 @@
 import signal
 
 _SIGKILL = 9
+_FIRST_WINDOWS_ERROR = 0xC0000000
+_WINDOWS_ERRORS = {
+    0xC0000005: "an access violation",
+    0xC00000FD: "a stack overflow",
+    0xC0000409: "a call of abort(), or a fatal check",
+}
 
 
 def describe_exit(code: int) -> str:
     """`code` is negative for a signal."""
+    if code >= _FIRST_WINDOWS_ERROR:
+        return f"crashed with {_WINDOWS_ERRORS.get(code, 'an exception')} (0x{code:X})"
     if code >= 0:
         return f"exited with code {code}"
     try:

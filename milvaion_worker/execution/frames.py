@@ -1,18 +1,18 @@
 """What the worker, the template and a job say to each other: JSON, one frame per line.
 
-Never pickle, because the worker must survive whatever a job writes.
+The worker reads no pickle, because it must survive whatever a job writes.
 """
 
 import socket
 from typing import Generic, TypeVar
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from milvaion_worker.errors import AbortReason
+from milvaion_worker.execution.spawn.code_stamps import Stamp
 from milvaion_worker.jobs.running.invoker import RunRequest
-from milvaion_worker.jobs.running.job_log import Dropped
-from milvaion_worker.protocol.logs import LogEntry
+from milvaion_worker.jobs.running.job_log import LogItem
 from milvaion_worker.protocol.outcomes import HandlerOutcome
 
 T = TypeVar("T")
@@ -47,8 +47,23 @@ class Exited(Struct, frozen=True, tag=True):
     """Negative for a signal."""
 
 
+class Load(Struct, frozen=True, tag=True):
+    """The first frame to a spawned process."""
+
+    blueprint: bytes
+    stamps: dict[bytes, Stamp]
+
+
 class Ready(Struct, frozen=True, tag=True):
-    """A new process has come through the app's at-fork hooks, and can take a job."""
+    """A new process has come through the app's at-fork hooks, or has imported the app."""
+
+    stamps: dict[bytes, Stamp] = field(default_factory=dict)
+    """Those that differ from the stamps in `Load`."""
+
+
+class LoadFailed(Struct, frozen=True, tag=True):
+    problem: str
+    stamps: dict[bytes, Stamp]
 
 
 class Run(Struct, frozen=True, tag=True):
@@ -64,8 +79,8 @@ class Abort(Struct, frozen=True, tag=True):
 
 ToTemplate = Fork | Ping
 FromTemplate = Forked | ForkFailed | Exited | Ping
-ToJob = Run | Abort
-FromJob = Ready | LogEntry | Dropped | HandlerOutcome
+ToJob = Load | Run | Abort
+FromJob = Ready | LoadFailed | LogItem | HandlerOutcome
 
 TO_TEMPLATE: msgspec.json.Decoder[ToTemplate] = msgspec.json.Decoder(ToTemplate)
 FROM_TEMPLATE: msgspec.json.Decoder[FromTemplate] = msgspec.json.Decoder(FromTemplate)

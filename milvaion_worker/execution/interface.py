@@ -1,4 +1,4 @@
-"""What the supervisor needs from either kind of isolation."""
+"""What the supervisor needs from every kind of isolation."""
 
 import asyncio
 from typing import Protocol
@@ -31,6 +31,9 @@ class Reservation(Protocol):
 class Executor(Protocol):
     async def serve(self) -> None:
         """Run until cancelled. Raises if no more jobs can be run."""
+
+    async def wait_until_ready(self) -> None:
+        """Call this while `serve` runs. Raises if the app's jobs cannot run this way at all."""
 
     def reserve(self, job: Job) -> Reservation: ...
 

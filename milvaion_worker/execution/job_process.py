@@ -15,9 +15,10 @@ from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.jobs.running.invoker import Invoker
 from milvaion_worker.jobs.running.job_log import JobLog
 from milvaion_worker.jobs.running.stopping import StopRequest
+from milvaion_worker.jobs.running.this_process import this_process
 
 _TASK_CANCEL_TIMEOUT = 0.05
-_IDLE_AFTER = 0.008
+_READY = Ready()
 
 
 class JobProcess(ABC):
@@ -29,6 +30,7 @@ class JobProcess(ABC):
     _prewarm: Prewarm
 
     def __init__(self) -> None:
+        this_process.runs_only_jobs = True
         self._is_connected = False
         self._stop: StopRequest | None = None
         self._log: JobLog | None = None
@@ -38,16 +40,18 @@ class JobProcess(ABC):
         self._handle_signals()
 
     def prepare(self, app: App, *, prewarm_runs: int = 0) -> None:
-        self._handle_signals()  # Again, since importing the app may have replaced the handlers.
+        # Again, since importing the app may have replaced the handlers.
+        self._handle_signals()
         flush_each_line()
         self._invoker = Invoker(app, alone_in_process=True)
         self._prewarm = Prewarm(app)
         for _ in range(prewarm_runs):
             self._prewarm.run()
 
-    def serve(self) -> None:
-        self.send(Ready())
-        if not self._wait_for_frame(_IDLE_AFTER):
+    def serve(self, ready: Ready = _READY) -> None:
+        self._dump_stacks()
+        self.send(ready)
+        if self._is_idle():
             self._prewarm.run()
         while isinstance(frame := self.receive(), Run):
             self._run(frame)
@@ -76,7 +80,8 @@ class JobProcess(ABC):
     def _handle_signals(self) -> None: ...
 
     @abstractmethod
-    def _wait_for_frame(self, timeout: float) -> bool: ...
+    def _is_idle(self) -> bool:
+        """Whether no job has been waiting for this new process."""
 
     @abstractmethod
     def _interrupt_after(self, delay: float) -> None:
@@ -86,8 +91,10 @@ class JobProcess(ABC):
         connection.setblocking(True)  # The app may have set a default timeout.
         self._connection, self._stack_descriptor = connection, stack_descriptor
         self._is_connected = True
+
+    def _dump_stacks(self) -> None:
         # faulthandler writes from C, so it works while the job holds the GIL.
-        faulthandler.enable(stack_descriptor, all_threads=False)
+        faulthandler.enable(self._stack_descriptor, all_threads=False)
 
     def _run(self, frame: Run) -> None:
         self._log, self._stop = JobLog(self.send), StopRequest(cooperative=False)

@@ -1,4 +1,4 @@
-"""The job processes of a worker: those that are being forked, spare, busy or idle."""
+"""The job processes of one isolation: those that are starting, spare, busy or idle."""
 
 import asyncio
 import socket
@@ -7,38 +7,47 @@ from collections.abc import Callable
 
 from milvaion_worker.execution.backoff import Backoff
 from milvaion_worker.execution.child import Child
+from milvaion_worker.execution.frames import LoadFailed, Ready
 from milvaion_worker.execution.process_source import ProcessHandle, ProcessSource, SourceListener
 from milvaion_worker.execution.resources import IDLE_PROCESSES_PER_SLOT
 from milvaion_worker.jobs.registration.app import App, Job
 from milvaion_worker.options import seconds
 
-_SPARES = 2
-"""Forked ahead, so that a job seldom waits for a fork."""
+SPARES = 2
+"""Started ahead, so that a job seldom waits for its process."""
+
 _REFILL_DELAY = 0.003
-_MOST_FORKS_ASKED = 16
+_DELAY_AFTER_LOST_SPARE = 1.0
+_MOST_ASKED = 16
 """Descriptors in transit to the worker count toward the template's limit on open files."""
 
-SILENT_AFTER = 3.0
-LONGEST_SILENCE = 30.0
-
 Receiver = Callable[[Child], None]
+OpenSource = Callable[[SourceListener], ProcessSource]
 
 
 class ProcessPool:
-    def __init__(self, app: App, open_source: Callable[[SourceListener], ProcessSource]) -> None:
+    _longest_start: float
+    _what_holds_up_a_start: str
+    _cannot_start: str
+
+    def __init__(self, app: App, open_source: OpenSource) -> None:
         self.source = open_source(self)
-        self._backoff = Backoff(self.fork_ahead)
+        self._backoff = Backoff(self.start_ahead)
         self._grace = seconds(app.options.kill_grace)
+        self._spares_wanted = SPARES
         self._most_idle = IDLE_PROCESSES_PER_SLOT * app.options.max_parallel_jobs
         self._loop = asyncio.get_running_loop()
-        self._forks_asked = 0
+        self._asked = 0
         self._children: dict[int, Child] = {}
         self._starting: dict[Child, asyncio.TimerHandle] = {}
-        """Forked, and not yet through the app's at-fork hooks."""
+        """Not yet ready for a job. Each is killed when its timer fires."""
         self._spares: deque[Child] = deque()
         self._idle: dict[Child, Job] = {}
         """Reusable processes, oldest first. Each serves only the job name that it last ran."""
         self._waiting: dict[Receiver, None] = {}
+
+    async def wait_until_ready(self) -> None:
+        """Raises if the app's jobs cannot run this way at all."""
 
     def request(self, job: Job, receive: Receiver) -> None:
         """Call `receive` with a process for the job, now or once there is one."""
@@ -47,8 +56,8 @@ class ProcessPool:
             return
         self._waiting[receive] = None
         self._hand_out()
-        # While a spare is left, delay the fork, so that it does not compete with the job's start.
-        self._loop.call_later(_REFILL_DELAY if self._spares else 0, self.fork_ahead)
+        # While a spare is left, delay the next, so that it does not compete with the job's start.
+        self._loop.call_later(_REFILL_DELAY if self._spares else 0, self.start_ahead)
 
     def withdraw(self, receive: Receiver) -> None:
         del self._waiting[receive]
@@ -64,37 +73,31 @@ class ProcessPool:
             self._retire_idle(keep=self._most_idle)
 
     def why_unavailable(self) -> str:
-        """Empty while a spare exists: a job can start, and the spare may be why more forks fail."""
-        if self._spares:
-            return ""
-        for deadline in self._starting.values():
-            forked_at = deadline.when() - LONGEST_SILENCE
-            if self._loop.time() - forked_at > SILENT_AFTER:
-                return "a new process is blocked in a hook that the app gave to os.register_at_fork"
-        return self._backoff.problem
+        """Empty while a spare exists: a job can start, and the spare may be why no more do."""
+        return "" if self._spares else self._backoff.problem
 
-    def fork_ahead(self) -> None:
+    def start_ahead(self) -> None:
         if self._backoff.is_waiting:
             return
-        coming = len(self._starting) + self._forks_asked
-        wanted = len(self._waiting) + _SPARES - len(self._spares) - coming
+        coming = len(self._starting) + self._asked
+        wanted = len(self._waiting) + self._spares_wanted - len(self._spares) - coming
         if self._backoff.problem:
             wanted = min(wanted, 1 - coming)
-        for _ in range(min(wanted, _MOST_FORKS_ASKED - self._forks_asked)):
-            self._forks_asked += 1
+        for _ in range(min(wanted, _MOST_ASKED - self._asked)):
+            self._asked += 1
             self.source.ask_for_process()
 
     def on_started(self, process: ProcessHandle, connection: socket.socket) -> None:
-        self._forks_asked -= 1
-        child = Child(process, connection, self.source, self._grace, self._on_ready)
+        self._asked -= 1
+        child = Child(process, connection, self.source, self._grace, self._on_startup_frame)
         self._children[child.pid] = child
-        because = f"it was still in an at-fork hook after {LONGEST_SILENCE:g} s"
-        self._starting[child] = self._loop.call_later(LONGEST_SILENCE, child.kill, because)
-        self.fork_ahead()
+        because = f"it was still {self._what_holds_up_a_start} after {self._longest_start:g} s"
+        self._starting[child] = self._loop.call_later(self._longest_start, child.kill, because)
+        self.start_ahead()
 
     def on_start_failed(self, cause: str) -> None:
-        self._forks_asked -= 1
-        self._backoff.fail(f"the worker cannot fork, because {cause}")
+        self._asked -= 1
+        self._fail(f"the worker {self._cannot_start}, because {cause}")
         if not self._spares:
             # An idle process serves one job name only, so free its resources for any job.
             self._retire_idle(keep=0)
@@ -105,35 +108,45 @@ class ProcessPool:
         self._idle.pop(child, None)
         if child in self._spares:
             self._spares.remove(child)
+            self._loop.call_later(_DELAY_AFTER_LOST_SPARE, self.start_ahead)
         child.on_exit(code)
         if timer := self._starting.pop(child, None):
             timer.cancel()
-            how = child.describe_exit(code)
-            self._backoff.fail(f"a new process {how} before it could take a job")
+            self._fail(f"a new process {child.describe_exit(code)} before it could take a job")
 
     async def close(self) -> None:
         for child in self._children.values():
             child.retire()
-        used = [child.exited for child in self._children.values() if child.jobs_run]
-        if used and not self.source.is_silent:
-            await asyncio.wait(used, timeout=self._grace)
+        ending = [child.exited for child in self._children.values() if self._has_run_app(child)]
+        if ending and not self.source.is_silent:
+            await asyncio.wait(ending, timeout=self._grace)
         self.source.close()
         self._forget_children()
 
     def kill_all(self) -> None:
-        """Kill every job from the worker, for when the template is gone and cannot."""
+        """Kill every job from the worker, for when the source has failed and cannot."""
         for child in self._children.values():
             child.kill("the worker stops")
         self._forget_children()
 
-    def _on_ready(self, child: Child) -> None:
+    def _has_run_app(self, child: Child) -> bool:
+        """If so, the process may have something to clean up as it exits."""
+        return child.jobs_run > 0
+
+    def _fail(self, problem: str) -> None:
+        self._backoff.fail(problem)
+
+    def _on_startup_frame(self, child: Child, frame: Ready | LoadFailed) -> None:
         if timer := self._starting.pop(child, None):
             timer.cancel()
-            self._spares.append(child)
-            self._hand_out()
-            if self._backoff.problem:
-                self._backoff.succeed()
-                self.fork_ahead()
+            self._admit(child, frame)
+
+    def _admit(self, child: Child, frame: Ready | LoadFailed) -> None:
+        self._spares.append(child)
+        self._hand_out()
+        if self._backoff.problem:
+            self._backoff.succeed()
+            self.start_ahead()
 
     def _hand_out(self) -> None:
         while self._waiting and self._spares:

@@ -67,6 +67,9 @@ class ProcessSource(Protocol):
 
     def ask_for_process(self) -> None: ...
 
+    def bytes_in_use(self, pid: int) -> int:
+        """The memory of one process, as `find_excesses` counts it. Raises as psutil does."""
+
     def find_excesses(self, limits: Sequence[MemoryLimit]) -> dict[MemoryLimit, int]:
         """The bytes of each job that is above its limit. It is called off the event loop."""
 

@@ -1,29 +1,30 @@
-"""Fork isolation: hand each job a process, fresh from the template or reused."""
+"""Fork and spawn isolation: hand each job a process, fresh or reused."""
 
 import asyncio
 
 from milvaion_worker.errors import AbortReason
 from milvaion_worker.execution.child import Child
 from milvaion_worker.execution.memory_limit import MemoryLimits
-from milvaion_worker.execution.posix.template import Template
-from milvaion_worker.execution.posix.template_client import TemplateClient
 from milvaion_worker.execution.process_pool import ProcessPool
-from milvaion_worker.jobs.registration.app import App, Job
+from milvaion_worker.jobs.registration.app import Job
 from milvaion_worker.jobs.running.invoker import RunRequest
 from milvaion_worker.jobs.running.job_log import LogSink
 from milvaion_worker.protocol.outcomes import HandlerOutcome, Interrupted
 
 
-class ForkExecutor:
-    def __init__(self, app: App, template: Template) -> None:
-        self._pool = ProcessPool(app, lambda pool: TemplateClient(template, pool))
-        self._memory_limits = MemoryLimits(self._pool.source)
+class ProcessExecutor:
+    def __init__(self, pool: ProcessPool) -> None:
+        self._pool = pool
+        self._memory_limits = MemoryLimits(pool.source)
 
     async def serve(self) -> None:
-        self._pool.fork_ahead()
+        self._pool.start_ahead()
         ending = await self._pool.source.watch()
         self._pool.kill_all()
         raise RuntimeError(f"{ending} The worker stops, and its jobs go back to the queue.")
+
+    async def wait_until_ready(self) -> None:
+        await self._pool.wait_until_ready()
 
     def reserve(self, job: Job) -> "_ProcessReservation":
         return _ProcessReservation(job, self._pool, self._memory_limits)

@@ -18,6 +18,8 @@ _PER_IDLE_PROCESS = 2
 _PER_EVENT_LOOP = 4
 """The loop's selector, the two ends of its wake-up socket, and one connection of the job's."""
 _HEADROOM = 256
+_SELECTABLE = 512
+"""How many sockets `select` takes on Windows."""
 
 IDLE_PROCESSES_PER_SLOT = 2
 
@@ -39,8 +41,10 @@ class DescriptorShortage(NamedTuple):
 
 def find_descriptor_shortage(app: App) -> DescriptorShortage | None:
     """Judged by the hard limit. Raises `ConfigurationError` if not even one slot fits."""
-    if not _HAS_LIMITS or not (per_slot := _descriptors_per_slot(app)):
+    if not (per_slot := _descriptors_per_slot(app)):
         return None
+    if not _HAS_LIMITS:
+        return _find_socket_shortage(app, per_slot) if "spawn" in app.isolations else None
     import resource
 
     limit, slots = resource.getrlimit(resource.RLIMIT_NOFILE)[1], app.options.max_parallel_jobs
@@ -79,13 +83,22 @@ def explain_refusal(error: Exception) -> str:
     return f"{error}, so memory is short or {_PROCESS_LIMIT}"
 
 
+def _find_socket_shortage(app: App, per_slot: int) -> DescriptorShortage | None:
+    fitting, slots = (_SELECTABLE - _OWN_DESCRIPTORS) // per_slot, app.options.max_parallel_jobs
+    text = (
+        f"On Windows a worker can watch {_SELECTABLE} sockets, which leaves room for {fitting} of "
+        f"{slots} slots. Lower max_parallel_jobs, and run more instances."
+    )
+    return DescriptorShortage(fitting, text) if fitting < slots else None
+
+
 def _descriptors_per_slot(app: App) -> int:
     jobs = app.jobs.values()
-    if app.options.isolation == "thread":
-        return _PER_EVENT_LOOP if any(job.needs_event_loop for job in jobs) else 0
-    if any(job.jobs_per_process != 1 for job in jobs):
-        return _PER_PROCESS + IDLE_PROCESSES_PER_SLOT * _PER_IDLE_PROCESS
-    return _PER_PROCESS
+    in_threads = any(job.needs_event_loop for job in jobs if job.isolation == "thread")
+    in_processes = [job for job in jobs if job.isolation != "thread"]
+    reusing_pools = len({job.isolation for job in in_processes if job.jobs_per_process != 1})
+    running = _PER_EVENT_LOOP if in_threads else _PER_PROCESS if in_processes else 0
+    return running + reusing_pools * IDLE_PROCESSES_PER_SLOT * _PER_IDLE_PROCESS
 
 
 def _count_open_descriptors() -> int:

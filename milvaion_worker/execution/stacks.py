@@ -12,6 +12,9 @@ from milvaion_worker.jobs.running.stopping import StopRequest
 from milvaion_worker.protocol import limits
 from milvaion_worker.protocol.text import shorten
 
+OWN_THREAD = "milvaion-frames"
+"""The name of a thread that the SDK runs in a job's process, whose stack is of no interest."""
+
 _RUNNING = "Stack (most recent call first):\n"
 _AWAITING = "Awaiting (most recent call first):\n"
 _ANOTHER = "\nAnother "
@@ -35,6 +38,9 @@ def of_other_threads() -> str:
     """For a job that is alone in its process, and may be waiting for one of its threads."""
     frames = sys._current_frames()
     del frames[threading.get_ident()]
+    for thread in threading.enumerate():
+        if thread.name == OWN_THREAD:
+            frames.pop(thread.ident or 0, None)
     return _list_others("thread", map(_format_from, frames.values()))
 
 

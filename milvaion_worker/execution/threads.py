@@ -15,10 +15,9 @@ from milvaion_worker.execution.resources import explain_refusal
 from milvaion_worker.jobs.registration.app import App, Job
 from milvaion_worker.jobs.running import logging_bridge
 from milvaion_worker.jobs.running.invoker import Invoker, RunRequest
-from milvaion_worker.jobs.running.job_log import Dropped, JobLog, LogSink
+from milvaion_worker.jobs.running.job_log import JobLog, LogItem, LogSink
 from milvaion_worker.jobs.running.stopping import StopRequest
 from milvaion_worker.options import seconds
-from milvaion_worker.protocol.logs import LogEntry
 from milvaion_worker.protocol.outcomes import HandlerOutcome, Interrupted
 
 
@@ -36,9 +35,12 @@ class ThreadExecutor:
             await self._all_stuck.wait()
         raise RuntimeError(
             f"{self._stuck.total()} jobs ignored the request to stop and are stuck in threads, "
-            "which cannot be killed, so the worker stops. Use isolation='fork', or call "
-            "ctx.raise_if_aborted() in long loops."
+            "which cannot be killed, so the worker stops. Use isolation='fork' or 'spawn', or "
+            "call ctx.raise_if_aborted() in long loops."
         )
+
+    async def wait_until_ready(self) -> None:
+        """Threads need no preparation."""
 
     def reserve(self, job: Job) -> "_JobThread":
         thread = _JobThread(job, self)
@@ -110,7 +112,7 @@ class _JobThread:
     async def run(
         self, request: RunRequest, sink: LogSink, stop: asyncio.Future[AbortReason]
     ) -> HandlerOutcome:
-        def pass_on(entry: LogEntry | Dropped) -> None:
+        def pass_on(entry: LogItem) -> None:
             try:
                 sink(entry)
             except Exception as error:

@@ -11,20 +11,19 @@ from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any
 
 from milvaion_worker.errors import InvalidRequestError
+from milvaion_worker.execution.isolations import MakeExecutor, prepared_executor
 from milvaion_worker.jobs.registration.app import App, Job
 from milvaion_worker.jobs.registration.selection import hint_of_jobs
 from milvaion_worker.local_scheduler.cron_trigger import fire_schedule
 from milvaion_worker.local_scheduler.run_store import Occurrence, RunStore
 from milvaion_worker.protocol.outcomes import Status
 from milvaion_worker.runtime.assembly import assemble
-from milvaion_worker.runtime.launch import forked_template
 from milvaion_worker.runtime.lifecycle.event_loop import run_on_new_loop
 from milvaion_worker.runtime.supervisor import Supervisor
 from milvaion_worker.transports.interface import Logger
 from milvaion_worker.transports.memory import MemoryTransport, Queued
 
 if TYPE_CHECKING:
-    from milvaion_worker.execution.posix.template import Template
     from milvaion_worker.jobs.registration.schedule import Schedule
 
 OFFLINE: dict[str, Any] = {
@@ -61,7 +60,7 @@ def job_body(job: Job, raw_data: str | None) -> str:
 
 
 class EmbeddedScheduler:
-    """Creating one forks the template, in the calling thread and before starting any thread."""
+    """Creating one forks the template before it starts any thread, and waits until jobs can run."""
 
     _loop: asyncio.AbstractEventLoop
     _supervisor: Supervisor
@@ -79,12 +78,18 @@ class EmbeddedScheduler:
         self._delayed: dict[str, asyncio.TimerHandle] = {}
         self._is_assembled = threading.Event()
         self._exits = ExitStack()
-        template = self._exits.enter_context(forked_template(app))
+        self._has_started_or_stopped = threading.Event()
+        make_executor = self._exits.enter_context(prepared_executor(app))
         self._thread = threading.Thread(
-            target=self._run, args=(template,), name="milvaion", daemon=True
+            target=self._run, args=(make_executor,), name="milvaion", daemon=True
         )
         self._thread.start()
         self._is_assembled.wait()
+        with ExitStack() as unless_started:
+            unless_started.callback(self.close)
+            self._has_started_or_stopped.wait()
+            if not self.stopped.done():
+                unless_started.pop_all()
 
     def fire_schedules(self) -> None:
         for schedule in self._schedules:
@@ -116,26 +121,33 @@ class EmbeddedScheduler:
             self._thread.join()
             self.stopped.result()
 
-    def _run(self, template: "Template | None") -> None:
+    def _run(self, make_executor: MakeExecutor) -> None:
         try:
-            run_on_new_loop(self._supervise(template))
+            run_on_new_loop(self._supervise(make_executor))
         except BaseException as error:
             self.stopped.set_exception(error)
         else:
             self.stopped.set_result(None)
         self._is_assembled.set()
+        self._has_started_or_stopped.set()
         for occurrence in list(self.run_store.occurrences.values()):
             occurrence.ended.set()
 
-    async def _supervise(self, template: "Template | None") -> None:
+    async def _supervise(self, make_executor: MakeExecutor) -> None:
         def make_transport(_app: App, logger: Logger) -> MemoryTransport:
             self._transport = MemoryTransport(self.run_store, logger, skip_waits=self._skip_waits)
             return self._transport
 
         self._loop = asyncio.get_running_loop()
-        with assemble(self.app, template, make_transport) as self._supervisor:
+        with assemble(self.app, make_executor, make_transport) as self._supervisor:
             self._is_assembled.set()
+            starting = asyncio.create_task(self._supervisor.has_started.wait())
+            starting.add_done_callback(self._on_started)
             await self._supervisor.run()
+
+    def _on_started(self, starting: asyncio.Task[Any]) -> None:
+        if not starting.cancelled():
+            self._has_started_or_stopped.set()
 
     def _on_loop(self, function: Callable[..., object], *arguments: object) -> None:
         with suppress(RuntimeError):  # The worker has stopped.

@@ -10,17 +10,18 @@ from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from milvaion_worker.client.records import LogLine, decode
 from milvaion_worker.errors import AbortReason, JobAborted
+from milvaion_worker.execution.isolations import MakeExecutor, prepared_executor
 from milvaion_worker.jobs.data.encoding import to_json
 from milvaion_worker.jobs.registration.app import App, Job
 from milvaion_worker.jobs.registration.signature import Overrides
 from milvaion_worker.jobs.running import logging_bridge
 from milvaion_worker.jobs.running.context import JobContext
 from milvaion_worker.jobs.running.invoker import Invoker, RunRequest
-from milvaion_worker.jobs.running.job_log import Dropped, JobLog, LogSink
+from milvaion_worker.jobs.running.job_log import JobLog, LogItem, LogSink
 from milvaion_worker.jobs.running.stopping import StopRequest
 from milvaion_worker.local_scheduler.embedded import find_job, job_body
 from milvaion_worker.options import kinds
@@ -30,15 +31,10 @@ from milvaion_worker.protocol.incoming import JobMessage, ScheduledJob
 from milvaion_worker.protocol.logs import LogEntry
 from milvaion_worker.protocol.outcomes import Completed, Failed, Outcome, Status, TimedOut
 from milvaion_worker.protocol.policy import Decision, Finish, RunAgain, decide
-from milvaion_worker.runtime.assembly import make_executor
 from milvaion_worker.runtime.attempt.reporter import AttemptReporter
-from milvaion_worker.runtime.launch import forked_template
 from milvaion_worker.runtime.lifecycle.event_loop import run_on_new_loop
 from milvaion_worker.runtime.telemetry.observers import observers_of
 from milvaion_worker.worker import Worker, warmed_app
-
-if TYPE_CHECKING:
-    from milvaion_worker.execution.posix.template import Template
 
 T = TypeVar("T")
 
@@ -75,16 +71,17 @@ def run_job(
     It runs in the calling process with no timeout, so mocks and breakpoints work. With
     `isolated=True` it runs as in production. `overrides` maps a factory to its replacement.
     """
-    app = warmed_app(worker, overrides)
+    app = warmed_app(worker, overrides, in_process=not isolated)
     job = find_job(app, name)
     retry_count = checked("retry_count", retry_count, kinds.whole_number(0))
     body = job_body(job, to_json(data))
     request = RunRequest(job.name, str(uuid.uuid4()), retry_count, body, {})
-    entries: list[LogEntry | Dropped] = []
+    entries: list[LogItem] = []
     began = time.monotonic()
     if isolated:
-        with forked_template(app) as template:
-            work = _run_isolated(app, template, job, request, entries.append)
+        only_this_job = replace(app, jobs={job.name.lower(): job})
+        with prepared_executor(only_this_job) as make_executor:
+            work = _run_isolated(only_this_job, make_executor, job, request, entries.append)
             outcome = _off_any_loop(lambda: run_on_new_loop(work))
     else:
         outcome = _off_any_loop(lambda: _run_here(app, request, entries.append))
@@ -125,14 +122,16 @@ def _run_here(app: App, request: RunRequest, sink: LogSink) -> Outcome:
 
 
 async def _run_isolated(
-    app: App, template: "Template | None", job: Job, request: RunRequest, sink: LogSink
+    app: App, make_executor: MakeExecutor, job: Job, request: RunRequest, sink: LogSink
 ) -> Outcome:
     loop = asyncio.get_running_loop()
-    executor = make_executor(app, template)
+    executor = make_executor(app)
     serving = asyncio.create_task(executor.serve())
-    await asyncio.sleep(0)  # The executor must be serving before the job logs its first line.
     stop: asyncio.Future[AbortReason] = loop.create_future()
     try:
+        ready = asyncio.create_task(executor.wait_until_ready())
+        first, _ = await asyncio.wait((ready, serving), return_when=asyncio.FIRST_COMPLETED)
+        first.pop().result()
         with closing(executor.reserve(job)) as reservation:
             while not reservation.ready.done():
                 await asyncio.wait((reservation.ready,), timeout=_AVAILABILITY_CHECK_INTERVAL)

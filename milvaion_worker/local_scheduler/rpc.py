@@ -1,12 +1,13 @@
-"""Lets a forked job call an object in the process that started the embedded scheduler.
+"""Lets a job's process call an object in the process that started the embedded scheduler.
 
 It carries pickles, so it is for tests only. Its socket is in a directory that only this user
-can enter.
+can enter. On Windows it is a named pipe, to which other users cannot write.
 """
 
 import functools
 import os
 import shutil
+import sys
 import tempfile
 import threading
 from collections.abc import Callable
@@ -20,26 +21,25 @@ class LocalRpc:
 
     def __init__(self) -> None:
         self._directory = tempfile.mkdtemp(prefix="milvaion-")
-        self._address = os.path.join(self._directory, "rpc")
+        self.address = os.path.join(self._directory, "rpc")
+        if sys.platform == "win32":
+            self.address = rf"\\.\pipe\{os.path.basename(self._directory)}"
         self._thread: threading.Thread | None = None
 
     def serve(self, target: object) -> None:
-        listener = connection.Listener(self._address, backlog=128)
+        listener = connection.Listener(self.address, backlog=128)
         self._thread = threading.Thread(target=_answer, args=(listener, target), daemon=True)
         self._thread.start()
 
-    def caller(self) -> Any:
-        return _Caller(self._address)
-
     def close(self) -> None:
         if self._thread:
-            with connection.Client(self._address) as peer:
+            with connection.Client(self.address) as peer:
                 peer.send(None)
             self._thread.join()
         shutil.rmtree(self._directory)
 
 
-class _Caller:
+class Caller:
     def __init__(self, address: str) -> None:
         self._address = address
 

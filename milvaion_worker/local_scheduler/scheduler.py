@@ -11,10 +11,11 @@ from milvaion_worker.client.asynchronous import async_client_on
 from milvaion_worker.client.blocking import Client
 from milvaion_worker.jobs.registration.signature import Overrides
 from milvaion_worker.jobs.running.context import JobContext
+from milvaion_worker.jobs.running.this_process import this_process
 from milvaion_worker.local_scheduler.api import LocalApi
 from milvaion_worker.local_scheduler.backend import LocalBackend
 from milvaion_worker.local_scheduler.embedded import OFFLINE, EmbeddedScheduler
-from milvaion_worker.local_scheduler.rpc import LocalRpc
+from milvaion_worker.local_scheduler.rpc import Caller, LocalRpc
 from milvaion_worker.worker import Worker, warmed_app
 
 _in_job = ContextVar("milvaion_in_local_job", default=False)
@@ -40,7 +41,7 @@ class LocalScheduler(Client):
         """The same scheduler as an `AsyncClient`. Closing that stops nothing."""
         self._worker = worker
         self._overrides = overrides
-        self._changes = OFFLINE if isolated else OFFLINE | {"isolation": "thread"}
+        self._is_isolated = isolated
         self._skip_waits = skip_waits
         self._api: LocalApi | None = None
         self._api_for_jobs: LocalApi | None = None
@@ -80,20 +81,23 @@ class LocalScheduler(Client):
     def _started(self) -> LocalApi:
         if os.getpid() != self._pid and self._api_for_jobs:
             return self._api_for_jobs
+        if this_process.local_rpc:  # A spawned job, whose import has made a copy of the scheduler.
+            return cast(LocalApi, Caller(this_process.local_rpc))
         if self._api is None:
             self._start()
         return cast(LocalApi, self._api)
 
     def _start(self) -> None:
-        app = warmed_app(self._worker, self._overrides, **self._changes)
-        app = replace(app, hooks=(_mark_job, *app.hooks))
+        app = warmed_app(self._worker, self._overrides, in_process=not self._is_isolated, **OFFLINE)
+        app = app if self._is_isolated else app.in_threads()
         with ExitStack() as exits:
             rpc = exits.enter_context(closing(LocalRpc()))
-            self._pid, self._api_for_jobs = os.getpid(), rpc.caller()
+            self._pid, self._api_for_jobs = os.getpid(), cast(LocalApi, Caller(rpc.address))
+            app = replace(app, hooks=(_mark_job, *app.hooks), local_rpc=rpc.address)
             scheduler = EmbeddedScheduler(app, skip_waits=self._skip_waits)
             exits.callback(scheduler.close)
             self._api = LocalApi(scheduler)
-            if app.options.isolation == "fork":
+            if app.isolations != {"thread"}:
                 rpc.serve(self._api)
             scheduler.fire_schedules()
             self._exits = exits.pop_all()

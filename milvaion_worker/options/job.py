@@ -1,8 +1,10 @@
 """The options of one job."""
 
+import os
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
+from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.options import kinds
 from milvaion_worker.options.fields import Options, option
 from milvaion_worker.options.kinds import Backoff, Duration
@@ -30,6 +32,14 @@ class JobOptions(Options):
     max_parallel_jobs: int | None = option(kinds.whole_number(1).or_none(), default=None)
     jobs_per_process: int | None = option(kinds.whole_number(0).or_none(), default=None)
     memory_limit_mb: int | None = option(kinds.whole_number(1).or_none(), default=None)
+    isolation: Literal["fork", "spawn"] | None = option(
+        kinds.choice("fork", "spawn").or_none(), default=None
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.isolation == "fork" and not hasattr(os, "fork"):
+            raise ConfigurationError("This system cannot fork. Set isolation to 'spawn'.")
 
 
 class JobKeywords(TypedDict, total=False):
@@ -49,3 +59,4 @@ class JobKeywords(TypedDict, total=False):
     max_parallel_jobs: int | None
     jobs_per_process: int | None
     memory_limit_mb: int | None
+    isolation: Literal["fork", "spawn"] | None

@@ -75,8 +75,8 @@ class WorkerOptions(Options):
     max_parallel_jobs: int = option(
         kinds.whole_number(1, 10_000), default_factory=lambda: 2 * usable_cpus()
     )
-    isolation: Literal["fork", "thread"] = option(
-        kinds.choice("fork", "thread"),
+    isolation: Literal["fork", "spawn", "thread"] = option(
+        kinds.choice("fork", "spawn", "thread"),
         default_factory=lambda: "fork" if hasattr(os, "fork") else "thread",
     )
     jobs_per_process: int = option(kinds.whole_number(0), default=1)
@@ -122,7 +122,9 @@ class WorkerOptions(Options):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.isolation == "fork" and not hasattr(os, "fork"):
-            raise ConfigurationError("This system cannot fork. Set isolation to 'thread'.")
+            raise ConfigurationError(
+                "This system cannot fork. Set isolation to 'spawn' or 'thread'."
+            )
         if self.transport == "kafka":
             require_extra("kafka", "confluent_kafka", "The Kafka transport")
         client_options_of(self)

@@ -1,20 +1,17 @@
-"""Chooses the transport and the executor, and imports only those."""
+"""Puts a supervisor together, and imports only the transport that it needs."""
 
 import asyncio
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from milvaion_worker.execution.interface import Executor
+from milvaion_worker.execution.isolations import MakeExecutor
 from milvaion_worker.execution.resources import raise_descriptor_limit
 from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.runtime.supervisor import Supervisor
 from milvaion_worker.runtime.telemetry.observers import observers_of
 from milvaion_worker.transports.interface import Logger, Transport
-
-if TYPE_CHECKING:
-    from milvaion_worker.execution.posix.template import Template
 
 MakeTransport = Callable[[App, Logger], Transport]
 
@@ -31,7 +28,7 @@ def configured_transport(app: App, logger: Logger) -> Transport:
 
 @contextmanager
 def assemble(
-    app: App, template: "Template | None", make_transport: MakeTransport
+    app: App, make_executor: MakeExecutor, make_transport: MakeTransport
 ) -> Iterator[Supervisor]:
     """Call this on the event loop that the supervisor will run on."""
     with observers_of(app) as (logger, listeners):
@@ -40,17 +37,7 @@ def assemble(
         app = app.with_options(logger=logger)
         raise_descriptor_limit(app)
         transport = make_transport(app, logger)
-        yield Supervisor(app, transport, make_executor(app, template), logger, listeners)
-
-
-def make_executor(app: App, template: "Template | None") -> Executor:
-    if template is None:
-        from milvaion_worker.execution.threads import ThreadExecutor
-
-        return ThreadExecutor(app)
-    from milvaion_worker.execution.processes import ForkExecutor
-
-    return ForkExecutor(app, template)
+        yield Supervisor(app, transport, make_executor(app), logger, listeners)
 
 
 def _log_error(logger: Logger, _loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:

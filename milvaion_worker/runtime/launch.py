@@ -6,12 +6,14 @@ The order matters: whatever is imported or started before the template forks is 
 import gc
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from milvaion_worker.execution.fork_safety.hazards import refuse_fatal_hazards, warn_of_hazards
+from milvaion_worker.execution.fork_safety.hazards import warn_of_hazards
+from milvaion_worker.execution.isolations import MakeExecutor, prepared_executor
 from milvaion_worker.execution.orphans import OrphanReaper
 from milvaion_worker.execution.resources import find_descriptor_shortage
 from milvaion_worker.jobs.registration.app import App
@@ -20,8 +22,17 @@ from milvaion_worker.runtime.lifecycle.blocked_output import unblock_output
 from milvaion_worker.runtime.telemetry.stderr_log import configure_unless_done
 
 if TYPE_CHECKING:
-    from milvaion_worker.execution.posix.template import Template
     from milvaion_worker.runtime.assembly import MakeTransport
+
+
+_STOP_SIGNALS = ("SIGTERM", "SIGINT", "SIGBREAK")
+"""Only Windows has the last. It is what Ctrl+Break and service managers send there."""
+
+_WHY_SPAWN = {
+    "win32": "On Windows, jobs run in threads, so a stuck job cannot be killed and a crash ends "
+    "the worker.",
+    "darwin": "On macOS, the system's own libraries can crash or hang in a forked process.",
+}
 
 
 class _StoppedWhileStarting(BaseException):
@@ -46,30 +57,17 @@ def launch(warm_app: Callable[[], App], make_transport: "MakeTransport | None" =
             exits.callback(unblock_output, reenabled(app.options.logger))
             app = _fit_to_descriptor_limit(app)
             warn_of_hazards(app)
+            _recommend_spawn(app)
             # A collection would touch, and so copy, every page that is shared with the template.
             gc.freeze()
-            template = exits.enter_context(forked_template(app))
+            make_executor = exits.enter_context(prepared_executor(app))
         if not early_signals:
-            _supervise(app, template, make_transport, reaper, early_signals)
-
-
-@contextmanager
-def forked_template(app: App) -> Iterator["Template | None"]:
-    refuse_fatal_hazards(app)
-    if app.options.isolation != "fork":
-        yield None
-        return
-    from milvaion_worker.execution.log_relay import LogRelay
-    from milvaion_worker.execution.posix import fork_template
-
-    with closing(LogRelay()) as relay, closing(fork_template.start(app, relay.route)) as template:
-        relay.serve()
-        yield template
+            _supervise(app, make_executor, make_transport, reaper, early_signals)
 
 
 def _supervise(
     app: App,
-    template: "Template | None",
+    make_executor: MakeExecutor,
     make_transport: "MakeTransport | None",
     reaper: OrphanReaper,
     early_signals: list[str],
@@ -83,7 +81,7 @@ def _supervise(
         loop = asyncio.get_running_loop()
         reaper.start(loop)
         with (
-            assemble(app, template, make_transport or configured_transport) as supervisor,
+            assemble(app, make_executor, make_transport or configured_transport) as supervisor,
             stop_signals(lambda name: loop.call_soon_threadsafe(supervisor.on_signal, name)),
         ):
             for name in early_signals:
@@ -97,7 +95,7 @@ def _supervise(
 def stop_signals(handle: Callable[[str], object]) -> Iterator[None]:
     with ExitStack() as restore:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGTERM, signal.SIGINT):
+            for number in filter(None, map(signal.Signals.__members__.get, _STOP_SIGNALS)):
                 before = signal.signal(number, lambda n, _: handle(signal.Signals(n).name))
                 restore.callback(signal.signal, number, before or signal.SIG_DFL)
         yield
@@ -108,3 +106,12 @@ def _fit_to_descriptor_limit(app: App) -> App:
         return app
     app.options.logger.warning("%s Until then, the worker uses only those that fit.", shortage.text)
     return app.with_options(max_parallel_jobs=shortage.slots)
+
+
+def _recommend_spawn(app: App) -> None:
+    usual = "thread" if sys.platform == "win32" else "fork"
+    if sys.platform in _WHY_SPAWN and usual in app.isolations:
+        app.options.logger.warning(
+            "%s We recommend isolation='spawn' (MILVAION_ISOLATION=spawn).",
+            _WHY_SPAWN[sys.platform],
+        )

@@ -91,7 +91,7 @@ class Supervisor:
 
             self._serve(Health(self._context, self.attempts, self._why_unready).serve())
         try:
-            await run_until(self._stopping, self._connect())
+            await run_until(self._stopping, self._start())
             if not self._stopping.done():
                 await self._work()
         finally:
@@ -110,6 +110,11 @@ class Supervisor:
     def on_signal(self, name: str) -> None:
         self.stop(name, hurry=self._context.is_signalled)
         self._context.is_signalled = True
+
+    async def _start(self) -> None:
+        # The executor first: a worker whose jobs cannot run must not join a consumer group.
+        await self._context.executor.wait_until_ready()
+        await self._connect()
 
     async def _connect(self) -> None:
         broker = self._transport.connection

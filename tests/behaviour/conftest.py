@@ -1,8 +1,7 @@
-"""Every test here runs on each transport."""
+"""Every test here runs on each transport, and with spawned jobs."""
 
-import pytest
+from tests.support import isolations
 
 
-@pytest.fixture(params=["rabbitmq", "kafka", "memory"])
-def transport(request):
-    return request.param
+def pytest_generate_tests(metafunc):
+    isolations.parametrize(metafunc, ["rabbitmq", "kafka", "memory"])

@@ -97,7 +97,7 @@ def test_a_side_task_that_fails_is_logged_once_and_started_again(scheduler, star
 
 
 @pytest.mark.parametrize("transport", ["memory"])
-@pytest.mark.parametrize("isolation", ["fork", "thread"])
+@pytest.mark.parametrize("isolation", ["fork", "spawn", "thread"])
 def test_a_task_that_breaks_the_closing_loop_does_not_undo_its_jobs_success(
     scheduler, start_worker, isolation
 ):

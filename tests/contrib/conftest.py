@@ -1,11 +1,11 @@
 import pytest
 
+from tests.support import isolations
 from tests.support.postgres_server import PostgresServer
 
 
-@pytest.fixture
-def transport():
-    return "memory"
+def pytest_generate_tests(metafunc):
+    isolations.parametrize(metafunc, ["memory"])
 
 
 @pytest.fixture(scope="session")

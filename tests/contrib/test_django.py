@@ -138,7 +138,7 @@ def test_in_threads_a_dropped_connection_fails_no_other_job(
 
 
 @pytest.mark.parametrize("handler", [backend_pid, async_backend_pid])
-@pytest.mark.parametrize("isolation", ["fork", "thread"])
+@pytest.mark.parametrize("isolation", ["fork", "spawn", "thread"])
 def test_a_connection_ends_with_its_job_by_default(
     postgres, scheduler, start_worker, isolation, handler
 ):

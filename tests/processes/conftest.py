@@ -1,4 +1,12 @@
+"""Every test here runs with forked and with spawned jobs, unless it is marked `fork_only`."""
+
 import pytest
+
+from tests.support import isolations
+
+
+def pytest_generate_tests(metafunc):
+    isolations.parametrize(metafunc, ["memory"])
 
 
 @pytest.fixture

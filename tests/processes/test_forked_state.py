@@ -14,6 +14,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 
 import psutil
+import pytest
 
 from tests.processes.stubborn import announce, processes_of
 
@@ -23,6 +24,7 @@ def results_of(scheduler, name, count):
     return [json.loads(scheduler.dispatch(name).wait_until_finished().result) for _ in range(count)]
 
 
+@pytest.mark.fork_only
 def test_each_job_starts_from_the_warmed_state_and_sees_no_other_jobs_changes(
     scheduler, start_worker
 ):
@@ -57,6 +59,7 @@ def test_a_job_holds_no_socket_but_its_own_and_passes_on_none(scheduler, start_w
         assert program.net_connections("all") == []
 
 
+@pytest.mark.fork_only
 def test_each_job_draws_different_random_numbers(scheduler, start_worker):
     def app(worker):
         import numpy
@@ -115,6 +118,7 @@ def test_a_process_that_a_job_forks_keeps_its_exit_code_and_reports_nothing(
     assert results_of(scheduler, "ForkingJob", 1) == [[0, 0, 3, 1]]
 
 
+@pytest.mark.fork_only
 def test_each_print_appears_exactly_once(scheduler, start_worker):
     def app(worker):
         # The output is a file, so all of these stay in a buffer until something flushes them.
@@ -142,6 +146,7 @@ def test_each_print_appears_exactly_once(scheduler, start_worker):
     assert {text: worker.output.count(text) for text in expected} == dict.fromkeys(expected, 1)
 
 
+@pytest.mark.fork_only
 def test_a_job_does_not_run_the_apps_exit_hooks(scheduler, start_worker):
     def app(worker):
         import atexit
@@ -156,6 +161,7 @@ def test_a_job_does_not_run_the_apps_exit_hooks(scheduler, start_worker):
     assert worker.output.count("<closing the pool>") == 1
 
 
+@pytest.mark.fork_only
 def test_the_apps_garbage_is_finalized_only_in_the_worker(scheduler, start_worker):
     def app(worker):
         import gc
@@ -181,6 +187,7 @@ def test_the_apps_garbage_is_finalized_only_in_the_worker(scheduler, start_worke
     assert "<finalized again>" not in worker.output
 
 
+@pytest.mark.fork_only
 def test_a_thread_already_running_gets_a_warning_that_names_it(scheduler, start_worker):
     def app(worker):
         @worker.warm_up

@@ -11,8 +11,6 @@ from tests.processes.stubborn import announce, block_signals, processes_of, star
 from tests.support.jobs import hang, succeed
 from tests.support.messages import Status
 
-pytestmark = pytest.mark.parametrize("transport", ["memory"])
-
 
 def alive(processes):
     """Only the template could reap the zombies."""
@@ -72,6 +70,7 @@ def test_two_sigterms_end_the_worker_and_all_its_processes(scheduler, start_work
     scheduler.wait_until_queued("ExportJob", 4)
 
 
+@pytest.mark.fork_only
 def test_a_worker_gives_up_on_one_that_is_blocked_in_an_at_fork_hook(
     scheduler, start_worker, waiter, tmp_path
 ):
@@ -95,6 +94,7 @@ def test_a_worker_gives_up_on_one_that_is_blocked_in_an_at_fork_hook(
     scheduler.wait_until_queued("ExportJob", 2)
 
 
+@pytest.mark.fork_only
 def test_a_sigterm_ends_a_start_that_an_at_fork_hook_blocks(start_worker):
     def block():
         print("<blocked>", flush=True)

@@ -52,7 +52,6 @@ def template_of(worker):
     return psutil.Process(worker.pid).children()[0]
 
 
-@pytest.mark.parametrize("transport", ["memory"])
 def test_a_job_that_uses_up_all_processes_leaves_listeners_and_probes_working(
     scheduler, start_worker, as_own_user, lowered, gate, port, get
 ):
@@ -91,16 +90,16 @@ def test_a_job_that_uses_up_all_processes_leaves_listeners_and_probes_working(
     worker.stop()
 
 
-@pytest.mark.parametrize("transport", ["memory"])
 @pytest.mark.parametrize(
     ("isolation", "limit", "cause"),
     [
         ("fork", "nproc", "cannot fork, because a limit on processes"),
         ("fork", "nofile", "cannot fork, because the limit on open files"),
+        ("spawn", "nproc", "cannot start a process, because a limit on processes"),
         ("thread", "nproc", "thread, because can't start new thread"),
         ("thread", "nofile", "thread, because the limit on open files"),
     ],
-    ids=["forks", "descriptors", "threads", "event loops"],
+    ids=["forks", "descriptors", "spawns", "threads", "event loops"],
 )
 def test_jobs_wait_for_free_while_the_system_lets_none_start(
     scheduler, start_worker, as_own_user, lowered, isolation, limit, cause
@@ -113,7 +112,7 @@ def test_jobs_wait_for_free_while_the_system_lets_none_start(
 
     worker = start_worker(app, launcher=as_own_user, isolation=isolation, heartbeat_interval=0.1)
     scheduler.dispatch("MailJob").wait_until_finished()
-    is_the_templates = (isolation, limit) == ("fork", "nproc")
+    is_the_templates = limit == "nproc" and isolation != "thread"
 
     with lowered(template_of(worker).pid if is_the_templates else worker.pid, limit, 3):
         *occurrences, cancelled = [scheduler.dispatch("MailJob") for _ in range(8)]
@@ -130,6 +129,7 @@ def test_jobs_wait_for_free_while_the_system_lets_none_start(
 
 
 @pytest.mark.parametrize("transport", ["rabbitmq", "kafka"])
+@pytest.mark.fork_only
 def test_an_instance_that_cannot_fork_is_unready_and_leaves_its_jobs_to_another(
     scheduler, start_worker, as_own_user, lowered, waiter, port, get
 ):
@@ -178,7 +178,6 @@ def test_a_worker_with_room_for_one_process_runs_every_job(
             assert scheduler.dispatch(name).wait_until_finished().status is Status.COMPLETED
 
 
-@pytest.mark.parametrize("transport", ["memory"])
 def test_a_job_whose_process_is_killed_before_it_reads_the_request_gets_another(
     scheduler, start_worker, tmp_path
 ):
@@ -206,7 +205,7 @@ def test_a_job_whose_process_is_killed_before_it_reads_the_request_gets_another(
     assert not (tmp_path / "doomed").exists()
 
 
-@pytest.mark.parametrize("transport", ["memory"])
+@pytest.mark.fork_only
 def test_a_worker_whose_new_processes_hang_in_a_hook_is_unready(scheduler, start_worker, port, get):
     def app(worker):
         own_pid = os.getpid()  # The template is its child, and must get through the hook.
@@ -219,7 +218,7 @@ def test_a_worker_whose_new_processes_hang_in_a_hook_is_unready(scheduler, start
     assert (get("/livez").status_code, get("/readyz").status_code) == (200, 503)
 
 
-@pytest.mark.parametrize("transport", ["memory"])
+@pytest.mark.fork_only
 def test_a_process_that_dies_before_it_can_take_a_job_is_no_jobs_failure(
     scheduler, start_worker, tmp_path
 ):
@@ -264,7 +263,6 @@ def test_a_worker_uses_only_the_slots_for_which_it_has_descriptors(
     assert {each["maxParallelJobs"] for each in scheduler.registrations} == {slots}
 
 
-@pytest.mark.parametrize("transport", ["memory"])
 def test_a_worker_with_descriptors_for_no_slot_does_not_start(start_worker):
     worker = start_worker(
         lambda worker: worker.add_job("MailJob", succeed),
@@ -276,7 +274,6 @@ def test_a_worker_with_descriptors_for_no_slot_does_not_start(start_worker):
     assert "The limit on open files is 32, which leaves room for 0 of 4" in worker.output
 
 
-@pytest.mark.parametrize("transport", ["memory"])
 def test_jobs_that_use_up_the_descriptors_of_a_threaded_worker_do_not_end_it(
     scheduler, start_worker, port, get
 ):

@@ -80,8 +80,7 @@ STACKS = {
 }
 
 
-@pytest.mark.parametrize("transport", ["memory"])
-@pytest.mark.parametrize("isolation", ["fork", "thread"])
+@pytest.mark.parametrize("isolation", ["fork", "spawn", "thread"])
 def test_the_error_of_a_timeout_holds_the_jobs_stack(scheduler, start_worker, isolation):
     def app(worker):
         for handler in STACKS:
@@ -99,7 +98,6 @@ def test_the_error_of_a_timeout_holds_the_jobs_stack(scheduler, start_worker, is
         assert "selectors.py" not in occurrence.error
 
 
-@pytest.mark.parametrize("transport", ["memory"])
 def test_a_forked_job_that_waits_for_a_thread_shows_where_that_is(scheduler, start_worker):
     async def export(ctx):
         await asyncio.to_thread(read_a_reply)

@@ -5,6 +5,7 @@ import signal
 import time
 
 import psutil
+import pytest
 
 from tests.processes.stubborn import (
     announce,
@@ -28,6 +29,7 @@ def healthy_app(worker):
     worker.add_job("ExportJob", lambda ctx: f"done at retry {ctx.retry_count}")
 
 
+@pytest.mark.parametrize("transport", ["rabbitmq"])
 def test_kill_9_of_the_worker_leaves_no_process_and_the_job_is_redelivered(
     scheduler, start_worker, waiter
 ):
@@ -43,6 +45,7 @@ def test_kill_9_of_the_worker_leaves_no_process_and_the_job_is_redelivered(
     assert "Redelivery" in [log["category"] for log in occurrence.logs]
 
 
+@pytest.mark.parametrize("transport", ["rabbitmq"])
 def test_when_the_template_dies_the_worker_requeues_its_jobs_and_exits_1(
     scheduler, start_worker, waiter
 ):

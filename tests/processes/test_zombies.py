@@ -63,7 +63,6 @@ def test_what_finished_jobs_leave_behind_is_ended_and_reaped(scheduler, start_wo
     run_untidy_jobs_and_expect_no_trace(scheduler, start_worker(untidy_app), waiter)
 
 
-@pytest.mark.parametrize("transport", ["memory"])
 @pytest.mark.parametrize("isolation", ["fork", "thread"])
 def test_pid_1_leaves_the_apps_subprocesses_their_exit_codes(
     scheduler, start_worker, as_pid_1, isolation

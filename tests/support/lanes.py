@@ -10,7 +10,7 @@ import pytest
 
 _BROKERS = ("rabbitmq", "kafka")
 # Collection cannot see the value of a `transport` fixture that has no parameters.
-_TRANSPORT_BY_DIRECTORY = {"contrib": "memory", "kafka": "kafka"}
+_TRANSPORT_BY_DIRECTORY = {"kafka": "kafka"}
 
 
 @pytest.hookimpl(tryfirst=True)  # Before xdist reads the marks.

@@ -80,7 +80,8 @@ class RunningWorker:
 class Workers:
     """Starts the workers of one test, and ends them after it."""
 
-    def __init__(self, sandbox, scheduler, waiter, fork_server=None):
+    def __init__(self, sandbox, scheduler, waiter, fork_server=None, isolation="fork"):
+        self._isolation = isolation
         self._sandbox = sandbox
         self._fork_server = fork_server
         self._scheduler = scheduler
@@ -90,7 +91,8 @@ class Workers:
 
     def start_app(self, app, *, wait=True, env=None, launcher=(), **options):
         """Run a worker with these `WorkerOptions`, after `app(worker)` has added its jobs."""
-        options = {"max_parallel_jobs": 4, **self._scheduler.worker_options(), **options}
+        usual = {"max_parallel_jobs": 4, "isolation": self._isolation}
+        options = usual | self._scheduler.worker_options() | options
         # The worker then need not import the test's module, nor pytest with it.
         cloudpickle.register_pickle_by_value(sys.modules[app.__module__])
         pickled = self._sandbox.new_directory("app") / "app.pickle"

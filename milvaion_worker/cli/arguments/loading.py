@@ -11,6 +11,7 @@ from typing import NoReturn
 
 from milvaion_worker.cli.failures import WRONG_CALL, Failure, explained
 from milvaion_worker.errors import ConfigurationError
+from milvaion_worker.jobs.registration.origin import SCRIPT_NAME, import_script
 from milvaion_worker.options.fields import did_you_mean, variable_text
 from milvaion_worker.worker import Worker
 
@@ -23,7 +24,9 @@ def load_worker(app: str) -> Worker:
     is_path = source.endswith(".py") or os.path.basename(source) != source
     with _run_refused(source), _exit_refused(source):
         module = _import_path(source) if is_path else _import_module(source)
-    return _named(module, attribute, source) if attribute else _only_worker(module, source)
+    worker = _named(module, attribute, source) if attribute else _only_worker(module, source)
+    worker._origin.entry = module
+    return worker
 
 
 def load_offline_worker(app: str) -> Worker:
@@ -43,13 +46,9 @@ def _import_path(source: str) -> ModuleType:
     # Under the script's own name, a sibling's `from app import worker` finds this worker and not a
     # copy. If that name is taken or invalid, use the one that multiprocessing gives a script.
     is_free = path.suffix == ".py" and "." not in path.stem and path.stem not in sys.modules
-    module = ModuleType(path.stem if is_free else "__mp_main__")
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = sys.modules["__main__"] = module
     sys.path.insert(0, str(path.parent))
     sys.argv = [source]
-    exec(compile(path.read_bytes(), path, "exec"), vars(module))
-    return module
+    return import_script(path, path.stem if is_free else SCRIPT_NAME, as_main=True)
 
 
 def _import_module(name: str) -> ModuleType:

@@ -36,7 +36,8 @@ def command(app_name: str, as_json: bool) -> None:
     if not app.schedules:
         echo("Nothing will run: the app has no worker.schedule(). Use `try` for one job.", err=True)
 
-    session = LiveSession(app, skip_waits=False, is_endless=True)
+    with explained(WRONG_CALL):
+        session = LiveSession(app, skip_waits=False, is_endless=True)
     session.scheduler.fire_schedules()
     with explained(FAILED):
         session.show_until(

@@ -12,6 +12,7 @@ from milvaion_worker.cli.local.single_run import SingleRun
 from milvaion_worker.cli.output.live_view import LiveView
 from milvaion_worker.cli.output.reports import JSON_FLAG, outcome_facts, print_json, text_for
 from milvaion_worker.cli.output.terminal import reserve_stdout
+from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.jobs.data.dispatch_data import dispatch_data
 from milvaion_worker.local_scheduler.embedded import OFFLINE, find_job
 from milvaion_worker.protocol.outcomes import Status
@@ -25,7 +26,7 @@ from milvaion_worker.worker import warmed_app
 @DATA_FILE_FLAG
 @click.option("--wait", is_flag=True, help="Sit out the waits before retries and after Defer.")
 @JSON_FLAG
-@click.option("--in-process", is_flag=True, help="Do not fork or time out, for breakpoint().")
+@click.option("--in-process", is_flag=True, help="Use a thread with no timeout, for breakpoint().")
 def command(
     app_name: str,
     job_name: str,
@@ -44,7 +45,7 @@ def command(
     json_output = reserve_stdout() if as_json else None
     worker = load_offline_worker(app_name)
     with explained(WRONG_CALL):
-        app = warmed_app(worker, **OFFLINE)
+        app = warmed_app(worker, in_process=in_process, **OFFLINE)
         app = debuggable(app) if in_process else app
         job = find_job(app, job_name)
 
@@ -54,6 +55,8 @@ def command(
         with terminal_restored():
             run = single_run.run(raw_data)
         outcome = run.wait()
+    except ConfigurationError as refusal:
+        raise Failure(str(refusal)) from None
     except RuntimeError as error:  # The worker could not go on.
         raise Failure(str(error), FAILED) from None
 

@@ -1,6 +1,5 @@
 """What it takes for `breakpoint()` to work in a job."""
 
-import copy
 import sys
 import traceback
 from bdb import BdbQuit
@@ -9,15 +8,13 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 from milvaion_worker.errors import PermanentJobError
-from milvaion_worker.jobs.registration.app import App, Job
+from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.jobs.running.context import JobContext
 
 
 def debuggable(app: App) -> App:
-    """Run jobs with no timeout, and in threads, since a forked job has no terminal."""
-    jobs = {key: _without_timeout(job) for key, job in app.jobs.items()}
-    app = replace(app, jobs=jobs, hooks=(_quit_for_good, *app.hooks))
-    return app.with_options(isolation="thread")
+    """Run jobs with no timeout, and in threads, since a job's process has no terminal."""
+    return replace(app, hooks=(_quit_for_good, *app.hooks)).in_threads(execution_timeout=0)
 
 
 @contextmanager
@@ -30,13 +27,6 @@ def terminal_restored() -> Iterator[None]:
             settings = termios.tcgetattr(sys.stdin)
             restore.callback(termios.tcsetattr, sys.stdin, termios.TCSANOW, settings)
         yield
-
-
-def _without_timeout(job: Job) -> Job:
-    """Change the definition, since the job is rebuilt from it whenever an option changes."""
-    definition = copy.copy(job.definition)
-    definition.options = replace(definition.options, execution_timeout=0)
-    return replace(job, definition=definition)
 
 
 def _quit_for_good(ctx: JobContext) -> Iterator[None]:

@@ -13,6 +13,8 @@ from milvaion_worker.execution.frames import ToJob
 from milvaion_worker.execution.job_process import JobProcess
 from milvaion_worker.execution.posix import system
 
+_IDLE_AFTER_MS = 8
+
 
 class PosixJobProcess(JobProcess):
     def __init__(self) -> None:
@@ -29,12 +31,6 @@ class PosixJobProcess(JobProcess):
     def connect(self, connection: int, stack_pipe: int) -> None:
         self._connect(socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, connection), stack_pipe)
 
-    def serve(self) -> None:
-        faulthandler.register(
-            system.ABORT_SIGNAL, self._stack_descriptor, all_threads=False, chain=True
-        )
-        super().serve()
-
     def receive(self, *, wait: bool = True) -> ToJob | None:
         while not self._received:
             try:
@@ -50,10 +46,16 @@ class PosixJobProcess(JobProcess):
         system.ignore_stop_signals()
         signal.signal(system.ABORT_SIGNAL, lambda *_: self._on_abort_signal())
 
-    def _wait_for_frame(self, timeout: float) -> bool:
+    def _dump_stacks(self) -> None:
+        super()._dump_stacks()
+        faulthandler.register(
+            system.ABORT_SIGNAL, self._stack_descriptor, all_threads=False, chain=True
+        )
+
+    def _is_idle(self) -> bool:
         readable = select.poll()
         readable.register(self._connection, select.POLLIN)
-        return bool(readable.poll(1000 * timeout))
+        return not readable.poll(_IDLE_AFTER_MS)
 
     def _interrupt_after(self, delay: float) -> None:
         signal.signal(signal.SIGALRM, lambda *_: self._interrupt())

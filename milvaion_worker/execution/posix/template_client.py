@@ -9,7 +9,7 @@ from milvaion_worker.execution import frames
 from milvaion_worker.execution.exit_codes import describe_exit, explain_exit
 from milvaion_worker.execution.frame_socket import FrameSocket
 from milvaion_worker.execution.frames import Exited, Fork, Forked, ForkFailed, FromTemplate, Ping
-from milvaion_worker.execution.posix.memory_gauge import MemoryGauge
+from milvaion_worker.execution.posix.memory_gauge import MemoryGauge, anonymous_bytes
 from milvaion_worker.execution.posix.process_tree import ProcessTree
 from milvaion_worker.execution.posix.template import Template
 from milvaion_worker.execution.process_source import SourceListener
@@ -46,6 +46,9 @@ class TemplateClient:
         if not self.is_silent:
             return ""
         return f"the process that forks jobs does not answer, so {_WHY_SILENT}"
+
+    def bytes_in_use(self, pid: int) -> int:
+        return anonymous_bytes(pid)
 
     def ask_for_process(self) -> None:
         self._socket.send(Fork())

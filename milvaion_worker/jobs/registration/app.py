@@ -1,13 +1,15 @@
 """A `Worker`'s jobs, hooks and schedules, resolved against its options and frozen for one run."""
 
+import copy
 import functools
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from milvaion_worker.events import Event
+from milvaion_worker.events import Event, NoteLeft
 from milvaion_worker.jobs.registration.definition import JobDefinition
+from milvaion_worker.jobs.registration.origin import Origin
 from milvaion_worker.jobs.registration.signature import (
     Dependency,
     Overrides,
@@ -27,7 +29,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 Hook = Callable[[JobContext], Any]
-Listener = tuple[type[Event], Callable[[Any], object]]
+Listener = tuple[type[Event | NoteLeft], Callable[[Any], object]]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -63,6 +65,10 @@ class App:
     hooks: Sequence[Hook]
     listeners: Sequence[Listener]
     schedules: Sequence["Schedule"]
+    origin: Origin
+    overrides: Overrides
+    local_rpc: str | None = None
+    """The address at which spawned jobs reach the `LocalScheduler` that runs them."""
 
     @property
     def isolations(self) -> set[str]:
@@ -77,14 +83,19 @@ class App:
     def with_options(self, **changes: Any) -> "App":
         options = replace(self.options, **changes)
         jobs = {
-            key: replace(
-                resolve_job(job.definition, options, {}),
-                dependencies=job.dependencies,
-                needs_event_loop=job.needs_event_loop,
-            )
+            key: resolve_job(job.definition, options, self.overrides)
             for key, job in self.jobs.items()
         }
         return replace(self, options=options, jobs=jobs)
+
+    def in_threads(self, **job_options: Any) -> "App":
+        """Run every job in a thread, even one that has an isolation of its own."""
+        jobs = {}
+        for key, job in self.jobs.items():
+            definition = copy.copy(job.definition)
+            definition.options = replace(definition.options, isolation=None, **job_options)
+            jobs[key] = replace(job, definition=definition)
+        return replace(self, jobs=jobs).with_options(isolation="thread")
 
 
 def resolve_job(definition: JobDefinition, worker: WorkerOptions, overrides: Overrides) -> Job:
@@ -98,7 +109,7 @@ def resolve_job(definition: JobDefinition, worker: WorkerOptions, overrides: Ove
         policy=_retry_policy(definition.name, own, worker),
         timeout=seconds(_first(own.execution_timeout, worker.execution_timeout)),
         max_parallel=min(own.max_parallel_jobs or INT32_MAX, worker.max_parallel_jobs),
-        isolation=worker.isolation,
+        isolation=own.isolation or worker.isolation,
         jobs_per_process=_first(own.jobs_per_process, worker.jobs_per_process),
         memory_limit_mb=own.memory_limit_mb,
         rank=_rank(definition.name, worker.jobs or "*"),

@@ -21,7 +21,15 @@ class Dropped(msgspec.Struct, frozen=True, tag=True):
     count: int
 
 
-LogSink = Callable[[LogEntry | Dropped], None]
+class Note(msgspec.Struct, frozen=True, tag=True):
+    """For an integration's listener in the worker. It is not shown, and counts toward no limit."""
+
+    topic: str
+    text: str
+
+
+LogItem = LogEntry | Dropped | Note
+LogSink = Callable[[LogItem], None]
 
 
 class JobLog:
@@ -53,6 +61,13 @@ class JobLog:
             self._bytes_left -= size
             if self._sink is not None:  # Another thread may have closed the log since.
                 self._sink(entry)
+
+    def leave_note(self, topic: str, text: str) -> None:
+        if self._sink is None:  # Checked before the lock too, which a fork may have left held.
+            return
+        with self._lock:
+            if self._sink is not None:
+                self._sink(Note(topic, text))
 
     def close(self) -> None:
         """Ignore what a leftover thread writes from now on."""

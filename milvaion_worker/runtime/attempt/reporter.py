@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Any, Protocol
 
 from milvaion_worker import events
-from milvaion_worker.jobs.running.job_log import Dropped
+from milvaion_worker.jobs.running.job_log import Dropped, LogItem, Note
 from milvaion_worker.protocol import logs
 from milvaion_worker.protocol.incoming import JobMessage
 from milvaion_worker.protocol.logs import USER_CATEGORY, LogEntry
@@ -64,10 +64,12 @@ class AttemptReporter:
         if is_redelivered:
             self._ship(logs.redelivery_note())
 
-    def on_log(self, entry: LogEntry | Dropped) -> None:
-        """Take a log entry from the job, or its count of dropped entries."""
+    def on_log(self, entry: LogItem) -> None:
+        """Take a log entry from the job, a note, or its count of dropped entries."""
         if isinstance(entry, Dropped):
             self._dropped_by_job = entry.count
+        elif isinstance(entry, Note):
+            self._emit(events.NoteLeft, topic=entry.topic, text=entry.text)
         elif self._shipper.is_full:
             self._dropped_here += 1
         else:
@@ -128,7 +130,7 @@ class AttemptReporter:
     def _print(self, level: int, text: str, **fields: object) -> None:
         self._logger.log(level, "%s: %s", self._label, text, extra=self._about | fields)
 
-    def _emit(self, kind: type[events.JobEvent], **fields: Any) -> None:
+    def _emit(self, kind: type[events.JobEvent | events.NoteLeft], **fields: Any) -> None:
         self._listeners.emit(kind, **self._about, **fields)
 
 

@@ -7,6 +7,7 @@ the limit on processes. It also waits without end for a thread that hangs, as in
 import asyncio
 import functools
 import queue
+import sys
 import threading
 import time
 from collections.abc import Callable, Coroutine
@@ -25,7 +26,8 @@ _TIME_TO_END = 3.0
 
 def run_on_new_loop(main: Coroutine[Any, Any, T]) -> T:
     with closing(_HelperThreads()) as threads:
-        loop = asyncio.new_event_loop()
+        # Windows' default loop cannot watch the sockets of job processes with `add_reader`.
+        loop = asyncio.SelectorEventLoop() if sys.platform == "win32" else asyncio.new_event_loop()
         loop.set_default_executor(threads)
         try:
             return loop.run_until_complete(main)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import Any, TypeVar
 
-from milvaion_worker.events import Event
+from milvaion_worker.events import Event, NoteLeft
 from milvaion_worker.jobs.registration.app import App, Listener
 from milvaion_worker.jobs.registration.signature import name_of
 from milvaion_worker.options.logger import reenabled
@@ -55,7 +55,7 @@ class _BackgroundLogger(Logger):
 class Listeners:
     def __init__(self, listeners: Sequence[Listener], logger: Logger) -> None:
         self._listeners = listeners
-        self._watchers: dict[type[Event], list[Callable[[Any], object]]] = {}
+        self._watchers: dict[type[Event | NoteLeft], list[Callable[[Any], object]]] = {}
         self._logger = logger
         self._queue = _CallQueue("listeners", self._tell_of_dropped)
         self.close = self._queue.close
@@ -64,14 +64,14 @@ class Listeners:
         """Subscribe a part of the worker itself. It is called synchronously, on the event loop."""
         self._watchers.setdefault(kind, []).append(watcher)
 
-    def emit(self, kind: type[Event], **fields: Any) -> None:
+    def emit(self, kind: type[Event | NoteLeft], **fields: Any) -> None:
         """Builds the event only if someone listens, since most events have no listener."""
         for watcher in self._watchers.get(kind, ()):
             watcher(kind(**fields))
         if wanted := [function for heard, function in self._listeners if issubclass(kind, heard)]:
             self._queue.add(functools.partial(self._call, wanted, kind(**fields)))
 
-    def _call(self, functions: list[Callable[[Any], object]], event: Event) -> None:
+    def _call(self, functions: list[Callable[[Any], object]], event: object) -> None:
         for function in functions:
             try:
                 if inspect.iscoroutine(result := function(event)):

@@ -15,7 +15,6 @@ from tests.support.messages import Status
 HOARD = "import signal; hoard = b'x' * 120_000_000; signal.pause()"
 
 
-@pytest.mark.parametrize("transport", ["memory"])
 def test_a_job_past_its_limit_is_killed_and_its_neighbour_is_not(scheduler, start_worker, gate):
     def app(worker):
         warmed = []
@@ -48,7 +47,6 @@ def test_a_limit_is_refused_where_jobs_are_threads():
         worker.add_job("MailJob", succeed, memory_limit_mb=80)
 
 
-@pytest.mark.parametrize("transport", ["memory"])
 def test_memory_that_a_job_shares_with_its_own_fork_counts(scheduler, start_worker):
     def app(worker):
         @worker.job("PoolJob", memory_limit_mb=40, max_retries=0, execution_timeout=20)
@@ -63,7 +61,6 @@ def test_memory_that_a_job_shares_with_its_own_fork_counts(scheduler, start_work
     assert "memory_limit_mb of 40" in scheduler.dispatch("PoolJob").wait_until_finished().error
 
 
-@pytest.mark.parametrize("transport", ["memory"])
 def test_a_file_that_was_mapped_in_a_warm_up_does_not_count(scheduler, start_worker, tmp_path):
     weights = tmp_path / "weights"
     weights.write_bytes(b"x" * 120 * 2**20)
@@ -83,7 +80,7 @@ def test_a_file_that_was_mapped_in_a_warm_up_does_not_count(scheduler, start_wor
     assert scheduler.dispatch("ScoreJob").wait_until_finished().status is Status.TIMED_OUT
 
 
-@pytest.mark.parametrize("transport", ["memory"])
+@pytest.mark.fork_only
 def test_pages_that_a_job_copies_after_a_quiet_spell_count(scheduler, start_worker, gate):
     """Its resident size stays the same, and it had been measured and found small."""
 
@@ -109,7 +106,6 @@ def test_pages_that_a_job_copies_after_a_quiet_spell_count(scheduler, start_work
     assert "memory_limit_mb of 60" in quiet.wait_until_finished().error
 
 
-@pytest.mark.parametrize("transport", ["memory"])
 def test_a_subprocess_that_starts_after_a_quiet_spell_counts(scheduler, start_worker, gate):
     def app(worker):
         @worker.job("ParentJob", memory_limit_mb=60, max_retries=0)

@@ -1,0 +1,1 @@
+"""Job processes on Windows, where a job object holds each with all that it starts."""

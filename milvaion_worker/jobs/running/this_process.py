@@ -1,0 +1,16 @@
+"""What this process is to its worker."""
+
+from dataclasses import dataclass
+
+
+@dataclass
+class _ThisProcess:
+    runs_only_jobs: bool = False
+    """It was forked or spawned for jobs, so it may be killed once a job has been reported."""
+    is_importing_app: bool = False
+    """It was spawned, and must not start a worker of its own as it imports the app."""
+    local_rpc: str | None = None
+    """If a `LocalScheduler` spawned it: the address at which that answers."""
+
+
+this_process = _ThisProcess()
