@@ -1,6 +1,7 @@
 PYTHON ?= python3
 # Tests mostly wait for other processes, so it takes six of them to keep two cores busy.
 PYTEST_ARGS ?= --numprocesses 6 --dist loadgroup
+WINDOWS_ARGS ?= --numprocesses 2 tests/processes tests/behaviour
 # Container images often set it, and each of several hundred workers would then compile the SDK.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -8,11 +9,12 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 KAFKA := .cache/kafka
 RABBITMQ4 := .cache/rabbitmq4
+WINDOWS := .cache/windows
 DEMO := .cache/demo
 # What `make quick` runs. A test here that asks for a server fails.
 QUICK := $(wildcard tests/unit tests/jobs tests/simulation)
 
-.PHONY: bench chaos clusters demo quick simulate slow soak test lint format servers
+.PHONY: bench chaos clusters demo quick simulate slow soak test test-windows lint format servers
 
 test: lint servers $(KAFKA)/.fetched
 	$(BIN)/pytest -m "not slow" $(PYTEST_ARGS)
@@ -22,6 +24,10 @@ quick: $(INSTALLED)
 
 slow: $(INSTALLED) servers $(KAFKA)/.fetched
 	$(BIN)/pytest -m slow $(PYTEST_ARGS)
+
+test-windows: $(WINDOWS)/.installed
+	@$(PYTHON) scripts/install_missing.py rabbitmq-server redis-server wine wine64
+	scripts/with_wine.sh $(WINDOWS) $(BIN)/pytest -m "not slow" $(WINDOWS_ARGS)
 
 # For example: make simulate SIMULATE_ARGS="--seed 746 --histories 1"
 simulate: $(INSTALLED)
@@ -80,6 +86,13 @@ $(RABBITMQ4)/.fetched:
 			"TEST_RABBITMQ_SERVER to the rabbitmq-server script of a RabbitMQ 4." >&2; exit 1; }
 	rm -rf $(RABBITMQ4)
 	micromamba create -y -p "$(abspath $(RABBITMQ4))" -c conda-forge rabbitmq-server=4.2.5
+	touch $@
+
+$(WINDOWS)/.installed: $(INSTALLED) scripts/install_windows.sh
+	@command -v micromamba >/dev/null || { \
+		echo "Missing: micromamba, which fetches Python for Windows." >&2; exit 1; }
+	rm -rf $(WINDOWS)
+	scripts/install_windows.sh $(WINDOWS) $(BIN)/python
 	touch $@
 
 $(INSTALLED): pyproject.toml

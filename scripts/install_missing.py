@@ -23,6 +23,8 @@ IS_PRESENT = {
         or shutil.which("rabbitmq-server")
     ),
     "redis-server": lambda: shutil.which("redis-server"),
+    "wine": lambda: shutil.which("wine"),
+    "wine64": lambda: shutil.which("wineserver"),
 }
 
 

@@ -27,8 +27,8 @@ import httpx
 import pytest
 
 from milvaion_worker import Worker, WorkerOptions
+from tests.support import isolations, lanes, wine
 from tests.support import kafka_server as apache_kafka
-from tests.support import lanes
 from tests.support.fork_server import ForkServer
 from tests.support.jobs import Gate
 from tests.support.kafka_broker import KafkaBroker
@@ -52,10 +52,16 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "real_kafka: needs more than librdkafka's mock cluster")
     config.addinivalue_line("markers", "late_broker: a fixture asks for the broker at run time")
     config.addinivalue_line("markers", "fork_only: does not apply to spawned jobs")
+    config.addinivalue_line("markers", "posix_only: does not run in `make test-windows`")
+    config.addinivalue_line("markers", "windows_only: runs only in `make test-windows`")
     config.addinivalue_line("markers", "slow: runs in `make slow`, and not in `make test`")
     config.pluginmanager.register(lanes)
     if not apache_kafka.is_fetched():
         config.pluginmanager.register(MockReport())
+
+
+def pytest_collection_modifyitems(items):
+    items[:] = filter(isolations.can_run, items)
 
 
 @pytest.fixture(scope="session")
@@ -151,6 +157,9 @@ def api():
 @pytest.fixture(scope="session")
 def fork_server(sandbox):
     """Override it with a false value to start each worker in a new interpreter."""
+    if wine.DIRECTORY:
+        yield None
+        return
     with contextlib.closing(ForkServer(sandbox, worker_environment())) as server:
         yield server
 

@@ -5,11 +5,11 @@ import contextlib
 import importlib
 import os
 
-import psutil
 import pytest
 
 from tests.support.jobs import hang, succeed
 from tests.support.messages import Status
+from tests.support.wine import find_process
 
 
 def break_function(module_name, name, when):
@@ -52,7 +52,7 @@ def test_an_error_inside_an_attempt_fails_that_job_alone(scheduler, start_worker
         worker.wait_for_output(f"{name} {victim.id}: an internal error of the worker\nTraceback")
 
     pid = int(victim.log_messages[0])
-    scheduler.wait_until(lambda: not psutil.pid_exists(pid), "the failed job's process to end")
+    scheduler.wait_until(lambda: not find_process(pid), "the failed job's process to end")
     assert scheduler.dispatch("MailJob").wait_until_finished().result == "done"
     neighbour.cancel()
     assert neighbour.wait_until_finished().status is Status.CANCELLED

@@ -6,13 +6,18 @@ import pytest
 
 from tests.support.jobs import fail, hang, succeed, wait_at
 from tests.support.messages import Status
+from tests.support.workers import STOP_SIGNAL
 
 
 def reporting_its_retry_count(name):
     return lambda worker: worker.add_job(name, lambda ctx: f"retry {ctx.retry_count}")
 
 
-@pytest.mark.parametrize("stop_signal", [signal.SIGTERM, signal.SIGINT], ids=lambda s: s.name)
+@pytest.mark.parametrize(
+    "stop_signal",
+    sorted({STOP_SIGNAL, signal.SIGINT}),
+    ids=lambda s: s.name,
+)
 def test_a_signal_lets_running_jobs_finish_and_takes_no_more(
     scheduler, start_worker, gate, stop_signal
 ):
@@ -65,9 +70,9 @@ def test_a_second_signal_skips_the_wait(scheduler, start_worker):
     occurrence = scheduler.dispatch("ExportJob")
     occurrence.wait_for_log("started")
 
-    worker.send_signal(signal.SIGTERM)
+    worker.send_signal(STOP_SIGNAL)
     occurrence.wait_for_job_heartbeats(3)  # Signals that come together count as one.
-    worker.send_signal(signal.SIGTERM)
+    worker.send_signal(STOP_SIGNAL)
 
     assert worker.wait_for_exit() == 0
     assert occurrence.final_statuses == []
@@ -86,7 +91,7 @@ def test_a_failure_during_the_drain_costs_no_retry(scheduler, start_worker, gate
     occurrence = scheduler.dispatch("MailJob")
     occurrence.wait_until_running()
 
-    worker.send_signal(signal.SIGTERM)
+    worker.send_signal(STOP_SIGNAL)
     occurrence.wait_for_job_heartbeats(3)
     gate.open()
 

@@ -111,6 +111,7 @@ def test_a_reused_process_keeps_its_connection_until_that_is_stale(
         assert result_of(scheduler, name) != first
 
 
+@pytest.mark.parametrize("isolation", ["thread"])
 def test_in_threads_a_dropped_connection_fails_no_other_job(
     postgres, scheduler, start_worker, gate
 ):
@@ -126,7 +127,7 @@ def test_in_threads_a_dropped_connection_fails_no_other_job(
             gate.wait()
             return await async_backend_pid()
 
-    start_worker(app, isolation="thread", default_max_retries=0, max_parallel_jobs=2)
+    start_worker(app, default_max_retries=0, max_parallel_jobs=2)
     long = scheduler.dispatch("LongJob")
     its_pid = long.wait_for_log("connected")["data"]["pid"]
 

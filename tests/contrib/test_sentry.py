@@ -63,7 +63,8 @@ def test_each_failed_attempt_is_one_event(sentry, scheduler, start_worker, tmp_p
     names = endings.run_all(scheduler)
     worker.stop()
 
-    before_fork, *events = sentry.events
+    before_fork = sentry.events[0]
+    events = [e for e in sentry.events if e.get("message") != "before the fork"]
     by_attempt = {(e["tags"]["job_name"], e["tags"]["retry_count"]): e for e in events}
     assert len(events) == len(by_attempt)
     assert by_attempt.keys() == {
@@ -81,6 +82,7 @@ def test_each_failed_attempt_is_one_event(sentry, scheduler, start_worker, tmp_p
     assert "killed by SIGKILL" in by_attempt["CrashJob", "0"]["message"]
 
 
+@pytest.mark.parametrize("isolation", ["thread"])
 def test_a_job_in_a_thread_is_one_event_too(sentry, scheduler, start_worker):
     port = sentry.server_port
 
@@ -91,7 +93,7 @@ def test_a_job_in_a_thread_is_one_event_too(sentry, scheduler, start_worker):
         install(worker)
         worker.add_job("RaiseJob", jobs.fail, max_retries=0)
 
-    worker = start_worker(app, isolation="thread")
+    worker = start_worker(app)
     scheduler.dispatch("RaiseJob").wait_until_finished()
     worker.stop()
 

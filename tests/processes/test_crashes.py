@@ -10,11 +10,15 @@ import psutil
 import pytest
 
 from tests.processes.stubborn import announce, processes_of, remaining, start_subprocesses
+from tests.support import wine
 from tests.support.messages import Status
+
+SEGFAULT = "crashed with an access violation" if wine.DIRECTORY else "killed by SIGSEGV"
 
 
 def read_address_zero():
-    ctypes.string_at(0)
+    # Not by a call through ctypes, which on Windows turns the fault into an exception.
+    return ctypes.c_int.from_address(8).value
 
 
 def exit_while_a_child_holds_the_socket():
@@ -28,11 +32,15 @@ def exit_while_a_child_holds_the_socket():
 @pytest.mark.parametrize(
     ("die", "expected"),
     [
-        (read_address_zero, ["killed by SIGSEGV", "in read_address_zero", "in fragile"]),
+        (read_address_zero, [SEGFAULT, "in read_address_zero", "in fragile"]),
         (lambda: os._exit(0), ["exited with code 0", "without returning a result"]),
         (lambda: sys.exit(), ["sys.exit() with code 0"]),
         (lambda: sys.exit(3), ["sys.exit() with code 3"]),
-        (exit_while_a_child_holds_the_socket, ["exited with code 7"]),
+        pytest.param(
+            exit_while_a_child_holds_the_socket,
+            ["exited with code 7"],
+            marks=pytest.mark.posix_only,
+        ),
     ],
     ids=["segfault", "os._exit(0)", "sys.exit()", "sys.exit(3)", "socket held by a child"],
 )
@@ -67,8 +75,9 @@ def test_an_outside_sigkill_fails_that_job_alone_and_ends_its_subprocesses(sched
     doomed[0].kill()
 
     assert victim.wait_until_finished().status is Status.FAILED
-    assert "killed by SIGKILL" in victim.error
-    assert "running out of memory" in victim.error
+    if not wine.DIRECTORY:
+        assert "killed by SIGKILL" in victim.error
+        assert "running out of memory" in victim.error
     # With its parent dead, nothing ties a process in a session of its own to the job.
     assert remaining(doomed[:-1]) == []
     assert remaining(spared) == spared
@@ -76,10 +85,16 @@ def test_an_outside_sigkill_fails_that_job_alone_and_ends_its_subprocesses(sched
     assert worker.family() == []
 
 
+def spares_of(worker):
+    if wine.DIRECTORY:
+        return [process for process in worker.family() if process.pid != worker.pid]
+    [template] = psutil.Process(worker.pid).children()
+    return template.children()
+
+
 def test_a_killed_spare_process_costs_no_job_an_attempt(scheduler, start_worker, waiter):
     worker = start_worker(lambda worker: worker.add_job("QuickJob", lambda ctx: "done"))
-    [template] = psutil.Process(worker.pid).children()
-    spares = waiter.until(template.children, "a spare process")
+    spares = waiter.until(lambda: spares_of(worker), "a spare process")
 
     for spare in spares:
         spare.send_signal(signal.SIGKILL)

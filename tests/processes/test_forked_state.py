@@ -17,6 +17,7 @@ import psutil
 import pytest
 
 from tests.processes.stubborn import announce, processes_of
+from tests.support import wine
 
 
 def results_of(scheduler, name, count):
@@ -43,6 +44,7 @@ def test_each_job_starts_from_the_warmed_state_and_sees_no_other_jobs_changes(
     assert results_of(scheduler, "ModelJob", 4) == [expected] * 4
 
 
+@pytest.mark.posix_only
 def test_a_job_holds_no_socket_but_its_own_and_passes_on_none(scheduler, start_worker):
     def app(worker):
         @worker.job("WaitJob")
@@ -95,11 +97,12 @@ def test_a_job_may_use_multiprocessing(scheduler, start_worker):
 
     start_worker(app)
 
-    for method in ["fork", "spawn", "forkserver"]:
+    for method in ["spawn"] if wine.DIRECTORY else ["fork", "spawn", "forkserver"]:
         occurrence = scheduler.dispatch("ParallelJob", method).wait_until_finished()
         assert occurrence.result == f"[1,2,3,{-signal.SIGTERM}]", method
 
 
+@pytest.mark.posix_only
 def test_a_process_that_a_job_forks_keeps_its_exit_code_and_reports_nothing(
     scheduler, start_worker
 ):

@@ -2,9 +2,9 @@
 
 import mmap
 import os
-import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -12,7 +12,8 @@ from milvaion_worker import ConfigurationError, Worker, WorkerOptions
 from tests.support.jobs import succeed, wait_at
 from tests.support.messages import Status
 
-HOARD = "import signal; hoard = b'x' * 120_000_000; signal.pause()"
+HOARD = "import time; hoard = b'x' * 120_000_000; time.sleep(600)"
+LAUNCH = "import subprocess, sys; subprocess.Popen(sys.argv[1:])"
 
 
 def test_a_job_past_its_limit_is_killed_and_its_neighbour_is_not(scheduler, start_worker, gate):
@@ -24,8 +25,8 @@ def test_a_job_past_its_limit_is_killed_and_its_neighbour_is_not(scheduler, star
 
         @worker.job("ParentJob", memory_limit_mb=80, max_retries=0)
         def leave_a_hoarding_orphan(ctx):
-            subprocess.run(["sh", "-c", '"$0" -c "$1" &', sys.executable, HOARD], check=True)
-            signal.pause()
+            subprocess.run([sys.executable, "-c", LAUNCH, sys.executable, "-c", HOARD], check=True)
+            time.sleep(600)
 
     start_worker(app)
     modest = scheduler.dispatch("ModestJob")
@@ -47,13 +48,14 @@ def test_a_limit_is_refused_where_jobs_are_threads():
         worker.add_job("MailJob", succeed, memory_limit_mb=80)
 
 
+@pytest.mark.posix_only
 def test_memory_that_a_job_shares_with_its_own_fork_counts(scheduler, start_worker):
     def app(worker):
         @worker.job("PoolJob", memory_limit_mb=40, max_retries=0, execution_timeout=20)
         def load_and_fork(ctx):
             rows = b"x" * 80 * 2**20
             os.fork()
-            signal.pause()
+            time.sleep(600)
             return len(rows)
 
     start_worker(app)
@@ -73,7 +75,7 @@ def test_a_file_that_was_mapped_in_a_warm_up_does_not_count(scheduler, start_wor
         @worker.job("ScoreJob", memory_limit_mb=60, max_retries=0, execution_timeout=2)
         def read_it_all(ctx):
             model.find(b"y")
-            signal.pause()
+            time.sleep(600)
 
     start_worker(app)
 
@@ -91,7 +93,7 @@ def test_pages_that_a_job_copies_after_a_quiet_spell_count(scheduler, start_work
         def write_to_the_model(ctx):
             gate.wait()
             warmed[::4096] = bytes(len(warmed) // 4096)
-            signal.pause()
+            time.sleep(600)
 
         worker.add_job("HoardJob", lambda ctx: exec(HOARD), memory_limit_mb=60, max_retries=0)
 

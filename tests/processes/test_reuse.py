@@ -4,11 +4,11 @@ import asyncio
 import os
 import time
 
-import psutil
 import pytest
 
 from tests.processes.stubborn import block_signals, hold_the_gil_for_ever
 from tests.support.messages import Status
+from tests.support.wine import find_process
 
 
 def app(worker):
@@ -40,7 +40,7 @@ def test_a_process_runs_that_many_jobs_and_is_then_replaced(scheduler, start_wor
 
     assert pids == [pids[0]] * 3 + [pids[3]] * 2
     assert pids[0] != pids[3]
-    waiter.until(lambda: not psutil.pid_exists(pids[0]), "the first process to exit")
+    waiter.until(lambda: not find_process(pids[0]), "the first process to exit")
 
 
 def test_a_process_serves_one_job_name_and_a_job_can_opt_out(scheduler, start_worker):
@@ -72,7 +72,7 @@ def test_a_reused_process_survives_an_exception_but_no_crash_or_timeout(
     troubled = scheduler.dispatch("ReusedJob", action, executionTimeoutSeconds=timeout)
 
     assert (pid_of(troubled), troubled.status) == (first, status)
-    assert psutil.pid_exists(first) is is_kept
+    assert bool(find_process(first)) is is_kept
     following = scheduler.dispatch("ReusedJob")
     assert (pid_of(following) == first, following.status) == (is_kept, Status.COMPLETED)
 

@@ -11,6 +11,8 @@ from tests.processes.stubborn import announce, block_signals, processes_of, star
 from tests.support.jobs import hang, succeed
 from tests.support.messages import Status
 
+pytestmark = pytest.mark.posix_only
+
 
 def alive(processes):
     """Only the template could reap the zombies."""

@@ -16,6 +16,7 @@ from tests.processes.stubborn import (
     start_subprocesses,
 )
 from tests.support.messages import Status
+from tests.support.wine import find_process
 
 # Longer than any wait in a test, so that only an interrupt can end a job in time.
 FOR_EVER = 600
@@ -41,7 +42,7 @@ def test_a_job_stuck_in_c_with_signals_blocked_is_killed_at_timeout_plus_grace(
     assert stuck.status is Status.TIMED_OUT
     assert "killed, because it did not stop within 0.5 s" in stuck.error
     assert stuck.final_statuses[0]["durationMs"] >= 1490
-    assert stuck.wait_for_log("running")["data"]["pids"][0] not in [p.pid for p in worker.family()]
+    assert not find_process(stuck.wait_for_log("running")["data"]["pids"][0])
     worker.stop()
     assert stuck.retries == stuck.dead_letters == []
 
@@ -62,6 +63,7 @@ def test_heartbeats_and_other_jobs_go_on_while_a_job_is_stuck_in_c(scheduler, st
     assert remaining(processes) == []
 
 
+@pytest.mark.posix_only  # On Windows, it takes the GIL to write the stack.
 def test_a_hard_kill_on_timeout_shows_where_the_job_was_stuck(scheduler, start_worker):
     def app(worker):
         @worker.job("StuckJob", execution_timeout=1)

@@ -16,6 +16,8 @@ from milvaion_worker.events import JobFailed
 from tests.support.jobs import succeed, wait_at
 from tests.support.messages import Status
 
+pytestmark = pytest.mark.posix_only
+
 
 @pytest.fixture
 def as_own_user():

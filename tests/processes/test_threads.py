@@ -6,7 +6,12 @@ import threading
 import time
 from pathlib import Path
 
+import pytest
+
 from tests.support.messages import Status
+from tests.support.wine import find_process
+
+pytestmark = pytest.mark.parametrize("isolation", ["thread"])
 
 
 def test_a_job_runs_in_the_worker_while_heartbeats_and_other_jobs_go_on(scheduler, start_worker):
@@ -14,14 +19,13 @@ def test_a_job_runs_in_the_worker_while_heartbeats_and_other_jobs_go_on(schedule
         worker.add_job("BlockingJob", lambda ctx: time.sleep(600))
         worker.add_job("PidJob", lambda ctx: os.getpid())
 
-    worker = start_worker(
-        app, isolation="thread", heartbeat_interval=0.2, job_heartbeat_interval=0.2
-    )
+    worker = start_worker(app, heartbeat_interval=0.2, job_heartbeat_interval=0.2)
 
     scheduler.dispatch("BlockingJob").wait_for_job_heartbeats(2)
     scheduler.wait_for_heartbeat()
 
-    assert scheduler.dispatch("PidJob").wait_until_finished().result == str(worker.pid)
+    pid = int(scheduler.dispatch("PidJob").wait_until_finished().result)
+    assert find_process(pid).pid == worker.pid
     assert [process.pid for process in worker.family()] == [worker.pid]
 
 
@@ -45,7 +49,7 @@ def test_a_job_stops_at_a_check_a_log_call_or_an_await(scheduler, start_worker):
             finally:
                 ctx.log(f"cleaned up: {ctx.abort_reason}")
 
-    start_worker(app, isolation="thread", kill_grace=600)
+    start_worker(app, kill_grace=600)
     timed = scheduler.dispatch("LoopJob", "check", executionTimeoutSeconds=1)
 
     for name, data in [("LoopJob", "check"), ("LoopJob", "log"), ("AsyncJob", None)]:
@@ -73,7 +77,7 @@ def test_a_job_that_ignores_the_grace_is_reported_and_then_muted(scheduler, star
             finally:
                 print("<woke up>", flush=True)
 
-    worker = start_worker(app, isolation="thread", kill_grace=0.1)
+    worker = start_worker(app, kill_grace=0.1)
 
     occurrence = scheduler.dispatch("DeafJob").wait_until_finished()
     go_on.touch()
@@ -89,7 +93,7 @@ def test_a_worker_whose_slots_are_all_stuck_reports_the_jobs_and_exits_1(schedul
     def app(worker):
         worker.add_job("DeafJob", lambda ctx: time.sleep(600), execution_timeout=0.2)
 
-    worker = start_worker(app, isolation="thread", kill_grace=0.1, max_parallel_jobs=2)
+    worker = start_worker(app, kill_grace=0.1, max_parallel_jobs=2)
 
     first = scheduler.dispatch("DeafJob").wait_until_finished()
     second = scheduler.dispatch("DeafJob")
@@ -105,9 +109,7 @@ def test_a_stuck_thread_keeps_its_slot(scheduler, start_worker, gate):
         worker.add_job("BusyJob", lambda ctx: threading.Event().wait(600))
         worker.add_job("NextJob", lambda ctx: "done")
 
-    start_worker(
-        app, isolation="thread", kill_grace=0.1, max_parallel_jobs=2, job_heartbeat_interval=0.1
-    )
+    start_worker(app, kill_grace=0.1, max_parallel_jobs=2, job_heartbeat_interval=0.1)
     scheduler.dispatch("DeafJob").wait_until_finished()
     busy = scheduler.dispatch("BusyJob")
     busy.wait_until_running()
@@ -120,6 +122,7 @@ def test_a_stuck_thread_keeps_its_slot(scheduler, start_worker, gate):
     assert waiting.wait_until_finished().result == "done"
 
 
+@pytest.mark.posix_only
 def test_the_package_imports_and_runs_without_fork_and_posix_modules(scheduler, start_script):
     worker = start_script(Path(__file__).with_name("app_without_posix.py"))
 

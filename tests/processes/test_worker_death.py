@@ -15,6 +15,7 @@ from tests.processes.stubborn import (
     start_subprocesses,
 )
 from tests.support.messages import Status
+from tests.support.workers import STOP_SIGNAL
 
 
 def stuck_app(worker):
@@ -46,6 +47,7 @@ def test_kill_9_of_the_worker_leaves_no_process_and_the_job_is_redelivered(
 
 
 @pytest.mark.parametrize("transport", ["rabbitmq"])
+@pytest.mark.posix_only
 def test_when_the_template_dies_the_worker_requeues_its_jobs_and_exits_1(
     scheduler, start_worker, waiter
 ):
@@ -67,7 +69,9 @@ def test_when_the_template_dies_the_worker_requeues_its_jobs_and_exits_1(
     assert occurrence.wait_until_finished().result == "done at retry 0"
 
 
-def test_a_sigterm_to_every_process_lets_the_running_job_finish(scheduler, start_worker, tmp_path):
+def test_a_stop_signal_to_every_process_lets_the_running_job_finish(
+    scheduler, start_worker, tmp_path
+):
     go_on = tmp_path / "go-on"
 
     def app(worker):
@@ -83,7 +87,7 @@ def test_a_sigterm_to_every_process_lets_the_running_job_finish(scheduler, start
 
     for process in worker.family():
         with contextlib.suppress(psutil.NoSuchProcess):
-            process.terminate()
+            process.send_signal(STOP_SIGNAL)
     go_on.touch()
 
     assert worker.wait_for_exit() == 0

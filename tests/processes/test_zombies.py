@@ -12,6 +12,8 @@ import pytest
 from milvaion_worker.events import JobFinished
 from tests.processes.stubborn import remaining
 
+pytestmark = pytest.mark.posix_only
+
 PID_1 = ["unshare", "--user", "--map-root-user", "--pid", "--fork", "--mount-proc"]
 
 # The kernel hands a subreaper its descendants' orphans just as it does PID 1.

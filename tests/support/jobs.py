@@ -1,7 +1,10 @@
 """Parts for the jobs of tests. Workers import this, so it stays clear of pytest and pika."""
 
-import fcntl
-import signal
+import sys
+import time
+
+if sys.platform != "win32":
+    import fcntl
 
 
 class Gate:
@@ -16,10 +19,15 @@ class Gate:
         return {"_path": self._path}
 
     def wait(self):
+        if sys.platform == "win32":  # Wine does not see Linux's locks.
+            while not self._path.stat().st_size:
+                time.sleep(0.01)
+            return
         with self._path.open() as lock:
             fcntl.flock(lock, fcntl.LOCK_SH)
 
     def open(self):
+        self._path.write_text("open")
         self._lock.close()
 
 
@@ -37,7 +45,7 @@ def hang(ctx):
     try:
         ctx.log("started")
         while True:
-            signal.pause()
+            time.sleep(600)
     finally:
         ctx.log(f"stopped by {ctx.abort_reason}")
 

@@ -7,12 +7,16 @@ from pathlib import Path
 
 import cloudpickle
 
-from tests.support import kafka_server, rabbitmq_server, redis_server
+from tests.support import kafka_server, rabbitmq_server, redis_server, wine
 from tests.support.processes import execute
 
 PROJECT = Path(__file__).parents[2]
+PYTHON = wine.python() if wine.DIRECTORY else [sys.executable]
+STOP_SIGNAL = signal.SIGINT if wine.DIRECTORY else signal.SIGTERM
+"""Windows has no SIGTERM to send, and Wine turns SIGINT into Ctrl+C."""
 READY = "is ready"
 
+_EXECUTE = wine.Execution if wine.DIRECTORY else execute
 _NEVER_IN_OUTPUT = (
     kafka_server.PASSWORD,
     rabbitmq_server.PASSWORD,
@@ -29,7 +33,7 @@ def worker_environment():
         for name, value in os.environ.items()
         if not name.startswith(("MILVAION_", "KAFKA_", "PYTHONUNBUFFERED"))
     }
-    return inherited | {"PYTHONPATH": str(PROJECT)}
+    return inherited | (wine.variables(PROJECT) if wine.DIRECTORY else {"PYTHONPATH": str(PROJECT)})
 
 
 class RunningWorker:
@@ -72,9 +76,9 @@ class RunningWorker:
 
     def stop(self):
         """Stop it in good order. Whatever it has not sent by then, it never will."""
-        self.send_signal(signal.SIGTERM)
+        self.send_signal(STOP_SIGNAL)
         if code := self.wait_for_exit():
-            self._waiter.fail(f"The worker exited with {code} on SIGTERM.")
+            self._waiter.fail(f"The worker exited with {code} on {STOP_SIGNAL.name}.")
 
 
 class Workers:
@@ -101,12 +105,12 @@ class Workers:
         # A launcher and some variables act only on an interpreter that has yet to start.
         if self._fork_server and not (env or launcher):
             return self._start(script, {}, wait, self._fork_server.start)
-        return self._start([*launcher, sys.executable, "-P", *script], env or {}, wait)
+        return self._start([*launcher, *PYTHON, "-P", *script], env or {}, wait)
 
     def start_script(self, *arguments, wait=True, env=None, launcher=()):
         """Run `python ARGUMENTS`, with variables that point at the test's servers."""
         variables = self._scheduler.worker_variables() | (env or {})
-        return self._start([*launcher, sys.executable, *arguments], variables, wait)
+        return self._start([*launcher, *PYTHON, *arguments], variables, wait)
 
     def close(self):
         for process in self._processes:
@@ -118,7 +122,7 @@ class Workers:
                 if text in process.output:
                     self._waiter.fail(f"A worker's output contains {text!r}.")
 
-    def _start(self, command, variables, wait, start=execute):
+    def _start(self, command, variables, wait, start=_EXECUTE):
         process = self._sandbox.spawn(
             command,
             cwd=self._sandbox.new_directory("worker"),
