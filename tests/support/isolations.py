@@ -34,5 +34,5 @@ def can_run(item):
     return not (
         marks & {"fork_only", "posix_only"}
         or given.get("isolation") == "fork"
-        or given.get("transport") != "rabbitmq"
+        or given.get("transport", "rabbitmq") != "rabbitmq"
     )

@@ -16,7 +16,7 @@ STOP_SIGNAL = signal.SIGINT if wine.DIRECTORY else signal.SIGTERM
 """Windows has no SIGTERM to send, and Wine turns SIGINT into Ctrl+C."""
 READY = "is ready"
 
-_EXECUTE = wine.Execution if wine.DIRECTORY else execute
+EXECUTE = wine.Execution if wine.DIRECTORY else execute
 _NEVER_IN_OUTPUT = (
     kafka_server.PASSWORD,
     rabbitmq_server.PASSWORD,
@@ -122,7 +122,7 @@ class Workers:
                 if text in process.output:
                     self._waiter.fail(f"A worker's output contains {text!r}.")
 
-    def _start(self, command, variables, wait, start=_EXECUTE):
+    def _start(self, command, variables, wait, start=EXECUTE):
         process = self._sandbox.spawn(
             command,
             cwd=self._sandbox.new_directory("worker"),
