@@ -1,0 +1,90 @@
+import ctypes
+import os
+import sys
+import threading
+
+import pytest
+
+pytestmark = pytest.mark.parametrize("transport", ["memory"])
+
+THREADS = 3
+
+
+def threads_started_by(function):
+    before = len(os.listdir("/proc/self/task"))
+    function()
+    return len(os.listdir("/proc/self/task")) - before
+
+
+def use_openmp():
+    """An empty parallel region, as GCC compiles it."""
+    body = ctypes.CDLL(None).getpid
+    ctypes.CDLL("libgomp.so.1").GOMP_parallel(body, None, THREADS, 0)
+
+
+def test_models_from_a_warm_up_predict_in_jobs_with_all_their_threads(scheduler, start_worker):
+    def app(worker):
+        predict = {}
+
+        @worker.warm_up
+        def train():
+            sys.modules["sklearn"] = None  # Both would import it, which takes seconds.
+            import lightgbm
+            import numpy
+            import xgboost
+
+            rows = numpy.random.default_rng(0).random((2000, 4))
+            labels = rows[:, 0]
+            settings = {"nthread": THREADS, "verbosity": 0}
+            light = lightgbm.train(settings, lightgbm.Dataset(rows, labels), 1)
+            extreme = xgboost.train(settings, xgboost.DMatrix(rows, labels), 1)
+            predict["lightgbm"] = lambda: light.predict(rows, num_threads=THREADS)
+            predict["xgboost"] = lambda: extreme.inplace_predict(rows)
+
+        worker.add_job("PredictJob", lambda ctx, name: threads_started_by(predict[name]))
+
+    worker = start_worker(app, default_max_retries=0)
+
+    for name in ("lightgbm", "xgboost"):
+        occurrence = scheduler.dispatch("PredictJob", name)
+        assert occurrence.wait_until_finished().result == str(THREADS - 1), name
+    assert "OpenMP" not in worker.output
+
+
+def test_the_pool_of_another_thread_does_no_harm(scheduler, start_worker):
+    def app(worker):
+        has_used = threading.Event()
+
+        def use_and_stay():
+            use_openmp()
+            has_used.set()
+            threading.Event().wait()
+
+        use_openmp()
+        threading.Thread(target=use_and_stay, daemon=True).start()
+        has_used.wait()
+        worker.add_job("ComputeJob", lambda ctx: threads_started_by(use_openmp))
+
+    worker = start_worker(app)
+
+    assert scheduler.dispatch("ComputeJob").wait_until_finished().result == str(THREADS - 1)
+    assert "OpenMP" not in worker.output
+
+
+@pytest.mark.parametrize("has_pool", [True, False])
+def test_a_runtime_that_cannot_end_its_pool_is_named_once_it_has_one(start_worker, has_pool):
+    if os.uname().machine != "x86_64":
+        pytest.skip("Elsewhere libgomp waits inside the C library, like any other thread.")
+
+    def app(worker):
+        from milvaion_worker.execution.fork_safety import openmp
+
+        openmp._PAUSE_FUNCTION = "missing_before_gcc_9"
+        ctypes.CDLL("libgomp.so.1")
+        if has_pool:
+            use_openmp()
+        worker.add_job("ComputeJob", lambda ctx: None)
+
+    output = start_worker(app).output
+
+    assert ("libgomp" in output and "is too old to end it" in output) == has_pool
