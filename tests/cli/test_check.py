@@ -257,6 +257,39 @@ def test_warnings_do_not_fail_it(check):
     assert lines["Redis"].startswith("warn It is off")
 
 
+def test_a_hazard_from_a_warm_up_is_a_warning(cli, check):
+    cli.write(f"""
+        import threading
+        {APP}
+        pump = threading.Thread(target=threading.Event().wait, name="pump", daemon=True)
+        worker.warm_up(pump.start)
+    """)
+
+    code, lines = check()
+
+    assert (code, verdicts(lines)["threads"]) == (0, "warn")
+    assert "will not exist in jobs: pump." in lines["threads"]
+
+
+def test_a_hazard_with_which_no_job_could_run_fails_it(cli, check):
+    cli.write(f"from gevent import monkey; monkey.patch_all(ssl=False)\n{APP}")
+
+    code, lines = check()
+
+    assert (code, verdicts(lines)["RabbitMQ"]) == (1, "ok")
+    assert lines["gevent"].startswith("fail gevent has patched the socket module")
+
+
+def test_a_warm_up_that_raises_fails_it(cli, scheduler):
+    cli.write(f"{APP}\nworker.warm_up(lambda: open('model.bin'))")
+
+    done = cli("check", "app.py", env=scheduler.worker_variables())
+
+    assert done.returncode == 1
+    assert done.stdout.startswith("fail  options   The app raised an exception.")
+    assert "model.bin" in done.stdout
+
+
 @pytest.mark.parametrize("transport", ["kafka"])
 class TestOnKafka:
     def test_it_finds_the_topics_or_names_them(self, check):

@@ -12,6 +12,7 @@ from milvaion_worker.cli.failures import FAILED, Failure, explained
 from milvaion_worker.cli.output.terminal import echo, lines_of, paint
 from milvaion_worker.cli.remote import check_redis
 from milvaion_worker.errors import ConfigurationError
+from milvaion_worker.execution.fork_safety.hazards import find_fatal_hazards, find_hazards
 from milvaion_worker.execution.resources import find_descriptor_shortage
 from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.options import KafkaOptions, WorkerOptions, seconds
@@ -23,7 +24,7 @@ from milvaion_worker.runtime.telemetry.connection_events import WITHOUT_REDIS
 from milvaion_worker.runtime.telemetry.stderr_log import LOG_VARIABLES, configure_unless_done
 from milvaion_worker.transports.findings import Finding
 from milvaion_worker.transports.problems import Cause, diagnose
-from milvaion_worker.worker import app_of
+from milvaion_worker.worker import warmed_app
 
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
 _LONGEST_WAIT = 10.0
@@ -32,13 +33,17 @@ _LONGEST_WAIT = 10.0
 @click.command("check", params=option_flags())
 @click.argument("app")
 def command(app: str, **flags: str | bool | None) -> None:
-    """Test the options, the limits, the broker and Redis, without taking a job or registering.
+    """Test the options, the app, the limits, the broker and Redis, without taking a job.
 
-    It takes the flags of `run`, and exits 1 if a line says `fail`.
+    It takes the flags of `run`, calls the warm-ups, and exits 1 if a line says `fail`.
     """
     loaded, of_options = _load(app, flags)
-    # Count descriptors before the event loop opens its own, as `run` does.
-    local = [of_options, *_misspelt_variables(), *(_inspect_limits(loaded) if loaded else ())]
+    local = [of_options, *_misspelt_variables()]
+    if loaded:
+        # Look at descriptors and threads before the event loop has its own, as `run` does.
+        local += _inspect_limits(loaded)
+        local += (Finding("fail", *hazard) for hazard in find_fatal_hazards(loaded))
+        local += (Finding("warn", *hazard) for hazard in find_hazards(loaded))
     if not asyncio.run(_report(loaded, local)):
         raise SystemExit(FAILED)
 
@@ -46,15 +51,12 @@ def command(app: str, **flags: str | bool | None) -> None:
 def _load(source: str, flags: Flags) -> tuple[App | None, Finding]:
     try:
         with explained(FAILED):
-            app = app_of(load_with_flags(source, flags))
+            app = warmed_app(load_with_flags(source, flags))
             configure_unless_done(app.options.logger)
     except Failure as failure:
         if failure.exit_code != FAILED:
             raise
         return None, Finding("fail", "options", failure.message)
-    if not app.jobs:
-        text = "The worker has no jobs, unless a warm-up adds them. Register one with @worker.job."
-        return app, Finding("warn", "options", text)
     options = app.options
     text = f"{options.worker_id} has {len(app.jobs)} job(s) and {options.max_parallel_jobs} slot(s)"
     return app, Finding("ok", "options", text)

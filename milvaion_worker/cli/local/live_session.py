@@ -7,8 +7,11 @@ import queue
 import threading
 from collections.abc import Callable
 
+from milvaion_worker.cli.failures import Failure
 from milvaion_worker.cli.output.terminal import echo, lines_of, paint
+from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.events import JobEvent
+from milvaion_worker.execution.fork_safety.hazards import warn_of_hazards
 from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.local_scheduler.embedded import EmbeddedScheduler
 from milvaion_worker.runtime.launch import stop_signals
@@ -28,7 +31,11 @@ class LiveSession:
             options=dataclasses.replace(app.options, logger=_worker_warnings()),
             listeners=((JobEvent, self._keep), *app.listeners),
         )
-        self.scheduler = EmbeddedScheduler(watched, skip_waits=skip_waits)
+        warn_of_hazards(watched)
+        try:
+            self.scheduler = EmbeddedScheduler(watched, skip_waits=skip_waits)
+        except ConfigurationError as refusal:
+            raise Failure(str(refusal)) from None
         self.scheduler.run_store.keeps_history = not is_endless
 
     def show_until(

@@ -1,0 +1,130 @@
+"""Which of the app's objects a function uses, as far as its code shows.
+
+An object that only listeners use stays in the worker, where it works, so it deserves no warning.
+The search follows names, and runs none of the app's code. It misses what is looked up at run time.
+"""
+
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+from milvaion_worker.jobs.registration.app import App
+from milvaion_worker.jobs.registration.signature import Dependency
+
+_MOST_STEPS = 50_000
+"""The search is breadth first, so it gives up only deep inside libraries."""
+_LARGEST_CONTAINER = 200
+"""A larger one holds data, rather than clients or metrics."""
+_SKIPPED_PACKAGES = sys.stdlib_module_names | {"milvaion_worker"}
+_IMPLICIT_METHODS = frozenset({"__call__", "__enter__", "__exit__"})
+
+Predicate = Callable[[object], bool]
+_Reference = tuple[Any, frozenset[str]]
+"""An object, and the names that the code which refers to it may look up on it."""
+
+
+def instance_of(*classes: type) -> Predicate:
+    # Not isinstance(), which would evaluate lazy objects such as Django's settings.
+    return lambda value: issubclass(type(value), classes)
+
+
+def used_by_jobs(app: App, is_wanted: Predicate) -> list[Any]:
+    """The wanted objects that the handlers, their dependencies and the hooks refer to."""
+    functions: list[object] = [*app.hooks]
+    for job in app.jobs.values():
+        functions += (job.definition.handler, *_factories(job.dependencies))
+    return _find(functions, is_wanted)
+
+
+def used_by_listeners(app: App, is_wanted: Predicate) -> list[Any]:
+    return _find((listener for _, listener in app.listeners), is_wanted)
+
+
+def _factories(dependencies: Mapping[str, Dependency]) -> Iterator[object]:
+    for dependency in dependencies.values():
+        yield dependency.marker.factory
+        yield from _factories(dependency.dependencies)
+
+
+def _find(functions: Iterable[object], is_wanted: Predicate) -> list[Any]:
+    pending: deque[_Reference] = deque((function, _IMPLICIT_METHODS) for function in functions)
+    found: dict[int, object] = {}
+    seen: dict[object, object] = {}  # It keeps each object alive, so that no id is used again.
+    while pending and len(seen) < _MOST_STEPS:
+        value, names = pending.popleft()
+        if is_wanted(value):
+            found[id(value)] = value
+        elif (key := _identity(value, names)) not in seen:
+            seen[key] = value
+            pending += _references(value, names)
+    return list(found.values())
+
+
+def _identity(value: Any, names: frozenset[str]) -> object:
+    if type(value) is MethodType:
+        return id(value.__func__), id(value.__self__)
+    return id(value) if type(value) is FunctionType else (id(value), names)
+
+
+def _references(value: Any, names: frozenset[str]) -> Iterator[_Reference]:
+    kind = type(value)
+    if kind is FunctionType:
+        yield from _of_function(value)
+    elif kind is MethodType and type(value.__func__) is FunctionType:
+        yield from _of_function(value.__func__, value.__self__)
+    elif kind is partial:
+        yield value.func, names
+        if type(value.func) is FunctionType:
+            yield from _of_function(value.func, *value.args, *value.keywords.values())
+    elif kind in (dict, list, tuple):
+        if len(value) <= _LARGEST_CONTAINER:
+            yield from ((item, names) for item in list(value.values() if kind is dict else value))
+    else:
+        yield from ((attribute, names) for attribute in _attributes(value, names))
+
+
+def _of_function(function: FunctionType, *arguments: object) -> Iterator[_Reference]:
+    names = _IMPLICIT_METHODS.union(_names_in(function.__code__))
+    values = [*arguments, function.__defaults__, function.__kwdefaults__]
+    values.append(vars(function).get("__wrapped__"))
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # The variable has no value yet.
+            values.append(cell.cell_contents)
+    if not _is_skipped(function.__globals__.get("__name__")):
+        values += (function.__globals__.get(name) for name in names)
+        values += (sys.modules.get(name) for name in names)  # For an import inside the function.
+    return ((value, names) for value in values if value is not None)
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if type(constant) is CodeType:
+            yield from _names_in(constant)
+
+
+def _attributes(owner: Any, names: frozenset[str]) -> Iterator[object]:
+    is_class = issubclass(type(owner), type)
+    classes = (owner if is_class else type(owner)).__mro__
+    if is_class:
+        names |= {"__init__"}
+    for namespace in (vars(class_) for class_ in classes if not _is_skipped(class_.__module__)):
+        for name in names.intersection(namespace):
+            member = namespace[name]
+            if type(member) in (classmethod, staticmethod):
+                member = member.__func__
+            elif type(member) is property:
+                member = member.fget
+            yield MethodType(member, owner) if type(member) is FunctionType else member
+    with suppress(AttributeError, TypeError):
+        own = object.__getattribute__(owner, "__dict__")
+        if not (type(owner) is ModuleType and _is_skipped(own.get("__name__"))):
+            yield from (own[name] for name in names if name in own)
+
+
+def _is_skipped(module: object) -> bool:
+    return type(module) is str and module.partition(".")[0] in _SKIPPED_PACKAGES
