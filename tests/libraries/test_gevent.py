@@ -1,70 +1,94 @@
 import subprocess
 import sys
-import time
 
 import pytest
 
+from milvaion_worker import KafkaOptions
+from tests.support.network import HOST
 from tests.support.waiting import DEADLINE
 from tests.support.workers import worker_environment
 
 pytestmark = pytest.mark.parametrize("transport", ["memory"])
 
+APP = """
+import time, gevent.monkey
+{patch}
+from milvaion_worker import *
+worker = Worker(WorkerOptions.from_env(isolation={isolation!r}))
 
-def app_with(patch, **arguments):
-    def app(worker):
-        import gevent
-        from gevent import monkey
+@worker.job("FetchJob")
+def fetch(ctx):
+    return len(gevent.joinall([gevent.spawn(time.sleep, 0.001) for _ in range(2)]))
+"""
 
-        getattr(monkey, patch)(**arguments)
 
-        @worker.job("FetchJob")
-        def fetch(ctx):
-            return len(gevent.joinall([gevent.spawn(time.sleep, 0) for _ in range(2)]))
+@pytest.fixture
+def try_job(tmp_path, transport):
+    """Not `start_worker`, whose link to the test's scheduler is made before the app patches."""
 
-    return app
+    def run(patch, isolation):
+        app = tmp_path / "app.py"
+        app.write_text(APP.format(patch=patch, isolation=isolation))
+        command = [sys.executable, "-m", "milvaion_worker", "try", app, "FetchJob"]
+        return subprocess.run(
+            command, env=worker_environment(), capture_output=True, text=True, timeout=DEADLINE
+        )
+
+    return run
 
 
 @pytest.mark.parametrize(
-    ("isolation", "app", "cause"),
+    ("arguments", "isolation", "cause"),
     [
-        ("fork", app_with("patch_all"), "gevent has patched the socket module"),
-        ("thread", app_with("patch_all", thread=False), "library, but not threading"),
+        ({}, "fork", "gevent has patched the socket module"),
+        ({"thread": False}, "thread", "part of the standard library, but not threading"),
     ],
-    ids=["all", "part"],
 )
-def test_patches_with_which_no_job_could_run_are_refused(start_worker, isolation, app, cause):
-    worker = start_worker(app, wait=False, isolation=isolation)
+def test_patches_with_which_no_job_could_run_are_refused(start_worker, arguments, isolation, cause):
+    def app(worker):
+        from gevent import monkey
+
+        monkey.patch_all(**arguments)
+        worker.add_job("FetchJob", lambda ctx: None)
+
+    worker = start_worker(app, wait=False)
 
     assert worker.wait_for_exit() == 1
     assert cause in worker.output
-    assert 'isolation="thread"' in worker.output
+    assert 'isolation="spawn"' in worker.output
+
+
+def test_greenlets_are_refused_on_kafka_whatever_the_isolation(start_worker, port):
+    def app(worker):
+        from gevent import monkey
+
+        monkey.patch_all()
+        worker.add_job("FetchJob", lambda ctx: None)
+
+    kafka = KafkaOptions(brokers=[f"{HOST}:{port}"])
+    worker = start_worker(app, wait=False, isolation="thread", transport="kafka", kafka=kafka)
+
+    assert worker.wait_for_exit() == 1
+    assert "the Kafka clients need real ones" in worker.output
+
+
+def test_try_refuses_too(try_job):
+    done = try_job("gevent.monkey.patch_all()", "fork")
+
+    assert done.returncode == 2
+    assert done.stderr.startswith("Error: gevent has patched")
 
 
 @pytest.mark.parametrize(
-    ("isolation", "app"),
-    [("thread", app_with("patch_all")), ("fork", app_with("patch_select"))],
-    ids=["all in threads", "harmless part"],
+    ("patch", "isolation"),
+    [
+        ("gevent.monkey.patch_all()", "spawn"),
+        ("gevent.monkey.patch_all()", "thread"),
+        ("gevent.monkey.patch_time()", "fork"),
+    ],
 )
-def test_what_works_is_neither_refused_nor_warned_of(scheduler, start_worker, isolation, app):
-    worker = start_worker(app, isolation=isolation)
+def test_what_works_is_neither_refused_nor_warned_of(try_job, patch, isolation):
+    done = try_job(patch, isolation)
 
-    assert scheduler.dispatch("FetchJob").wait_until_finished().result == "2"
-    assert "gevent has" not in worker.output
-
-
-def test_try_refuses_without_a_traceback(tmp_path, transport):
-    (tmp_path / "app.py").write_text(
-        "from gevent import monkey; monkey.patch_all()\n"
-        "from milvaion_worker import *\n"
-        "worker = Worker(WorkerOptions.from_env())\n"
-        "worker.add_job('FetchJob', lambda ctx: None)\n"
-    )
-    command = [sys.executable, "-m", "milvaion_worker", "try", tmp_path / "app.py", "FetchJob"]
-
-    done = subprocess.run(
-        command, env=worker_environment(), capture_output=True, text=True, timeout=DEADLINE
-    )
-
-    assert done.returncode == 2
-    assert "Error: gevent has patched" in done.stderr
-    assert "Traceback" not in done.stderr
+    assert (done.returncode, done.stdout.split()[-1]) == (0, "2")
+    assert "gevent has" not in done.stderr

@@ -51,6 +51,27 @@ def test_jobs_in_threads_have_none_of_these_hazards(start_worker):
     assert warnings_of(start_worker(hazardous, isolation="thread")) == []
 
 
+def test_spawning_the_one_job_that_uses_a_library_is_a_remedy(scheduler, start_worker):
+    def app(worker):
+        import confluent_kafka
+        import polars
+
+        producer = confluent_kafka.Producer({"test.mock.num.brokers": 1, "log_level": 0})
+        frame = polars.read_csv(b"a\n1\n2")
+
+        @worker.job("SendJob", isolation="spawn")
+        def send(ctx):
+            producer.produce("orders", b"")
+            return [producer.flush(), frame.select(polars.col("a").sum()).item()]
+
+        worker.add_job("PingJob", lambda ctx: None)
+
+    worker = start_worker(app, max_parallel_jobs=1)
+
+    assert scheduler.dispatch("SendJob").wait_until_finished().result == "[0,3]"
+    assert warnings_of(worker) == []
+
+
 def test_what_works_in_jobs_raises_no_alarm(scheduler, start_worker):
     def app(worker):
         import confluent_kafka

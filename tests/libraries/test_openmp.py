@@ -1,19 +1,26 @@
 import ctypes
+import json
 import os
 import sys
 import threading
 
 import pytest
 
+from tests.support.messages import Status
+
 pytestmark = pytest.mark.parametrize("transport", ["memory"])
 
 THREADS = 3
 
 
+def count_threads():
+    return len(os.listdir("/proc/self/task"))
+
+
 def threads_started_by(function):
-    before = len(os.listdir("/proc/self/task"))
+    before = count_threads()
     function()
-    return len(os.listdir("/proc/self/task")) - before
+    return count_threads() - before
 
 
 def use_openmp():
@@ -24,7 +31,7 @@ def use_openmp():
 
 def test_models_from_a_warm_up_predict_in_jobs_with_all_their_threads(scheduler, start_worker):
     def app(worker):
-        predict = {}
+        predict, pool_size = {}, {}
 
         @worker.warm_up
         def train():
@@ -36,18 +43,26 @@ def test_models_from_a_warm_up_predict_in_jobs_with_all_their_threads(scheduler,
             rows = numpy.random.default_rng(0).random((2000, 4))
             labels = rows[:, 0]
             settings = {"nthread": THREADS, "verbosity": 0}
+            before = count_threads()
             light = lightgbm.train(settings, lightgbm.Dataset(rows, labels), 1)
-            extreme = xgboost.train(settings, xgboost.DMatrix(rows, labels), 1)
+            between = count_threads()
+            extreme = xgboost.train(settings, xgboost.DMatrix(rows, labels, nthread=THREADS), 1)
+            # XGBoost takes no more threads than there are cores.
+            pool_size.update(lightgbm=between - before, xgboost=count_threads() - between)
             predict["lightgbm"] = lambda: light.predict(rows, num_threads=THREADS)
             predict["xgboost"] = lambda: extreme.inplace_predict(rows)
 
-        worker.add_job("PredictJob", lambda ctx, name: threads_started_by(predict[name]))
+        @worker.job("PredictJob", max_retries=0, execution_timeout=20)
+        def compare_pools(ctx, name):
+            return [pool_size[name], threads_started_by(predict[name])]
 
-    worker = start_worker(app, default_max_retries=0)
+    worker = start_worker(app)
 
     for name in ("lightgbm", "xgboost"):
-        occurrence = scheduler.dispatch("PredictJob", name)
-        assert occurrence.wait_until_finished().result == str(THREADS - 1), name
+        occurrence = scheduler.dispatch("PredictJob", name).wait_until_finished()
+        assert occurrence.status is Status.COMPLETED
+        in_warm_up, in_job = json.loads(occurrence.result)
+        assert in_job == in_warm_up > 0, name
     assert "OpenMP" not in worker.output
 
 

@@ -1,4 +1,5 @@
 import functools
+import os
 import types
 from contextlib import suppress
 from pathlib import Path
@@ -56,6 +57,21 @@ def test_multiprocess_mode_is_named_for_the_file_that_each_job_leaves(
 
     assert "each job's process will leave files in PROMETHEUS_MULTIPROC_DIR" in worker.output
     assert len(list(tmp_path.glob("counter_*.db"))) == 3
+
+
+def test_in_multiprocess_mode_a_spawned_job_leaves_a_file_without_counting(
+    scheduler, start_worker, tmp_path
+):
+    def app(worker):
+        prometheus_client.Counter("requests", "Requests")
+        worker.add_job("PingJob", lambda ctx: os.getpid())
+
+    env = {"PROMETHEUS_MULTIPROC_DIR": str(tmp_path)}
+    worker = start_worker(app, env=env, isolation="spawn", max_parallel_jobs=1)
+    pid = scheduler.dispatch("PingJob").wait_until_finished().result
+
+    assert "will leave files in PROMETHEUS_MULTIPROC_DIR" in worker.output
+    assert (tmp_path / f"counter_{pid}.db").exists()
 
 
 def count():

@@ -7,9 +7,7 @@ import queue
 import threading
 from collections.abc import Callable
 
-from milvaion_worker.cli.failures import Failure
 from milvaion_worker.cli.output.terminal import echo, lines_of, paint
-from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.events import JobEvent
 from milvaion_worker.execution.fork_safety.hazards import warn_of_hazards
 from milvaion_worker.jobs.registration.app import App
@@ -32,10 +30,7 @@ class LiveSession:
             listeners=((JobEvent, self._keep), *app.listeners),
         )
         warn_of_hazards(watched)
-        try:
-            self.scheduler = EmbeddedScheduler(watched, skip_waits=skip_waits)
-        except ConfigurationError as refusal:
-            raise Failure(str(refusal)) from None
+        self.scheduler = EmbeddedScheduler(watched, skip_waits=skip_waits)
         self.scheduler.run_store.keeps_history = not is_endless
 
     def show_until(

@@ -5,14 +5,17 @@ import sys
 
 from milvaion_worker.execution.fork_safety import openmp
 from milvaion_worker.execution.fork_safety.references import (
+    Predicate,
     instance_of,
+    part_of,
     used_by_jobs,
-    used_by_listeners,
+    used_without_forking,
 )
 from milvaion_worker.execution.fork_safety.threads import native_thread_names, python_threads
 from milvaion_worker.jobs.registration.app import App
 
 _OR_SPAWN = 'or set isolation="spawn" on the worker or on the jobs that use it.'
+_GPU_PACKAGES = ("cupy", "jax", "tensorflow", "torch")
 _LOGURU_WRITER = "loguru._handler"
 
 
@@ -21,9 +24,7 @@ def find_kafka_clients(app: App) -> str | None:
     if not kafka or not (clients := native_thread_names().count("rdk:main")):
         return None
     is_client = instance_of(kafka.Producer, kafka.Consumer, kafka._AdminClientImpl)
-    # A client that is not seen to be the listeners' own is a hazard, since a job fails silently.
-    of_listeners = set(map(id, used_by_listeners(app, is_client)))
-    if len(of_listeners - set(map(id, used_by_jobs(app, is_client)))) >= clients:
+    if _is_only_used_without_forking(app, is_client, count=clients):
         return None
     return (
         "A confluent-kafka client was created before the fork, and jobs will not have its threads. "
@@ -35,6 +36,8 @@ def find_kafka_clients(app: App) -> str | None:
 def find_polars_pool(app: App) -> str | None:
     # The import alone starts other threads, such as `polars-ooc-clea`, which no job waits for.
     if not any(re.fullmatch(r"polars-\d+", name) for name in native_thread_names()):
+        return None
+    if _is_only_used_without_forking(app, part_of("polars")):
         return None
     return (
         "polars has started its thread pool before the fork, so a job that uses polars will hang "
@@ -48,16 +51,17 @@ def find_openmp_pools(app: App) -> str | None:
     return (
         f"OpenMP has started its thread pool before the fork, and {paths} is too old to end it, so "
         "a job that uses the pool will hang until its timeout. Upgrade the package that brings "
-        f"that file, use the package only in jobs and dependencies, {_OR_SPAWN}"
+        'that file, use it only in jobs and dependencies, or set isolation="spawn" on the worker.'
     )
 
 
 def find_cuda_context(app: App) -> str | None:
     # Not by an open /dev/nvidia*: counting the GPUs opens those too, and does no harm.
     torch_cuda = sys.modules.get("torch.cuda")
-    if not (torch_cuda and torch_cuda.is_initialized()) and (
-        "cuda-EvtHandlr" not in native_thread_names()
-    ):
+    has_context = "cuda-EvtHandlr" in native_thread_names() or (
+        torch_cuda and torch_cuda.is_initialized()
+    )
+    if not has_context or _is_only_used_without_forking(app, part_of(*_GPU_PACKAGES)):
         return None
     return (
         "CUDA was started before the fork, so a job that uses the GPU will fail. Load the model "
@@ -83,5 +87,11 @@ def find_other_threads(app: App) -> str | None:
         f"These threads are running before the fork, and will not exist in jobs: {', '.join(names)}"
         ". A job that waits for one, or for a lock that one holds now, will hang. Start a thread "
         "that jobs need in a dependency, and any other in a @worker.on(WorkerStarted) listener, "
-        'or set isolation="spawn".'
+        'or set isolation="spawn" on the worker.'
     )
+
+
+def _is_only_used_without_forking(app: App, is_wanted: Predicate, count: int = 1) -> bool:
+    """What nothing is seen to use stays a hazard, since the search can miss a job's use of it."""
+    is_accounted_for = len(used_without_forking(app, is_wanted)) >= count
+    return is_accounted_for and not used_by_jobs(app, ("fork",), is_wanted)

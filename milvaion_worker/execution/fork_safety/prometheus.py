@@ -11,13 +11,14 @@ _REMEDY = (
     "Log the figures with ctx.log(), and count them in a @worker.on(JobLogged) listener, as "
     "docs/prometheus.md shows."
 )
+_IN_PROCESSES = ("fork", "spawn")
 _MOST_NAMES = 5
 
 
 def find_lost_metrics(app: App) -> str | None:
     if not (client := sys.modules.get("prometheus_client")):
         return None
-    metrics = used_by_jobs(app, instance_of(client.metrics.MetricWrapperBase))
+    metrics = used_by_jobs(app, _IN_PROCESSES, instance_of(client.metrics.MetricWrapperBase))
     if client.values.ValueClass._multiprocess:
         # A spawned job imports the app again, and so writes the files that this import wrote.
         if not metrics and not ("spawn" in app.isolations and _has_written_files()):
@@ -28,7 +29,9 @@ def find_lost_metrics(app: App) -> str | None:
             f"variable for the worker. {_REMEDY}"
         )
     exporters = (client.push_to_gateway, client.pushadd_to_gateway, client.write_to_textfile)
-    if not metrics or used_by_jobs(app, lambda value: any(value is e for e in exporters)):
+    if not metrics or used_by_jobs(
+        app, _IN_PROCESSES, lambda value: any(value is e for e in exporters)
+    ):
         return None
     names = sorted({metric._name for metric in metrics})
     listed = ", ".join(names[:_MOST_NAMES]) + (" and more" if names[_MOST_NAMES:] else "")

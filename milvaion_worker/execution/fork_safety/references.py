@@ -1,12 +1,12 @@
 """Which of the app's objects a function uses, as far as its code shows.
 
-An object that only listeners use stays in the worker, where it works, so it deserves no warning.
+What only listeners or spawned jobs use never crosses a fork, so it deserves no warning.
 The search follows names, and runs none of the app's code. It misses what is looked up at run time.
 """
 
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -32,16 +32,35 @@ def instance_of(*classes: type) -> Predicate:
     return lambda value: issubclass(type(value), classes)
 
 
-def used_by_jobs(app: App, is_wanted: Predicate) -> list[Any]:
+def part_of(*packages: str) -> Predicate:
+    """For their modules, functions, classes and instances."""
+
+    def is_wanted(value: Any) -> bool:
+        if type(value) is ModuleType:
+            modules = [vars(value).get("__name__")]
+        elif type(value) is FunctionType:
+            modules = [value.__module__]
+        else:
+            modules = [class_.__module__ for class_ in _classes_of(value)]
+        return any(_package_of(module) in packages for module in modules)
+
+    return is_wanted
+
+
+def used_by_jobs(app: App, isolations: Collection[str], is_wanted: Predicate) -> list[Any]:
     """The wanted objects that the handlers, their dependencies and the hooks refer to."""
-    functions: list[object] = [*app.hooks]
+    functions: list[object] = []
     for job in app.jobs.values():
-        functions += (job.definition.handler, *_factories(job.dependencies))
+        if job.isolation in isolations:
+            functions += (job.definition.handler, *_factories(job.dependencies), *app.hooks)
     return _find(functions, is_wanted)
 
 
-def used_by_listeners(app: App, is_wanted: Predicate) -> list[Any]:
-    return _find((listener for _, listener in app.listeners), is_wanted)
+def used_without_forking(app: App, is_wanted: Predicate) -> list[Any]:
+    """The wanted objects that listeners, spawned jobs and jobs in threads refer to."""
+    found = _find((listener for _, listener in app.listeners), is_wanted)
+    found += used_by_jobs(app, ("spawn", "thread"), is_wanted)
+    return list({id(value): value for value in found}.values())
 
 
 def _factories(dependencies: Mapping[str, Dependency]) -> Iterator[object]:
@@ -108,9 +127,8 @@ def _names_in(code: CodeType) -> Iterator[str]:
 
 
 def _attributes(owner: Any, names: frozenset[str]) -> Iterator[object]:
-    is_class = issubclass(type(owner), type)
-    classes = (owner if is_class else type(owner)).__mro__
-    if is_class:
+    classes = _classes_of(owner)
+    if classes[0] is owner:
         names |= {"__init__"}
     for namespace in (vars(class_) for class_ in classes if not _is_skipped(class_.__module__)):
         for name in names.intersection(namespace):
@@ -126,5 +144,14 @@ def _attributes(owner: Any, names: frozenset[str]) -> Iterator[object]:
             yield from (own[name] for name in names if name in own)
 
 
+def _classes_of(value: Any) -> tuple[type, ...]:
+    class_: type = value if issubclass(type(value), type) else type(value)
+    return class_.__mro__
+
+
 def _is_skipped(module: object) -> bool:
-    return type(module) is str and module.partition(".")[0] in _SKIPPED_PACKAGES
+    return _package_of(module) in _SKIPPED_PACKAGES
+
+
+def _package_of(module: object) -> str:
+    return module.partition(".")[0] if type(module) is str else ""
