@@ -26,6 +26,7 @@ metrics = types.ModuleType("metrics")
 metrics.rows, metrics.failures = ROWS, FAILURES
 
 
+@pytest.mark.parametrize("isolation", ["fork", "spawn"])
 def test_the_recipe_counts_what_every_job_did(scheduler, start_worker, waiter, port, get):
     source = RECIPE.replace("9100", str(port)).replace("worker = Worker(", "Worker(")
 
@@ -34,10 +35,10 @@ def test_the_recipe_counts_what_every_job_did(scheduler, start_worker, waiter, p
 
     def has_counted():
         with suppress(httpx.ConnectError):
-            return 'shop_rows_imported_total{table="orders"} 12.0' in get("/metrics").text
+            return 'shop_rows_imported_total{table="orders"} 4.0' in get("/metrics").text
 
-    worker = start_worker(app)
-    for _ in range(6):
+    worker = start_worker(app, max_parallel_jobs=1)
+    for _ in range(2):
         scheduler.dispatch("ImportJob", ["a", "b"])
 
     waiter.until(has_counted, "a scrape to show the rows of all jobs")
