@@ -1,6 +1,7 @@
 """Says where a job is, in the format of `faulthandler`, which writes the stacks of processes."""
 
 import gc
+import inspect
 import sys
 import threading
 import traceback
@@ -37,11 +38,11 @@ def of_thread(thread_id: int) -> str:
 def of_other_threads() -> str:
     """For a job that is alone in its process, and may be waiting for one of its threads."""
     frames = sys._current_frames()
-    del frames[threading.get_ident()]
-    for thread in threading.enumerate():
-        if thread.name == OWN_THREAD:
-            frames.pop(thread.ident or 0, None)
-    return _list_others("thread", map(_format_from, frames.values()))
+    own = {thread.ident for thread in threading.enumerate() if thread.name == OWN_THREAD}
+    # The calling thread is told by its frame, since under gevent `get_ident` names a greenlet.
+    here = inspect.currentframe()
+    others = [frame for ident, frame in frames.items() if ident not in own and frame is not here]
+    return _list_others("thread", map(_format_from, others))
 
 
 def own_part(dump: str) -> str:

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from milvaion_worker.client.records import LogLine, decode
 from milvaion_worker.errors import AbortReason, JobAborted
 from milvaion_worker.execution.isolations import MakeExecutor, prepared_executor
+from milvaion_worker.execution.serving import serving
 from milvaion_worker.jobs.data.encoding import to_json
 from milvaion_worker.jobs.registration.app import App, Job
 from milvaion_worker.jobs.registration.signature import Overrides
@@ -126,17 +127,13 @@ async def _run_isolated(
 ) -> Outcome:
     loop = asyncio.get_running_loop()
     executor = make_executor(app)
-    serving = asyncio.create_task(executor.serve())
     stop: asyncio.Future[AbortReason] = loop.create_future()
-    try:
-        ready = asyncio.create_task(executor.wait_until_ready())
-        first, _ = await asyncio.wait((ready, serving), return_when=asyncio.FIRST_COMPLETED)
-        first.pop().result()
+    async with serving(executor) as service:
         with closing(executor.reserve(job)) as reservation:
             while not reservation.ready.done():
                 await asyncio.wait((reservation.ready,), timeout=_AVAILABILITY_CHECK_INTERVAL)
-                if serving.done():
-                    serving.result()
+                if service.done():
+                    service.result()
                 if not reservation.ready.done() and (problem := executor.why_unavailable()):
                     raise RuntimeError(f"The job cannot start: {problem}.")
             began = loop.time()
@@ -144,10 +141,6 @@ async def _run_isolated(
                 loop.call_later(job.timeout, stop.set_result, "timeout")
             outcome = await reservation.run(request, sink, stop)
             duration = loop.time() - began
-    finally:
-        serving.cancel()
-        await asyncio.gather(serving, return_exceptions=True)  # The outcome says what went wrong.
-        await executor.close()
     if isinstance(outcome, outcomes.Interrupted) and stop.done():
         return outcomes.timed_out(job.timeout, duration, outcome.detail)
     return outcome

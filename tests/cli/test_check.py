@@ -280,6 +280,16 @@ def test_a_hazard_with_which_no_job_could_run_fails_it(cli, check):
     assert lines["gevent"].startswith("fail gevent has patched the socket module")
 
 
+def test_it_spawns_a_process_if_a_job_needs_one(cli, check):
+    code, lines = check("--isolation", "spawn")
+    assert (code, lines["spawn"].partition(",")[0]) == (0, "ok A new process imported the app")
+
+    cli.write(f"import os\n{APP}\nworker.warm_up(lambda: os._exit(3))")
+    code, lines = check("--isolation", "spawn")
+    assert code == 1
+    assert lines["spawn"].startswith("fail No job can be spawned: a new process exited with code 3")
+
+
 def test_a_warm_up_that_raises_fails_it(cli, scheduler):
     cli.write(f"{APP}\nworker.warm_up(lambda: open('model.bin'))")
 

@@ -19,6 +19,13 @@ worker = Worker(WorkerOptions.from_env(isolation={isolation!r}))
 @worker.job("FetchJob")
 def fetch(ctx):
     return len(gevent.joinall([gevent.spawn(time.sleep, 0.001) for _ in range(2)]))
+
+@worker.job("SlowJob", execution_timeout=0.5)
+def slow(ctx):
+    try:
+        time.sleep(600)
+    except JobAborted:
+        ctx.log("cleaned up")
 """
 
 
@@ -26,10 +33,10 @@ def fetch(ctx):
 def try_job(tmp_path, transport):
     """Not `start_worker`, whose link to the test's scheduler is made before the app patches."""
 
-    def run(patch, isolation):
+    def run(patch, isolation, job="FetchJob"):
         app = tmp_path / "app.py"
         app.write_text(APP.format(patch=patch, isolation=isolation))
-        command = [sys.executable, "-m", "milvaion_worker", "try", app, "FetchJob"]
+        command = [sys.executable, "-m", "milvaion_worker", "try", app, job]
         return subprocess.run(
             command, env=worker_environment(), capture_output=True, text=True, timeout=DEADLINE
         )
@@ -91,4 +98,11 @@ def test_what_works_is_neither_refused_nor_warned_of(try_job, patch, isolation):
     done = try_job(patch, isolation)
 
     assert (done.returncode, done.stdout.split()[-1]) == (0, "2")
-    assert "gevent has" not in done.stderr
+    assert done.stderr == ""
+
+
+def test_a_spawned_job_can_be_stopped_in_a_patched_sleep(try_job):
+    done = try_job("gevent.monkey.patch_all()", "spawn", "SlowJob")
+
+    assert "cleaned up" in done.stdout
+    assert "TimedOut" in done.stdout

@@ -123,6 +123,7 @@ def test_a_stuck_thread_keeps_its_slot(scheduler, start_worker, gate):
 
 
 @pytest.mark.posix_only
+@pytest.mark.parametrize("transport", ["rabbitmq"])
 def test_the_package_imports_and_runs_without_fork_and_posix_modules(scheduler, start_script):
     worker = start_script(Path(__file__).with_name("app_without_posix.py"))
 

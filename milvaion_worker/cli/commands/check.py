@@ -9,11 +9,10 @@ import click
 
 from milvaion_worker.cli.arguments.option_flags import Flags, load_with_flags, option_flags
 from milvaion_worker.cli.failures import FAILED, Failure, explained
+from milvaion_worker.cli.local import check_app
 from milvaion_worker.cli.output.terminal import echo, lines_of, paint
 from milvaion_worker.cli.remote import check_redis
 from milvaion_worker.errors import ConfigurationError
-from milvaion_worker.execution.fork_safety.hazards import find_fatal_hazards, find_hazards
-from milvaion_worker.execution.resources import find_descriptor_shortage
 from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.options import KafkaOptions, WorkerOptions, seconds
 from milvaion_worker.options.client import ClientOptions
@@ -38,12 +37,7 @@ def command(app: str, **flags: str | bool | None) -> None:
     It takes the flags of `run`, calls the warm-ups, and exits 1 if a line says `fail`.
     """
     loaded, of_options = _load(app, flags)
-    local = [of_options, *_misspelt_variables()]
-    if loaded:
-        # Look at descriptors and threads before the event loop has its own, as `run` does.
-        local += _inspect_limits(loaded)
-        local += (Finding("fail", *hazard) for hazard in find_fatal_hazards(loaded))
-        local += (Finding("warn", *hazard) for hazard in find_hazards(loaded))
+    local = [of_options, *_misspelt_variables(), *(check_app.inspect(loaded) if loaded else ())]
     if not asyncio.run(_report(loaded, local)):
         raise SystemExit(FAILED)
 
@@ -89,14 +83,6 @@ def _misspelt_variables() -> Iterator[Finding]:
         # Warn only of near misses: Kubernetes and the app may set other MILVAION_ variables.
         if name.startswith("MILVAION_") and (hint := did_you_mean(meant, known, cutoff=0.85)):
             yield Finding("warn", "options", f"The worker does not read {name}.{hint}")
-
-
-def _inspect_limits(app: App) -> Iterator[Finding]:
-    try:
-        if shortage := find_descriptor_shortage(app):
-            yield Finding("fail", "limits", shortage.text)
-    except ConfigurationError as no_slot_fits:
-        yield Finding("fail", "limits", str(no_slot_fits))
 
 
 async def _inspect_broker(app: App) -> list[Finding]:

@@ -40,8 +40,7 @@ class Spawner:
             self._threads = {thread, *filter(threading.Thread.is_alive, self._threads)}
 
     def bytes_in_use(self, pid: int) -> int:
-        committed: int = psutil.Process(pid).memory_info().private
-        return committed
+        return psutil.Process(pid).memory_info().vms  # On Windows, this is the committed memory.
 
     def find_excesses(self, limits: Sequence[MemoryLimit]) -> dict[MemoryLimit, int]:
         excesses = {}
