@@ -12,6 +12,7 @@ import psutil
 
 from milvaion_worker.execution import frames
 from milvaion_worker.execution.posix import system
+from milvaion_worker.execution.posix.killer import Killer
 
 
 class ProcessTree:
@@ -22,6 +23,7 @@ class ProcessTree:
         self._stack_pipe = stack_pipe
         self._template_pid = template_pid
         self._groups: set[int] = set()
+        self._killer: Killer | None = None
 
     @property
     def has_job_ended(self) -> bool:
@@ -42,7 +44,8 @@ class ProcessTree:
 
     def kill_subprocesses(self) -> bool:
         """Returns whether any subprocess was left to kill."""
-        self._groups = set(filter(system.kill_group, self._groups))
+        self._killer = self._killer or Killer()
+        self._groups = set(filter(self._killer.kill_group, self._groups))
         return bool(self._groups)
 
     def kill_orphans(self) -> None:

@@ -1,13 +1,13 @@
 """The template's part in a job's end: it reaps the job, and kills all that the job left."""
 
 import os
-import signal
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from milvaion_worker.execution.frames import Exited
 from milvaion_worker.execution.posix import system
+from milvaion_worker.execution.posix.killer import Killer
 from milvaion_worker.execution.process_source import UNKILLABLE_AFTER
 
 POLL_INTERVAL = 0.005
@@ -18,6 +18,7 @@ class _Dying:
     groups: set[int]
     code: int
     deadline: float
+    killer: Killer = field(default_factory=Killer)
 
 
 class Reaper:
@@ -40,7 +41,7 @@ class Reaper:
         exits = []
         for pid, dying in list(self._dying.items()):
             groups = dying.groups | self._groups_of_orphans(session=pid)
-            dying.groups = set(filter(system.kill_group, groups))
+            dying.groups = set(filter(dying.killer.kill_group, groups))
             if not dying.groups or time.monotonic() > dying.deadline:
                 del self._dying[pid]
                 exits.append(Exited(pid, dying.code))
@@ -48,12 +49,12 @@ class Reaper:
 
     def kill_everything(self) -> None:
         deadline = time.monotonic() + UNKILLABLE_AFTER
+        killer = Killer()
         for group in (*self._jobs, *self._dying):
-            system.kill_group(group)
+            killer.kill_group(group)
         while self._reap() and time.monotonic() < deadline:
             for pid in (*self._jobs, *system.descendants(os.getpid())):
-                with suppress(OSError):
-                    os.kill(pid, signal.SIGKILL)
+                killer.kill(pid)
             time.sleep(POLL_INTERVAL)
 
     def _reap(self) -> bool:

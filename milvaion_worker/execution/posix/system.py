@@ -87,20 +87,64 @@ def children_by_session(pid: int) -> dict[int, list[int]]:
     return sessions
 
 
+def members_of_group(group: int) -> list[int]:
+    members = []
+    for pid in _all_pids():
+        with suppress(OSError):
+            if os.getpgid(pid) == group:
+                members.append(pid)
+    return members
+
+
+def command_line(pid: int) -> list[str]:
+    if sys.platform != "linux":
+        import psutil
+
+        with suppress(psutil.Error):
+            return psutil.Process(pid).cmdline()
+    with suppress(OSError), open(f"/proc/{pid}/cmdline", "rb", buffering=0) as arguments:
+        return os.fsdecode(arguments.read()).split("\0")
+    return []
+
+
+def is_open_to(pid: int, signal_number: int) -> bool:
+    """Whether the process is known to neither block nor ignore the signal."""
+    if not (fields := _stat_fields(pid)):
+        return False
+    blocked, ignored = int(fields[29]), int(fields[30])
+    return not (blocked | ignored) & 1 << (signal_number - 1)
+
+
 def page_counters(pid: int) -> PageCounters | None:
-    try:
-        with open(f"/proc/{pid}/stat", "rb", buffering=0) as stat:
-            fields = stat.read(1024).rpartition(b")")[2].split()
-    except OSError:
+    if not (fields := _stat_fields(pid)):
         return None
     minor_faults, major_faults, resident_pages = int(fields[7]), int(fields[9]), int(fields[21])
     return PageCounters(minor_faults + major_faults, resident_pages * _PAGE_BYTES)
 
 
-def kill_group(group: int) -> bool:
-    """Say whether anything was left to kill."""
+def signal_group(group: int, signal_number: int) -> bool:
+    """Say whether anything was left to signal."""
     try:
-        os.killpg(group, 9)
+        os.killpg(group, signal_number)
     except OSError:
         return False
     return True
+
+
+def _all_pids() -> list[int]:
+    if sys.platform != "linux":
+        import psutil
+
+        return psutil.pids()
+    with suppress(OSError):
+        return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+    return []
+
+
+def _stat_fields(pid: int) -> list[bytes]:
+    """Those that follow the command's name."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb", buffering=0) as stat:
+            return stat.read(1024).rpartition(b")")[2].split()
+    except OSError:
+        return []
