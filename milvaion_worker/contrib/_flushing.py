@@ -1,4 +1,4 @@
-"""A job's process ends with `os._exit`, which sends nothing that a library has buffered."""
+"""A forked job does not run the app's exit hooks, which would send what a library has buffered."""
 
 import threading
 from collections.abc import Callable

@@ -11,7 +11,8 @@ import sys
 from functools import partial
 
 from milvaion_worker.execution import log_relay
-from milvaion_worker.execution.fork_safety import exit_hooks, openmp
+from milvaion_worker.execution.fork_safety import helper_processes, openmp
+from milvaion_worker.execution.fork_safety.exit_hooks import ExitHooks
 from milvaion_worker.execution.fork_safety.streams import InheritedStreams
 from milvaion_worker.execution.output import flush_output
 from milvaion_worker.execution.posix.job_process import PosixJobProcess
@@ -20,6 +21,7 @@ from milvaion_worker.execution.posix.template_server import TemplateServer, fork
 from milvaion_worker.execution.resources import explain_refusal
 from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.jobs.running import logging_bridge
+from milvaion_worker.options import seconds
 
 _PREWARM_RUNS = 60
 """The interpreter specialises code only after it has run a number of times."""
@@ -57,11 +59,18 @@ def start(app: App, log_route: log_relay.Route) -> Template:
 
 def _serve(app: App, worker: socket.socket, worker_pid: int) -> None:
     _leave_terminal()
+    helper_processes.forget_inherited()
+    exit_hooks = ExitHooks(seconds(app.options.kill_grace))
+
+    class ForkedProcess(PosixJobProcess):
+        def _on_abort_signal(self) -> None:
+            exit_hooks.on_stop()
+            super()._on_abort_signal()
+
     # Built once here, so that each fork inherits it ready for use.
-    process = PosixJobProcess()
+    process = ForkedProcess()
     process.prepare(app, prewarm_runs=_PREWARM_RUNS)
     streams = InheritedStreams(app, own=worker.fileno())
-    exit_hooks.forget_inherited()
 
     def job_main(connection: int, stack_pipe: int) -> None:
         streams.disconnect()
@@ -69,8 +78,7 @@ def _serve(app: App, worker: socket.socket, worker_pid: int) -> None:
         if numpy_random := sys.modules.get("numpy.random"):
             numpy_random.seed()  # Unlike `random`, NumPy does not reseed itself after a fork.
         process.serve()
-        exit_hooks.run_own()
-        flush_output()
+        exit_hooks.run_and_exit()
 
     server = TemplateServer(worker, worker_pid, job_main)
     # A collection in a job would touch, and so copy, every page of the warmed state.
