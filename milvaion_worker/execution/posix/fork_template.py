@@ -8,6 +8,7 @@ import gc
 import os
 import socket
 import sys
+from dataclasses import replace
 from functools import partial
 
 from milvaion_worker.execution import log_relay
@@ -61,6 +62,7 @@ def _serve(app: App, worker: socket.socket, worker_pid: int) -> None:
     _leave_terminal()
     helper_processes.forget_inherited()
     exit_hooks = ExitHooks(seconds(app.options.kill_grace))
+    hooks = list(app.hooks)
 
     class ForkedProcess(PosixJobProcess):
         def _on_abort_signal(self) -> None:
@@ -69,18 +71,24 @@ def _serve(app: App, worker: socket.socket, worker_pid: int) -> None:
 
     # Built once here, so that each fork inherits it ready for use.
     process = ForkedProcess()
-    process.prepare(app, prewarm_runs=_PREWARM_RUNS)
+    process.prepare(replace(app, hooks=hooks), prewarm_runs=_PREWARM_RUNS)
     streams = InheritedStreams(app, own=worker.fileno())
 
     def job_main(connection: int, stack_pipe: int) -> None:
-        streams.disconnect()
+        if streams.disconnect():
+            hooks.insert(0, streams.explain_failure)
         process.connect(connection, stack_pipe)
         if numpy_random := sys.modules.get("numpy.random"):
             numpy_random.seed()  # Unlike `random`, NumPy does not reseed itself after a fork.
         process.serve()
         exit_hooks.run_and_exit()
 
-    server = TemplateServer(worker, worker_pid, job_main)
+    class Server(TemplateServer):
+        def _fork_job(self) -> None:
+            streams.search()
+            super()._fork_job()
+
+    server = Server(worker, worker_pid, job_main)
     # A collection in a job would touch, and so copy, every page of the warmed state.
     gc.freeze()
     server.serve()
