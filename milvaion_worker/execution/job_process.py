@@ -16,8 +16,11 @@ from milvaion_worker.jobs.running.invoker import Invoker
 from milvaion_worker.jobs.running.job_log import JobLog
 from milvaion_worker.jobs.running.stopping import StopRequest
 from milvaion_worker.jobs.running.this_process import this_process
+from milvaion_worker.options import seconds
 
 _TASK_CANCEL_TIMEOUT = 0.05
+_EXIT_TIMEOUT_AFTER_STOP = 0.5
+"""A stopped job is reported only once its process is gone. Any other has `kill_grace` to exit."""
 _READY = Ready()
 
 
@@ -28,10 +31,13 @@ class JobProcess(ABC):
     _stack_descriptor: int
     _invoker: Invoker
     _prewarm: Prewarm
+    _exit_timeout: float
 
     def __init__(self) -> None:
         this_process.runs_only_jobs = True
+        self.was_stopped = False
         self._is_connected = False
+        self._is_exiting = False
         self._stop: StopRequest | None = None
         self._log: JobLog | None = None
         self._main_thread = threading.get_ident()
@@ -43,6 +49,8 @@ class JobProcess(ABC):
         # Again, since importing the app may have replaced the handlers.
         self._handle_signals()
         flush_each_line()
+        half_the_grace = seconds(app.options.kill_grace) / 2
+        self._exit_timeout = max(0.001, min(_EXIT_TIMEOUT_AFTER_STOP, half_the_grace))
         self._invoker = Invoker(app, alone_in_process=True)
         self._prewarm = Prewarm(app)
         for _ in range(prewarm_runs):
@@ -58,6 +66,8 @@ class JobProcess(ABC):
             if frame.is_last:
                 break
         self._invoker.close()
+        self._is_exiting = True
+        self._limit_exit()
 
     @abstractmethod
     def receive(self, *, wait: bool = True) -> ToJob | None:
@@ -86,6 +96,10 @@ class JobProcess(ABC):
     @abstractmethod
     def _interrupt_after(self, delay: float) -> None:
         """Have the main thread call `_interrupt`."""
+
+    @abstractmethod
+    def _exit_after(self, delay: float) -> None:
+        """End the process then, even if an exit hook is stuck in C."""
 
     def _connect(self, connection: socket.socket, stack_descriptor: int) -> None:
         connection.setblocking(True)  # The app may have set a default timeout.
@@ -119,7 +133,13 @@ class JobProcess(ABC):
         with suppress(OSError):
             os.write(self._stack_descriptor, stack.encode(errors="replace"))
 
+    def _limit_exit(self) -> None:
+        if self.was_stopped and self._is_exiting:
+            self._exit_after(self._exit_timeout)
+
     def _on_abort_signal(self) -> None:
+        self.was_stopped = True
+        self._limit_exit()  # The stop may have crossed with the job's own end.
         if not (self._stop and self._read_abort()):
             return
         if self._stop.cancel_task:

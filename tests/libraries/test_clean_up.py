@@ -95,6 +95,7 @@ def test_the_jobs_exit_hooks_run_and_the_apps_do_not(scheduler, start_worker, wa
 
 
 @pytest.mark.parametrize(("ending", "kill_grace"), [("returns", 0.5), ("is cancelled", 600)])
+@each_isolation
 def test_a_stuck_exit_hook_changes_no_outcome(scheduler, start_worker, waiter, ending, kill_grace):
     def app(worker):
         import atexit

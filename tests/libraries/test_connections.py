@@ -179,6 +179,7 @@ def test_libpqs_pools_reconnect_and_its_plain_connection_fails_with_the_cause(
 
     assert f"{HOST}:{postgres.port} that was {NOTE}" in run(scheduler, "PlainJob").error
     assert NOTE not in run(scheduler, "TypoJob").error
+    assert "These threads are running" not in worker.output
     expect_a_connection_each(scheduler, worker)
 
 

@@ -6,7 +6,6 @@ It does not wait for the threads and processes that the job left, unless a hook 
 import atexit
 import logging
 import os
-import signal
 import sys
 import threading
 import traceback
@@ -15,9 +14,6 @@ from collections.abc import Callable
 from typing import Any
 
 from milvaion_worker.execution.output import flush_output
-
-_DEADLINE_AFTER_STOP = 0.5
-"""A stopped job is reported only once its process is gone. Any other has `kill_grace`."""
 
 _EXECUTOR_MODULES = {
     "concurrent.futures.thread": "_threads_queues",
@@ -31,10 +27,8 @@ _EXECUTOR_MODULES = {
 class ExitHooks:
     """Created once in the template, which sets aside all that is registered by then."""
 
-    def __init__(self, kill_grace: float) -> None:
-        self._deadline_after_stop = max(0.001, min(_DEADLINE_AFTER_STOP, kill_grace / 2))
+    def __init__(self) -> None:
         self._is_exiting = False
-        self._was_stopped = False
         self._handlers: list[Any] = logging._handlerList  # type: ignore[attr-defined]
         self._inherited_handlers = {id(handler): handler for handler in self._handlers}
         self._thread_hooks: list[Callable[[], object]] = threading._threading_atexits  # type: ignore[attr-defined]
@@ -46,20 +40,10 @@ class ExitHooks:
         # Hooks run newest first, so this one stands between the job's and the app's.
         atexit.register(self._exit)
 
-    def on_stop(self) -> None:
-        """The worker is stopping the job. That can cross with the job's own end."""
-        self._was_stopped = True
-        if self._is_exiting:
-            # The default action ends the process, even while a hook is stuck in C.
-            signal.signal(signal.SIGALRM, signal.SIG_DFL)
-            signal.setitimer(signal.ITIMER_REAL, self._deadline_after_stop)
-
-    def run_and_exit(self) -> None:
+    def run_and_exit(self, *, was_stopped: bool) -> None:
         """Called in a job's process, after its last job."""
         self._is_exiting = True
-        if self._was_stopped:
-            self.on_stop()
-        else:  # These finish the executors' work, which a stopped job must not.
+        if not was_stopped:  # These finish the executors' work, which a stopped job must not.
             for hook in reversed(self._thread_hooks):
                 _call(hook)
             for executors, hook in self._executor_hooks:

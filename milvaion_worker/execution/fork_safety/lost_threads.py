@@ -80,7 +80,11 @@ def find_loguru_queue(app: App) -> str | None:
 
 
 def find_other_threads(app: App) -> str | None:
-    names = [thread.name for thread, module in python_threads().items() if module != _LOGURU_WRITER]
+    # loguru has a warning of its own, and psycopg's pool opens anew wherever streams are reset.
+    known = (
+        (_LOGURU_WRITER, "psycopg_pool.") if app.options.max_parallel_jobs > 1 else _LOGURU_WRITER
+    )
+    names = [each.name for each, module in python_threads().items() if not module.startswith(known)]
     if not names:
         return None
     return (

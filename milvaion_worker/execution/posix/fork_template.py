@@ -22,7 +22,6 @@ from milvaion_worker.execution.posix.template_server import TemplateServer, fork
 from milvaion_worker.execution.resources import explain_refusal
 from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.jobs.running import logging_bridge
-from milvaion_worker.options import seconds
 
 _PREWARM_RUNS = 60
 """The interpreter specialises code only after it has run a number of times."""
@@ -61,16 +60,11 @@ def start(app: App, log_route: log_relay.Route) -> Template:
 def _serve(app: App, worker: socket.socket, worker_pid: int) -> None:
     _leave_terminal()
     helper_processes.forget_inherited()
-    exit_hooks = ExitHooks(seconds(app.options.kill_grace))
+    exit_hooks = ExitHooks()
     hooks = list(app.hooks)
 
-    class ForkedProcess(PosixJobProcess):
-        def _on_abort_signal(self) -> None:
-            exit_hooks.on_stop()
-            super()._on_abort_signal()
-
     # Built once here, so that each fork inherits it ready for use.
-    process = ForkedProcess()
+    process = PosixJobProcess()
     process.prepare(replace(app, hooks=hooks), prewarm_runs=_PREWARM_RUNS)
     streams = InheritedStreams(app, own=worker.fileno())
 
@@ -81,14 +75,9 @@ def _serve(app: App, worker: socket.socket, worker_pid: int) -> None:
         if numpy_random := sys.modules.get("numpy.random"):
             numpy_random.seed()  # Unlike `random`, NumPy does not reseed itself after a fork.
         process.serve()
-        exit_hooks.run_and_exit()
+        exit_hooks.run_and_exit(was_stopped=process.was_stopped)
 
-    class Server(TemplateServer):
-        def _fork_job(self) -> None:
-            streams.search()
-            super()._fork_job()
-
-    server = Server(worker, worker_pid, job_main)
+    server = TemplateServer(worker, worker_pid, job_main, before_fork=streams.search)
     # A collection in a job would touch, and so copy, every page of the warmed state.
     gc.freeze()
     server.serve()

@@ -61,6 +61,10 @@ class PosixJobProcess(JobProcess):
         signal.signal(signal.SIGALRM, lambda *_: self._interrupt())
         signal.setitimer(signal.ITIMER_REAL, delay)
 
+    def _exit_after(self, delay: float) -> None:
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.setitimer(signal.ITIMER_REAL, delay)
+
     def _hold_sigterm(self) -> None:
         """Block SIGTERM across a job's own fork, or the child could ignore an early one."""
         if self._is_connected:

@@ -19,7 +19,14 @@ JobMain = Callable[[int, int], None]
 
 
 class TemplateServer:
-    def __init__(self, worker: socket.socket, worker_pid: int, job_main: JobMain) -> None:
+    def __init__(
+        self,
+        worker: socket.socket,
+        worker_pid: int,
+        job_main: JobMain,
+        before_fork: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._before_fork = before_fork
         self._worker = worker
         self._worker_pid = worker_pid
         self._job_main = job_main
@@ -64,6 +71,7 @@ class TemplateServer:
                     self._tell_worker(frame)
 
     def _fork_job(self) -> None:
+        self._before_fork()
         descriptors: list[int] = []
         try:
             descriptors += (end.detach() for end in socket_pair())

@@ -4,6 +4,7 @@ A thread reads the worker's frames, and raises SIGINT for an abort. It is the on
 `time.sleep` there.
 """
 
+import faulthandler
 import os
 import pickle
 import queue
@@ -51,6 +52,10 @@ class WindowsJobProcess(JobProcess):
         timer = threading.Timer(delay, signal.raise_signal, [signal.SIGINT])
         timer.daemon = True
         timer.start()
+
+    def _exit_after(self, delay: float) -> None:
+        # The one timer that needs no GIL. The stack that it writes is not wanted.
+        faulthandler.dump_traceback_later(delay, file=os.open(os.devnull, os.O_WRONLY), exit=True)
 
     def _on_sigint(self) -> None:
         if self._is_interrupt_next:
