@@ -1,24 +1,12 @@
-"""Brings the records of job processes to the app's log handlers in the worker."""
+"""Brings the records of job processes to the app's log handlers in the worker.
 
-import msgspec
+A handler that owns a file, a buffer, a queue or a connection needs a single writer. In a job it
+filters and formats as usual, then has the worker's copy do the writing, and waits until that is
+done. The wait is the back-pressure, and it leaves nothing for a kill to lose.
+"""
 
+from milvaion_worker.execution.log_relay.redirection import before_import, redirect
+from milvaion_worker.execution.log_relay.relay import LogRelay
+from milvaion_worker.execution.log_relay.route import Route
 
-class Route(msgspec.Struct, frozen=True):
-    """What a job's process needs in order to reach the relay. It travels as JSON."""
-
-
-class LogRelay:
-    """Created in the worker after the warm-ups, and before the template forks."""
-
-    def __init__(self) -> None:
-        self.route = Route()
-
-    def serve(self) -> None:
-        """Called once the template has forked, so that it may start threads."""
-
-    def close(self) -> None:
-        """Called once all job processes are gone, whether or not `serve` was."""
-
-
-def redirect(route: Route) -> None:
-    """Called once in the template, or in a spawned process after its warm-ups."""
+__all__ = ["LogRelay", "Route", "before_import", "redirect"]

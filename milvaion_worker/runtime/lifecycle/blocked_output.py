@@ -11,8 +11,10 @@ import signal
 import sys
 import threading
 
+from milvaion_worker.execution.log_relay import handlers
+
 _BLOCKED_AFTER = 1.0
-_WRITERS = ("milvaion-console", "milvaion-listeners", "job-")
+_WRITERS = ("milvaion-console", "milvaion-listeners", "milvaion-log-writer", "job-")
 """Our threads that write output. One that outlives its worker may be blocked in a write."""
 
 
@@ -23,11 +25,9 @@ def unblock_output(logger: logging.Logger) -> None:
     if sys.platform != "win32" and threading.current_thread() is threading.main_thread():
         for descriptor in filter(_is_full, (1, 2)):
             _discard_writes(descriptor)
-    ancestor: logging.Logger | None = logger
-    while ancestor:
-        for handler in ancestor.handlers:
-            _renew_lock_if_held(handler)
-        ancestor = ancestor.parent
+    # `logger` need not be one that `getLogger` knows.
+    for handler in {*logger.handlers, *handlers.all_handlers()}:
+        _renew_lock_if_held(handler)
 
 
 def _is_full(descriptor: int) -> bool:
@@ -53,3 +53,4 @@ def _renew_lock_if_held(handler: logging.Handler) -> None:
         handler.lock.release()
     elif handler.lock:
         handler.createLock()
+        handlers.skip_at_exit(handler)  # Its flush would hang as well.
