@@ -28,6 +28,7 @@ def main(*descriptors: int) -> None:
     if not isinstance(load := process.receive(), Load):
         return
     blueprint: Blueprint = pickle.loads(load.blueprint)
+    log_relay.before_import(blueprint.log_route)
     try:
         app = _build_app(blueprint)
     except (Exception, SystemExit) as error:

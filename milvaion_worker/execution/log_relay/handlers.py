@@ -1,5 +1,6 @@
 """The log handlers of this process, and which of them need a single writer."""
 
+import io
 import logging
 import os
 import queue
@@ -41,10 +42,16 @@ def keyed_handlers() -> dict[str, tuple[logging.Handler, list[str]]]:
     for handler, loggers in all_handlers().items():
         destination = standard_stream_of(handler) or getattr(handler, "address", None)
         address = destination if isinstance(destination, str | tuple) else None
-        key = file_of(handler) or repr((loggers[:1], type(handler).__qualname__, address))
+        owner = ["__main__" if name == name_of_main() else name for name in loggers[:1]]
+        key = file_of(handler) or repr((owner, type(handler).__qualname__, address))
         seen[key] += 1
         found[f"{key} {seen[key]}"] = handler, loggers
     return found
+
+
+def name_of_main() -> str:
+    """A spawned process imports the script under another name, which its logger then has too."""
+    return sys.modules["__main__"].__name__
 
 
 def skip_at_exit(handler: logging.Handler) -> None:
@@ -74,9 +81,8 @@ def standard_stream_of(handler: logging.Handler) -> Literal["stdout", "stderr"] 
 
 
 def is_silent(handler: logging.Handler) -> bool:
-    return isinstance(handler, logging.NullHandler) or file_of(handler) == os.path.abspath(
-        os.devnull
-    )
+    nowhere = os.path.abspath(os.devnull)
+    return isinstance(handler, logging.NullHandler) or file_of(handler) == nowhere
 
 
 def single_writer_output(handler: logging.Handler) -> Output | None:
@@ -91,7 +97,8 @@ def single_writer_output(handler: logging.Handler) -> Output | None:
         return "emit" if getattr(handler, "socktype", None) == socket.SOCK_STREAM else None
     # A subclass with its own `emit`, such as pytest's, may do anything with its stream.
     if type(handler).emit is logging.StreamHandler.emit and not standard_stream_of(handler):
-        return "emit"
+        # Only a job can be meant to read a stream in memory, and the worker's would grow forever.
+        return None if isinstance(getattr(handler, "stream", None), io.StringIO) else "emit"
     return None
 
 

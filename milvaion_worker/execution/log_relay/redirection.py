@@ -79,11 +79,11 @@ def _adopt_workers_setup(
 ) -> None:
     """A spawned process lacks what the app does under `if __name__ == "__main__":`."""
     for name, wanted in route.loggers.items():
-        logger = logging.getLogger(name)
-        if (wanted.level or not name) and wanted.level != logger.level:
-            logger.setLevel(wanted.level)
-        logger.propagate = logger.propagate and wanted.propagate
-        logger.disabled = logger.disabled or wanted.disabled
+        for logger in _loggers_called(name):
+            if (wanted.level or not name) and wanted.level != logger.level:
+                logger.setLevel(wanted.level)
+            logger.propagate = logger.propagate and wanted.propagate
+            logger.disabled = logger.disabled or wanted.disabled
     for key, entry in route.handlers.items():
         if key in own:
             handler = own[key]
@@ -93,8 +93,13 @@ def _adopt_workers_setup(
             handler = _WorkersHandler(entry, client)
         else:
             continue
-        for name in entry.loggers:
-            logging.getLogger(name).addHandler(handler)
+        for logger in _loggers_called(*entry.loggers):
+            logger.addHandler(handler)
+
+
+def _loggers_called(*names: str) -> set[logging.Logger]:
+    aliases = [handlers.name_of_main()] if "__main__" in names else []
+    return {logging.getLogger(name) for name in (*names, *aliases)}
 
 
 def _build_console(console: Console, level: int) -> logging.Handler:
