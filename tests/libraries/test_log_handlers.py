@@ -169,7 +169,7 @@ def test_a_record_shows_the_job_that_wrote_it(scheduler, start_worker, tmp_path)
 
         class Redacting(logging.FileHandler):
             def emit(self, record):
-                record.msg = record.msg.replace("hunter2", "***")
+                record.msg, record.args = record.getMessage().replace("hunter2", "***"), ()
                 super().emit(record)
 
         class Json(logging.Formatter):
@@ -183,7 +183,10 @@ def test_a_record_shows_the_job_that_wrote_it(scheduler, start_worker, tmp_path)
         target = logging.FileHandler(tmp_path / "target")
         target.setFormatter(Json())
         memory = logging.handlers.MemoryHandler(9, flushLevel=99, target=target)
-        log = logger_with(direct, memory, Redacting(tmp_path / "redacted"))
+        behind_queue = logging.FileHandler(tmp_path / "queue")
+        behind_queue.setFormatter(logging.Formatter("%(process)d %(order)s %(message)s"))
+        redacting = Redacting(tmp_path / "redacted")
+        log = logger_with(direct, memory, queued(behind_queue, queue.Queue()), redacting)
         # The bridge lowers the root's level for the dashboard alone.
         logging.getLogger().addHandler(logging.FileHandler(tmp_path / "root"))
         logger_with(logging.StreamHandler(), name="milvaion_worker")
@@ -194,13 +197,13 @@ def test_a_record_shows_the_job_that_wrote_it(scheduler, start_worker, tmp_path)
             try:
                 raise KeyError("sku")
             except KeyError:
-                log.exception("password %s", "hunter2", extra={"order": {"id": 7}})
+                log.exception("password hunter%d", 2, extra={"order": {"id": 7}})
             memory.flush()
             logging.info("for the dashboard")
             logging.warning("for both")
             return os.getpid()
 
-    start_worker(app, max_parallel_jobs=1)
+    worker = start_worker(app, max_parallel_jobs=1)
     occurrence = finish(scheduler.dispatch("LogJob"))
 
     pid = int(occurrence.result)
@@ -215,6 +218,9 @@ def test_a_record_shows_the_job_that_wrote_it(scheduler, start_worker, tmp_path)
     assert lines_of(tmp_path, "redacted")[0] == "password ***"
     assert lines_of(tmp_path, "root") == ["for both"]
     assert "for the dashboard" in occurrence.log_messages
+    worker.stop()
+    first, *_, last = lines_of(tmp_path, "queue")
+    assert (first, last) == (f"{pid} {{'id': 7}} password hunter2", "KeyError: 'sku'")
 
 
 @pytest.mark.parametrize("isolation", ["spawn"])
