@@ -1,5 +1,6 @@
 """The main program of a spawned job's process: it imports the app, and then takes jobs."""
 
+import atexit
 import os
 import pickle
 import sys
@@ -10,6 +11,7 @@ from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.execution import log_relay
 from milvaion_worker.execution.frames import Load, LoadFailed, Ready
 from milvaion_worker.execution.job_process import JobProcess
+from milvaion_worker.execution.log_relay import handlers
 from milvaion_worker.execution.spawn.blueprint import Blueprint
 from milvaion_worker.execution.spawn.code_stamps import new_stamps
 from milvaion_worker.jobs.registration.app import App
@@ -24,6 +26,7 @@ _MAIN_BLOCK = '`if __name__ == "__main__":`'
 
 
 def main(*descriptors: int) -> None:
+    atexit.register(handlers.shut_down)  # Before the import, so that it follows the app's hooks.
     process = _connect(descriptors)
     if not isinstance(load := process.receive(), Load):
         return

@@ -38,7 +38,7 @@ def prepared_executor(app: App) -> Iterator[MakeExecutor]:
         if "thread" in app.isolations:
             makers["thread"] = _make_threads
         if app.isolations != {"thread"}:
-            relay = exits.enter_context(closing(LogRelay()))
+            relay = exits.enter_context(closing(LogRelay(spawns="spawn" in app.isolations)))
             # In this order, or forked jobs would inherit the socket to the other template.
             for isolation, prepare in (("fork", _prepare_fork), ("spawn", _prepare_spawn)):
                 if isolation in app.isolations:

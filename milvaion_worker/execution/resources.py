@@ -15,6 +15,8 @@ _OWN_DESCRIPTORS = 48
 _PER_PROCESS = 3
 """The job's socket and stack pipe, and the pipe of the slot's previous process as it exits."""
 _PER_IDLE_PROCESS = 2
+_PER_LOGGING_PROCESS = 1
+"""Wanted but not needed: without a descriptor for the log relay, a job waits for one."""
 _PER_EVENT_LOOP = 4
 """The loop's selector, the two ends of its wake-up socket, and one connection of the job's."""
 _HEADROOM = 256
@@ -68,7 +70,7 @@ def raise_descriptor_limit(app: App) -> None:
         return
     import resource
 
-    for_jobs = app.options.max_parallel_jobs * _descriptors_per_slot(app)
+    for_jobs = app.options.max_parallel_jobs * (_descriptors_per_slot(app) + _PER_LOGGING_PROCESS)
     wanted = _count_open_descriptors() + for_jobs + _HEADROOM
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < wanted:

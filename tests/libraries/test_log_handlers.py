@@ -115,6 +115,7 @@ def test_files_buffers_and_queues_get_each_record_once(scheduler, start_worker, 
     assert found == {name: [*expected, "start-up"] for name in found}
     assert sorted(line for line in lines_of(tmp_path, "stream") if "job" in line) == expected
     assert max(path.stat().st_size for path in tmp_path.glob("rotating*")) <= 60
+    assert "WARNING" not in worker.output
     assert "Logging error" not in worker.output
 
 

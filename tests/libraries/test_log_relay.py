@@ -161,7 +161,7 @@ import logging.handlers, queue
 from milvaion_worker.execution.log_relay import LogRelay, redirect
 records = queue.Queue()
 logging.root.addHandler(logging.handlers.QueueHandler(records))
-redirect(LogRelay().route)
+redirect(LogRelay(spawns=False).route)
 logging.error("for the job's own listener")
 assert records.qsize() == 1
 """
@@ -213,7 +213,7 @@ import logging, os, sys, threading
 from milvaion_worker.execution.log_relay import LogRelay, redirect
 logging.basicConfig()
 before = os.listdir("/dev/fd")
-relay = LogRelay()
+relay = LogRelay(spawns=False)
 relay.serve()
 redirect(relay.route)
 assert (os.listdir("/dev/fd"), threading.active_count()) == (before, 1)

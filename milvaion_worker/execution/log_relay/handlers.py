@@ -60,6 +60,12 @@ def skip_at_exit(handler: logging.Handler) -> None:
         _closed_at_exit.remove(weakref.ref(handler))
 
 
+def shut_down() -> None:
+    """Under gevent, a handler that is still listed raises as the interpreter frees it."""
+    logging.shutdown()
+    _closed_at_exit.clear()
+
+
 def is_a(handler: logging.Handler, name: str) -> bool:
     """By name, since importing `logging.handlers` would make every fork slower."""
     return isinstance(handler, getattr(sys.modules.get("logging.handlers"), name, ()))

@@ -14,7 +14,7 @@ _listeners: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 class LogRelay:
     """Created in the worker after the warm-ups, and before the template forks."""
 
-    def __init__(self, *, spawns: bool = True) -> None:
+    def __init__(self, *, spawns: bool) -> None:
         """A spawned process may lack any of the worker's handlers, whereas a fork has them all."""
         described = describe_handlers()
         self._handlers = {
