@@ -180,14 +180,17 @@ def run_warm_ups(worker: Worker) -> None:
         del worker._pending_warm_ups[0]
 
 
+def has_use_for_warm_ups(worker: Worker) -> bool:
+    """Spawned jobs inherit nothing, so what the worker loaded for them would only use memory."""
+    usual = worker.options.isolation
+    return {each.options.isolation or usual for each in worker._definitions.values()} != {"spawn"}
+
+
 def warmed_app(
     worker: Worker, overrides: Overrides | None = None, *, in_process: bool = False, **changes: Any
 ) -> App:
     """`in_process` says that the caller will run the jobs itself, whatever their isolation."""
-    usual = worker.options.isolation
-    isolations = {each.options.isolation or usual for each in worker._definitions.values()}
-    # Spawned jobs inherit nothing, so what a warm-up loaded here would only take up memory.
-    if in_process or isolations != {"spawn"}:
+    if in_process or has_use_for_warm_ups(worker):
         run_warm_ups(worker)
     if not worker._definitions:
         raise ConfigurationError(

@@ -35,6 +35,7 @@ from tests.support.kafka_broker import KafkaBroker
 from tests.support.kafka_mock import MockCluster, MockReport
 from tests.support.memory_broker import MemoryBroker
 from tests.support.network import HOST, free_port
+from tests.support.postgres_server import PostgresServer
 from tests.support.processes import Sandbox
 from tests.support.proxy import Proxy
 from tests.support.rabbitmq_broker import RabbitMQBroker
@@ -83,6 +84,15 @@ def kafka_server(sandbox):
 @pytest.fixture(scope="session")
 def redis_server(sandbox):
     return RedisServer(sandbox)
+
+
+@pytest.fixture(scope="session")
+def postgres(sandbox):
+    server = PostgresServer(sandbox)
+    server.start()
+    yield server
+    # Killed by the sandbox, it would leave its shared memory behind.
+    server.stop()
 
 
 @pytest.fixture

@@ -89,7 +89,8 @@ def choice(*choices: str, why: str = "") -> Kind:
         require(isinstance(value, str) and value.lower() in choices)
         return str(value).lower()
 
-    return Kind(" or ".join(map(repr, choices)) + why, check)
+    *others, last = map(repr, choices)
+    return Kind(f"{', '.join(others)} or {last}{why}", check)
 
 
 def matching(pattern: str, expected: str) -> Kind:

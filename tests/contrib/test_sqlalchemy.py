@@ -1,10 +1,13 @@
 from pathlib import Path
 
+import pytest
+
 from tests.docs.run_page import blocks_of
 
 PAGE = Path(__file__).parents[2] / "docs/integrations.md"
 
 
+@pytest.mark.fork_only
 def test_the_recipe_commits_only_completed_jobs_on_connections_of_their_own(
     postgres, scheduler, start_worker
 ):

@@ -17,7 +17,6 @@ import trustme
 from milvaion_worker.events import JobFinished
 from tests.support.messages import Status
 from tests.support.network import HOST
-from tests.support.postgres_server import PostgresServer
 
 pytestmark = pytest.mark.parametrize("transport", ["memory"])
 
@@ -64,14 +63,6 @@ def serve():
 @pytest.fixture
 def http_port(serve):
     return serve(ThreadingHTTPServer((HOST, 0), TellPort)).server_port
-
-
-@pytest.fixture
-def postgres(sandbox):
-    server = PostgresServer(sandbox)
-    server.start()
-    yield server
-    server.stop()
 
 
 def run(scheduler, name, data=None):

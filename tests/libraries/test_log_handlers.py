@@ -1,5 +1,6 @@
 """The app's log handlers get each job's record exactly once."""
 
+import atexit
 import contextlib
 import contextvars
 import json
@@ -46,7 +47,9 @@ def script_name():
 
 
 def queued(handler, records):
-    logging.handlers.QueueListener(records, handler).start()
+    listener = logging.handlers.QueueListener(records, handler)
+    listener.start()
+    atexit.register(listener.stop)
     return logging.handlers.QueueHandler(records)
 
 

@@ -20,6 +20,12 @@ from tests.processes.stubborn import announce, processes_of
 from tests.support import wine
 
 
+@pytest.fixture
+def fork_server():
+    """What a job inherits is the subject here, so a worker imports nothing ahead of its time."""
+    return False
+
+
 def results_of(scheduler, name, count):
     """One after the other, and more than there are spare processes."""
     return [json.loads(scheduler.dispatch(name).wait_until_finished().result) for _ in range(count)]

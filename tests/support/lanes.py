@@ -19,7 +19,9 @@ def pytest_collection_modifyitems(config, items):
     numbers = range(max(processes // len(_BROKERS), 1))
     lanes = {broker: itertools.cycle(numbers) for broker in _BROKERS}
     for item in items:
-        if (transport := _transport_of(item)) in lanes:
+        if "postgres" in item.fixturenames:  # So that only one process has to create a database.
+            item.add_marker(pytest.mark.xdist_group("postgres"))
+        elif (transport := _transport_of(item)) in lanes:
             item.add_marker(pytest.mark.xdist_group(f"{transport}{next(lanes[transport])}"))
 
 

@@ -73,7 +73,7 @@ def test_an_empty_variable_counts_as_unset(set_variables, blank):
         ("HEARTBEAT_INTERVAL_SECONDS", "0", "above 0"),
         ("MAX_PARALLEL_JOBS", "0", "whole number from 1"),
         ("MAX_PARALLEL_JOBS", "2.5", "whole number"),
-        ("ISOLATION", "process", "'fork' or 'thread'"),
+        ("ISOLATION", "process", "'fork', 'spawn' or 'thread'"),
         ("DEFAULT_RETRY_JITTER", "20", "from 0 to 1"),
         ("JOB_LOG_LEVEL", "loud", "debug, info"),
     ],
@@ -277,5 +277,5 @@ def test_without_fork_threads_are_the_default_and_fork_is_refused(monkeypatch):
     monkeypatch.delattr(os, "fork")
 
     assert WorkerOptions(worker_id="w").isolation == "thread"
-    with pytest.raises(ConfigurationError, match="Set isolation to 'thread'"):
+    with pytest.raises(ConfigurationError, match="Set isolation to 'spawn' or 'thread'"):
         WorkerOptions(worker_id="w", isolation="fork")

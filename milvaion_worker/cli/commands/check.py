@@ -23,7 +23,7 @@ from milvaion_worker.runtime.telemetry.connection_events import WITHOUT_REDIS
 from milvaion_worker.runtime.telemetry.stderr_log import LOG_VARIABLES, configure_unless_done
 from milvaion_worker.transports.findings import Finding
 from milvaion_worker.transports.problems import Cause, diagnose
-from milvaion_worker.worker import warmed_app
+from milvaion_worker.worker import app_of, has_use_for_warm_ups, run_warm_ups
 
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
 _LONGEST_WAIT = 10.0
@@ -45,12 +45,18 @@ def command(app: str, **flags: str | bool | None) -> None:
 def _load(source: str, flags: Flags) -> tuple[App | None, Finding]:
     try:
         with explained(FAILED):
-            app = warmed_app(load_with_flags(source, flags))
+            worker = load_with_flags(source, flags)
+            if has_use_for_warm_ups(worker):
+                run_warm_ups(worker)
+            app = app_of(worker)
             configure_unless_done(app.options.logger)
     except Failure as failure:
         if failure.exit_code != FAILED:
             raise
         return None, Finding("fail", "options", failure.message)
+    if not app.jobs:
+        text = "The worker has no jobs, and would not start. Register one with @worker.job."
+        return app, Finding("warn", "options", text)
     options = app.options
     text = f"{options.worker_id} has {len(app.jobs)} job(s) and {options.max_parallel_jobs} slot(s)"
     return app, Finding("ok", "options", text)

@@ -11,7 +11,7 @@ from collections import deque
 from milvaion_worker.execution import frames
 from milvaion_worker.execution.frames import ToJob
 from milvaion_worker.execution.job_process import JobProcess
-from milvaion_worker.execution.posix import system
+from milvaion_worker.execution.posix.signals import ABORT_SIGNAL, ignore_stop_signals
 
 _IDLE_AFTER_MS = 8
 
@@ -43,14 +43,12 @@ class PosixJobProcess(JobProcess):
         return self._received.popleft()
 
     def _handle_signals(self) -> None:
-        system.ignore_stop_signals()
-        signal.signal(system.ABORT_SIGNAL, lambda *_: self._on_abort_signal())
+        ignore_stop_signals()
+        signal.signal(ABORT_SIGNAL, lambda *_: self._on_abort_signal())
 
     def _dump_stacks(self) -> None:
         super()._dump_stacks()
-        faulthandler.register(
-            system.ABORT_SIGNAL, self._stack_descriptor, all_threads=False, chain=True
-        )
+        faulthandler.register(ABORT_SIGNAL, self._stack_descriptor, all_threads=False, chain=True)
 
     def _is_idle(self) -> bool:
         readable = select.poll()
@@ -84,8 +82,8 @@ class PosixJobProcess(JobProcess):
             self._log.abandon_after_fork()
         self._connection.close()
         faulthandler.disable()
-        faulthandler.unregister(system.ABORT_SIGNAL)
+        faulthandler.unregister(ABORT_SIGNAL)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        signal.signal(system.ABORT_SIGNAL, signal.SIG_DFL)
+        signal.signal(ABORT_SIGNAL, signal.SIG_DFL)
         self._restore_signal_mask()

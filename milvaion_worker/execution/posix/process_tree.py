@@ -13,6 +13,7 @@ import psutil
 from milvaion_worker.execution import frames
 from milvaion_worker.execution.posix import system
 from milvaion_worker.execution.posix.killer import Killer
+from milvaion_worker.execution.posix.signals import ABORT_SIGNAL
 
 
 class ProcessTree:
@@ -36,7 +37,7 @@ class ProcessTree:
             return False
 
     def interrupt(self) -> None:
-        self._signal_job(system.ABORT_SIGNAL)
+        self._signal_job(ABORT_SIGNAL)
 
     def kill(self) -> None:
         self._signal_job(signal.SIGKILL)

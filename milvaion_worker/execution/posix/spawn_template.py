@@ -10,7 +10,7 @@ import socket
 import subprocess
 from contextlib import ExitStack
 
-from milvaion_worker.execution.posix import system
+from milvaion_worker.execution.posix.signals import hold_stop_signals, ignore_stop_signals
 from milvaion_worker.execution.posix.template import Template
 from milvaion_worker.execution.posix.template_server import TemplateServer, socket_pair
 from milvaion_worker.execution.resources import explain_refusal
@@ -20,7 +20,7 @@ from milvaion_worker.execution.spawn.interpreter import JOB_MODULE, command_for
 def start() -> Template:
     ours, theirs = socket_pair()
     with theirs, ExitStack() as restore:
-        restore.callback(signal.pthread_sigmask, signal.SIG_SETMASK, _hold_stop_signals())
+        restore.callback(signal.pthread_sigmask, signal.SIG_SETMASK, hold_stop_signals())
         try:
             process = subprocess.Popen(
                 command_for(__name__, theirs.fileno(), os.getpid()),
@@ -36,7 +36,7 @@ def start() -> Template:
 
 
 def main(connection: int, worker_pid: int) -> None:
-    system.ignore_stop_signals()
+    ignore_stop_signals()
     with socket.socket(fileno=connection) as worker:
         worker.setblocking(True)
         TemplateServer(worker, worker_pid, _execute_job).serve()
@@ -45,11 +45,6 @@ def main(connection: int, worker_pid: int) -> None:
 def _execute_job(*descriptors: int) -> None:
     for descriptor in descriptors:
         os.set_inheritable(descriptor, True)
-    _hold_stop_signals()
+    hold_stop_signals()
     command = command_for(JOB_MODULE, *descriptors)
     os.execv(command[0], command)
-
-
-def _hold_stop_signals() -> set[int | signal.Signals]:
-    """A new interpreter inherits the mask, and unblocks the signals once it has handlers."""
-    return signal.pthread_sigmask(signal.SIG_BLOCK, system.STOP_SIGNALS)

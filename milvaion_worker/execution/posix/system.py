@@ -2,13 +2,9 @@
 
 import ctypes
 import os
-import signal
 import sys
 from contextlib import suppress
 from typing import NamedTuple
-
-ABORT_SIGNAL = signal.SIGUSR2
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -41,14 +37,6 @@ def inherits_orphans() -> bool:
     if _prctl:
         _prctl(_PR_GET_CHILD_SUBREAPER, ctypes.byref(is_subreaper), 0, 0, 0)
     return os.getpid() == 1 or bool(is_subreaper.value)
-
-
-def ignore_stop_signals() -> None:
-    """A process manager that signals every process should drain the worker, not fail its jobs."""
-    for number in STOP_SIGNALS:
-        # A no-op handler rather than SIG_IGN, which programs that a job starts would inherit.
-        signal.signal(number, lambda *_: None)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
 
 def children(pid: int) -> list[int]:
