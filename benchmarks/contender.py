@@ -14,6 +14,8 @@ class Contender(abc.ABC):
     backlog: int
     """Enough no-op jobs for a few seconds."""
     slots: int = 4
+    pause: float = 0.02
+    """The least time after a job until the contender is idle again."""
 
     @abc.abstractmethod
     def start(self):

@@ -30,7 +30,7 @@ def latency_ms(contender):
     pauses, samples = random.Random(0), []
     for _ in range(min(_LATENCY_SAMPLES, contender.backlog)):
         contender.send("nothing")
-        time.sleep(pauses.uniform(0.02, 0.04))
+        time.sleep(pauses.uniform(contender.pause, 2 * contender.pause))
         samples.append(1000 * (contender.launch.times(1)[0] - contender.sent_at))
     return statistics.median(samples), statistics.quantiles(samples, n=100, method="inclusive")[98]
 

@@ -72,6 +72,7 @@ class Floor(OnRabbitMQ):
 @dataclass(kw_only=True)
 class Ours(OnRabbitMQ):
     jobs_per_process: int = 1
+    isolation: str = "fork"
     warm_mb: int = 0
     memory_limit_mb: int = 0
     variables: dict = field(default_factory=dict)
@@ -84,6 +85,7 @@ class Ours(OnRabbitMQ):
             "MILVAION_REDIS_URL": self.site.redis.url(),
             "MILVAION_MAX_PARALLEL_JOBS": self.slots,
             "MILVAION_JOBS_PER_PROCESS": self.jobs_per_process,
+            "MILVAION_ISOLATION": self.isolation,
             "BENCH_NAMES": self.names,
             "BENCH_WARM_MB": self.warm_mb,
             "BENCH_MEMORY_LIMIT_MB": self.memory_limit_mb,

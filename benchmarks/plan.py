@@ -7,6 +7,9 @@ from benchmarks.peers import RQ, Celery, Dramatiq
 CONTENDERS = {
     "fresh": Ours(title="Ours, fresh fork per job", backlog=3000),
     "reused": Ours(title="Ours, reused processes", backlog=10_000, jobs_per_process=0),
+    "spawn": Ours(
+        title="Ours, a new interpreter per job", backlog=40, isolation="spawn", pause=0.4
+    ),
     "floor": Floor(title="The floor: bare aio-pika", backlog=10_000),
     "rq": RQ(title="RQ worker pool", backlog=600),
     "celery": Celery(title="Celery, reporting", backlog=3000),

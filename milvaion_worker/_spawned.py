@@ -6,9 +6,11 @@ import pickle
 import sys
 import traceback
 from collections.abc import Iterable
+from contextlib import ExitStack
 
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.execution import log_relay
+from milvaion_worker.execution.fork_safety import shared_memory
 from milvaion_worker.execution.frames import Load, LoadFailed, Ready
 from milvaion_worker.execution.job_process import JobProcess
 from milvaion_worker.execution.log_relay import handlers
@@ -31,6 +33,7 @@ def main(*descriptors: int) -> None:
     if not isinstance(load := process.receive(), Load):
         return
     blueprint: Blueprint = pickle.loads(load.blueprint)
+    shared_memory.keep_segments()
     log_relay.before_import(blueprint.log_route)
     try:
         app = _build_app(blueprint)
@@ -63,11 +66,16 @@ def _connect(descriptors: tuple[int, ...]) -> JobProcess:
 def _build_app(blueprint: Blueprint) -> App:
     sys.argv = blueprint.argv
     this_process.is_importing_app = True
-    modules = {address: address.load() for address in blueprint.modules}
+    with ExitStack() as contexts:
+        for context in blueprint.import_contexts:
+            contexts.enter_context(context())
+        modules = {address: address.load() for address in blueprint.modules}
     address, name = blueprint.variable
-    if not isinstance(worker := getattr(modules[address], name, None), Worker):
+    worker = getattr(modules[address], name, None)
+    # Another line would mean that the main block has replaced the worker with one of its own.
+    if not isinstance(worker, Worker) or worker._origin.statement() != blueprint.statement:
         raise ConfigurationError(
-            f"Importing {address.path} does not create the Worker {name!r}. "
+            f"Importing {address.path} does not create the Worker {name!r} that is running. "
             f"Create it at the top level, outside {_MAIN_BLOCK}."
         )
     imported_jobs = set(worker._origin.job_names)

@@ -182,14 +182,18 @@ def run_warm_ups(worker: Worker) -> None:
 
 def has_use_for_warm_ups(worker: Worker) -> bool:
     """Spawned jobs inherit nothing, so what the worker loaded for them would only use memory."""
-    usual = worker.options.isolation
-    return {each.options.isolation or usual for each in worker._definitions.values()} != {"spawn"}
+    return _isolations(worker) != {"spawn"}
 
 
 def warmed_app(
     worker: Worker, overrides: Overrides | None = None, *, in_process: bool = False, **changes: Any
 ) -> App:
     """`in_process` says that the caller will run the jobs itself, whatever their isolation."""
+    if "spawn" in _isolations(worker) and not worker._origin.stamps:
+        from milvaion_worker.execution.spawn.code_stamps import new_stamps
+
+        # Now, since the warm-ups may take long enough for a deploy to replace the files.
+        worker._origin.stamps = new_stamps({})
     if in_process or has_use_for_warm_ups(worker):
         run_warm_ups(worker)
     if not worker._definitions:
@@ -197,6 +201,11 @@ def warmed_app(
             "The worker has no jobs. Register one with @worker.job, or import the module that does."
         )
     return app_of(worker, overrides, **changes)
+
+
+def _isolations(worker: Worker) -> set[str]:
+    usual = worker.options.isolation
+    return {each.options.isolation or usual for each in worker._definitions.values()}
 
 
 def _check_isolation(definition: JobDefinition, options: WorkerOptions) -> None:

@@ -15,10 +15,11 @@ from django.apps import apps
 from django.core.cache import caches
 from django.db import close_old_connections, connections, reset_queries, transaction
 
-from milvaion_worker import Client, JobContext, Worker
+from milvaion_worker import Client, ConfigurationError, JobContext, Worker
 from milvaion_worker.client.asynchronous import checked_dispatch
 from milvaion_worker.client.records import decode_data
 from milvaion_worker.jobs.registration.annotations import signature_of
+from milvaion_worker.jobs.registration.origin import ImportContext
 from milvaion_worker.jobs.running.this_process import this_process
 
 __all__ = ["dispatch_on_commit", "install"]
@@ -32,10 +33,39 @@ class Dispatcher(Protocol):
 
 def install(worker: Worker) -> None:
     """Call `django.setup()` unless it has begun, and manage Django's connections in jobs."""
+    worker._origin.import_contexts.append(
+        functools.partial(_import_context, sets_up_first=apps.ready)
+    )
     if not apps.loading:
         django.setup()
     worker.warm_up(_prepare_for_jobs)
     worker.around_job(_around_job)
+
+
+def _import_context(*, sets_up_first: bool) -> ImportContext:
+    names = {database.alias: database.settings_dict["NAME"] for database in connections.all()}
+    return functools.partial(_as_in_the_worker, names, sets_up_first)
+
+
+@contextmanager
+def _as_in_the_worker(database_names: dict[str, Any], sets_up_first: bool) -> Iterator[None]:
+    """Surrounds a spawned process's import of the app."""
+    # A management command has set Django up before it imports the app, which may rely on that.
+    if sets_up_first and "DJANGO_SETTINGS_MODULE" in os.environ:
+        django.setup()
+    yield
+    for alias, name in database_names.items():
+        database = connections[alias]
+        # The test runner has switched the worker to a test database. Never use the real one then.
+        if database.settings_dict["NAME"] != name:
+            database.close()
+            getattr(database, "close_pool", lambda: None)()
+            database.settings_dict["NAME"] = name
+            if database.vendor == "sqlite" and database.is_in_memory_db():
+                raise ConfigurationError(
+                    f"The database {alias!r} is in the worker's memory, where no other process can "
+                    "reach it. Give it a file as its TEST NAME, or pass isolated=False."
+                )
 
 
 def dispatch_on_commit(

@@ -88,7 +88,7 @@ def _prepare_spawn(app: App, log_route: Route, exits: ExitStack) -> MakeExecutor
         from milvaion_worker.execution.posix import spawn_template
 
         open_source = _source_on(exits.enter_context(closing(spawn_template.start())))
-    release = Release()
+    release = Release(app.origin.stamps)
     return lambda app: ProcessExecutor(SpawnPool(app, open_source, blueprint, release))
 
 

@@ -8,7 +8,12 @@ from collections.abc import Callable
 from milvaion_worker.execution.backoff import Backoff
 from milvaion_worker.execution.child import Child
 from milvaion_worker.execution.frames import LoadFailed, Ready
-from milvaion_worker.execution.process_source import ProcessHandle, ProcessSource, SourceListener
+from milvaion_worker.execution.process_source import (
+    UNKILLABLE_AFTER,
+    ProcessHandle,
+    ProcessSource,
+    SourceListener,
+)
 from milvaion_worker.execution.resources import IDLE_PROCESSES_PER_SLOT
 from milvaion_worker.jobs.registration.app import App, Job
 from milvaion_worker.options import seconds
@@ -17,7 +22,7 @@ SPARES = 2
 """Started ahead, so that a job seldom waits for its process."""
 
 _REFILL_DELAY = 0.003
-_DELAY_AFTER_LOST_SPARE = 1.0
+_RECHECK_DELAY = 1.0
 _MOST_ASKED = 16
 """Descriptors in transit to the worker count toward the template's limit on open files."""
 
@@ -44,6 +49,8 @@ class ProcessPool:
         self._spares: deque[Child] = deque()
         self._idle: dict[Child, Job] = {}
         """Reusable processes, oldest first. Each serves only the job name that it last ran."""
+        self._exiting: dict[Child, float] = {}
+        """Retired processes that may still be running exit hooks, each with its deadline."""
         self._waiting: dict[Receiver, None] = {}
 
     async def wait_until_ready(self) -> None:
@@ -64,7 +71,7 @@ class ProcessPool:
 
     def take_back(self, child: Child, job: Job) -> None:
         if not child.can_take_job:
-            child.retire()
+            self._retire(child)
         elif not child.jobs_run:
             self._spares.append(child)
             self._hand_out()
@@ -78,6 +85,9 @@ class ProcessPool:
 
     def start_ahead(self) -> None:
         if self._backoff.is_waiting:
+            return
+        if self._are_many_exiting():
+            self._loop.call_later(_RECHECK_DELAY, self.start_ahead)  # In case none of them can die.
             return
         coming = len(self._starting) + self._asked
         wanted = len(self._waiting) + self._spares_wanted - len(self._spares) - coming
@@ -108,8 +118,10 @@ class ProcessPool:
         self._idle.pop(child, None)
         if child in self._spares:
             self._spares.remove(child)
-            self._loop.call_later(_DELAY_AFTER_LOST_SPARE, self.start_ahead)
+            self._loop.call_later(_RECHECK_DELAY, self.start_ahead)
         child.on_exit(code)
+        if self._exiting.pop(child, None) and len(self._exiting) >= self._most_idle:
+            self.start_ahead()
         if timer := self._starting.pop(child, None):
             timer.cancel()
             self._fail(f"a new process {child.describe_exit(code)} before it could take a job")
@@ -128,6 +140,19 @@ class ProcessPool:
         for child in self._children.values():
             child.kill("the worker stops")
         self._forget_children()
+
+    def _retire(self, child: Child) -> None:
+        child.retire()
+        if not child.exited.done():
+            self._exiting[child] = self._loop.time() + self._grace + UNKILLABLE_AFTER
+
+    def _are_many_exiting(self) -> bool:
+        """If so, none is started, or slow exit hooks would pile up processes beyond the slots."""
+        if len(self._exiting) <= self._most_idle:
+            return False
+        now = self._loop.time()
+        self._exiting = {child: end for child, end in self._exiting.items() if end > now}
+        return len(self._exiting) > self._most_idle
 
     def _has_run_app(self, child: Child) -> bool:
         """If so, the process may have something to clean up as it exits."""
@@ -166,7 +191,7 @@ class ProcessPool:
         while len(self._idle) > keep:
             oldest = next(iter(self._idle))
             del self._idle[oldest]
-            oldest.retire()
+            self._retire(oldest)
 
     def _forget_children(self) -> None:
         self._spares.clear()

@@ -1,8 +1,9 @@
-"""What a job leaves behind: its exit hooks run, and its semaphores and shared memory go."""
+"""What a job leaves behind: its exit hooks run, and its semaphores go."""
 
 import json
 import os
 import signal
+import tempfile
 import threading
 from pathlib import Path
 
@@ -42,10 +43,9 @@ def leftovers_of(occurrence):
 def test_the_jobs_exit_hooks_run_and_the_apps_do_not(scheduler, start_worker, waiter, tmp_path):
     def app(worker):
         import atexit
-        import concurrent.futures.thread
+        import concurrent.futures
         import logging.handlers
         import multiprocessing.util
-        import tempfile
         import weakref
 
         kept = []
@@ -73,12 +73,9 @@ def test_the_jobs_exit_hooks_run_and_the_apps_do_not(scheduler, start_worker, wa
         def untidy(ctx):
             register("job")
             atexit.register(lambda: 1 / 0)
-            exiting = threading.Event()
-            threading._register_atexit(exiting.set)
+            # None of these may hold up the hooks.
             kept.append(executor := concurrent.futures.ThreadPoolExecutor(1))
-            executor.submit(exiting.wait)
-            executor.submit(os.write, 1, b"<job executor>\n")
-            # Neither of these may hold up the hooks.
+            executor.submit(threading.Event().wait)
             threading.Thread(target=threading.Event().wait).start()
             multiprocessing.get_context("fork").Process(target=signal.pause).start()
             return [os.getpid(), daemon.pid]
@@ -87,7 +84,7 @@ def test_the_jobs_exit_hooks_run_and_the_apps_do_not(scheduler, start_worker, wa
     job, daemon = json.loads(scheduler.dispatch("UntidyJob").wait_until_finished().result)
     waiter.until(lambda: not psutil.pid_exists(job), "the job's process to exit")
 
-    kinds = ["atexit", "threading", "finalize", "multiprocessing", "handler", "executor"]
+    kinds = ["atexit", "threading", "finalize", "multiprocessing", "handler"]
     said = [line for line in worker.output.splitlines() if line.startswith("<")]
     assert sorted(said) == sorted(f"<job {kind}>" for kind in kinds)
     assert [path.name[:3] for path in tmp_path.iterdir()] == ["app"]
@@ -193,12 +190,11 @@ def test_a_pool_that_is_left_open_leaves_nothing(scheduler, start_worker, waiter
 def hoarding_app(worker):
     import multiprocessing
     import subprocess
-    from multiprocessing import resource_tracker, shared_memory
+    from multiprocessing import resource_tracker
 
     @worker.job("HoardJob", max_retries=0, memory_limit_mb=100)
     def hoard(ctx, then):
         held = [multiprocessing.get_context("spawn").Lock()]
-        held.append(shared_memory.SharedMemory(create=True, size=1))
         # While this lives, the tracker waits.
         subprocess.Popen(["sleep", "600"], pass_fds=[resource_tracker.getfd()])
         block_signals()
@@ -209,9 +205,7 @@ def hoarding_app(worker):
 
 
 @pytest.mark.parametrize("isolation", ["fork", "spawn"])
-def test_a_killed_jobs_semaphores_and_shared_memory_are_gone_when_it_is_reported(
-    scheduler, start_worker
-):
+def test_a_killed_jobs_semaphores_are_gone_when_it_is_reported(scheduler, start_worker):
     def app(worker):
         from multiprocessing import resource_tracker
 
@@ -265,31 +259,51 @@ def test_a_tracker_that_never_finishes_is_killed(scheduler, start_worker):
     assert not psutil.pid_exists(occurrence.wait_for_log("started")["data"]["pid"])
 
 
-def test_the_apps_shared_memory_outlives_the_jobs_that_attach_to_it(scheduler, start_worker):
+@pytest.mark.parametrize(
+    ("isolation", "imports_first"), [("fork", False), ("fork", True), ("spawn", False)]
+)
+def test_shared_memory_outlives_the_jobs_that_attach_to_it(scheduler, start_worker, imports_first):
     def app(worker):
-        import atexit
-        import multiprocessing
-        from multiprocessing.shared_memory import SharedMemory
-
-        model = SharedMemory(create=True, size=1)
-        atexit.register(model.unlink)
+        if imports_first:
+            import multiprocessing.shared_memory  # noqa: F401
 
         @worker.job("ReadJob", max_retries=0)
-        def read(ctx):
-            SharedMemory(model.name)
-            child = multiprocessing.get_context("spawn").Process(
-                target=SharedMemory, args=[model.name]
-            )
+        def read(ctx, name):
+            from multiprocessing import get_context
+            from multiprocessing.shared_memory import SharedMemory
+
+            SharedMemory(name)
+            child = get_context("spawn").Process(target=SharedMemory, args=[name])
             child.start()
             child.join()
-            own = SharedMemory(create=True, size=1)
-            ctx.log("made", data={"apps": model.name, "own": own.name, "code": child.exitcode})
-            os._exit(1)
+            os._exit(7 + child.exitcode)
 
-    worker = start_worker(app)
-    made = scheduler.dispatch("ReadJob").wait_until_finished().wait_for_log("made")["data"]
+    # In a new interpreter, since the tests' fork server has imported multiprocessing.
+    worker = start_worker(app, env={"TZ": "UTC"}, max_parallel_jobs=1)
 
-    assert made["code"] == 0
-    assert Path("/dev/shm", made["apps"]).exists()
-    assert not Path("/dev/shm", made["own"]).exists()
-    worker.stop()
+    with tempfile.NamedTemporaryFile(dir="/dev/shm") as segment:
+        segment.truncate(1)
+        occurrence = scheduler.dispatch("ReadJob", Path(segment.name).name).wait_until_finished()
+
+        assert "exited with code 7" in occurrence.error
+        assert os.path.exists(segment.name)
+    assert "leaked" not in worker.output
+
+
+def test_slow_exit_hooks_do_not_pile_up_processes(scheduler, start_worker, gate):
+    def app(worker):
+        import atexit
+
+        worker.add_job("SlowExitJob", lambda ctx: atexit.register(gate.wait) and None)
+
+    worker = start_worker(app, max_parallel_jobs=1, kill_grace=600, heartbeat_interval=0.2)
+    occurrences = [scheduler.dispatch("SlowExitJob") for _ in range(12)]
+    occurrences[2].wait_until_finished()
+    for _ in range(5):
+        scheduler.wait_for_heartbeat()
+
+    # The worker, its template, three that are exiting, and what was started before the third was.
+    assert len(worker.family()) <= 8
+    assert occurrences[-1].statuses == []
+    gate.open()
+    assert occurrences[-1].wait_until_finished().status is Status.COMPLETED

@@ -334,3 +334,20 @@ def test_a_hung_handler_holds_up_only_the_jobs_that_use_it(scheduler, start_work
     finish(occurrence, Status.CANCELLED)
     assert lines_of(tmp_path, "log") == ["aborted"]
     worker.stop()
+
+
+@pytest.mark.parametrize("isolation", ["spawn"])
+def test_a_file_that_is_named_after_its_process_gets_each_record_once(
+    scheduler, start_worker, tmp_path
+):
+    def app(worker):
+        # The script is run_app.py, so in a spawned process this is the script's own logger too.
+        log = logger_with(logging.FileHandler(tmp_path / f"log-{os.getpid()}"), name="run_app")
+        log.addHandler(logging.StreamHandler())
+        worker.add_job("LogJob", lambda ctx: log.info("<once>"))
+
+    worker = start_worker(app, max_parallel_jobs=1)
+    finish(scheduler.dispatch("LogJob"))
+
+    assert lines_of(tmp_path, "log-") == lines_of(tmp_path, f"log-{worker.pid}") == ["<once>"]
+    assert worker.output.count("<once>") == 1

@@ -104,6 +104,31 @@ class Importer:
         self._by_table["orders"].inc()
 
 
+def count_in(holder):
+    holder.rows.labels("orders").inc()
+
+
+def through_an_object_that_is_passed_on(ctx):
+    count_in(metrics)
+
+
+class Repository:
+    def save(self):
+        count()
+
+    @functools.cache  # noqa: B019 - the subject of the test
+    def load(self):
+        count()
+
+
+def through_a_dependencys_method(ctx, repository: Annotated[object, Depends(Repository)]):
+    repository.save()
+
+
+def through_a_cached_method(ctx):
+    Repository().load()
+
+
 def with_an_argument(counter, ctx):
     counter.inc()
 
@@ -133,6 +158,9 @@ def warnings_for(worker, handler):
         (through_a_helper, "rows"),
         (through_a_dependency, "rows"),
         (through_a_decorator, "seconds"),
+        (through_an_object_that_is_passed_on, "rows"),
+        (through_a_dependencys_method, "rows"),
+        (through_a_cached_method, "rows"),
         (Importer(), "rows"),
         (functools.partial(with_an_argument, SECONDS), "seconds"),
         (lambda ctx: django.settings.rows or count(), "rows"),

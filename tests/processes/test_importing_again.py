@@ -80,8 +80,37 @@ def run(start, waiter):
             },
             ["-O", "app.py"],
         ),
+        (
+            {
+                "app.py": f"{IMPORTS}{CREATE}answer = ['ping']\n"
+                "worker.add_job('PingJob', lambda ctx: answer[0])",
+                "staging.py": f"{IMPORTS}import app\napp.answer[0] = 'pong'\n"
+                f"{MAIN} {RUN.replace('worker', 'app.worker')}",
+            },
+            ["staging.py"],
+        ),
+        (
+            {
+                "data/answer": "po",
+                "app.py": f"import os\nif __name__ == '__main__': os.environ['TOKEN'] = 'ng'\n"
+                f"{IMPORTS}os.chdir('data')\ntoken = os.environ.pop('TOKEN')\n{CREATE}"
+                f"worker.add_job('PingJob', lambda ctx: open('answer').read() + token)\n"
+                f"{MAIN} {RUN}",
+            },
+            ["app.py"],
+        ),
+        pytest.param(
+            {
+                "app.py": f"{IMPORTS}from joblib import Parallel, delayed\n{CREATE}"
+                "def pong(): return 'pong'\n"
+                f"worker.add_job('PingJob', lambda ctx: Parallel(2)([delayed(pong)()])[0])\n"
+                f"{MAIN} {RUN}"
+            },
+            ["app.py"],
+            marks=pytest.mark.posix_only,  # Wine's Python has no joblib.
+        ),
     ],
-    ids=["package", "factory", "flags"],
+    ids=["package", "factory", "flags", "entry script", "chdir and environment", "joblib"],
 )
 def test_a_spawned_process_finds_the_app(run, files, arguments):
     assert run(files, *arguments) == (0, "<pong>\n")
@@ -180,7 +209,14 @@ def test_a_local_schedulers_spawned_job_can_dispatch(run):
     ("source", "fix"),
     [
         (f"{CREATE}{ADD}worker.run()", "starts its worker when it is imported. Put that call"),
-        (f"{MAIN} {CREATE} {ADD} worker.run()", "does not create the Worker 'worker'. Create it"),
+        (
+            f"{MAIN} {CREATE} {ADD} worker.run()",
+            "does not create the Worker 'worker' that is running",
+        ),
+        (
+            f"{CREATE}{ADD}{MAIN} {CREATE} {ADD} worker.run()",
+            "that is running. Create it at the top",
+        ),
         (f"def main():\n {CREATE} {ADD} worker.run()\nmain()", "no module has this Worker. Create"),
         (f"{CREATE}{MAIN} {ADD} worker.run()", "does not register the job PingJob. Register it"),
         (
@@ -197,11 +233,27 @@ def test_a_local_schedulers_spawned_job_can_dispatch(run):
             "may happen only once, such as opening a port, put that under",
         ),
         (
+            f"{CREATE.replace('=1', '=2')}{ADD}worker.warm_up(lambda: open('lock', 'x'))\n"
+            f"{MAIN} worker.run()",
+            "FileExistsError",
+        ),
+        (
             f"{CREATE}{ADD}worker.warm_up(lambda: __import__('os')._exit(3))\n{MAIN} worker.run()",
             "No job can be spawned: a new process exited with code 3",
         ),
     ],
-    ids=["unguarded", "in main", "local", "job", "hook", "late job", "once only", "crash"],
+    ids=[
+        "unguarded",
+        "in main",
+        "replaced",
+        "local",
+        "job",
+        "hook",
+        "late job",
+        "once only",
+        "warm-up once",
+        "crash",
+    ],
 )
 def test_an_app_that_cannot_be_imported_again_is_refused_before_it_connects(run, source, fix):
     # A worker that wrongly got as far as connecting would fail this, and reach no server.
@@ -223,6 +275,42 @@ def test_try_refuses_an_app_that_cannot_be_imported_again(run):
     assert code == 2
     assert output.startswith("Error: With isolation='spawn', each job's process imports the app")
     assert "FileExistsError" in output
+
+
+DJANGO_PROJECT = {
+    "manage.py": f"""import os, sys
+{MAIN}    os.environ["DJANGO_SETTINGS_MODULE"] = "settings"
+    from django.core.management import execute_from_command_line
+    execute_from_command_line(sys.argv)
+""",
+    "shop.py": f"""{IMPORTS}from django.contrib.contenttypes.models import ContentType
+from django.db import connection
+from milvaion_worker.contrib.django import install
+{CREATE}install(worker)
+@worker.job("PingJob")
+def ping(ctx):
+    return [ContentType.objects.count(), connection.settings_dict["NAME"]]
+""",
+    "test_shop.py": f"""{IMPORTS}from django.test import TransactionTestCase
+from shop import worker
+class Shop(TransactionTestCase):
+    def test_it(self):
+        self.assertEqual(run_job(worker, "PingJob", isolated=True).result, [1, "test.db"])
+""",
+}
+
+
+@pytest.mark.posix_only  # Wine's Python has no Django.
+@pytest.mark.parametrize(("test_name", "said"), [("test.db", "OK"), (None, "worker's memory")])
+def test_under_djangos_test_runner_a_job_never_uses_the_real_database(run, test_name, said):
+    database = {"ENGINE": "django.db.backends.sqlite3", "NAME": "real.db"}
+    database["TEST"] = {"NAME": test_name}
+    settings = f"DATABASES = {{'default': {database}}}\n"
+    settings += "INSTALLED_APPS = ['django.contrib.contenttypes']"
+
+    code, output = run(DJANGO_PROJECT | {"settings.py": settings}, "manage.py", "test")
+
+    assert (code, said in output) == (0 if test_name else 1, True), output
 
 
 @pytest.mark.windows_only

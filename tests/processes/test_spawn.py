@@ -41,7 +41,7 @@ def test_each_process_runs_the_warm_ups_and_the_worker_does_not(scheduler, start
 
     assert pids == warmed
     assert len(set(pids)) == 3
-    assert [worker.output.count(f"<exits {pid}, __mp_main__>") for pid in pids] == [1] * 3
+    assert [worker.output.count(f"<exits {pid}, run_app>") for pid in pids] == [1] * 3
     own_pid = worker.output.partition(", __main__>")[0].rpartition("<exits ")[2]
     assert own_pid.isdigit()
     assert f"<warmed {own_pid}>" not in worker.output
@@ -171,6 +171,20 @@ def test_changed_code_is_named_and_broken_code_fails_no_job(scheduler, start_wor
     assert "model.py and 1 other file(s)" in worker.output
     prices.write_text("TEA = 55")
     assert [each.wait_until_finished().result for each in occurrences][-1] == "55"
+
+
+@pytest.mark.fork_only
+def test_code_that_changes_during_the_workers_warm_ups_is_named(start_worker, tmp_path):
+    (prices := tmp_path / "prices.py").write_text("TEA = 4")
+
+    def app(worker):
+        sys.path.append(str(tmp_path))
+        __import__("prices")
+        worker.warm_up(lambda: prices.write_text("TEA = 55"))
+        worker.add_job("ForkedJob", succeed)
+        worker.add_job("SpawnedJob", succeed, isolation="spawn", max_parallel_jobs=1)
+
+    assert "The code on disk has changed" in start_worker(app).output
 
 
 @pytest.mark.parametrize("isolation", ["spawn", "thread"])

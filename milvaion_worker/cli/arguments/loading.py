@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from milvaion_worker.cli.failures import WRONG_CALL, Failure, explained
 from milvaion_worker.errors import ConfigurationError
-from milvaion_worker.jobs.registration.origin import SCRIPT_NAME, import_script
+from milvaion_worker.jobs.registration.origin import import_script, name_for_script
 from milvaion_worker.options.fields import did_you_mean, variable_text
 from milvaion_worker.worker import Worker
 
@@ -43,12 +43,9 @@ def _import_path(source: str) -> ModuleType:
     if not os.path.isfile(path):
         neighbours = [str(Path(source).with_name(file.name)) for file in path.parent.glob("*.py")]
         raise Failure(f"There is no file {source!r}.{did_you_mean(source, neighbours, 0.8)}")
-    # Under the script's own name, a sibling's `from app import worker` finds this worker and not a
-    # copy. If that name is taken or invalid, use the one that multiprocessing gives a script.
-    is_free = path.suffix == ".py" and "." not in path.stem and path.stem not in sys.modules
     sys.path.insert(0, str(path.parent))
     sys.argv = [source]
-    return import_script(path, path.stem if is_free else SCRIPT_NAME, as_main=True)
+    return import_script(path, name_for_script(path), as_main=True)
 
 
 def _import_module(name: str) -> ModuleType:

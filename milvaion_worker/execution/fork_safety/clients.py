@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 from milvaion_worker.execution.fork_safety.instances import instances_of
+from milvaion_worker.execution.fork_safety.sockets import Stream, pipe_at
 
 
 def drop_connections() -> None:
@@ -16,6 +17,19 @@ def drop_connections() -> None:
     for pool in instances_of("psycopg_pool", "ConnectionPool"):
         if not pool.closed and hasattr(pool, "_check_open_getconn"):
             _open_at_first_use(pool)
+
+
+def pipes_to_subprocesses() -> dict[int, Stream]:
+    """Those of a subprocess that answers what it is sent. One that only reads can be shared."""
+    pipes = {}
+    for process in instances_of("subprocess", "Popen"):
+        ends = [getattr(process, name, None) for name in ("stdin", "stdout")]
+        if all(end and not end.closed for end in ends):
+            for descriptor in (end.fileno() for end in ends if end):
+                if inode := pipe_at(descriptor):
+                    # By its pid, since a command line may hold a secret.
+                    pipes[descriptor] = Stream(inode, None, f"the subprocess {process.pid}")
+    return pipes
 
 
 def wakeup_descriptors() -> set[int]:

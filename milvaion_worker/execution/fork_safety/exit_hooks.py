@@ -16,7 +16,6 @@ from typing import Any
 from milvaion_worker.execution.output import flush_output
 
 _EXECUTOR_MODULES = {
-    "concurrent.futures.thread": "_threads_queues",
     "concurrent.futures.process": "_threads_wakeups",
     "loky.process_executor": "_threads_wakeups",
     "joblib.externals.loky.process_executor": "_threads_wakeups",
@@ -44,7 +43,7 @@ class ExitHooks:
         """Called in a job's process, after its last job."""
         self._is_exiting = True
         if not was_stopped:  # These finish the executors' work, which a stopped job must not.
-            for hook in reversed(self._thread_hooks):
+            for hook in filter(_joins_no_threads, reversed(self._thread_hooks)):
                 _call(hook)
             for executors, hook in self._executor_hooks:
                 if executors:
@@ -65,6 +64,11 @@ class ExitHooks:
             flush_output()
         finally:
             os._exit(0)
+
+
+def _joins_no_threads(hook: Callable[[], object]) -> bool:
+    """A job may have abandoned a thread of an executor, as after `future.result(timeout)`."""
+    return getattr(getattr(hook, "func", hook), "__module__", "") != "concurrent.futures.thread"
 
 
 def _forget_executors() -> list[tuple[Any, Callable[[], object]]]:

@@ -9,8 +9,6 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from milvaion_worker.execution.fork_safety.shared_memory import protect_existing_segments
-
 _LOKY_PACKAGES = ("loky", "joblib.externals.loky")
 
 _set_aside: list[object] = []
@@ -32,7 +30,6 @@ def forget_inherited() -> None:
         if module := sys.modules.get(f"{loky}.reusable_executor"):
             _set_aside.append(module._executor)
             vars(module)["_executor"] = None
-    protect_existing_segments()
 
 
 def _disown(helper: Any, *, descriptor: str, pid: str) -> None:

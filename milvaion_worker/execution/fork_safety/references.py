@@ -8,7 +8,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -20,7 +20,8 @@ _MOST_STEPS = 50_000
 _LARGEST_CONTAINER = 200
 """A larger one holds data, rather than clients or metrics."""
 _SKIPPED_PACKAGES = sys.stdlib_module_names | {"milvaion_worker"}
-_IMPLICIT_METHODS = frozenset({"__call__", "__enter__", "__exit__"})
+_CACHED: Any = type(cache(len))
+_IMPLICIT_METHODS = frozenset({"__call__", "__enter__", "__exit__", "__wrapped__"})
 
 Predicate = Callable[[object], bool]
 _Reference = tuple[Any, frozenset[str]]
@@ -70,8 +71,22 @@ def _factories(dependencies: Mapping[str, Dependency]) -> Iterator[object]:
 
 
 def _find(functions: Iterable[object], is_wanted: Predicate) -> list[Any]:
-    pending: deque[_Reference] = deque((function, _IMPLICIT_METHODS) for function in functions)
+    """One function may hand an object to another, so the app's functions share their names."""
+    roots, shared = list(functions), _IMPLICIT_METHODS
+    while True:
+        found, used = _search(roots, is_wanted, shared)
+        if used <= shared:
+            return found
+        shared |= used
+
+
+def _search(
+    roots: list[object], is_wanted: Predicate, shared: frozenset[str]
+) -> tuple[list[Any], set[str]]:
+    """Returns the wanted objects, and the names that the app's own functions use."""
+    pending: deque[_Reference] = deque((root, shared) for root in roots)
     found: dict[int, object] = {}
+    used: set[str] = set()
     seen: dict[object, object] = {}  # It keeps each object alive, so that no id is used again.
     while pending and len(seen) < _MOST_STEPS:
         value, names = pending.popleft()
@@ -79,8 +94,18 @@ def _find(functions: Iterable[object], is_wanted: Predicate) -> list[Any]:
             found[id(value)] = value
         elif (key := _identity(value, names)) not in seen:
             seen[key] = value
+            if code := _code_of_the_app(value):
+                used.update(_names_in(code))
+                pending += ((each, shared) for each, _ in _references(value, names))
             pending += _references(value, names)
-    return list(found.values())
+    return list(found.values()), used
+
+
+def _code_of_the_app(value: Any) -> CodeType | None:
+    function = value.__func__ if type(value) is MethodType else value
+    if type(function) is not FunctionType or _is_skipped(function.__globals__.get("__name__")):
+        return None
+    return None if "-packages" in function.__code__.co_filename else function.__code__
 
 
 def _identity(value: Any, names: frozenset[str]) -> object:
@@ -137,6 +162,8 @@ def _attributes(owner: Any, names: frozenset[str]) -> Iterator[object]:
                 member = member.__func__
             elif type(member) is property:
                 member = member.fget
+            elif type(member) is _CACHED:
+                member = member.__wrapped__
             yield MethodType(member, owner) if type(member) is FunctionType else member
     with suppress(AttributeError, TypeError):
         own = object.__getattribute__(owner, "__dict__")

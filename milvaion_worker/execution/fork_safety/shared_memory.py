@@ -1,49 +1,46 @@
-"""Keeps a job's resource tracker from removing shared memory that is older than the job.
+"""Keeps a job's resource tracker from removing shared memory.
 
-`SharedMemory` registers a segment with the tracker even when it only attaches to it.
+`SharedMemory` registers a segment with the tracker even when it only attaches to it, so the end of
+a job would remove the segments of the app and of other programs.
 """
 
-import os
+import importlib
 import sys
-from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
-from milvaion_worker.execution.fork_safety.instances import instances_of
-
-_TRACKER_CODE = "from multiprocessing.resource_tracker import main"
-_SKIP_SEGMENTS = """\
-import sys
-from multiprocessing.resource_tracker import _CLEANUP_FUNCS as removers
-remove = removers["shared_memory"]
-removers["shared_memory"] = lambda name: name in sys.argv or remove(name)
+_TRACKER = "multiprocessing.resource_tracker"
+_KEEP_SEGMENTS = f"""\
+import warnings
+from {_TRACKER} import _CLEANUP_FUNCS as removers
+removers["shared_memory"] = lambda name: None
+warnings.filterwarnings("ignore", ".* leaked shared_memory objects")
 """
 
 
-def protect_existing_segments() -> None:
-    """Called once in the template."""
-    if "multiprocessing.shared_memory" not in sys.modules or not (names := _existing_segments()):
-        return
-    tracker: Any = sys.modules["multiprocessing.resource_tracker"]
-    spawn = tracker.util.spawnv_passfds
+def keep_segments() -> None:
+    """Called once in the template, or in a spawned process."""
+    if _TRACKER in sys.modules:
+        _change_tracker_command()
+    else:  # Importing multiprocessing here would make every fork slower.
+        sys.meta_path.insert(0, _OnTrackerImport())
 
-    def unless_existing(send: Callable[[str, str], None]) -> Callable[[str, str], None]:
-        return lambda name, rtype: None if name in names else send(name, rtype)
 
-    def spawn_with_names(path: bytes, args: list[Any], passfds: list[int]) -> Any:
-        if isinstance(args[-1], str) and args[-1].startswith(_TRACKER_CODE):
-            args = [*args[:-1], _SKIP_SEGMENTS + args[-1], *names]
+class _OnTrackerImport:
+    """It finds no module, but hears of each import."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == _TRACKER:
+            _change_tracker_command()
+
+
+def _change_tracker_command() -> None:
+    """The tracker itself is changed, since a pool's spawned processes report to it too."""
+    util: Any = importlib.import_module("multiprocessing.util")
+    spawn = util.spawnv_passfds
+
+    def spawn_keeping_segments(path: bytes, args: list[Any], passfds: list[int]) -> Any:
+        if isinstance(args[-1], str) and args[-1].startswith(f"from {_TRACKER} import main"):
+            args = [*args[:-1], _KEEP_SEGMENTS + args[-1]]
         return spawn(path, args, passfds)
 
-    # A job that only attaches then needs no tracker at all.
-    tracker.register = unless_existing(tracker.register)
-    tracker.unregister = unless_existing(tracker.unregister)
-    # A pool's spawned processes are out of our reach, but they report to the job's tracker.
-    tracker.util.spawnv_passfds = spawn_with_names
-
-
-def _existing_segments() -> set[str]:
-    with suppress(OSError):
-        return {f"/{name}" for name in os.listdir("/dev/shm") if not name.startswith("sem.")}
-    # macOS cannot list them.
-    return {each._name for each in instances_of("multiprocessing.shared_memory", "SharedMemory")}
+    util.spawnv_passfds = spawn_keeping_segments

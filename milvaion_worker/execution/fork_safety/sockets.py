@@ -50,6 +50,15 @@ def stream_at(descriptor: int) -> Stream | None:
         return None
 
 
+def pipe_at(descriptor: int) -> int | None:
+    """The inode, if it is a pipe."""
+    try:
+        status = os.fstat(descriptor)
+    except OSError:
+        return None
+    return status.st_ino if stat.S_ISFIFO(status.st_mode) else None
+
+
 def _borrow(descriptor: int) -> _socket.socket:
     # A default timeout would make the socket non-blocking, for every process that shares it.
     timeout = _socket.getdefaulttimeout()

@@ -6,7 +6,12 @@ from collections.abc import Iterator
 
 from milvaion_worker.execution.fork_safety import clients
 from milvaion_worker.execution.fork_safety.reset_socket import ResetSocket
-from milvaion_worker.execution.fork_safety.sockets import Stream, open_descriptors, stream_at
+from milvaion_worker.execution.fork_safety.sockets import (
+    Stream,
+    open_descriptors,
+    pipe_at,
+    stream_at,
+)
 from milvaion_worker.jobs.data.encoding import text_of
 from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.jobs.running.context import JobContext
@@ -22,18 +27,24 @@ _LOST_CONNECTION = (
 """A C library reports the failure in words only."""
 
 
+def are_shared(app: App) -> bool:
+    return app.most_parallel("fork", "thread") > 1
+
+
 class InheritedStreams:
     """Created once in the template. `own` is the descriptor of its socket to the worker."""
 
     def __init__(self, app: App, *, own: int) -> None:
-        self._are_shared = app.options.max_parallel_jobs > 1
+        self._are_shared = are_shared(app)
         self._streams: dict[int, Stream] = {}
         self._resets: dict[str, ResetSocket] = {}
         self._skipped = {0, 1, 2, own}
         # Under systemd the standard streams are sockets, and libraries keep duplicates of them.
         self._kept = {stream_at(1), stream_at(2)}
+        self._pipes: dict[int, Stream] = {}
         if self._are_shared:
             clients.drop_connections()
+            self._pipes = clients.pipes_to_subprocesses()
         self.search()
         if self._streams:
             self._kept.update(map(stream_at, clients.wakeup_descriptors()))
@@ -45,14 +56,14 @@ class InheritedStreams:
                 descriptor: stream
                 for descriptor in open_descriptors()
                 if descriptor not in self._skipped
-                and (stream := stream_at(descriptor))
+                and (stream := self._stream_at(descriptor))
                 and stream not in self._kept
             }
 
     def disconnect(self) -> bool:
         """Called first in each job's process, after the at-fork hooks. Says if there were any."""
         for descriptor, stream in self._streams.items():
-            if stream_at(descriptor) != stream:  # An at-fork hook has closed it, or reconnected.
+            if self._stream_at(descriptor) != stream:  # An at-fork hook has closed or replaced it.
                 continue
             peer = stream.peer
             if peer not in self._resets and len(self._resets) >= _MOST_PEERS_NAMED:
@@ -76,6 +87,10 @@ class InheritedStreams:
                     'dependency, or set isolation="spawn".'
                 )
             raise
+
+    def _stream_at(self, descriptor: int) -> Stream | None:
+        pipe = self._pipes.get(descriptor)
+        return pipe if pipe and pipe.inode == pipe_at(descriptor) else stream_at(descriptor)
 
 
 def _is_lost_connection(error: BaseException) -> bool:

@@ -10,6 +10,7 @@ import threading
 import weakref
 from collections import Counter
 from contextlib import suppress
+from pathlib import Path
 from typing import Literal
 
 Output = Literal["emit", "enqueue", "send"]
@@ -40,18 +41,31 @@ def keyed_handlers() -> dict[str, tuple[logging.Handler, list[str]]]:
     found = {}
     seen: Counter[str] = Counter()
     for handler, loggers in all_handlers().items():
-        destination = standard_stream_of(handler) or getattr(handler, "address", None)
-        address = destination if isinstance(destination, str | tuple) else None
-        owner = ["__main__" if name == name_of_main() else name for name in loggers[:1]]
-        key = file_of(handler) or repr((owner, type(handler).__qualname__, address))
+        key = file_of(handler) or place_of(handler, loggers)
         seen[key] += 1
         found[f"{key} {seen[key]}"] = handler, loggers
     return found
 
 
+def place_of(handler: logging.Handler, loggers: list[str]) -> str:
+    """Its first logger, its class, and its stream or address."""
+    destination = standard_stream_of(handler) or getattr(handler, "address", None)
+    address = destination if isinstance(destination, str | tuple) else None
+    owner = ["__main__" if name in _names_of_main() else name for name in loggers[:1]]
+    return repr((owner, type(handler).__qualname__, address))
+
+
 def name_of_main() -> str:
     """A spawned process imports the script under another name, which its logger then has too."""
     return sys.modules["__main__"].__name__
+
+
+def _names_of_main() -> set[str]:
+    """Its name here, and the one that it has in a spawned process."""
+    main = sys.modules["__main__"]
+    if spec := getattr(main, "__spec__", None):
+        return {main.__name__, spec.name}
+    return {main.__name__, Path(getattr(main, "__file__", "")).stem or main.__name__}
 
 
 def skip_at_exit(handler: logging.Handler) -> None:

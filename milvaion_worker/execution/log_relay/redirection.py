@@ -41,12 +41,28 @@ def redirect(route: Route) -> None:
     relay.close_inherited_listeners()
     client = RelayClient(route) if route.address else None
     of_file = {entry.file: entry for entry in route.handlers.values() if entry.file}
-    own = {key: handler for key, (handler, _) in handlers.keyed_handlers().items()}
+    own = _handlers_by_workers_key(route)
     for key, handler in own.items():
         entry = route.handlers.get(key) or of_file.get(handlers.file_of(handler) or "")
         if client and entry and entry.output:
             _redirect_handler(handler, entry, client)
     _adopt_workers_setup(route, own, client)
+
+
+def _handlers_by_workers_key(route: Route) -> dict[str, logging.Handler]:
+    """A file whose name holds a time or a pid differs in each process, and is matched by logger."""
+    keyed = handlers.keyed_handlers()
+    workers_files = {entry.file for entry in route.handlers.values()}
+    unmatched = [each for each in route.handlers.values() if each.file and each.key not in keyed]
+    own = {}
+    for key, (handler, loggers) in keyed.items():
+        if (file := handlers.file_of(handler)) and file not in workers_files:
+            place = handlers.place_of(handler, loggers)
+            if twin := next((each for each in unmatched if each.place == place), None):
+                unmatched.remove(twin)
+                key = twin.key
+        own[key] = handler
+    return own
 
 
 def _redirect_handler(handler: logging.Handler, entry: HandlerEntry, client: RelayClient) -> None:

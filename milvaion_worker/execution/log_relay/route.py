@@ -26,6 +26,7 @@ class Console(Struct, frozen=True):
 
 class HandlerEntry(Struct, frozen=True):
     key: str
+    place: str
     loggers: list[str]
     level: int
     file: str | None
@@ -59,7 +60,8 @@ def describe_handlers() -> list[tuple[logging.Handler, HandlerEntry]]:
             continue
         file, output = handlers.file_of(handler), handlers.single_writer_output(handler)
         if output or loggers:
-            entry = HandlerEntry(key, loggers, handler.level, file, output, _console_of(handler))
+            place, console = handlers.place_of(handler, loggers), _console_of(handler)
+            entry = HandlerEntry(key, place, loggers, handler.level, file, output, console)
             described.append((handler, entry))
     return described
 

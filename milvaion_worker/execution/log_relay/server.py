@@ -4,6 +4,7 @@ import hmac
 import logging
 import selectors
 import socket
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -14,6 +15,8 @@ from milvaion_worker.execution.log_relay.writer import Writer
 
 _TIME_TO_FINISH = 2.0
 _ACCEPT_RETRY_INTERVAL = 0.01
+_MOST_ON_WINDOWS = 500
+"""`select` raises above 512 sockets there, which would end the relay for all jobs."""
 _MOST_STRANGERS = 32
 """Connections that have yet to show the secret. More could use up the worker's descriptors."""
 
@@ -100,7 +103,9 @@ class RelayServer:
             return
         self._connections.add(connection)
         self._strangers.append(connection)
-        if len(self._strangers) > _MOST_STRANGERS:
+        if sys.platform == "win32" and len(self._connections) > _MOST_ON_WINDOWS:
+            self._drop(connection)
+        elif len(self._strangers) > _MOST_STRANGERS:
             self._drop(self._strangers[0])
 
     def _read(self, connection: _Connection) -> None:

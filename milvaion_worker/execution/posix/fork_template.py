@@ -12,7 +12,12 @@ from dataclasses import replace
 from functools import partial
 
 from milvaion_worker.execution import log_relay
-from milvaion_worker.execution.fork_safety import helper_processes, openmp
+from milvaion_worker.execution.fork_safety import (
+    helper_processes,
+    openmp,
+    shared_locks,
+    shared_memory,
+)
 from milvaion_worker.execution.fork_safety.exit_hooks import ExitHooks
 from milvaion_worker.execution.fork_safety.streams import InheritedStreams
 from milvaion_worker.execution.output import flush_output
@@ -60,6 +65,8 @@ def start(app: App, log_route: log_relay.Route) -> Template:
 def _serve(app: App, worker: socket.socket, worker_pid: int) -> None:
     _leave_terminal()
     helper_processes.forget_inherited()
+    shared_memory.keep_segments()
+    shared_locks.unshare()
     exit_hooks = ExitHooks()
     hooks = list(app.hooks)
 

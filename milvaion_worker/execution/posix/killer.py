@@ -1,7 +1,7 @@
 """Kills a job's processes, and last of all its resource trackers.
 
 A tracker of multiprocessing or joblib waits until all processes that use it are gone. It then
-removes the semaphores, shared memory and folders that they have left, and exits.
+removes the semaphores and folders that they have left, and exits.
 """
 
 import os

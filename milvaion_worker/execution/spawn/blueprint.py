@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.execution.log_relay import Route
 from milvaion_worker.jobs.registration.app import App
-from milvaion_worker.jobs.registration.origin import ModuleAddress
+from milvaion_worker.jobs.registration.origin import ImportContext, ModuleAddress
 from milvaion_worker.jobs.registration.signature import Overrides, name_of
 
 WHY_IMPORT = "With isolation='spawn', each job's process imports the app again"
@@ -20,6 +20,8 @@ class Blueprint:
 
     modules: list[ModuleAddress]
     variable: tuple[ModuleAddress, str]
+    statement: str
+    import_contexts: list[ImportContext]
     argv: list[str]
     job_names: list[str]
     spawned_job_names: list[str]
@@ -47,6 +49,8 @@ def blueprint_of(app: App, log_route: Route) -> Blueprint:
     return Blueprint(
         modules=app.origin.modules(),
         variable=variable,
+        statement=app.origin.statement(),
+        import_contexts=[make() for make in app.origin.import_contexts],
         argv=sys.argv,
         job_names=app.origin.job_names,
         spawned_job_names=[job.name for job in app.jobs.values() if job.isolation == "spawn"],

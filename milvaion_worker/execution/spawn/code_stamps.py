@@ -36,8 +36,8 @@ def new_stamps(known: Stamps) -> dict[bytes, Stamp]:
 class Release:
     """The worker's record of its code."""
 
-    def __init__(self) -> None:
-        self.stamps = new_stamps({})
+    def __init__(self, earlier: Stamps) -> None:
+        self.stamps = new_stamps(earlier) | dict(earlier)
 
     def find_changes(self, reported: Stamps) -> list[str]:
         """A file that only job processes import is recorded when the first one reports it."""

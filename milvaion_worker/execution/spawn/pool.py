@@ -32,9 +32,7 @@ class SpawnPool(ProcessPool):
         self._release = release
         self._last_warning = ""
         # Each spare holds a whole copy of the app, so start none that no job could use.
-        taken = [j for j in app.jobs.values() if j.isolation == "spawn" and j.rank is not None]
-        slots = min(app.options.max_parallel_jobs, sum(job.max_parallel for job in taken))
-        self._spares_wanted = min(SPARES, slots)
+        self._spares_wanted = min(SPARES, app.most_parallel("spawn"))
         self._first_start = asyncio.Event()
         self._first_failure: Exception | None = None
 
@@ -70,8 +68,10 @@ class SpawnPool(ProcessPool):
             child.retire()
             self._fail(f"a new process could not be measured, because {explain_refusal(error)}")
             return
-        self._end_first_start(None)
         super()._admit(child, frame)
+        # Only a second process shows an import or a warm-up that works just once.
+        if len(self._spares) >= self._spares_wanted:
+            self._end_first_start(None)
 
     def _end_first_start(self, failure: Exception | None) -> None:
         if not self._first_start.is_set():

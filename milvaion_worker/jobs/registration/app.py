@@ -74,6 +74,12 @@ class App:
     def isolations(self) -> set[str]:
         return {job.isolation for job in self.jobs.values()}
 
+    def most_parallel(self, *isolations: str) -> int:
+        """How many jobs of these isolations this instance can run at once."""
+        taken = (job for job in self.jobs.values() if job.rank is not None)
+        limits = (job.max_parallel for job in taken if job.isolation in isolations)
+        return min(self.options.max_parallel_jobs, sum(limits))
+
     def find(self, name: str) -> Job | None:
         return self.jobs.get(name.lower())
 
