@@ -56,6 +56,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "posix_only: does not run in `make test-windows`")
     config.addinivalue_line("markers", "windows_only: runs only in `make test-windows`")
     config.addinivalue_line("markers", "slow: runs in `make slow`, and not in `make test`")
+    config.addinivalue_line("markers", "slow_if_spawned: runs with spawned jobs in `make slow`")
     config.pluginmanager.register(lanes)
     if not apache_kafka.is_fetched():
         config.pluginmanager.register(MockReport())

@@ -12,10 +12,13 @@ class Readiness:
         self.port = free_port()
         self._client = client
         self._waiter = waiter
+        self._last_reason = ""
+        waiter.witnesses.append(lambda: f"/readyz last said: {self._last_reason}")
 
     def why_not(self):
         reply = self._client.get(f"http://{HOST}:{self.port}/readyz")
-        return "" if reply.status_code == 200 else reply.text
+        self._last_reason = "" if reply.status_code == 200 else reply.text
+        return self._last_reason
 
     def wait_until_ready(self):
         self._waiter.until(lambda: not self.why_not(), "/readyz to say 200")

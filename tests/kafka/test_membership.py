@@ -86,6 +86,8 @@ def test_a_commit_that_gets_no_answer_stops_no_job_and_runs_none_twice(
     kafka_proxy.restore()  # The link that has the commit stays silent.
 
     later = scheduler.dispatch("MailJob", job_id=ON_FIRST).wait_until_finished()
+    # The worker is rightly unready for as long as a replaced consumer is blocked in that commit.
+    kafka_proxy.cut(only_silent=True)
     readiness.wait_until_ready()
     gate.open()
 

@@ -1,7 +1,7 @@
 """An interpreter that has imported the libraries of a worker, and forks to run each script.
 
-Those imports are most of what a worker's start costs. The SDK's own modules, apart from those
-that `import milvaion_worker` loads, are still imported when the worker asks for them.
+Those imports are most of what a worker's start costs. A test of what the SDK imports, and when,
+has to start a new interpreter instead.
 This file is also the server's main program, so it stays clear of pytest.
 """
 
@@ -23,9 +23,14 @@ _PRELOADED = (
     "aio_pika",
     "cloudpickle",
     "confluent_kafka.admin",
-    "milvaion_worker",
-    "psutil",
-    "redis.asyncio",
+    "milvaion_worker.execution.posix.fork_pool",
+    "milvaion_worker.execution.posix.fork_template",
+    "milvaion_worker.execution.processes",
+    "milvaion_worker.runtime.assembly",
+    "milvaion_worker.runtime.launch",
+    "milvaion_worker.runtime.redis.service",
+    "milvaion_worker.transports.kafka",
+    "milvaion_worker.transports.rabbitmq",
 )
 
 

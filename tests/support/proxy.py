@@ -31,10 +31,11 @@ class Proxy:
         self._acceptor = threading.Thread(target=self._accept, daemon=True)
         self._acceptor.start()
 
-    def cut(self):
+    def cut(self, *, only_silent=False):
         """Close every link. New ones work."""
         with self._lock:
-            links, self._links = self._links, []
+            links = [link for link in self._links if link.is_silent or not only_silent]
+            self._links = [link for link in self._links if link not in links]
         for link in links:
             link.close()
 
