@@ -46,6 +46,7 @@ def test_the_last_change_of_the_job_count_is_always_sent(scheduler, start_worker
     wait_for_job_count(scheduler, 0)
 
 
+@pytest.mark.posix_only  # Asked for another process's CPU time, Wine gives the caller's own.
 def test_cpu_and_memory_include_what_a_job_has_started(scheduler, start_worker):
     def app(worker):
         @worker.job("RenderJob")
