@@ -13,15 +13,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
+from milvaion_worker.jobs.running.logging_bridge import all_loggers
+
 Output = Literal["emit", "enqueue", "send"]
 """The method with which a handler passes a record on."""
 
 _closed_at_exit: list[weakref.ref[logging.Handler]] = vars(logging)["_handlerList"]
-
-
-def all_loggers() -> dict[str, logging.Logger]:
-    named = logging.root.manager.loggerDict.copy()
-    return {"": logging.root} | {n: x for n, x in named.items() if isinstance(x, logging.Logger)}
 
 
 def all_handlers() -> dict[logging.Handler, list[str]]:

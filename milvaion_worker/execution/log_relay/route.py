@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from milvaion_worker.execution.log_relay import handlers
+from milvaion_worker.jobs.running.logging_bridge import all_loggers
 
 Style = Literal["%", "{", "$"]
 _STYLES: dict[type, Style] = {
@@ -70,7 +71,7 @@ def describe_loggers() -> dict[str, LoggerEntry]:
     """Only what the app has changed, since a spawned process's warm-ups may change more."""
     entries = {
         name: LoggerEntry(logger.level, bool(logger.propagate), bool(logger.disabled))
-        for name, logger in handlers.all_loggers().items()
+        for name, logger in all_loggers().items()
     }
     root = logging.root
     if root.level == logging.WARNING or any(_is_the_sdks(h.formatter) for h in root.handlers):

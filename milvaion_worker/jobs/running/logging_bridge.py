@@ -60,6 +60,12 @@ def installed(level: str | int | None) -> Iterator[None]:
         _bridge.reattach()
 
 
+def all_loggers() -> dict[str, logging.Logger]:
+    """By name. The root comes first, and its name is empty."""
+    named = logging.root.manager.loggerDict.copy()
+    return {"": logging.root} | {n: x for n, x in named.items() if isinstance(x, logging.Logger)}
+
+
 class _Bridge(logging.Handler):
     """One handler per process, since a test may run several workers that end in any order."""
 
@@ -81,10 +87,7 @@ class _Bridge(logging.Handler):
 
     def _attach(self, level: int) -> None:
         """Never detaches anything, so that a running job misses no line."""
-        root = logging.getLogger()
-        named = [
-            x for x in root.manager.loggerDict.copy().values() if isinstance(x, logging.Logger)
-        ]
+        root, *named = all_loggers().values()
         if level < root.level:
             level_filter = _OriginalLevelFilter(root.level)
             for handler in {h for logger in (root, *named) for h in logger.handlers} - {self}:
