@@ -290,6 +290,17 @@ def test_it_spawns_a_process_if_a_job_needs_one(cli, check):
     assert lines["spawn"].startswith("fail No job can be spawned: a new process exited with code 3")
 
 
+def test_a_spawned_warm_up_that_works_only_once_fails_it_as_it_does_run(cli, scheduler):
+    cli.write(f"{APP}\nworker.warm_up(lambda: open('lock', 'x').close())")
+    flags = ["--isolation", "spawn", "--max-parallel-jobs", "2"]
+
+    done = cli("check", "app.py", *flags, env=scheduler.worker_variables())
+
+    assert done.returncode == 1
+    assert "fail  spawn" in done.stdout
+    assert "FileExistsError" in done.stdout
+
+
 def test_a_warm_up_that_raises_fails_it(cli, scheduler):
     cli.write(f"{APP}\nworker.warm_up(lambda: open('model.bin'))")
 

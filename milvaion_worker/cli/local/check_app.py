@@ -22,7 +22,7 @@ def inspect(app: App) -> Iterator[Finding]:
     jobs = app.jobs.items()
     spawned = {key: job for key, job in jobs if job.isolation == "spawn" and job.rank is not None}
     if spawned and not fatal:
-        yield _inspect_spawning(replace(app, jobs=spawned).with_options(max_parallel_jobs=1))
+        yield _inspect_spawning(replace(app, jobs=spawned))
 
 
 def _inspect_limits(app: App) -> Iterator[Finding]:
@@ -34,14 +34,14 @@ def _inspect_limits(app: App) -> Iterator[Finding]:
 
 
 def _inspect_spawning(app: App) -> Finding:
-    async def start_one(make_executor: MakeExecutor) -> float:
+    async def start_spares(make_executor: MakeExecutor) -> float:
         async with serving(make_executor(app)):
             return time.monotonic() - began
 
     began = time.monotonic()
     try:
         with prepared_executor(app) as make_executor:
-            duration = run_on_new_loop(start_one(make_executor))
+            duration = run_on_new_loop(start_spares(make_executor))
     except (ConfigurationError, RuntimeError) as refusal:
         return Finding("fail", "spawn", str(refusal))
     return Finding("ok", "spawn", f"A new process imported the app, and took {duration:.1f} s")
