@@ -27,7 +27,7 @@ import httpx
 import pytest
 
 from milvaion_worker import Worker, WorkerOptions
-from tests.support import isolations, lanes, wine
+from tests.support import isolations, lanes, rest, wine
 from tests.support import kafka_server as apache_kafka
 from tests.support.fork_server import ForkServer
 from tests.support.jobs import Gate
@@ -157,10 +157,16 @@ def scheduler(broker, redis_server, waiter):
         yield scheduler
 
 
+@pytest.fixture(params=[rest.MAY, rest.LATE])
+def version(request):
+    """Parametrize a test by this name to run it against only one server."""
+    return request.param
+
+
 @pytest.fixture
-def api():
+def api(version):
     """The stand-in for the REST API. It knows a live worker `shop` with two jobs."""
-    with contextlib.closing(RestServer()) as server:
+    with contextlib.closing(RestServer(version)) as server:
         server.store.workers["shop"] = ["MailJob", "ReportJob"]
         yield server
 

@@ -1,73 +1,65 @@
-"""The API's replies, and how it filters and pages its lists."""
+"""The shapes of the API's replies."""
 
-import math
 import uuid
 
-VALIDATION, WARNING, ERROR = 2, 5, 6
+PAGED, INFORMATION, VALIDATION, WARNING, ERROR = 0, 1, 2, 5, 6
+NO_ID = str(uuid.UUID(int=0))
+SUCCESSFUL = "Operation successful!"
+UNEXPECTED = (
+    "An unexpected error occurred, please try again later. "
+    "If the problem is not solved, contact the authorities."
+)
+DATABASE_ERROR = (
+    "An error occurred while processing the operation. Please check your action and try again!"
+)
 
 
-class Refusal(Exception):
-    """Arrives as HTTP 200."""
+class Reply(Exception):
+    """Ends a call with an HTTP status and a body."""
 
-    def __init__(self, text, kind=WARNING, status_code=400):
-        self.envelope = failure(text, kind, status_code)
+    def __init__(self, status, body):
+        self.status, self.body = status, body
+
+
+class Unhandled(Exception):
+    """An exception in the server, whose HTTP status depends on the server's version."""
+
+
+def success(data, text=SUCCESSFUL, kind=INFORMATION, **beside):
+    envelope = {"isSuccess": True, "statusCode": 200, "messages": _messages([text], kind)}
+    return envelope | {"data": data, "metadatas": []} | beside
+
+
+def found(row, if_missing):
+    return success(row) if row else success(None, if_missing, WARNING)
 
 
 def failure(text, kind, status_code):
-    envelope = {
-        "isSuccess": False,
-        "statusCode": status_code,
-        "messages": [{"key": "", "message": text, "type": kind}],
-        "metadatas": None,
+    """What the server makes of an exception. It has no `data`."""
+    return {"isSuccess": False, "statusCode": status_code, "messages": _messages([text], kind)}
+
+
+def refusal(*texts, kind=WARNING, data=NO_ID):
+    """It arrives as HTTP 200, with the default value of the endpoint's `data`."""
+    envelope = {"isSuccess": False, "statusCode": 400, "messages": _messages(texts, kind)}
+    return Reply(200, envelope | {"data": data, "metadatas": []})
+
+
+def unbound(field, problem):
+    """ASP.NET's own answer to a request that it cannot read."""
+    details = {
+        "type": "https://tools.ietf.org/html/rfc9110#section-15.5.1",
+        "title": "One or more validation errors occurred.",
+        "status": 400,
+        "errors": {field: [problem]},
+        "traceId": uuid.uuid4().hex,
     }
-    is_from_an_exception = kind == ERROR or status_code == 200
-    return envelope if is_from_an_exception else envelope | {"data": str(uuid.UUID(int=0))}
-
-
-def success(data, warning=None, **beside):
-    messages = [{"key": None, "message": warning, "type": WARNING}] if warning else []
-    return {"isSuccess": True, "statusCode": 200, "messages": messages, "data": data, **beside}
-
-
-def found(row):
-    return success(row, warning=None if row else "Not found!")
+    return Reply(400, details)
 
 
 def only(row, fields):
     return {name: row[name] for name in fields.split() if name in row}
 
 
-def filtered(rows, body, drops_filters):
-    """A criterion with an unknown field or an unsuitable operator is dropped silently."""
-    for criterion in [] if drops_filters else body.get("filtering", {}).get("criterias", []):
-        name, value = _camel(criterion["filterBy"]), criterion["value"]
-        if rows and name not in rows[0]:
-            continue
-        if criterion["type"] == 5:
-            rows = [row for row in rows if row[name] == value]
-        elif criterion["type"] == 3 and name == "displayName":
-            rows = [row for row in rows if row[name].startswith(value)]
-    return rows
-
-
-def paged(rows, body):
-    if sorting := body.get("sorting"):
-        rows = sorted(rows, key=lambda r: r[_camel(sorting["sortBy"])], reverse=sorting["type"])
-    else:
-        rows = sorted(rows, key=lambda row: row["id"][::-1])
-    if not ("pageNumber" in body and "rowCount" in body):
-        return success(rows)
-    number, size = body["pageNumber"], body["rowCount"]
-    pages = math.ceil(len(rows) / size)
-    if rows and number > pages:
-        raise Refusal("Page is out of range", status_code=200)
-    return success(
-        rows[(number - 1) * size : number * size],
-        currentPageNumber=number,
-        totalPageCount=pages,
-        totalDataCount=len(rows),
-    )
-
-
-def _camel(name):
-    return name[0].lower() + name[1:]
+def _messages(texts, kind):
+    return [{"key": None if kind == PAGED else "", "message": text, "type": kind} for text in texts]

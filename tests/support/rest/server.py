@@ -2,19 +2,49 @@
 
 import collections
 import json
-import secrets
 import threading
+import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
-from tests.support.rest.envelopes import Refusal, failure, success
+from tests.support.rest import MAY, job_endpoints, run_endpoints
+from tests.support.rest.accounts import KEY, PASSWORD, USER, Accounts
+from tests.support.rest.envelopes import (
+    ERROR,
+    NO_ID,
+    UNEXPECTED,
+    VALIDATION,
+    Reply,
+    Unhandled,
+    failure,
+    refusal,
+    unbound,
+)
 from tests.support.rest.store import Store
 
-KEY = "mk_s3cr3t-api-key"
-USER, PASSWORD = "ada", "s3cr3t api password"
 DASHBOARD_PAGE = "<!doctype html><title>Milvaion</title>"
 _PREFIX = "/milvaion"
+_LOGIN = "POST /account/login"
+_JOBS, _FAILED = "ScheduledJobManagement", "FailedOccurrenceManagement"
+_ROUTES = {
+    "PATCH /jobs": (job_endpoints.list_all, f"{_JOBS}.List"),
+    "GET /jobs/job": (job_endpoints.get, f"{_JOBS}.Detail"),
+    "POST /jobs/job": (job_endpoints.create, f"{_JOBS}.Create"),
+    "PUT /jobs/job": (job_endpoints.update, f"{_JOBS}.Update"),
+    "DELETE /jobs/job": (job_endpoints.delete, f"{_JOBS}.Delete"),
+    "POST /jobs/job/trigger": (job_endpoints.trigger, f"{_JOBS}.Trigger"),
+    "GET /workers/worker": (job_endpoints.get_worker, "WorkerManagement.Detail"),
+    "PATCH /jobs/occurrences": (run_endpoints.list_occurrences, f"{_JOBS}.List"),
+    "GET /jobs/occurrences/occurrence": (run_endpoints.get_occurrence, f"{_JOBS}.Detail"),
+    "POST /jobs/occurrences/cancel": (run_endpoints.cancel, f"{_JOBS}.Cancel"),
+    "PATCH /jobs/occurrences/failed": (run_endpoints.list_failed, f"{_FAILED}.List"),
+    "GET /jobs/occurrences/occurrence/failed": (run_endpoints.get_failed, f"{_FAILED}.Detail"),
+    "PUT /jobs/occurrences/occurrence/failed": (run_endpoints.resolve, f"{_FAILED}.Update"),
+    "GET /dashboard": (run_endpoints.dashboard, f"{_JOBS}.List"),
+}
+"""Each endpoint, with the permission that it needs."""
+_ID_FIELDS = ("id", "jobId", "occurrenceId", "failedOccurrenceId")
 
 
 class Call(NamedTuple):
@@ -24,20 +54,24 @@ class Call(NamedTuple):
 
 
 class RestServer:
-    def __init__(self):
-        self.store = Store()
+    def __init__(self, version):
+        self.store = Store(version)
+        self.accounts = Accounts(has_keys=version != MAY)
+        login = {"api_username": USER, "api_password": PASSWORD}
+        self.credentials = login if version == MAY else {"api_key": KEY}
         self.calls = []
-        self.tokens = {}
-        """Whether each is still valid."""
         self.before_each_call = lambda _route: None
         """Runs before the store is locked."""
         self.refresh = lambda: None
         self._faults = collections.defaultdict(collections.deque)
-        self._lock = threading.Lock()
+        self.lock = threading.Lock()
+        """Hold it to change the store while a worker may be calling."""
         self._http = _Server(("127.0.0.1", 0), _Handler)
         self._http.owner = self
         self.port = self._http.server_port
         self.url = f"http://127.0.0.1:{self.port}{_PREFIX}"
+        self.options = {"api_url": self.url, **self.credentials}
+        """For a client or a worker."""
         self._thread = threading.Thread(target=self._http.serve_forever, args=(0.01,))
         self._thread.start()
 
@@ -58,46 +92,57 @@ class RestServer:
 
     def answer(self, method, target, headers, body, client_port):
         url = urlsplit(target)
-        route = f"{method} {url.path.removeprefix(f'{_PREFIX}/api/v1')}"
-        is_known = route in self.store.routes or route == "POST /account/login"
-        if not (is_known and url.path.startswith(_PREFIX)):
-            return 200, DASHBOARD_PAGE
+        route = f"{method} {url.path.removeprefix(_PREFIX).removeprefix('/api/v1')}"
+        if route not in (*_ROUTES, _LOGIN):
+            return (200, DASHBOARD_PAGE) if method == "GET" else (405, "")
         if method in ("POST", "PUT", "PATCH") and headers["Content-Type"] != "application/json":
             return 415, {"title": "Unsupported Media Type"}
-        fields = dict(parse_qsl(url.query)) | json.loads(body or "{}")
+        try:
+            fields = dict(parse_qsl(url.query)) | json.loads(body or "{}")
+        except ValueError as error:
+            return 400, unbound("$", str(error)).body
         self.before_each_call(route)
-        with self._lock:
+        with self.lock:
             self.calls.append(Call(route, fields, client_port))
             if not self._faults[route]:
-                return self._run_route(route, fields, headers)
+                return self._reply(route, fields, headers)
             reply, takes_effect = self._faults[route].popleft()
             if takes_effect:
-                self._run_route(route, fields, headers)
+                self._reply(route, fields, headers)
             return reply
 
-    def _run_route(self, route, fields, headers):
+    def _reply(self, route, fields, headers):
         try:
-            if route == "POST /account/login":
-                return 200, self._log_in(fields)
-            token = headers.get("Authorization", "").removeprefix("Bearer ")
-            if self.tokens.get(token) is False:
-                return 419, failure("Token expired", 3, 419)
-            if headers["X-ApiKey"] != KEY and token not in self.tokens:
-                return 401, failure("Unauthorized", 3, 401)
-            self.refresh()
-            self.store.fire_due_jobs()
-            # Encoded under the lock, since the rows go on changing.
-            return 200, json.loads(json.dumps(self.store.routes[route](fields)))
-        except Refusal as refusal:
-            if headers["Accept-Language"] != "en-US":
-                refusal.envelope["messages"][0]["message"] = "Bir hata oldu"
-            return 200, refusal.envelope
+            # Copied under the lock, since the rows go on changing.
+            return 200, json.loads(json.dumps(self._run_route(route, fields, headers)))
+        except Unhandled:
+            status = 400 if self.store.is_may else 500
+            return status, failure(UNEXPECTED, ERROR, status)
+        except Reply as reply:
+            if headers["Accept-Language"] != "en-US" and "messages" in reply.body:
+                reply.body["messages"][0]["message"] = "Bir hata oldu"
+            return reply.status, reply.body
 
-    def _log_in(self, fields):
-        if (fields["userName"], fields["password"]) != (USER, PASSWORD) or not fields["deviceId"]:
-            raise Refusal("Wrong user name or password")
-        self.tokens[token := secrets.token_hex()] = True
-        return success({"token": {"accessToken": token, "refreshToken": "r", "expiresIn": 5400}})
+    def _run_route(self, route, fields, headers):
+        if route == _LOGIN:
+            return self.accounts.log_in(fields)
+        endpoint, permission = _ROUTES[route]
+        self.accounts.authorise(headers, permission)
+        for name in fields.keys() & _ID_FIELDS:
+            _check_id(name, fields[name], is_read=route.startswith("GET"))
+        self.refresh()
+        return endpoint(self.store, fields)
+
+
+def _check_id(name, value, *, is_read):
+    try:
+        uuid.UUID(value)
+    except ValueError:
+        field = name[0].upper() + name[1:] if is_read else f"$.{name}"
+        raise unbound(field, f"The value {value!r} is not valid for {field}.") from None
+    if value == NO_ID:
+        text = "Please send correct Job information."
+        raise refusal(text, kind=VALIDATION, data=None if is_read else NO_ID)
 
 
 class _Server(ThreadingHTTPServer):
