@@ -195,7 +195,7 @@ class Child:
             how = f"{describe_exit(code)} {after}, without returning a result."
         else:
             how = f"{describe_exit(code)} {after}{explain_exit(code)}"
-        return Failed(f"{self._job_name} {how}{self._stack}")
+        return Failed(f"{self._job_name} {how}{self._stack}", crashed=True)
 
     def _read_stack(self) -> None:
         if stack := stacks.own_part(self._process.read_stack()):

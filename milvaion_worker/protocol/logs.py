@@ -54,7 +54,8 @@ def _what_went_wrong(outcome: Outcome) -> LogEntry | None:
                 "StackTrace": raised.traceback,
                 "InnerException": raised.cause,
             }
-            message = f"Job execution failed: {raised.message}"
+            # The dashboard shows a line's message, but not its exception type.
+            message = f"Job execution failed: {raised.headline}"
             return LogEntry("Error", message, "UserDefined", data, raised.type_name)
         case Failed(error) | TimedOut(error):
             return LogEntry("Error", f"Job execution failed: {error}", "UserDefined")
@@ -89,7 +90,7 @@ def _what_happens_next(outcome: Outcome, decision: Decision) -> LogEntry | None:
             return LogEntry(
                 "Error", "Permanent failure. Moving to the dead letters.", "Retry", data
             )
-        case Finish(dead_letter=DeadLetter(max_retries=retries)):
+        case Finish(dead_letter=DeadLetter(retry_count=retries)):
             data = {"TotalRetries": retries, "FinalStatus": "MovedToDLQ"}
             message = f"Job failed after {retries} retries. Moving to the dead letters."
             return LogEntry("Error", message, "Retry", data)

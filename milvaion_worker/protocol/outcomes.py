@@ -39,12 +39,18 @@ class Raised(Struct, frozen=True):
     traceback: str
     cause: str | None
 
+    @property
+    def headline(self) -> str:
+        return f"{self.type_name}: {self.message}" if self.message else self.type_name
+
 
 class Failed(Struct, frozen=True, tag=True):
     name: ClassVar[OutcomeName] = "failed"
     error: str
     permanent: bool = False
     raised: Raised | None = None
+    crashed: bool = False
+    """The job's process died, or took its worker with it."""
 
     @property
     def summary(self) -> str:
@@ -100,6 +106,7 @@ def crashed_too_often(name: str, crashes: int) -> Failed:
         "time with no other job running, so it will not run again (max_crashes). The usual cause "
         "is running out of memory.",
         permanent=True,
+        crashed=True,
     )
 
 

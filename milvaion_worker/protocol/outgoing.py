@@ -16,6 +16,7 @@ from milvaion_worker.protocol.incoming import (
     JobMessage,
     read_data,
 )
+from milvaion_worker.protocol.limits import INT32_MAX
 from milvaion_worker.protocol.logs import LogEntry
 from milvaion_worker.protocol.outcomes import Status
 from milvaion_worker.protocol.policy import DeadLetter, Finish
@@ -139,13 +140,16 @@ def dead_letter(message: JobMessage, letter: DeadLetter, max_bytes: int) -> Outg
         "jobNameInWorker": _cut_name(job.name),
         "jobData": _storable_data(job.raw_data),
         "executeAt": job.execute_at and format_time(job.execute_at),
-        "status": Status.FAILED,
+        # This only labels the record. Unknown gives "Worker Crash".
+        "status": Status.UNKNOWN if letter.crashed else Status.FAILED,
         "exception": _shorten_error(clean(letter.exception)),
     }
     body = encode(fields)
     if len(body) > max_bytes:
         body = encode(fields | {"jobData": None})
-    headers = retry_headers(message.occurrence_id, letter.retry_count, letter.max_retries)
+    # Once the count reaches the limit, the label is "Max Retries Exceeded" whatever the status.
+    limit = min(letter.retry_count + (letter.permanent or letter.crashed), INT32_MAX)
+    headers = retry_headers(message.occurrence_id, letter.retry_count, limit)
     return Outgoing(Stream.DEAD_LETTER, message.occurrence_id, body, headers)
 
 

@@ -53,8 +53,8 @@ class RetryPolicy:
 class DeadLetter:
     exception: str
     retry_count: int
-    max_retries: int
     permanent: bool = False
+    crashed: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,14 +94,15 @@ def decide(
         case Completed(result):
             return Finish(Status.COMPLETED, result=result)
         case Failed(error, permanent=True):
-            letter = DeadLetter(f"[PERMANENT FAILURE] {error}", retry_count, 0, permanent=True)
+            text = f"[PERMANENT FAILURE] {error}"
+            letter = DeadLetter(text, retry_count, permanent=True, crashed=outcome.crashed)
             return Finish(Status.FAILED, exception=error, dead_letter=letter)
         case Failed() if signalled:
             # The shutdown signal may also have hit what the job depends on, so this costs no retry.
             return Requeue()
         case Failed(error) if not policy.allows_retry(retry_count):
             text = f"Max retries ({policy.max_retries}) exceeded. Original exception: {error}"
-            letter = DeadLetter(text, policy.max_retries, policy.max_retries)
+            letter = DeadLetter(text, policy.max_retries, crashed=outcome.crashed)
             return Finish(Status.FAILED, exception=text, dead_letter=letter)
         case TimedOut(error) if not (policy.retry_on_timeout and policy.allows_retry(retry_count)):
             return Finish(Status.TIMED_OUT, exception=error)

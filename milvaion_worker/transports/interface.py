@@ -27,6 +27,8 @@ class Stage(Enum):
     RUNNING = auto()
     REPORTING = auto()
     """It has run, and its slot is free again."""
+    HELD = auto()
+    """It has run, and a part of its report has to wait."""
 
 
 class Identity(NamedTuple):
@@ -102,6 +104,8 @@ Receive = Callable[[Delivery], None]
 class Transport(Protocol):
     connection: ConnectionMonitor
     max_message_bytes: int
+    is_scheduler_remote: bool
+    """Milvaion takes a moment to save what it hears, which the embedded scheduler does not."""
 
     @property
     def holds_retries(self) -> bool:

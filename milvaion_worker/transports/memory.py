@@ -40,6 +40,7 @@ class SchedulerSide(Protocol):
 
 class MemoryTransport:
     max_message_bytes = 16 * 2**20
+    is_scheduler_remote = False
 
     def __init__(self, scheduler: SchedulerSide, logger: Logger, *, skip_waits: bool) -> None:
         self.connection = ConnectionMonitor("the embedded scheduler", "memory")

@@ -47,7 +47,7 @@ def test_a_failing_job_is_retried_with_backoff_and_then_dead_lettered(scheduler,
         "Job failed (attempt 2/2). Retrying in 0.4s...",
     ]
     assert giving_up["data"] == {"TotalRetries": 2, "FinalStatus": "MovedToDLQ"}
-    assert occurrence.log_messages.count("Job execution failed: no such mailbox") == 3
+    assert occurrence.log_messages.count("Job execution failed: ValueError: no such mailbox") == 3
 
 
 def test_a_retry_that_succeeds_leaves_no_failure_behind(scheduler, start_worker):
@@ -90,7 +90,7 @@ def test_a_permanent_failure_is_dead_lettered_without_a_retry(scheduler, start_w
     assert occurrence.status is Status.FAILED
     assert "Not an address." in occurrence.error[:150]  # All that an alert shows.
     assert letter["exception"] == f"[PERMANENT FAILURE] {occurrence.error}"
-    assert counts(letter) == (1, 0)
+    assert counts(letter) == (1, 2)
     assert occurrence.retries == []
     assert occurrence.wait_for_log("Permanent failure")["data"]["FailureType"] == "Permanent"
     assert scheduler.count_queued("MailJob") == 0
@@ -109,7 +109,7 @@ def test_an_unknown_name_or_data_that_is_not_json_fails_permanently(scheduler, s
     for occurrence in (unknown, garbled):
         (letter,) = occurrence.dead_letters
         assert occurrence.status is Status.FAILED
-        assert counts(letter) == (0, 0)
+        assert counts(letter) == (0, 1)
         assert letter["jobData"] is None
         assert "ran" not in occurrence.log_messages
         assert occurrence.retries == []

@@ -82,3 +82,11 @@ def _is_due_or_scheduled(attempt):
 
 def slot_is_kept(patch):
     patch.setattr(Slots, "leave", lambda slots, job, grant: None)
+
+
+def dead_letter_follows_at_once(monkeypatch):
+    monkeypatch.setattr(attempts, "_TIME_TO_SAVE_STATUS", 0)
+
+
+def cancel_is_reported_at_once(monkeypatch):
+    monkeypatch.setattr(attempts, "_TIME_TO_SAVE_CANCEL", 0)

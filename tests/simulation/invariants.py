@@ -12,6 +12,8 @@ from tests.simulation.scheduler import Report
 _ROUND_TRIP = 0.1
 _TIMER_PRECISION = 0.001
 _TIME_TO_NOTICE_LOSS = 2.1
+_TIME_TO_SAVE_A_STATUS = 0.3
+_TIME_TO_SAVE_A_CANCEL = 0.5
 
 
 class Invariant(StrEnum):
@@ -21,6 +23,7 @@ class Invariant(StrEnum):
     FINAL_STANDS = "no Running follows a final status uncorrected"
     CANCELLED = "a cancelled job does not start"
     NOT_EARLY = "no wait ends early"
+    NOT_OVERTAKING = "no report overtakes what the scheduler is still saving"
     SETTLES = "everything settles"
 
 
@@ -89,12 +92,19 @@ class Judge:
     def on_send(self, instance, work, status):
         if status is not Status.COMPLETED:
             self._check_record(instance, work, f"sends {status.name} for")
+        if status is Status.CANCELLED:
+            saved_at = self._cancels_published[work.occurrence.id] + _TIME_TO_SAVE_A_CANCEL
+            self._check_saved(saved_at, f"{instance.name} reports {work} as Cancelled")
         now = self._clock.now
         is_held = self._world.broker.is_with(work, instance.transport)
         is_stale = not is_held and (instance, work) not in self._reruns_by_right
         had_lease = self._world.redis.granted_until.get((instance.name, work.key), 0.0) > now
         doubt = self._doubt(instance, work) or self._unowned_starts.get((instance, work))
         return Report(work, status, instance, now, is_stale, had_lease, doubt)
+
+    def on_dead_letter(self, instance, work):
+        first_at = min((report.arrived_at for report in work.statuses), default=inf)
+        self._check_saved(first_at + _TIME_TO_SAVE_A_STATUS, f"{instance.name} dead-letters {work}")
 
     def on_new_claim(self, instance, key):
         for delivery in (
@@ -144,6 +154,10 @@ class Judge:
             each.status in (Status.COMPLETED, Status.CANCELLED) for each in duplicate.finals
         )
         return is_over or (is_reported and EPOCH + started_at > work.dispatched_at)
+
+    def _check_saved(self, saved_at, deed):
+        if self._clock.now + _TIMER_PRECISION < saved_at:
+            self._breach(Invariant.NOT_OVERTAKING, f"{deed} too early")
 
     def _check_cancel(self, instance, work):
         for hearer, heard_at in self._cancels_heard.get(work.occurrence.id, {}).items():

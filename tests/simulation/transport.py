@@ -83,6 +83,7 @@ class SimulatedDelivery(Delivery):
 
 class Transport:
     max_message_bytes = 1_000_000
+    is_scheduler_remote = True
 
     def __init__(self, instance):
         self.connection = SimpleNamespace(is_up=False)
@@ -106,6 +107,7 @@ class Transport:
         fields, scheduler = decode(message.body), self.world.scheduler
         if message.stream is Stream.DEAD_LETTER:
             work = scheduler.works[fields["id"]]
+            self.world.judge.on_dead_letter(self.instance, work)
             return self.publish(lambda: setattr(work, "has_dead_letter", True))
         work, status = scheduler.works[fields["jobId"]], Status(fields["status"])
         report = self.world.judge.on_send(self.instance, work, status)

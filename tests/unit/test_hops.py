@@ -62,6 +62,7 @@ def between_hops():
         heartbeat_interval=60,
         is_retry=True,
         is_later_attempt=True,
+        is_scheduler_remote=True,
         key_reused_until=0,
         due_at=3600,
         beat_at=0.05,

@@ -65,7 +65,7 @@ def first_delays(policy):
         (
             Failed("boom"),
             3,
-            Finish(Status.FAILED, exception=EXHAUSTED, dead_letter=DeadLetter(EXHAUSTED, 3, 3)),
+            Finish(Status.FAILED, exception=EXHAUSTED, dead_letter=DeadLetter(EXHAUSTED, 3)),
         ),
         (
             Failed("boom", permanent=True),
@@ -73,7 +73,7 @@ def first_delays(policy):
             Finish(
                 Status.FAILED,
                 exception="boom",
-                dead_letter=DeadLetter("[PERMANENT FAILURE] boom", 1, 0, permanent=True),
+                dead_letter=DeadLetter("[PERMANENT FAILURE] boom", 1, permanent=True),
             ),
         ),
         (

@@ -165,5 +165,5 @@ def _outcome_of(error: BaseException) -> HandlerOutcome:
         message = f"The job called sys.exit() with code {code} instead of returning"
         raised = msgspec.structs.replace(raised, message=message)
     # An alert shows only the start, so the type and the message come before the traceback.
-    headline = f"{raised.type_name}: {raised.message}".removesuffix(": ")
-    return Failed(f"{headline}\n{raised.traceback}", isinstance(error, PermanentJobError), raised)
+    text = f"{raised.headline}\n{raised.traceback}"
+    return Failed(text, isinstance(error, PermanentJobError), raised)

@@ -22,6 +22,10 @@ from milvaion_worker.transports.interface import Stage
 _BEAT_AFTER_FAILURE = 1.0
 _LONGEST_WAIT_FOR_KEY = 3.0
 _LONGEST_RETURN_HOLD = 5.0
+_TIME_TO_SAVE_STATUS = 0.3
+"""A dead letter that overtakes its run's first status is saved without a worker id."""
+_TIME_TO_SAVE_CANCEL = 0.5
+"""A Cancelled that overtakes the scheduler's own counts twice, and erases who cancelled."""
 _REPEATED_BY_WORKFLOWS = (Status.FAILED, Status.TIMED_OUT)
 _WAITING = (Phase.SCHEDULED, Phase.WAITING_FOR_SLOT)
 _STARTED = (Phase.RUNNING, Phase.STOPPING, Phase.RETRY_WAIT)
@@ -31,10 +35,13 @@ _SETTLING = (Phase.DEAD_LETTERING, Phase.ACKING, Phase.RESENDING, Phase.DROPPING
 class Signal(Enum):
     """The value of each is the field of `Attempt` that it sets."""
 
-    CANCEL = "is_cancelled"
     DRAIN = "is_draining"
     INTERRUPT = "is_interrupted"
     FINISHED = "is_finished"
+
+
+class Cancel(NamedTuple):
+    heard_at: float
 
 
 class PlaceInLine(NamedTuple):
@@ -82,7 +89,7 @@ class Action(Enum):
     RETURN = auto()
 
 
-Event = Signal | PlaceInLine | Ended | Decided | HeartbeatSent | Errored | claims.Event
+Event = Signal | Cancel | PlaceInLine | Ended | Decided | HeartbeatSent | Errored | claims.Event
 Effect = Action | Stage | claims.Effect
 
 _ON_ENTRY: dict[Phase, list[Action | claims.Event]] = {
@@ -105,7 +112,10 @@ _STAGES = dict.fromkeys(_PARKED, Stage.PARKED) | {
     Phase.WAITING_FOR_SLOT: Stage.WAITING,
     Phase.RUNNING: Stage.RUNNING,
     Phase.DECIDING: Stage.REPORTING,
+    Phase.REPORT_HELD: Stage.HELD,
     Phase.REPORTING: Stage.REPORTING,
+    Phase.DEAD_LETTER_HELD: Stage.HELD,
+    Phase.DEAD_LETTERING: Stage.REPORTING,
 }
 """What the transport is told. In the other phases, the last stage stands."""
 
@@ -161,6 +171,8 @@ def _record(a: Attempt, event: Event, effects: list[Effect]) -> Attempt:
             a = replace(a, **{event.value: True})
             if event is Signal.FINISHED and a.phase is Phase.WAITING_FOR_SLOT:
                 a = _tell_claim(a, claims.Signal.ADMITTED, effects)
+        case Cancel(heard_at):
+            a = replace(a, cancelled_at=heard_at)
         case PlaceInLine(is_first, is_reported_here, is_recalled, are_all_lost):
             a = replace(a, is_first=is_first, is_recalled=is_recalled)
             a = replace(a, is_reported_here=a.is_reported_here or is_reported_here)
@@ -181,6 +193,7 @@ def _record(a: Attempt, event: Event, effects: list[Effect]) -> Attempt:
             a = replace(a, beat_at=a.now + delay, beats_in_flight=max(0, a.beats_in_flight - 1))
             if is_confirmed:
                 a = replace(a, last_beat_at=a.now, failed_beats=0)
+                a = replace(a, first_status_at=min(a.first_status_at, a.now))
                 a = replace(a, is_start_unconfirmed=a.is_start_unconfirmed and not had_start)
             else:
                 a = replace(a, failed_beats=a.failed_beats + 1)
@@ -200,7 +213,7 @@ def _resolve_interruption(a: Attempt, outcome: Outcome) -> Outcome:
 
 def _fail(a: Attempt, error: Exception, effects: list[Effect]) -> Attempt:
     """An error of the worker's own fails this job. After a second, another instance may try."""
-    if a.phase is Phase.RELEASING:
+    if a.phase in (Phase.DEAD_LETTER_HELD, Phase.RELEASING):  # The status is out, and stands.
         return a
     if a.phase in _SETTLING:  # It is too late to fail the job, so the action gets a second try.
         return _enter(a, a.phase, effects) if a.errors == 1 else replace(a, is_finished=True)
@@ -225,9 +238,12 @@ def _enter(a: Attempt, phase: Phase, effects: list[Effect]) -> Attempt:
             due_at = now + a.decision.delay
             a = replace(a, due_at=due_at, wake_at=due_at if a.holds_retry else now)
         case Phase.REPORT_HELD:
-            a = replace(a, wake_at=a.key_reused_until if _waits_for_key(a) else now)
+            a = replace(a, wake_at=_earliest_report(a))
         case Phase.REPORTING:
             a = replace(a, reported_at=min(a.reported_at, now))
+        case Phase.DEAD_LETTER_HELD:
+            saved_at = min(a.first_status_at, now) + _TIME_TO_SAVE_STATUS
+            a = replace(a, wake_at=saved_at if a.is_scheduler_remote else now)
         case Phase.RELEASING:
             a = _tell_claim(
                 replace(a, is_reported_here=True), claims.Release(_release_verb(a)), effects
@@ -241,6 +257,12 @@ def _enter(a: Attempt, phase: Phase, effects: list[Effect]) -> Attempt:
         else:
             a = _tell_claim(a, entry, effects)
     return a
+
+
+def _earliest_report(a: Attempt) -> float:
+    if a.status is Status.CANCELLED and a.is_scheduler_remote:
+        return a.cancelled_at + _TIME_TO_SAVE_CANCEL
+    return a.key_reused_until if _waits_for_key(a) else a.now
 
 
 def _waits_for_key(a: Attempt) -> bool:

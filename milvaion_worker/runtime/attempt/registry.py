@@ -6,7 +6,7 @@ from functools import partial
 from math import inf
 from typing import NoReturn
 
-from milvaion_worker.runtime.attempt.machine import Event, PlaceInLine, Signal
+from milvaion_worker.runtime.attempt.machine import Cancel, Event, PlaceInLine, Signal
 from milvaion_worker.runtime.attempt.runner import Runner
 from milvaion_worker.runtime.claims import machine as claims
 from milvaion_worker.runtime.context import WorkerContext
@@ -21,6 +21,7 @@ class Attempts:
         self._by_key: dict[str, list[Runner]] = {}  # Only the first of each key may run.
         self._by_occurrence: dict[str, list[Runner]] = {}  # Cancels can come by the thousand.
         self._is_draining = False
+        self._last_cancel = Cancel(heard_at=-inf)
 
     def __iter__(self) -> Iterator[Runner]:
         return iter([runner for runners in self._by_key.values() for runner in runners])
@@ -39,7 +40,7 @@ class Attempts:
         self.received += 1
         delivery.on_event = partial(self._update_queue, key)
         if delivery.message.occurrence_id in self._context.claims.cancelled:
-            runner.post(Signal.CANCEL)
+            runner.post(self._last_cancel)  # Its own cancel is that one, or an earlier one.
         if self._is_draining:
             runner.post(Signal.DRAIN)
         # An attempt that ended at once would make the transport deliver again, recursively.
@@ -49,10 +50,11 @@ class Attempts:
         """The job's message may come later, or to an instance that has not started yet."""
         if occurrence_id not in self._context.claims.cancelled:
             self._context.claims.cancelled.add(occurrence_id)
+            self._last_cancel = Cancel(heard_at=asyncio.get_running_loop().time())
             if not is_saved:
                 self._context.claims.save_cancel(occurrence_id)
             for runner in list(self._by_occurrence.get(occurrence_id, ())):
-                runner.post(Signal.CANCEL)
+                runner.post(self._last_cancel)
 
     def drain(self) -> None:
         """Give back whatever is not running, from now on."""

@@ -284,6 +284,7 @@ def _new_attempt(
         ),
         is_retry=bool(message.retry_count or message.not_before),
         is_later_attempt=identity.is_later_attempt,
+        is_scheduler_remote=context.transport.is_scheduler_remote,
         key_reused_until=identity.key_reused_until + to_loop_time,
         due_at=(message.not_before or 0) + to_loop_time,
         beat_at=max(now + _FIRST_BEAT_AFTER, take_at),

@@ -31,6 +31,7 @@ class Phase(IntEnum):  # Each step looks phases up in tables, and a plain Enum i
     RETRY_WAIT = auto()
     REPORT_HELD = auto()
     REPORTING = auto()
+    DEAD_LETTER_HELD = auto()
     DEAD_LETTERING = auto()
     ACKING = auto()
     RELEASING = auto()
@@ -50,6 +51,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     heartbeat_interval: float
     is_retry: bool  # The scheduler shows it as Running before it starts.
     is_later_attempt: bool
+    is_scheduler_remote: bool
     key_reused_until: float
     due_at: float  # Of the message at first, and then of its retry.
     beat_at: float
@@ -62,7 +64,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     paused_until: float = -inf
     is_first: bool = False
     is_reported_here: bool = False  # Another delivery of the message was, on this instance.
-    is_cancelled: bool = False
+    cancelled_at: float = -inf  # When the instance heard the cancel, or a later time.
     is_recalled: bool = False
     is_draining: bool = False
     is_interrupted: bool = False
@@ -70,6 +72,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     holds_retry: bool = False
     is_start_unconfirmed: bool = False
     beats_in_flight: int = 0
+    first_status_at: float = inf  # When the broker confirmed it.
     last_beat_at: float = -inf
     failed_beats: int = 0  # Since the last one that was confirmed.
     stop_reason: AbortReason | None = None
@@ -82,6 +85,10 @@ class Attempt(Struct, frozen=True, kw_only=True):
     @property
     def is_due(self) -> bool:
         return self.now >= self.wake_at
+
+    @property
+    def is_cancelled(self) -> bool:
+        return self.cancelled_at > -inf
 
     @property
     def must_return(self) -> bool:
@@ -233,10 +240,11 @@ TRANSITIONS: dict[Phase, list[Transition]] = {
         _T("surrendered", lambda a: a.claim.phase is claims.Phase.SURRENDERED, Phase.RETURN_HELD),
     ],
     Phase.REPORTING: [
-        _T("failure confirmed", lambda a: a.is_finished and a.dead_letter, Phase.DEAD_LETTERING),
+        _T("failure confirmed", lambda a: a.is_finished and a.dead_letter, Phase.DEAD_LETTER_HELD),
         _T("confirmed", lambda a: a.is_finished, Phase.ACKING),
         _T("superseded", lambda a: a.must_withdraw_report, Phase.REPORT_HELD),
     ],
+    Phase.DEAD_LETTER_HELD: [_T("first status saved", lambda a: a.is_due, Phase.DEAD_LETTERING)],
     Phase.DEAD_LETTERING: [_T("confirmed", lambda a: a.is_finished, Phase.ACKING)],
     Phase.ACKING: [_T("acked", lambda a: a.is_finished, Phase.RELEASING)],
     Phase.RELEASING: [

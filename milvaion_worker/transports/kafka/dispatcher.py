@@ -80,7 +80,7 @@ class RecordDispatcher:
 
     def has_jobs_under_way(self, topic: str) -> bool:
         return any(
-            delivery.stage in (Stage.RUNNING, Stage.REPORTING)
+            delivery.stage in (Stage.RUNNING, Stage.REPORTING, Stage.HELD)
             for partition, window in self._windows.items()
             if partition.topic == topic
             for delivery in window.held

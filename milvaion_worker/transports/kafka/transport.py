@@ -36,6 +36,7 @@ _LOOK_AGAIN_AFTER = 0.1
 class KafkaTransport:
     max_message_bytes = 1_000_000
     holds_retries = False
+    is_scheduler_remote = True
 
     def __init__(self, app: App, logger: Logger) -> None:
         options = app.options

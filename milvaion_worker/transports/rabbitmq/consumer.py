@@ -165,5 +165,5 @@ class Consumer:
             self._cooldowns.clear()
             self._needs_attention.set()
         is_in_transit = delivery.is_copy and delivery.stage is Stage.WAITING
-        if delivery.stage is Stage.PARKED or is_in_transit or subscription.could_resume:
+        if delivery.is_idle or is_in_transit or subscription.could_resume:
             self._needs_attention.set()

@@ -64,6 +64,11 @@ class RabbitMQDelivery(Delivery):
         )
         self.stage = Stage.PARKED if self.identity.may_be_duplicate else Stage.WAITING
 
+    @property
+    def is_idle(self) -> bool:
+        """It waits for something other than a slot, so it must not keep other messages out."""
+        return self.stage in (Stage.PARKED, Stage.HELD)
+
     def move(self) -> None:
         """Recall a waiting job, so that it goes on its next hop, or to its queue if it is due."""
         self._is_between_hops = True

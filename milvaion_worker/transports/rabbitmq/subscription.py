@@ -176,7 +176,7 @@ class QueueSubscription:
             return True
         in_window = [delivery for delivery in self.held if delivery.consumer_tag == self._tag]
         is_full = len(in_window) >= self._window
-        return is_full and any(delivery.stage is Stage.PARKED for delivery in in_window)
+        return is_full and any(delivery.is_idle for delivery in in_window)
 
     def _count_pace(self) -> int:
         elapsed = time.monotonic() - self._counting_since

@@ -30,6 +30,7 @@ _TIME_TO_FLUSH = 1.0
 
 
 class RabbitMQTransport:
+    is_scheduler_remote = True
     max_message_bytes = 16 * 2**20
 
     def __init__(self, app: App, logger: Logger) -> None:
