@@ -167,6 +167,9 @@ def _argument(name: str, value: Any, kind: kinds.Kind) -> Any:
 
 def _id_of(what: str, given: object) -> str:
     try:
-        return str(uuid.UUID(str(given).strip()))
+        found = uuid.UUID(str(given).strip())
     except ValueError:
         raise NotFoundError(f"There is no {what} {str(given)[:50]!r}: an id is a UUID.") from None
+    if not found.int:  # Milvaion would call the request invalid.
+        raise NotFoundError(f"There is no {what} {found}.")
+    return str(found)

@@ -11,6 +11,7 @@ from milvaion_worker import events
 from milvaion_worker.execution.interface import Executor
 from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.options import seconds
+from milvaion_worker.options.worker import client_options_of
 from milvaion_worker.protocol.outgoing import Instance
 from milvaion_worker.runtime.attempt.machine import Signal
 from milvaion_worker.runtime.attempt.pauses import PauseDetector
@@ -20,7 +21,9 @@ from milvaion_worker.runtime.claims.client import ClaimClient
 from milvaion_worker.runtime.claims.fleet import Fleet
 from milvaion_worker.runtime.claims.machine import renewal_interval
 from milvaion_worker.runtime.context import WorkerContext
+from milvaion_worker.runtime.lifecycle.api_access import ApiAccess
 from milvaion_worker.runtime.lifecycle.availability import watch_availability
+from milvaion_worker.runtime.lifecycle.repeat_guard import RepeatGuard
 from milvaion_worker.runtime.lifecycle.schedule_sync import sync_schedules
 from milvaion_worker.runtime.lifecycle.side_tasks import restart_on_error
 from milvaion_worker.runtime.lifecycle.stop_conditions import stop_conditions
@@ -33,7 +36,7 @@ from milvaion_worker.runtime.telemetry.observers import Listeners
 from milvaion_worker.runtime.telemetry.worker_heartbeat import WorkerHeartbeat
 from milvaion_worker.runtime.waiting import resolve, run_until, within
 from milvaion_worker.transports.connection_monitor import ConnectionMonitor
-from milvaion_worker.transports.interface import Logger, Transport
+from milvaion_worker.transports.interface import Delivery, Logger, Transport
 
 if TYPE_CHECKING:
     from milvaion_worker.runtime.redis.service import RedisService
@@ -74,6 +77,9 @@ class Supervisor:
             listeners=listeners,
         )
         self.attempts = Attempts(self._context)
+        api_options = client_options_of(options)
+        self._api = ApiAccess(api_options, logger) if api_options else None
+        self._repeat_guard = RepeatGuard(options.worker_id, self._api, logger)
         self.has_started = asyncio.Event()
         self._services: list[asyncio.Task[None]] = []
         self._monitors: list[ConnectionMonitor] = []
@@ -151,18 +157,24 @@ class Supervisor:
         self._keep_running("watches the executor", partial(watch_availability, self._context))
         for condition in stop_conditions(self._context, self.attempts):
             self._keep_running("watches a stop condition", partial(self._stop_when, condition))
-        self._transport.start_receiving(
-            self.attempts.receive, self._context.claims.record_recent_acks
-        )
+        self._keep_running("prevents repeats", self._repeat_guard.run)
+        self._transport.start_receiving(self._receive, self._context.claims.record_recent_acks)
         for monitor in self._monitors:
             monitor.refusal_is_fatal = False
         self._announce_start()
-        sync = partial(sync_schedules, self._context.app, self._logger)
-        self._keep_running("syncs the schedules", sync)
+        self._keep_running("syncs the schedules", self._sync)
         await asyncio.wait((self._stopping,))
         await self._drain()
         heartbeats.cancel()
         await within(_TIME_TO_FLUSH, self._flush())
+
+    def _receive(self, delivery: Delivery) -> None:
+        self._repeat_guard.on_delivery(delivery.message)
+        self.attempts.receive(delivery)
+
+    async def _sync(self) -> None:
+        await sync_schedules(self._context.app, self._api, self._logger)
+        await self._repeat_guard.catch_up()
 
     async def _stop_when(self, condition: Callable[[], Awaitable[str]]) -> None:
         self.stop(await condition())
@@ -213,6 +225,7 @@ class Supervisor:
         if logs_sent := self._context.shipper.flush():
             await logs_sent
         await self._heartbeat.send_final_heartbeat()
+        await self._repeat_guard.is_idle.wait()
 
     async def _close(self) -> None:
         if unsettled := list(self.attempts):

@@ -6,24 +6,32 @@ from datetime import timedelta
 import pytest
 
 from milvaion_worker import Client
-from tests.support.rest.server import KEY
+from tests.support.rest import LATE, MAY, job_endpoints
 from tests.support.rest.store import COMPLETED, FAILED
+from tests.support.rest.values import as_jsonb
 
 APP = """
 worker.add_job("MailJob", lambda ctx: None)
-worker.schedule("MailJob", cron="30 6 1 * *", timezone="Europe/Berlin")
+worker.schedule("MailJob", cron="30 6 1 * *")
 """
+APP_WITH_A_ZONE = APP.replace('* *")', '* *", timezone="Europe/Berlin")')
+
+
+@pytest.fixture(params=[LATE, pytest.param(MAY, marks=pytest.mark.slow)])
+def version(request):
+    return request.param
 
 
 @pytest.fixture
 def cli(cli, api):
-    cli.env |= {"MILVAION_API_URL": api.url, "MILVAION_API_KEY": KEY, "MILVAION_WORKER_ID": "shop"}
+    options = api.options | {"worker_id": "shop"}
+    cli.env |= {f"MILVAION_{name.upper()}": value for name, value in options.items()}
     return cli
 
 
 @pytest.fixture
 def client(api):
-    with Client(api.url, api_key=KEY, worker_id="shop") as client:
+    with Client(**api.options, worker_id="shop") as client:
         yield client
 
 
@@ -41,7 +49,7 @@ def test_dispatch_prints_the_id_of_a_run_and_stats_count_it(cli, api):
     ("status", "name", "code"), [(COMPLETED, "Completed", 0), (FAILED, "Failed", 1)]
 )
 def test_dispatch_can_wait_for_the_outcome(cli, api, status, name, code):
-    api.store.publish = lambda row: row.update(status=status)
+    api.store.publish = lambda row: api.store.end(row["id"], status)
 
     done = cli("dispatch", "MailJob", "--wait", "--json")
 
@@ -76,7 +84,8 @@ def test_dead_jobs_are_listed_shown_retried_and_resolved(cli, api, client):
     assert [d["id"] for d in json.loads(cli("dead", "list", "--json").stdout)] == [second, first]
     assert '{"to": "ada"}' in cli("dead", "show", first).stdout
     assert cli("dead", "retry", first).stdout.strip() in api.store.occurrences
-    assert cli("dead", "resolve", second, "--note", "Known").returncode == 0
+    resolved = cli("dead", "resolve", second.upper(), "--note", "Known", "--json")
+    assert json.loads(resolved.stdout) == {"id": second, "resolved": True}
     assert api.store.failed[second]["resolutionNote"] == "Known"
     assert client.dead_jobs() == []
 
@@ -88,15 +97,17 @@ def test_numbers_keep_their_digits_through_dispatch_and_a_dead_jobs_retry(cli, a
     run_id = cli("dispatch", "MailJob", "-", "--max-attempts", "2", input=data).stdout.strip()
     dead_id = api.store.bury(run_id)["id"]
 
-    shown = '"data": {"sums": [99999999999999.99, 19.90], "to": "zo\\u00eb"}'
+    shown = '"data": {"to": "zo\\u00eb", "sums": [99999999999999.99, 19.90]}'
     assert shown in cli("dead", "list", "--json").stdout
     assert "99999999999999.99" in cli("dead", "show", dead_id).stdout
     again = cli("dead", "retry", dead_id).stdout.strip()
-    assert [api.store.occurrences[run]["jobData"] for run in (run_id, again)] == [sent, sent]
+    assert api.store.occurrences[run_id]["jobData"] == sent
+    assert api.store.occurrences[again]["jobData"] == as_jsonb(sent)
 
 
+@pytest.mark.parametrize("version", [LATE])
 def test_schedules_shows_next_runs_and_changes_nothing_unless_asked(cli, api):
-    cli.write(APP)
+    cli.write(APP_WITH_A_ZONE)
 
     offline = cli("schedules", "app.py", env={"MILVAION_API_URL": "", "MILVAION_WORKER_ID": ""})
     assert offline.stdout.count("-01 06:30:00 CE") == 3
@@ -110,9 +121,21 @@ def test_schedules_shows_next_runs_and_changes_nothing_unless_asked(cli, api):
     assert "in line with the app" in cli("schedules", "app.py").stdout
 
 
+@pytest.mark.parametrize("version", [MAY])
+def test_schedules_says_that_a_zone_cannot_be_synced(cli, client):
+    cli.write(APP_WITH_A_ZONE)
+    client.dispatch("MailJob")
+
+    plan, report = cli("schedules", "app.py"), cli("schedules", "app.py", "--json")
+
+    assert "knows no time zones, so shop/schedule/MailJob" in plan.stderr
+    assert "in line with the app" not in plan.stdout
+    assert json.loads(report.stdout)["cannot_sync"] == ["shop/schedule/MailJob"]
+
+
 def test_a_key_that_cannot_read_dead_jobs_can_sync_but_not_prune(cli, api):
     cli.write(APP)
-    api.spoil("PATCH /jobs/occurrences/failed", (403, ""), times=2)
+    api.accounts.denied = {"FailedOccurrenceManagement.List"}
 
     synced, pruned = (cli("schedules", "app.py", flag) for flag in ("--sync", "--prune"))
 
@@ -125,17 +148,15 @@ def test_pruning_removes_only_what_is_ours_and_has_served_its_purpose(cli, api, 
     cli.write(APP + 'worker.schedule("MailJob", every="1h", name="old")')
     cli("schedules", "app.py", "--sync")
     (undeclared,) = store.named(":old")
-    store.create(undeclared | {"tags": "made-by-hand"})
-    store.create(undeclared | {"displayName": "shop-eu/schedule/MailJob"})
-    ended, recent, dead, _running = (client.dispatch("MailJob", delay=60).id for _ in range(4))
+    for change in ({"tags": "made-by-hand"}, {"displayName": "shop-eu/schedule/MailJob"}):
+        job_endpoints.create(store, undeclared | {"selectedJobName": "MailJob"} | change)
+    ended, recent, dead, running = (client.dispatch("MailJob", delay=60).id for _ in range(4))
     client.dispatch("MailJob", delay=timedelta(days=1))
-    store.clock_lead = timedelta(hours=1)
-    store.fire_due_jobs()
-    runs = {row["jobId"]: row for row in store.occurrences.values()}
-    runs[ended].update(status=COMPLETED, endTime="2020-01-01T00:00:00Z")
-    runs[recent].update(status=COMPLETED, endTime=store.stamp())
-    runs[dead].update(status=FAILED, endTime="2020-01-01T00:00:00Z")
-    store.bury(runs[dead]["id"])
+    runs = {job_id: store.fire(job_id)["id"] for job_id in (ended, recent, dead, running)}
+    store.end(runs[ended], COMPLETED)["endTime"] = "2020-01-01T00:00:00Z"
+    store.end(runs[recent], COMPLETED)
+    store.end(runs[dead], FAILED)["endTime"] = "2020-01-01T00:00:00Z"
+    store.bury(runs[dead], workerId=None)
     store.drops_filters = True
     before = set(store.jobs)
     cli.write(APP)

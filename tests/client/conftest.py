@@ -5,7 +5,7 @@ import inspect
 import pytest
 
 from milvaion_worker import AsyncClient, AsyncRun, Client
-from tests.support.rest.server import KEY
+from milvaion_worker.client.rest import dispatcher, session
 
 
 class Awaited:
@@ -27,6 +27,12 @@ class Awaited:
         return call
 
 
+@pytest.fixture(autouse=True)
+def short_waits(monkeypatch):
+    monkeypatch.setattr(session, "_PAUSES", (0, 0))
+    monkeypatch.setattr(dispatcher, "_WAIT_FOR_WORKER", 0)
+
+
 @pytest.fixture
 def awaited():
     with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
@@ -42,8 +48,8 @@ def client_class():
 def connect(api, client_class, awaited):
     """`connect(**options)` returns a client of the stand-in."""
 
-    def connect(api_url=api.url, **options):
-        client = client_class(api_url, **{"api_key": KEY, "worker_id": "shop"} | options)
+    def connect(**options):
+        client = client_class(**api.options | {"worker_id": "shop"} | options)
         client = awaited(client) if client_class is AsyncClient else client
         return clients.enter_context(contextlib.closing(client))
 

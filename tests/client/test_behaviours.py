@@ -16,8 +16,21 @@ from milvaion_worker import (
 )
 from milvaion_worker.testing import LocalScheduler
 from tests.support.jobs import fail, hang
+from tests.support.rest import LATE, MAY
 from tests.support.rest.wiring import wire
 from tests.support.waiting import DEADLINE
+
+pytestmark = pytest.mark.parametrize(
+    ("kind", "version"),
+    [
+        pytest.param("Client", MAY, marks=pytest.mark.late_broker),
+        pytest.param("AsyncClient", LATE, marks=pytest.mark.late_broker),
+        pytest.param("Client", LATE, marks=[pytest.mark.late_broker, pytest.mark.slow]),
+        pytest.param("AsyncClient", MAY, marks=[pytest.mark.late_broker, pytest.mark.slow]),
+        ("LocalScheduler", None),
+        ("async_client", None),
+    ],
+)
 
 
 @dataclasses.dataclass
@@ -37,25 +50,13 @@ def app(worker):
     worker.add_job("SlowJob", hang, execution_timeout=0.05)
 
 
-@pytest.fixture(
-    params=[
-        pytest.param("Client", marks=pytest.mark.late_broker),
-        pytest.param("AsyncClient", marks=pytest.mark.late_broker),
-        "LocalScheduler",
-        "async_client",
-    ]
-)
-def kind(request):
-    return request.param
-
-
 @pytest.fixture
 def client_class(kind):
     return AsyncClient if kind == "AsyncClient" else Client
 
 
 @pytest.fixture
-def client(request, kind, worker, awaited):
+def client(request, kind, version, worker, awaited):
     if kind.endswith("Client"):
         scheduler = request.getfixturevalue("scheduler")
         wire(request.getfixturevalue("api"), scheduler)
@@ -158,7 +159,7 @@ def test_a_wrong_call_is_refused_and_nothing_runs(client):
     with pytest.raises(InvalidRequestError, match="note"):
         client.resolve_dead_job(uuid.uuid4(), "\ud800")
     for call in (client.get_run, client.retry_dead_job, client.resolve_dead_job):
-        for unknown in (uuid.uuid4(), "41"):
+        for unknown in (uuid.uuid4(), uuid.UUID(int=0), "41"):
             with pytest.raises(NotFoundError, match="There is no"):
                 call(unknown)
 

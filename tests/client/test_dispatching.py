@@ -6,7 +6,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from milvaion_worker import InvalidRequestError, NotFoundError, RefusedError, Status
-from tests.support.rest.store import COMPLETED, FAILED, RUNNING, UNKNOWN
+from milvaion_worker.client.rest import dispatcher
+from tests.support.rest import LATE
+from tests.support.rest.store import COMPLETED, RUNNING, UNKNOWN
+from tests.support.waiting import DEADLINE
 
 
 def test_after_the_first_call_a_dispatch_is_one_request(api, client):
@@ -31,6 +34,22 @@ def test_a_known_job_can_be_dispatched_while_its_worker_is_down(api, connect):
         connect().dispatch("ReportJob")
 
 
+@pytest.mark.parametrize("delay", [None, 0.1, 600])
+def test_a_dispatch_that_needs_the_worker_waits_while_it_is_replaced(
+    api, client, monkeypatch, delay
+):
+    monkeypatch.setattr(dispatcher, "_WAIT_FOR_WORKER", DEADLINE)
+    workers, api.store.workers = api.store.workers, {}
+    api.refresh = lambda: api.count("POST /jobs/job") > 1 and api.store.workers.update(workers)
+
+    assert client.dispatch("MailJob", delay=delay).status() is Status.QUEUED
+
+    first, second = (call.fields for call in api.calls if call.route == "POST /jobs/job")
+    assert len(api.store.jobs) == 1
+    if delay == 600:
+        assert first["executeAt"] == second["executeAt"]
+
+
 def test_a_deleted_definition_is_created_again_and_a_paused_one_is_not(api, client):
     client.dispatch("MailJob")
     api.store.jobs.clear()
@@ -39,8 +58,10 @@ def test_a_deleted_definition_is_created_again_and_a_paused_one_is_not(api, clie
 
     (standing,) = api.store.jobs.values()
     standing["isActive"] = False
-    with pytest.raises(RefusedError, match="Job is not active"):
-        client.dispatch("MailJob")
+    for name, delay in (("MailJob", None), ("MailJob", 60), ("mailjob", 60)):
+        with pytest.raises(RefusedError, match="Job is not active"):
+            client.dispatch(name, delay=delay)
+    assert client.dispatch("ReportJob", delay=60).status() is Status.QUEUED
 
 
 def test_rows_that_the_server_failed_to_filter_are_not_acted_on(api, connect):
@@ -55,12 +76,13 @@ def test_rows_that_the_server_failed_to_filter_are_not_acted_on(api, connect):
     api.store.bury(others[1].id)["resolved"] = True
 
     row = api.store.occurrences[run.id]
-    assert (row["workerId"], row["jobName"]) == ("shop", "MailJob")
+    assert api.store.jobs[row["jobId"]]["displayName"] == "shop/dispatch/MailJob"
     assert run.status() is delayed.status() is Status.QUEUED
     assert client.dead_jobs() == []
     assert client.stats().dead == 1
 
 
+@pytest.mark.parametrize("version", [LATE])
 def test_a_secret_is_expanded_only_when_the_caller_allows_it(api, client):
     run = client.dispatch("MailJob", ["{{secret:smtp}}"], allow_secret_references=True)
 
@@ -78,7 +100,7 @@ def test_a_run_that_may_only_be_late_is_not_called_cancelled(api, client):
 
 
 def test_a_short_delay_is_raised_so_that_the_job_does_not_run_at_once(api, client):
-    api.store.clock_lead = timedelta(seconds=-60)  # Keeps a slow machine from firing it.
+    api.store.clock_lead = timedelta(seconds=-60)  # A slow machine would make it due at once.
     before = datetime.now(UTC)
 
     run = client.dispatch("MailJob", {"n": 1}, delay=0.5)
@@ -90,12 +112,11 @@ def test_a_short_delay_is_raised_so_that_the_job_does_not_run_at_once(api, clien
 
 def test_a_delayed_run_follows_its_occurrence_once_it_is_due(api, client):
     run = client.dispatch("MailJob", {"n": 1}, delay=600)
-    api.store.clock_lead = timedelta(hours=1)
+    occurrence = api.store.fire(run.id)
     with pytest.raises(RefusedError, match="cancels only running jobs"):
         run.cancel()
 
-    (occurrence,) = api.store.occurrences.values()
-    occurrence.update(status=COMPLETED, result="12e345")
+    api.store.end(occurrence["id"], COMPLETED, result="12e345")
 
     assert client.get_run(run.id).wait(0).result == "12e345"
     assert run.id in api.store.jobs
@@ -111,18 +132,28 @@ def test_a_delayed_run_that_is_gone_after_its_time_is_not_called_cancelled(api, 
         found.status()
 
 
-def test_a_delayed_job_that_died_is_retried_through_the_standing_definition(api, client):
-    client.dispatch("MailJob", {"n": 1}, delay=600)
-    api.store.clock_lead = timedelta(hours=1)
-    api.store.fire_due_jobs()
-    (occurrence,) = api.store.occurrences.values()
-    occurrence["status"] = FAILED
+def test_a_delayed_run_whose_occurrence_was_deleted_is_not_queued(api, client):
+    run = client.dispatch("MailJob", delay=600)
+    del api.store.occurrences[api.store.fire(run.id)["id"]]
 
-    run = client.retry_dead_job(api.store.bury(occurrence["id"])["id"])
+    for call in (run.status, run.wait, run.cancel, client.get_run(run.id).status):
+        with pytest.raises(NotFoundError, match="has been deleted"):
+            call()
 
-    again = api.store.occurrences[run.id]
-    assert api.store.jobs[again["jobId"]]["displayName"] == "shop/dispatch/MailJob"
-    assert json.loads(again["jobData"]) == {"n": 1}
+
+def test_a_delayed_run_that_fires_between_two_requests_is_not_taken_for_deleted(api, client):
+    run = client.dispatch("MailJob", delay=600)
+    api.before_each_call = lambda route: route == "GET /jobs/job" and api.store.fire(run.id)
+    api.store.publish = lambda row: row.update(status=RUNNING)
+
+    assert run.status() is Status.RUNNING
+
+
+def test_a_delayed_run_that_an_operator_paused_is_still_queued(api, client):
+    run = client.dispatch("MailJob", delay=600)
+    api.store.jobs[run.id].update(isActive=False, executeAt=None)
+
+    assert run.status() is client.get_run(run.id).status() is Status.QUEUED
 
 
 def test_wait_goes_on_through_unknown_and_reads_the_logs_only_at_the_end(api, client):
@@ -135,21 +166,16 @@ def test_wait_goes_on_through_unknown_and_reads_the_logs_only_at_the_end(api, cl
 
 
 def test_logs_are_sorted_and_without_repeats(api, client):
-    run = client.dispatch("MailJob")
+    run = client.dispatch("MailJob", {"to": "ada"})
+    (trigger,) = run.logs()
+    assert (trigger.category, trigger.data) == ("ManualTrigger", {"CustomJobData": '{"to": "ada"}'})
+    assert "ada" not in repr(trigger)
     api.store.occurrences[run.id]["logs"] = [
         {"id": "a", "timestamp": "2026-11-20T03:00:01.1234567+01:00", "message": "one"},
         {"id": "b", "timestamp": "2026-11-20T02:00:02Z", "message": "two", "category": None},
     ]
 
     assert [line.message for line in run.logs()] == ["one", "two"]
-
-
-def test_dead_jobs_are_read_across_pages_up_to_the_limit(api, client):
-    run = client.dispatch("MailJob")
-    ids = [api.store.bury(run.id)["id"] for _ in range(205)]
-
-    assert [dead.id for dead in client.dead_jobs(limit=202)] == ids[::-1][:202]
-    assert client.stats().dead == 205
 
 
 def test_a_long_name_gets_a_definition_whose_failures_can_be_stored(api, connect):

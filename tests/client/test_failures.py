@@ -18,9 +18,10 @@ from milvaion_worker import (
     UnavailableError,
     UnexpectedReplyError,
 )
-from milvaion_worker.client.rest import session
+from tests.support.rest import LATE, MAY
+from tests.support.rest.accounts import KEY, PASSWORD, USER
 from tests.support.rest.envelopes import ERROR, VALIDATION, WARNING, failure, success
-from tests.support.rest.server import DASHBOARD_PAGE, KEY, PASSWORD, USER
+from tests.support.rest.server import DASHBOARD_PAGE
 from tests.support.rest.store import COMPLETED
 
 pytestmark = pytest.mark.parametrize("client_class", [Client, AsyncClient])
@@ -35,16 +36,17 @@ DOUBTFUL = [
 ]
 
 
-@pytest.fixture(autouse=True)
-def no_pauses(monkeypatch):
-    monkeypatch.setattr(session, "_PAUSES", (0, 0))
+@pytest.fixture
+def user(connect):
+    return connect(api_key=None, api_username=USER, api_password=PASSWORD)
 
 
+@pytest.mark.parametrize("version", [LATE])
 @pytest.mark.parametrize(
     ("reply", "kind", "text"),
     [
         ((200, failure("Too long", VALIDATION, 400)), RefusedError, "Too long"),
-        ((200, success(None) | {"isSuccess": False}), RefusedError, "no reason"),
+        ((200, {"isSuccess": False}), RefusedError, "no reason"),
         ((400, {"title": "Invalid", "errors": {"$.jobId": []}}), RefusedError, "Invalid $.jobId"),
         ((401, ""), AuthenticationError, "MILVAION_API_KEY"),
         ((401, failure(f"No key {KEY}", 3, 401)), AuthenticationError, "No key ***"),
@@ -67,11 +69,34 @@ def test_each_failure_has_its_type_and_never_holds_the_key(api, client, reply, k
     assert KEY not in "".join(traceback.format_exception(raised.value))
 
 
-def test_the_url_may_end_in_the_api_path_but_must_keep_its_prefix(api, connect):
+def test_the_url_may_end_in_the_api_path_but_must_not_have_a_wrong_prefix(api, connect):
     for suffix in ("/", "/api/v1", "/api/v1.0/"):
-        assert connect(api.url + suffix).stats().dead == 0
-    with pytest.raises(UnexpectedReplyError, match=r"HTML page.*path prefix"):
-        connect(api.url.removesuffix("/milvaion")).stats()
+        assert connect(api_url=api.url + suffix).stats().dead == 0
+    with pytest.raises(UnexpectedReplyError, match=r"(HTML page|HTTP 405).*path prefix"):
+        connect(api_url=f"{api.url}/wrong").stats()
+
+
+@pytest.mark.parametrize("version", [MAY])
+def test_a_key_for_a_server_without_keys_points_to_the_login(connect):
+    with pytest.raises(AuthenticationError, match="before July 2026 takes no key"):
+        connect(api_key=KEY, api_username=None, api_password=None).stats()
+
+
+def test_a_user_who_is_no_manager_is_told_so(api, user):
+    api.accounts.is_manager = False
+
+    with pytest.raises(PermissionDeniedError, match="of type Manager"):
+        user.stats()
+
+
+@pytest.mark.parametrize(
+    "permission", ["ScheduledJobManagement.List", "FailedOccurrenceManagement.List"]
+)
+def test_stats_need_two_permissions(api, client, permission):
+    api.accounts.denied = {permission}
+
+    with pytest.raises(PermissionDeniedError):
+        client.stats()
 
 
 @pytest.mark.parametrize("reply", DOUBTFUL)
@@ -104,8 +129,9 @@ def test_a_trigger_that_had_no_effect_is_sent_again(api, client):
 def test_a_server_that_is_down_is_unavailable_and_not_in_doubt(connect):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
+        client = connect(api_url=f"http://127.0.0.1:{unheard.getsockname()[1]}")
         with pytest.raises(UnavailableError, match=r"Cannot reach http://127\.0\.0\.1"):
-            connect(f"http://127.0.0.1:{unheard.getsockname()[1]}").dispatch("MailJob", delay=60)
+            client.dispatch("MailJob", delay=60)
 
 
 def test_a_creation_with_no_answer_is_looked_for_and_never_repeated(api, client):
@@ -149,33 +175,55 @@ def test_a_retry_that_could_not_be_recorded_names_its_new_run(api, client):
     assert f"runs again as {max(api.store.occurrences)}" in str(raised.value)
 
 
-def test_a_user_logs_in_once_and_again_when_the_token_expires(api, connect):
-    client = connect(api_key=None, api_username=USER, api_password=PASSWORD)
-    client.dispatch("MailJob")
-    api.tokens = dict.fromkeys(api.tokens, False)
+def test_a_user_logs_in_once_and_again_when_the_token_expires(api, user):
+    user.dispatch("MailJob")
+    api.accounts.tokens = dict.fromkeys(api.accounts.tokens, False)
 
-    client.dispatch("MailJob")
+    user.dispatch("MailJob")
 
     assert (api.count(LOGIN), len(api.store.occurrences)) == (2, 2)
 
 
 @pytest.mark.parametrize("reply", DOUBTFUL)
-def test_a_login_with_no_clear_answer_is_left_to_the_next_call(api, connect, reply):
-    client = connect(api_key=None, api_username=USER, api_password=PASSWORD)
+def test_a_login_with_no_clear_answer_is_left_to_the_next_call(api, user, reply):
     api.spoil(LOGIN, reply)
 
     with pytest.raises(UnavailableError, match="login"):
-        client.dispatch("MailJob")
+        user.dispatch("MailJob")
 
     assert api.count(LOGIN) == 1
-    assert client.dispatch("MailJob").id in api.store.occurrences
+    assert user.dispatch("MailJob").id in api.store.occurrences
 
 
 def test_a_wrong_password_is_tried_only_once(api, connect):
     client = connect(api_key=None, api_username=USER, api_password="guess")
 
     for _ in range(2):
-        with pytest.raises(AuthenticationError, match="Wrong user name or password"):
+        with pytest.raises(AuthenticationError, match="will be locked after 4"):
             client.stats()
 
     assert api.count(LOGIN) == 1
+
+
+def test_a_client_that_met_a_lockout_works_once_it_is_over(api, user):
+    api.accounts.lock()
+    with pytest.raises(AuthenticationError, match="has been locked") as raised:
+        user.stats()
+
+    api.accounts.end_lockout()
+
+    assert user.stats().dead == 0
+    assert isinstance(raised.value, UnavailableError)
+
+
+def test_a_wrong_password_that_met_a_lockout_does_not_cause_another(api, connect):
+    client = connect(api_key=None, api_username=USER, api_password="guess")
+    api.accounts.lock()
+
+    for number in range(8):
+        if number == 2:
+            api.accounts.end_lockout()
+        with pytest.raises(AuthenticationError):
+            client.stats()
+
+    assert api.accounts.wrong_passwords == 1

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from milvaion_worker import InvalidRequestError, RefusedError
+from milvaion_worker import InvalidRequestError, RefusedError, UnavailableError
 from milvaion_worker.client.blocking import complete
 from milvaion_worker.client.rest.api import Api
 from milvaion_worker.client.rest.http_pool import AsyncHttpPool, BlockingHttpPool
@@ -16,7 +16,9 @@ from milvaion_worker.options.worker import client_options_of
 from milvaion_worker.worker import app_of
 from tests.support.jobs import succeed
 from tests.support.messages import Status
-from tests.support.rest.server import KEY
+from tests.support.rest import LATE, MAY, job_endpoints
+from tests.support.rest.accounts import KEY
+from tests.support.rest.envelopes import ERROR, UNEXPECTED, failure
 from tests.support.rest.wiring import wire
 from tests.support.waiting import DEADLINE
 
@@ -29,7 +31,7 @@ def sync(api, make_worker):
     api.store.workers["test-worker"] = ["MailJob", "ReportJob"]
 
     def sync(**schedules):
-        worker, pool, made = make_worker(api_url=api.url, api_key=KEY), BlockingHttpPool(), []
+        worker, pool, made = make_worker(**api.options), BlockingHttpPool(), []
         for name in ("MailJob", "ReportJob"):
             worker.add_job(name, succeed)
         for name, timing in schedules.items():
@@ -44,6 +46,7 @@ def sync(api, make_worker):
     return sync
 
 
+@pytest.mark.parametrize("version", [LATE])
 def test_a_schedule_is_created_once_with_the_policies_that_keep_it_from_piling_up(api, sync):
     timing = {"cron": "30 6 1 * *", "timezone": "Europe/Berlin", "data": {"b": 1, "a": "é"}}
 
@@ -82,6 +85,33 @@ def test_numbers_are_compared_as_milvaion_stores_them(api, sync):
     assert sync(MailJob=timing) == ["update test-worker/schedule/MailJob (jobData)"]
 
 
+@pytest.mark.parametrize(
+    "cron",
+    ["*/5 1-3,7 L-2W JAN-MAR ?", "0 22-2/2 15W * *", "0 0 * * 5L", "0 0 ? * fri#3", "@yearly"],
+)
+def test_the_server_takes_the_expressions_that_we_take(api, sync, cron):
+    sync(MailJob={"cron": cron})
+
+    assert api.store.named("/schedule/")
+
+
+def test_a_schedule_that_is_deleted_as_it_is_updated_is_created_again(api, sync):
+    sync(MailJob={"every": "10m"})
+    (deleted,) = api.store.named("/schedule/")
+    api.before_each_call = lambda r: r == "PUT /jobs/job" and api.store.jobs.pop(deleted["id"], 0)
+    api.accounts.denied = {"ScheduledJobManagement.Detail"}
+
+    assert sync(MailJob={"every": "1h"}) == ["create test-worker/schedule/MailJob (0 0 */1 * * *)"]
+
+
+def test_an_update_that_fails_for_another_reason_is_an_outage(api, sync):
+    sync(MailJob={"every": "10m"})
+    api.spoil("PUT /jobs/job", (400, failure(UNEXPECTED, ERROR, 400)), times=3)
+
+    with pytest.raises(UnavailableError):
+        sync(MailJob={"every": "1h"})
+
+
 def test_racing_replicas_end_with_the_oldest_copy(api, sync):
     sync()
     all_have_looked = threading.Barrier(4, timeout=DEADLINE)
@@ -100,8 +130,9 @@ def test_racing_replicas_end_with_the_oldest_copy(api, sync):
 def test_a_copy_that_is_running_is_paused_now_and_deleted_later(api, sync):
     sync(MailJob={"every": "10m"})
     (first,) = api.store.named("/schedule/")
-    copy = api.store.jobs[api.store.create(first)["data"]]
-    run = api.store.occurrences[api.store.trigger({"jobId": copy["id"]})["data"]]
+    created = job_endpoints.create(api.store, first | {"selectedJobName": "MailJob"})
+    copy = api.store.jobs[created["data"]]
+    run = api.store.fire(copy["id"])
 
     with pytest.raises(RefusedError, match="a second copy"):
         sync(MailJob={"every": "10m"}, ReportJob={"every": "1d"})
@@ -113,9 +144,8 @@ def test_a_copy_that_is_running_is_paused_now_and_deleted_later(api, sync):
     assert api.store.named("/schedule/MailJob") == [first]
 
 
+@pytest.mark.parametrize("version", [MAY])
 def test_a_server_without_zones_gets_no_schedule_that_it_would_run_at_the_wrong_hour(api, sync):
-    api.store.knows_zones = False
-
     for _ in range(2):
         with pytest.raises(InvalidRequestError, match=r"no time zones.*schedule/ReportJob"):
             sync(ReportJob={"cron": "@daily", "timezone": "Asia/Tokyo"}, MailJob={"every": 60})
@@ -126,7 +156,7 @@ def test_a_server_without_zones_gets_no_schedule_that_it_would_run_at_the_wrong_
 
 def test_a_sync_that_is_cancelled_asks_for_nothing_more(api, make_worker):
     api.store.workers["test-worker"] = ["MailJob"]
-    worker, pool = make_worker(api_url=api.url, api_key=KEY), AsyncHttpPool()
+    worker, pool = make_worker(**api.options), AsyncHttpPool()
     scheduled_app(worker)
     worker.schedule("MailJob", every="1h", name="hourly")
     sync = Sync(Api(client_options_of(worker.options), pool, print), app_of(worker))
@@ -153,9 +183,10 @@ def scheduled_app(worker):
     worker.schedule("MailJob", every="10m")
 
 
+@pytest.mark.parametrize("version", [LATE])
 def test_a_worker_runs_jobs_through_an_api_outage_and_syncs_after_it(api, scheduler, start_worker):
     api.spoil("PATCH /jobs", (503, ""), times=10_000)
-    worker = start_worker(scheduled_app, api_url=api.url, api_key=KEY)
+    worker = start_worker(scheduled_app, **api.options)
     worker.wait_for_output("The schedules are not synced yet")
     assert scheduler.dispatch("MailJob").wait_until_finished().status is Status.COMPLETED
 
@@ -168,13 +199,27 @@ def test_a_worker_runs_jobs_through_an_api_outage_and_syncs_after_it(api, schedu
     assert KEY not in worker.output
 
 
+@pytest.mark.parametrize("version", [MAY])
+def test_a_worker_that_starts_during_a_lockout_syncs_after_it(api, scheduler, start_worker):
+    wire(api, scheduler)
+    api.accounts.lock()
+    worker = start_worker(scheduled_app, **api.options)
+    worker.wait_for_output("has been locked")
+
+    api.accounts.end_lockout()
+
+    worker.wait_for_output(SYNCED)
+    assert api.store.named("/schedule/")
+
+
+@pytest.mark.parametrize("version", [MAY])
 def test_an_api_that_hangs_does_not_hold_up_a_shutdown(api, scheduler, start_worker):
     wire(api, scheduler)
     called, released = threading.Event(), threading.Event()
     api.before_each_call = lambda _route: (called.set(), released.wait())
     with contextlib.ExitStack() as exits:
         exits.callback(released.set)
-        worker = start_worker(scheduled_app, api_url=api.url, api_key=KEY)
+        worker = start_worker(scheduled_app, **api.options)
         scheduler.wait_until(called.is_set, "the first request")
 
         worker.stop()
@@ -182,6 +227,7 @@ def test_an_api_that_hangs_does_not_hold_up_a_shutdown(api, scheduler, start_wor
     assert "not synced yet" not in worker.output
 
 
+@pytest.mark.parametrize("version", [LATE])
 def test_a_worker_says_why_its_schedules_will_not_fire(api, start_worker):
     start_worker(scheduled_app).wait_for_output("Set api_url (MILVAION_API_URL)")
     refused = start_worker(scheduled_app, api_url=api.url, api_key="wrong")

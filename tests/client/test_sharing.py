@@ -13,7 +13,8 @@ import pytest
 from milvaion_worker import AsyncClient, AsyncRun, Client, ConfigurationError, Run
 from milvaion_worker.testing import LocalScheduler, run_job
 from tests.support.jobs import succeed
-from tests.support.rest.server import KEY, PASSWORD, USER
+from tests.support.rest import LATE
+from tests.support.rest.accounts import KEY, PASSWORD, USER
 from tests.support.waiting import DEADLINE
 
 
@@ -33,11 +34,11 @@ def test_threads_share_one_login_and_one_definition(api, connect):
         runs = list(threads.map(client.dispatch, ["MailJob"] * 16))
 
     assert len({run.id for run in runs}) == 16
-    assert len(api.store.jobs) == len(api.tokens) == 1
+    assert len(api.store.jobs) == len(api.accounts.tokens) == 1
 
 
 def test_an_async_client_serves_concurrent_tasks_and_one_loop_after_another(api):
-    client = AsyncClient(api.url, api_key=KEY, worker_id="shop")
+    client = AsyncClient(**api.options, worker_id="shop")
 
     async def dispatch_some():
         await asyncio.gather(*(client.dispatch("MailJob") for _ in range(4)))
@@ -101,6 +102,7 @@ def test_code_that_closes_its_client_does_not_stop_the_local_scheduler(worker, i
         scheduler.dispatch("StepJob")
 
 
+@pytest.mark.parametrize("version", [LATE])
 def test_from_env_reads_variables_as_they_are_typed(api, monkeypatch):
     monkeypatch.delenv("MILVAION_API_URL", raising=False)
     with pytest.raises(ConfigurationError, match="Set MILVAION_API_URL"):
@@ -122,9 +124,9 @@ def test_from_env_reads_variables_as_they_are_typed(api, monkeypatch):
         {"api_password": "s3cr3t"},
     ],
 )
-def test_a_bad_option_is_named_and_not_quoted(api, options):
+def test_a_bad_option_is_named_and_not_quoted(options):
     with pytest.raises(ConfigurationError, match=next(iter(options))) as raised:
-        Client(**{"api_url": api.url} | options)
+        Client(**{"api_url": "http://127.0.0.1"} | options)
 
     assert "s3cr3t" not in str(raised.value)
 

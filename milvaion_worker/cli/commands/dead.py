@@ -2,13 +2,20 @@
 
 import json
 import re
+import uuid
 from dataclasses import asdict
 from typing import Any
 
 import click
 import msgspec
 
-from milvaion_worker.cli.output.reports import JSON_FLAG, clock_time, print_facts, print_run_id
+from milvaion_worker.cli.output.reports import (
+    JSON_FLAG,
+    clock_time,
+    print_facts,
+    print_json,
+    print_run_id,
+)
 from milvaion_worker.cli.output.terminal import echo, lines_of, paint
 from milvaion_worker.cli.remote.connection import WORKER_FLAG, connected
 from milvaion_worker.client.records import DeadJob
@@ -67,10 +74,13 @@ def retry(dead_id: str, allow_secret_references: bool, as_json: bool) -> None:
 @command.command()
 @click.argument("dead_id", metavar="ID")
 @click.option("--note", help="Shown in the dashboard.")
-def resolve(dead_id: str, note: str | None) -> None:
+@JSON_FLAG
+def resolve(dead_id: str, note: str | None, as_json: bool) -> None:
     """Take it off the list without running it."""
     with connected() as client:
         client.resolve_dead_job(dead_id, note)
+    if as_json:
+        print_json({"id": uuid.UUID(dead_id.strip()), "resolved": True})
 
 
 def _facts(dead: DeadJob) -> dict[str, Any]:

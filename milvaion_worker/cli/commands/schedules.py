@@ -17,7 +17,7 @@ from milvaion_worker.client.rest.api import Api
 from milvaion_worker.client.rest.changes import Change, make_all, raise_first
 from milvaion_worker.client.rest.http_pool import BlockingHttpPool
 from milvaion_worker.client.rest.pruning import plan_pruning
-from milvaion_worker.client.rest.sync import Sync
+from milvaion_worker.client.rest.sync import Sync, why_unsupported
 from milvaion_worker.errors import PermissionDeniedError
 from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.jobs.registration.schedule import Schedule
@@ -47,7 +47,7 @@ def command(app_name: str, sync: bool, prune: bool, keep: float, as_json: bool) 
             api = Api(options, BlockingHttpPool(), _warn)
         with client_errors_explained():
             complete(_reconcile(api, app, report, sync, prune, timedelta(seconds=keep)))
-        if not (report.changes or as_json):
+        if not (report.changes or report.unsupported or as_json):
             echo("Milvaion is in line with the app.")
     elif sync or prune:
         raise Failure("The app has no api_url. Set MILVAION_API_URL and MILVAION_API_KEY.")
@@ -55,7 +55,8 @@ def command(app_name: str, sync: bool, prune: bool, keep: float, as_json: bool) 
         echo("Set MILVAION_API_URL to see what would change in Milvaion.", err=True)
     if json_output:
         changes = report.changes if options else None
-        print_json({"schedules": report.schedules, "changes": changes}, json_output)
+        facts = {"schedules": report.schedules, "changes": changes}
+        print_json(facts | {"cannot_sync": report.unsupported}, json_output)
 
 
 async def _reconcile(
@@ -64,7 +65,10 @@ async def _reconcile(
     if sync:
         await Sync(api, app).run(report.made)
     else:
-        report.planned(await Sync(api, app).plan(), "--sync")
+        changes, report.unsupported = await Sync(api, app).plan()
+        report.planned(changes, "--sync")
+        if report.unsupported:
+            _warn(why_unsupported(report.unsupported))
     if prune:
         raise_first(await make_all(api, await plan_pruning(api, app, keep), report.made))
         return
@@ -86,6 +90,7 @@ class _Report:
         self._is_shown = is_shown
         self.schedules = list(map(self._describe, app.schedules))
         self.changes: list[dict[str, Any]] = []
+        self.unsupported: list[str] = []
 
     def made(self, change: Change) -> None:
         self._add(change, "Done:", done=True)

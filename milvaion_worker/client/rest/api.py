@@ -6,26 +6,39 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
+from milvaion_worker.client.rest.definitions import owner_of
 from milvaion_worker.client.rest.http_pool import HttpPool
 from milvaion_worker.client.rest.session import Request, Session
 from milvaion_worker.client.rest.shapes import (
+    NO_TIME,
     Dashboard,
     FailedRow,
     JobRow,
     OccurrenceRow,
     WorkerRow,
 )
-from milvaion_worker.errors import RefusedError, UnexpectedReplyError
+from milvaion_worker.errors import (
+    NotFoundError,
+    OutcomeUnknownError,
+    RefusedError,
+    UnavailableError,
+    UnexpectedReplyError,
+)
 from milvaion_worker.options.client import ClientOptions
+from milvaion_worker.protocol.outcomes import Status
+from milvaion_worker.protocol.text import parse_time
 
 T = TypeVar("T")
 Row = TypeVar("Row", JobRow, FailedRow)
+Criterion = dict[str, Any]
 
 _STARTS_WITH, _EQUALS = 3, 5
 _ASCENDING, _DESCENDING = 0, 1
 _PAGE_ROWS = 200
 _FAILED = "/jobs/occurrences/occurrence/failed"
+_RESTARTED = "System restart detected"
 
 
 class Api:
@@ -38,14 +51,16 @@ class Api:
 
     async def jobs_named_from(self, prefix: str) -> list[JobRow]:
         """Oldest first."""
-        rows = await self._pages(
-            "/jobs",
-            JobRow,
+        rows = await self._jobs(
             [_criterion("DisplayName", prefix, _STARTS_WITH)],
-            ("Id", _ASCENDING),
             lambda row: (row.display_name or "").startswith(prefix),
         )
         return sorted(rows, key=lambda row: row.id)
+
+    async def lacks_time_zones(self) -> bool:
+        """An old server accepts a zone but runs in UTC. Only its rows' lack of the field tells."""
+        rows = await self._jobs([], lambda _: True, limit=1)
+        return any(row.time_zone_id is msgspec.UNSET for row in rows)
 
     async def job(self, job_id: str, deadline: float = math.inf) -> JobRow | None:
         request = Request("GET", "/jobs/job", query={"jobId": job_id}, deadline=deadline)
@@ -57,8 +72,18 @@ class Api:
             self._warn(f"Milvaion says of {fields['displayName']}: {warning}")
         return _shaped(reply.data, str)
 
-    async def update_job(self, job_id: str, changes: dict[str, Any]) -> None:
-        await self._send(Request("PUT", "/jobs/job", {"id": job_id, **_updates(changes)}))
+    async def update_job(
+        self, job_id: str, changes: dict[str, Any], *, is_repeatable: bool = True
+    ) -> None:
+        """Raises `NotFoundError` if the job has been deleted."""
+        body = {"id": job_id, **_updates(changes)}
+        try:
+            await self._send(Request("PUT", "/jobs/job", body, is_repeatable=is_repeatable))
+        except (RefusedError, UnavailableError, OutcomeUnknownError):
+            # An older server answers for a missing job just as for an error of its own.
+            if await self._jobs([_criterion("Id", job_id)], lambda row: row.id == job_id):
+                raise
+            raise NotFoundError(f"Job not found: {job_id} has been deleted.") from None
 
     async def delete_job(self, job_id: str, *, pause_first: bool = False) -> None:
         """Delete a job with its occurrences and failed records. Refused while the job runs."""
@@ -77,39 +102,45 @@ class Api:
 
     async def occurrence_row(self, run_id: str, deadline: float = math.inf) -> OccurrenceRow | None:
         """Cheaper than `occurrence`, since a list row has no logs."""
-        rows = await self._occurrences("Id", run_id, deadline)
-        return next((row for row in rows if row.id == run_id), None)
+        rows = await self._occurrences("Id", run_id, lambda row: row.id, deadline)
+        return next(iter(rows), None)
 
     async def occurrences_of(self, job_id: str, deadline: float = math.inf) -> list[OccurrenceRow]:
         """The latest page of a job's occurrences, oldest first."""
-        rows = await self._occurrences("JobId", job_id, deadline)
-        return sorted((row for row in rows if row.job_id == job_id), key=lambda row: row.id)
+        rows = await self._occurrences("JobId", job_id, lambda row: row.job_id, deadline)
+        return sorted(rows, key=lambda row: row.id)
 
     async def occurrence(self, run_id: str, deadline: float = math.inf) -> OccurrenceRow | None:
         path, query = "/jobs/occurrences/occurrence", {"occurrenceId": run_id}
         request = Request("GET", path, query=query, deadline=deadline)
-        return await self._fetch_or_none(request, OccurrenceRow)
+        row = await self._fetch_or_none(request, OccurrenceRow)
+        return row and _without_verdict_of_restart(row)
 
     async def cancel(self, run_id: str) -> None:
         body = {"occurrenceId": run_id, "reason": "Cancelled through milvaion_worker"}
         await self._send(Request("POST", "/jobs/occurrences/cancel", body))
 
-    async def unresolved(self, worker_id: str | None, limit: float = math.inf) -> list[FailedRow]:
+    async def unresolved(self, worker_id: str | None, limit: int | None = None) -> list[FailedRow]:
         """Newest first."""
-        criteria = [_criterion("Resolved", False)]
-        if worker_id:
-            criteria.append(_criterion("WorkerId", worker_id))
-        return await self._pages(
-            "/jobs/occurrences/failed",
-            FailedRow,
-            criteria,
-            ("FailedAt", _DESCENDING),
-            lambda row: not row.resolved and worker_id in (None, row.worker_id),
-            limit,
-        )
+        # A record lacks its worker id if it overtook its run's first status. Its name then tells.
+        by_name = _criterion("JobDisplayName", f"{worker_id}/", _STARTS_WITH)
+        searches = [[_criterion("WorkerId", worker_id)], [by_name]] if worker_id else [[]]
+        rows: dict[str, FailedRow] = {}
+        for criteria in searches:
+            found = await self._pages(
+                "/jobs/occurrences/failed",
+                FailedRow,
+                [_criterion("Resolved", False), *criteria],
+                ("FailedAt", _DESCENDING),
+                lambda row: not row.resolved and worker_id in (None, owner_of(row)),
+                limit,
+            )
+            rows |= {row.id: row for row in found}
+        in_order = sorted(rows.values(), key=lambda row: parse_time(row.failed_at) or NO_TIME)
+        return in_order[::-1][:limit]
 
     async def count_unresolved(self) -> int:
-        body = _page(1, [_criterion("Resolved", False)], ("FailedAt", _DESCENDING))
+        body = _page(1, [_criterion("Resolved", False)], ("FailedAt", _DESCENDING), _PAGE_ROWS)
         reply = await self._send(Request("PATCH", "/jobs/occurrences/failed", body))
         if any(row.resolved for row in _shaped(reply.data or [], list[FailedRow])):
             # The server ignored the filter, so its total includes resolved rows.
@@ -132,31 +163,42 @@ class Api:
         worker = await self._fetch_or_none(request, WorkerRow)
         return (worker and worker.job_names) or []
 
-    async def _occurrences(self, field: str, value: str, deadline: float) -> list[OccurrenceRow]:
+    async def _jobs(
+        self, criteria: list[Criterion], fits: Callable[[JobRow], bool], limit: int | None = None
+    ) -> list[JobRow]:
+        return await self._pages("/jobs", JobRow, criteria, ("Id", _ASCENDING), fits, limit)
+
+    async def _occurrences(
+        self, field: str, value: str, read: Callable[[OccurrenceRow], object], deadline: float
+    ) -> list[OccurrenceRow]:
         body = {"rowCount": _PAGE_ROWS, "filtering": {"criterias": [_criterion(field, value)]}}
         reply = await self._send(Request("PATCH", "/jobs/occurrences", body, deadline=deadline))
-        return _shaped(reply.data or [], list[OccurrenceRow])
+        rows = [row for row in _shaped(reply.data or [], list[OccurrenceRow]) if read(row) == value]
+        for number, row in enumerate(rows):
+            # A worker's report has a duration. Only the details tell whether a restart wrote this.
+            if row.status is Status.FAILED and row.duration_ms is None:
+                rows[number] = await self.occurrence(row.id, deadline) or row
+        return rows
 
     async def _pages(
         self,
         path: str,
         shape: type[Row],
-        criteria: list[dict[str, Any]],
+        criteria: list[Criterion],
         order: tuple[str, int],
         fits: Callable[[Row], bool],
-        limit: float = math.inf,
+        limit: int | None,
     ) -> list[Row]:
         rows: dict[str, Row] = {}  # By id, since a new row shifts the pages.
         for number in itertools.count(1):
-            body = _page(number, criteria, order)
+            body = _page(number, criteria, order, min(limit or _PAGE_ROWS, _PAGE_ROWS))
             reply = await self._send(Request("PATCH", path, body))
-            for row in filter(fits, (_shaped(item, shape) for item in reply.data or [])):
-                if len(rows) < limit:
-                    rows[row.id] = row
+            page = (_shaped(item, shape) for item in reply.data or [])
+            rows |= {row.id: row for row in page if fits(row)}
             # Milvaion answers a request for a page past the end with an error.
-            if len(rows) >= limit or number >= (reply.total_page_count or 0):
+            if len(rows) >= (limit or math.inf) or number >= (reply.total_page_count or 0):
                 break
-        return list(rows.values())
+        return list(rows.values())[:limit]
 
     async def _fetch(self, request: Request, shape: type[T]) -> T:
         return _shaped((await self._send(request)).data, shape)
@@ -170,14 +212,24 @@ def is_job_missing(error: RefusedError) -> bool:
     return str(error).startswith("Job not found")
 
 
-def _criterion(field: str, value: object, operator: int = _EQUALS) -> dict[str, Any]:
+def _without_verdict_of_restart(row: OccurrenceRow) -> OccurrenceRow:
+    """An older server fails unfinished runs when it starts. They go on, and their reports count."""
+    if not (row.exception or "").startswith(_RESTARTED):
+        return row
+    status = Status.UNKNOWN if row.status is Status.FAILED else row.status
+    return replace(row, status=status, exception=None)
+
+
+def _criterion(field: str, value: object, operator: int = _EQUALS) -> Criterion:
     return {"filterBy": field, "value": value, "type": operator}
 
 
-def _page(number: int, criteria: list[dict[str, Any]], order: tuple[str, int]) -> dict[str, Any]:
+def _page(
+    number: int, criteria: list[Criterion], order: tuple[str, int], size: int
+) -> dict[str, Any]:
     return {
         "pageNumber": number,
-        "rowCount": _PAGE_ROWS,
+        "rowCount": size,
         "sorting": {"sortBy": order[0], "type": order[1]},
         "filtering": {"criterias": criteria},
     }

@@ -5,11 +5,11 @@ import logging
 from milvaion_worker.client.backend import RunHandle
 from milvaion_worker.client.records import DeadJob, Stats, decode_data
 from milvaion_worker.client.rest.api import Api
-from milvaion_worker.client.rest.definitions import Definitions
+from milvaion_worker.client.rest.definitions import Definitions, owner_of
 from milvaion_worker.client.rest.dispatcher import Dispatcher
 from milvaion_worker.client.rest.http_pool import AsyncHttpPool, BlockingHttpPool
-from milvaion_worker.client.rest.runs import NO_TIME, DelayedRun, OccurrenceRun
-from milvaion_worker.client.rest.shapes import FailedRow
+from milvaion_worker.client.rest.runs import DelayedRun, OccurrenceRun
+from milvaion_worker.client.rest.shapes import NO_TIME, FailedRow
 from milvaion_worker.errors import InvalidRequestError, NotFoundError
 from milvaion_worker.options.client import ClientOptions
 from milvaion_worker.protocol.payload import read_payload
@@ -60,9 +60,9 @@ class RestBackend:
 
     async def run_again(self, dead_id: str) -> RunHandle:
         record = await self._failed(dead_id)
-        raw_data, worker_id = record.job_data or "{}", record.worker_id or ""
+        raw_data, worker_id = record.job_data or "{}", owner_of(record)
         if (record.job_display_name or "").startswith(Definitions(worker_id).prefix("delayed")):
-            # A delayed dispatch's one-off definition will be pruned, so it is not triggered again.
+            # A delayed dispatch's one-off definition may be inactive, and will be pruned.
             dispatcher = Dispatcher(self._api, worker_id)
             return await dispatcher.dispatch(record.job_name_in_worker or "", raw_data, 0)
         occurrence_id = await self._api.trigger(record.job_id or "", raw_data, force=True)

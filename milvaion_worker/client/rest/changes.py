@@ -6,7 +6,12 @@ from typing import Any, Literal
 
 from milvaion_worker.client.rest.api import Api
 from milvaion_worker.client.rest.shapes import JobRow
-from milvaion_worker.errors import OutcomeUnknownError, RefusedError, UnavailableError
+from milvaion_worker.errors import (
+    NotFoundError,
+    OutcomeUnknownError,
+    RefusedError,
+    UnavailableError,
+)
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,8 @@ async def make_all(
     for change in changes:
         try:
             await change.make(api)
+        except NotFoundError:
+            pass  # The job was deleted after the plan was made, so the next plan creates it.
         except RefusedError as error:
             refusals.append(RefusedError(f"Could not {change}: {error}"))
         except OutcomeUnknownError:

@@ -7,11 +7,16 @@ import uuid
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from milvaion_worker.client.rest.shapes import JobRow
+from msgspec import UNSET
+
+from milvaion_worker.client.rest.shapes import FailedRow, JobRow
 from milvaion_worker.jobs.registration.schedule import Schedule
 from milvaion_worker.protocol.text import format_time, utf16_length
 
 Purpose = Literal["dispatch", "delayed", "schedule"]
+
+FIRED_NOTE = "It has fired, and is inactive so that a restart of Milvaion does not run it again."
+"""The description that tells a one-off which we deactivated from one that an operator paused."""
 
 _SKIP_OVERLAP, _ALLOW_OVERLAP = 0, 1
 _SKIP_MISSED = 0
@@ -43,11 +48,11 @@ class Definitions:
             "zombieTimeoutMinutes": _BACKLOG_MINUTES,
         }
 
-    def delayed(self, job_name: str, raw_data: str, delay: float) -> dict[str, Any]:
+    def delayed(self, job_name: str, raw_data: str, due_at: float) -> dict[str, Any]:
         """A one-off definition for a delayed dispatch, since a trigger cannot be delayed."""
         title = f"{job_name}:{uuid.uuid4().hex}"
         return self._common("delayed", title, job_name, raw_data) | {
-            "executeAt": format_time(math.ceil(time.time() + max(delay, _SHORTEST_DELAY))),
+            "executeAt": format_time(math.ceil(max(due_at, time.time() + _SHORTEST_DELAY))),
             "zombieTimeoutMinutes": _BACKLOG_MINUTES,
         }
 
@@ -79,6 +84,18 @@ def copies_of(definition: dict[str, Any], rows: list[JobRow]) -> list[JobRow]:
     """The rows for a definition. Racing replicas may each create one, and all use the first."""
     wanted = definition["displayName"], definition["selectedJobName"]
     return [row for row in rows if (row.display_name, row.job_type) == wanted]
+
+
+def owner_of(record: FailedRow) -> str:
+    """The id of the worker, with which the names of our definitions begin."""
+    return record.worker_id or (record.job_display_name or "").partition("/")[0]
+
+
+def has_fired(one_off: JobRow) -> bool:
+    """This holds even after the job's occurrence has been deleted."""
+    if one_off.completed_at is not UNSET:
+        return one_off.completed_at is not None
+    return one_off.execute_at is None if one_off.is_active else one_off.description == FIRED_NOTE
 
 
 def _storable(prefix: str, title: str) -> str:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from milvaion_worker.client.records import ENDED
 from milvaion_worker.client.rest.api import Api
 from milvaion_worker.client.rest.changes import Change, removal
-from milvaion_worker.client.rest.definitions import Definitions, Purpose, copies_of
+from milvaion_worker.client.rest.definitions import Definitions, Purpose, copies_of, has_fired
 from milvaion_worker.client.rest.shapes import JobRow, OccurrenceRow
 from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.protocol.text import parse_time
@@ -26,8 +26,10 @@ async def plan_pruning(api: Api, app: App, keep: timedelta) -> list[Change]:
     dead = {record.job_display_name for record in await api.unresolved(definitions.worker_id)}
     cutoff = datetime.now(UTC) - keep
     for row in await ours("delayed"):
-        runs = [] if row.display_name in dead else await api.occurrences_of(row.id)
-        if runs and all(_ended_before(cutoff, run) for run in runs):
+        if row.display_name in dead:
+            continue
+        runs = await api.occurrences_of(row.id)
+        if (runs or has_fired(row)) and all(_ended_before(cutoff, run) for run in runs):
             changes.append(removal(row, "a delayed dispatch that has ended"))
     return changes
 

@@ -67,11 +67,18 @@ def _failure(response: httpx.Response, envelope: Envelope | None) -> tuple[type[
     messages = (envelope and envelope.messages) or []
     said = " ".join(m.message for m in messages if m.message)
     if status in (401, _TOKEN_EXPIRED):
-        advice = "Check api_key (MILVAION_API_KEY), or api_username and api_password."
+        advice = (
+            "Check api_key (MILVAION_API_KEY), or api_username and api_password. "
+            "A server from before July 2026 takes no key."
+        )
         return AuthenticationError, f"Milvaion did not accept the credentials. {advice} {said}"
     if status == 403:
+        advice = f"{said} A user must be of type Manager." if envelope else ""
         call = f"{request.method} {request.url.path}"
-        return PermissionDeniedError, f"The key or user has no permission for {call}. {said}"
+        return (
+            PermissionDeniedError,
+            f"The key or user has no permission for {call}. {advice}",
+        )
     if status == 429:
         return UnavailableError, "Milvaion is limiting requests (HTTP 429)."
     # Older servers answer an unhandled exception with HTTP 400.

@@ -6,14 +6,13 @@ from typing import TypeVar
 
 from milvaion_worker.client.records import ENDED, LogLine, RunResult, run_result
 from milvaion_worker.client.rest.api import Api
-from milvaion_worker.client.rest.shapes import LogRow
+from milvaion_worker.client.rest.definitions import has_fired
+from milvaion_worker.client.rest.shapes import NO_TIME, LogRow
 from milvaion_worker.errors import NotFoundError, RefusedError
 from milvaion_worker.protocol.outcomes import Status
 from milvaion_worker.protocol.text import parse_time
 
 T = TypeVar("T")
-
-NO_TIME = datetime.min.replace(tzinfo=UTC)
 
 
 class OccurrenceRun:
@@ -38,6 +37,11 @@ class OccurrenceRun:
             status = await self.status()
             if status in ENDED:
                 return status is Status.CANCELLED
+            if status is Status.UNKNOWN:
+                raise RefusedError(
+                    "Milvaion has lost track of the run, in a restart or a long silence, and "
+                    f"cannot cancel it. It may still be running. {refusal}"
+                ) from None
             if status is not Status.RUNNING:
                 raise RefusedError(f"Milvaion cancels only running jobs: {refusal}") from None
             await self._api.cancel(self.id)  # The run has started since the refusal.
@@ -92,12 +96,14 @@ class DelayedRun:
     async def _refresh(self, deadline: float = math.inf) -> OccurrenceRun | Status:
         if self._state is not Status.QUEUED:
             return self._state
+        # The job is read first, so that a job which has fired is sure to show its occurrence.
+        job = await self._api.job(self.id, deadline)
         if occurrences := await self._api.occurrences_of(self.id, deadline):
             self._state = OccurrenceRun(self._api, occurrences[0].id)
-        elif not await self._api.job(self.id, deadline):
-            # The job may have run and been pruned, rather than cancelled.
-            if datetime.now(UTC) >= self._due_at:
-                raise NotFoundError(f"The run {self.id} has been deleted.")
+        elif has_fired(job) if job else datetime.now(UTC) >= self._due_at:
+            # A job that is missing after its time may have run and been pruned.
+            raise NotFoundError(f"The run {self.id} has been deleted.")
+        elif not job:
             self._state = Status.CANCELLED
         return self._state
 

@@ -39,6 +39,10 @@ class Request:
     deadline: float = math.inf
 
 
+class AccountLocked(AuthenticationError, UnavailableError):
+    """Wrong passwords, perhaps another process's, have locked the user for some minutes."""
+
+
 class Session:
     def __init__(self, options: ClientOptions, pool: HttpPool) -> None:
         self._options = options
@@ -62,7 +66,7 @@ class Session:
     async def _token_other_than(self, expired: str | None) -> str:
         """Log in anew, since forked processes would void each other's refresh token."""
         async with self._pool.lock("login"):
-            # Never repeat a refused login: each wrong password counts toward a lockout.
+            # Never repeat a wrong password, since each counts toward a lockout.
             if self._login_refusal:
                 raise AuthenticationError(self._login_refusal)
             if self._token is None or self._token == expired:
@@ -79,8 +83,11 @@ class Session:
         except OutcomeUnknownError:  # Only the login is in doubt. No job was sent.
             raise UnavailableError("Milvaion gave no clear answer to the login.") from None
         except RefusedError as error:
-            self._login_refusal = f"Milvaion refused the login of {user!r}: {error}"
-            raise AuthenticationError(self._login_refusal) from None
+            refusal = f"Milvaion refused the login of {user!r}: {error}"
+            if "has been locked" in str(error):  # This says nothing about our password.
+                raise AccountLocked(refusal) from None
+            self._login_refusal = refusal
+            raise AuthenticationError(refusal) from None
         match reply.data:
             case {"token": {"accessToken": str(token)}}:
                 return token

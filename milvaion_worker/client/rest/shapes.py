@@ -1,25 +1,31 @@
 """The parts of the API's rows that we read. Any string may be null."""
 
+from datetime import UTC, datetime
 from typing import Any
 
 from msgspec import UNSET, Struct, UnsetType
 
 from milvaion_worker.protocol.outcomes import Status
 
+NO_TIME = datetime.min.replace(tzinfo=UTC)
+
 
 class JobRow(Struct, rename="camel"):
     id: str
     display_name: str | None = None
+    description: str | None = None
     job_type: str | None = None
     job_data: str | None = None
     tags: str | None = None
     cron_expression: str | None = None
     time_zone_id: str | UnsetType | None = UNSET
-    """Unset if the server is too old to support time zones."""
+    """Unset if the server is from before November 2026."""
+    completed_at: str | UnsetType | None = UNSET
+    """When a one-off fired. Unset if the server is from before July 2026."""
     is_active: bool = True
     concurrent_execution_policy: int = 0
-    execute_at: str | None = None
-    """Absent from the rows of list endpoints."""
+    execute_at: str | UnsetType | None = UNSET
+    """The next run, if there is one. Unset in the rows of list endpoints."""
 
 
 class LogRow(Struct, rename="camel"):
@@ -38,6 +44,7 @@ class OccurrenceRow(Struct, rename="camel"):
     job_name: str | None = None
     end_time: str | None = None
     created_at: str | None = None
+    duration_ms: int | None = None
     result: str | None = None
     """This field and those below are absent from the rows of list endpoints."""
     exception: str | None = None

@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterator
 from decimal import Decimal
 from typing import Any
 
-from msgspec import UNSET
-
 from milvaion_worker.client.rest.api import Api
 from milvaion_worker.client.rest.changes import Change, make_all, raise_first, removal
 from milvaion_worker.client.rest.definitions import Definitions, copies_of
@@ -23,9 +21,10 @@ class Sync:
         self._standing = [ours.standing(job.name) for job in app.jobs.values()]
         self._recurring = list(map(ours.recurring, app.schedules))
 
-    async def plan(self) -> list[Change]:
-        missing = await self._missing_standing()
-        return missing + await self._recurring_changes(await self._supported_schedules())
+    async def plan(self) -> tuple[list[Change], list[str]]:
+        """The changes, and the names of the schedules that this server cannot take."""
+        missing, supported = await self._missing_standing(), await self._supported_schedules()
+        return missing + await self._recurring_changes(supported), self._names_not_in(supported)
 
     async def run(self, tell: Callable[[Change], object]) -> None:
         raise_first(await make_all(self._api, await self._missing_standing(), tell))
@@ -35,11 +34,11 @@ class Sync:
             # Plan again: of replicas that create a schedule at once, only the last sees all copies.
             further = [c for c in await self._recurring_changes(supported) if c not in changes]
             raise_first(refusals + await make_all(self._api, further, tell))
-        if names := [d["displayName"] for d in self._recurring if d not in supported]:
-            raise InvalidRequestError(
-                f"This Milvaion server knows no time zones, so {', '.join(names)} would run at "
-                "the wrong hour and was not synced. Upgrade the server, or give the time in UTC."
-            )
+        if names := self._names_not_in(supported):
+            raise InvalidRequestError(why_unsupported(names))
+
+    def _names_not_in(self, supported: list[dict[str, Any]]) -> list[str]:
+        return [wanted["displayName"] for wanted in self._recurring if wanted not in supported]
 
     async def _missing_standing(self) -> list[Change]:
         """Only creates. A duplicate standing definition is harmless and may hold history."""
@@ -48,15 +47,10 @@ class Sync:
         return [Change("create", d["displayName"], "for dispatches", fields=d) for d in missing]
 
     async def _supported_schedules(self) -> list[dict[str, Any]]:
-        """The schedules that this server can run at the right time.
-
-        An old server accepts a time zone but runs in UTC. Only its rows' lack of the field tells.
-        """
+        """The schedules that this server can run at the right time."""
         in_utc = [wanted for wanted in self._recurring if wanted["timeZoneId"] == "UTC"]
-        if in_utc != self._recurring:
-            rows = await self._api.jobs_named_from(self._definitions.prefix("dispatch"))
-            if any(row.time_zone_id is UNSET for row in rows):
-                return in_utc
+        if in_utc != self._recurring and await self._api.lacks_time_zones():
+            return in_utc
         return self._recurring
 
     async def _recurring_changes(self, recurring: list[dict[str, Any]]) -> list[Change]:
@@ -73,6 +67,13 @@ class Sync:
         # Send only what changed: resending even the same cron expression drops a run that is due.
         if fields := _differences(wanted, copies[0]):
             yield Change("update", name, ", ".join(fields), copies[0].id, fields)
+
+
+def why_unsupported(names: list[str]) -> str:
+    return (
+        f"This Milvaion server knows no time zones, so {', '.join(names)} would run at the wrong "
+        "hour and cannot be synced. Upgrade the server, or give the time in UTC."
+    )
 
 
 def _differences(wanted: dict[str, Any], row: JobRow) -> dict[str, Any]:

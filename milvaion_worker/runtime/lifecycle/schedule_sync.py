@@ -2,12 +2,15 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
 
-from milvaion_worker.errors import AuthenticationError, ConfigurationError, RefusedError
+from milvaion_worker.errors import (
+    AuthenticationError,
+    ConfigurationError,
+    RefusedError,
+    UnavailableError,
+)
 from milvaion_worker.jobs.registration.app import App
-from milvaion_worker.options.client import ClientOptions
-from milvaion_worker.options.worker import client_options_of
+from milvaion_worker.runtime.lifecycle.api_access import ApiAccess
 from milvaion_worker.transports.interface import Logger
 
 _FIRST_PAUSE = 0.25
@@ -16,9 +19,9 @@ _TIME_TO_REGISTER = 15.0
 """Milvaion refuses a worker's definitions until its registration has come through the broker."""
 
 
-async def sync_schedules(app: App, logger: Logger) -> None:
-    if options := client_options_of(app.options):
-        await _sync_until_done(app, options, logger)
+async def sync_schedules(app: App, access: ApiAccess | None, logger: Logger) -> None:
+    if access:
+        await _sync_until_done(app, access, logger)
     elif app.schedules:
         logger.warning(
             "%d schedule(s) are declared, and this instance cannot tell Milvaion of them. "
@@ -27,18 +30,16 @@ async def sync_schedules(app: App, logger: Logger) -> None:
         )
 
 
-async def _sync_until_done(app: App, options: ClientOptions, logger: Logger) -> None:
+async def _sync_until_done(app: App, access: ApiAccess, logger: Logger) -> None:
     pause, began, told = _FIRST_PAUSE, time.monotonic(), ""
-    sync_once: Callable[[], Awaitable[None]] | None = None
     while True:
         try:
-            if sync_once is None:
-                sync_once = await asyncio.to_thread(_prepare, app, options, logger)
-            await sync_once()
-        except (AuthenticationError, ConfigurationError) as error:
-            logger.error("Cannot sync the schedules: %s", error)
-            return
+            await _sync_once(app, access, logger)
         except Exception as error:
+            is_transient = isinstance(error, UnavailableError)  # A lockout of the user is too.
+            if isinstance(error, AuthenticationError | ConfigurationError) and not is_transient:
+                logger.error("Cannot sync the schedules: %s", error)
+                return
             may_be_early = time.monotonic() - began < _TIME_TO_REGISTER
             if str(error) != told and not (may_be_early and isinstance(error, RefusedError)):
                 told = str(error)
@@ -50,19 +51,8 @@ async def _sync_until_done(app: App, options: ClientOptions, logger: Logger) -> 
         pause = min(2 * pause, _LONGEST_PAUSE)
 
 
-def _prepare(app: App, options: ClientOptions, logger: Logger) -> Callable[[], Awaitable[None]]:
-    """Off the event loop, since loading httpx and the CA certificates takes a while."""
-    from milvaion_worker.client.rest.api import Api
-    from milvaion_worker.client.rest.http_pool import AsyncHttpPool
-    from milvaion_worker.client.rest.sync import Sync
+async def _sync_once(app: App, access: ApiAccess, logger: Logger) -> None:
+    async with access.open() as api:
+        from milvaion_worker.client.rest.sync import Sync  # It imports httpx, which is loaded now.
 
-    pool = AsyncHttpPool()
-    sync = Sync(Api(options, pool, logger.warning), app)
-
-    async def sync_once() -> None:
-        try:
-            await sync.run(lambda change: logger.info("Synced: %s", change))
-        finally:
-            await pool.close()
-
-    return sync_once
+        await Sync(api, app).run(lambda change: logger.info("Synced: %s", change))

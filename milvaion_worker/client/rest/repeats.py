@@ -1,0 +1,53 @@
+"""Keeps a restart of an older Milvaion from running our definitions again.
+
+Such a server stores a job's due time only when it is sent one, and at each start it schedules every
+active job for that time. So a one-off that has fired runs again, and a schedule fires off its time.
+"""
+
+import time
+from typing import TYPE_CHECKING
+
+from msgspec import UNSET
+
+from milvaion_worker.client.rest.definitions import FIRED_NOTE, Definitions
+from milvaion_worker.client.rest.shapes import JobRow
+from milvaion_worker.protocol.text import parse_time
+
+if TYPE_CHECKING:  # A worker loads httpx only if it has an API to call.
+    from milvaion_worker.client.rest.api import Api
+
+MARGIN = 3.0
+"""Sending a cron expression drops a run that is due, so none is sent this close to a run."""
+
+
+async def find_candidates(api: "Api", ours: Definitions) -> list[str]:
+    """The ids of the definitions that a restart would repeat if they have fired."""
+    if not await api.lacks_time_zones():
+        return []
+    delayed = await api.jobs_named_from(ours.prefix("delayed"))
+    schedules = await api.jobs_named_from(ours.prefix("schedule"))
+    return [row.id for row in (*delayed, *schedules) if _is_at_risk(row, ours)]
+
+
+async def prevent(api: "Api", ours: Definitions, job_id: str) -> bool:
+    """Returns `False` if a run of the job is due, so that this has to be tried again."""
+    # Only an occurrence proves a run. If Redis loses its data, no job has a next run either.
+    if not await api.occurrences_of(job_id):
+        return True
+    if not ((job := await api.job(job_id)) and _is_at_risk(job, ours)):
+        return True
+    next_run = parse_time(job.execute_at)
+    if next_run and next_run.timestamp() <= time.time() + MARGIN:
+        return False
+    if job.cron_expression:
+        # A late repeat of this request could drop the next run.
+        await api.update_job(job_id, {"cronExpression": job.cron_expression}, is_repeatable=False)
+    elif not next_run:
+        await api.update_job(job_id, {"isActive": False, "description": FIRED_NOTE})
+    return True
+
+
+def _is_at_risk(job: JobRow, ours: Definitions) -> bool:
+    """A server moves a schedule's due time if it has zones, and marks a one-off if it can."""
+    field = job.time_zone_id if job.cron_expression else job.completed_at
+    return field is UNSET and job.is_active and ours.is_ours(job)

@@ -1,0 +1,113 @@
+"""Keeps a restart of an older Milvaion from repeating what has fired. No job waits for this."""
+
+import asyncio
+from datetime import UTC, datetime
+from typing import NoReturn
+
+from milvaion_worker.client.rest import repeats
+from milvaion_worker.client.rest.definitions import Definitions
+from milvaion_worker.errors import (
+    ClientError,
+    ConfigurationError,
+    NotFoundError,
+    OutcomeUnknownError,
+    UnavailableError,
+)
+from milvaion_worker.protocol.cron import Cron
+from milvaion_worker.protocol.incoming import JobMessage, ScheduledJob
+from milvaion_worker.runtime.lifecycle.api_access import ApiAccess
+from milvaion_worker.transports.interface import Logger
+
+_FIRST_PAUSE = 0.25
+_LONGEST_PAUSE = 30.0
+
+
+class RepeatGuard:
+    def __init__(self, worker_id: str, access: ApiAccess | None, logger: Logger) -> None:
+        self._definitions = ours = Definitions(worker_id)
+        self._prefixes = ours.prefix("delayed"), ours.prefix("schedule")
+        self._access = access
+        self._logger = logger
+        self._pending: dict[str, float] = {}
+        """Job ids, each with the pause that follows if its next try fails."""
+        self._has_work = asyncio.Event()
+        self._has_warned = False
+        self.is_idle = asyncio.Event()
+        self.is_idle.set()
+
+    def on_delivery(self, message: JobMessage) -> None:
+        job = message.job
+        # A server that has time zones repeats nothing, and names the zone in each message.
+        if "timeZoneId" in job or message.retry_count or message.not_before:
+            return
+        if job.display_name.startswith(self._prefixes) and not _fires_again_at_once(job):
+            self._add(job.id, _FIRST_PAUSE)
+
+    async def catch_up(self) -> None:
+        """Look after what fired under an earlier release, or just before an instance died."""
+        while self._access:
+            try:
+                async with self._access.open() as api:
+                    job_ids = await repeats.find_candidates(api, self._definitions)
+            except UnavailableError:
+                await asyncio.sleep(_LONGEST_PAUSE)
+            except (ClientError, ConfigurationError):
+                return  # The sync has met the same error, and has logged it.
+            else:
+                for job_id in job_ids:
+                    self._add(job_id, _FIRST_PAUSE)
+                return
+
+    async def run(self) -> NoReturn:
+        while True:
+            await self._has_work.wait()
+            try:
+                await self._work_off()
+            except (ClientError, ConfigurationError) as error:
+                self._warn(str(error))
+                self._pending.clear()
+            if not self._pending:
+                self._has_work.clear()
+                self.is_idle.set()
+
+    def _add(self, job_id: str, pause: float) -> None:
+        self._pending[job_id] = pause
+        self._has_work.set()
+        self.is_idle.clear()
+
+    async def _work_off(self) -> None:
+        if not self._access:
+            raise ConfigurationError("It has no api_url (MILVAION_API_URL).")
+        async with self._access.open() as api:
+            while self._pending:
+                # The newest first, so that a long catch-up delays no job that fires now.
+                job_id, pause = self._pending.popitem()
+                try:
+                    is_done = await repeats.prevent(api, self._definitions, job_id)
+                except (UnavailableError, OutcomeUnknownError, NotFoundError):
+                    is_done = False
+                if not is_done:
+                    longer = min(2 * pause, _LONGEST_PAUSE)
+                    asyncio.get_running_loop().call_later(pause, self._add, job_id, longer)
+
+    def _warn(self, cause: str) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            self._logger.warning(
+                "When this Milvaion server restarts, it may run finished delayed dispatches again "
+                "and fire each schedule off its time, and this instance cannot prevent that. %s "
+                "Give the worker credentials with ScheduledJobManagement's List, Detail and "
+                "Update, or set MilvaionConfig:JobDispatcher:EnableStartupRecovery=false on the "
+                "server.",
+                cause,
+            )
+
+
+def _fires_again_at_once(job: ScheduledJob) -> bool:
+    """Such a schedule cannot be updated safely, and reading it each second would be costly."""
+    now = datetime.now(UTC)
+    try:
+        next_run = next(Cron(str(job.get("cronExpression"))).times_after(now, UTC))
+    except ValueError:
+        return False
+    return (next_run - now).total_seconds() <= repeats.MARGIN
