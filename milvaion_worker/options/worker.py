@@ -107,7 +107,7 @@ class WorkerOptions(Options):
     health_host: str = option(kinds.TEXT, default="127.0.0.1")
 
     api_url: str | None = option(API_URL.or_none(), default=None)
-    """The scheduler's REST API. With it, the worker keeps its schedules in Milvaion."""
+    """The scheduler's REST API. With it, the worker syncs its schedules and prevents repeats."""
     api_key: str | None = option(API_KEY.optional(), default=None)
     api_username: str | None = option(kinds.TEXT.optional(), default=None)
     api_password: str | None = option(kinds.SECRET.optional(), default=None)
