@@ -225,7 +225,7 @@ class Supervisor:
         if logs_sent := self._context.shipper.flush():
             await logs_sent
         await self._heartbeat.send_final_heartbeat()
-        await self._repeat_guard.is_idle.wait()
+        await self._repeat_guard.wait_until_idle()
 
     async def _close(self) -> None:
         if unsettled := list(self.attempts):
@@ -240,6 +240,8 @@ class Supervisor:
         for task in self._services:
             task.cancel()
         await asyncio.wait(self._services, timeout=_TIME_TO_CLOSE)
+        if self._api:
+            await self._api.close()
         if self.has_started.is_set():
             self._logger.info("%s has stopped", self._instance.instance_id)
 

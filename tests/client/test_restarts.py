@@ -103,18 +103,21 @@ def test_pruning_spares_a_run_that_a_restart_marked_and_takes_one_that_was_delet
 
 
 @on_may
-def test_only_what_is_ours_and_has_fired_is_changed(api, client, define, prevent):
-    waiting, triggered, unscheduled = (client.dispatch("MailJob", delay=600).id for _ in range(3))
+def test_only_what_is_ours_and_has_fired_is_changed(api, client, rest, define, prevent):
+    fired, triggered, unscheduled = (client.dispatch("MailJob", delay=600).id for _ in range(3))
     job_endpoints.trigger(api.store, {"jobId": triggered})
     api.store.jobs[unscheduled]["executeAt"] = None  # Redis has lost its data.
-    foreign, paused = define(tags="made-by-hand"), define()
-    for job in (foreign, paused):
-        api.store.fire(job["id"])
-    paused.update(isActive=False, executeAt=None)
+    foreign, paused = define(tags="made-by-hand")["id"], define()["id"]
+    for job_id in (fired, foreign, paused):
+        api.store.fire(job_id)
+    api.store.jobs[paused].update(isActive=False, executeAt=None)
 
-    assert all(map(prevent, (waiting, triggered, unscheduled, foreign["id"], paused["id"])))
+    async def find_fired():
+        return [job_id async for job_id in repeats.find_fired(rest, Definitions("shop"))]
 
-    assert api.count(UPDATE) == 0
+    assert complete(find_fired()) == [fired, triggered]
+    assert all(map(prevent, (fired, triggered, foreign, paused)))
+    assert [call.fields["id"] for call in api.calls if call.route == UPDATE] == [fired]
 
 
 @on_may
@@ -166,7 +169,7 @@ def test_a_restart_repeats_no_delayed_run_and_fires_no_schedule(
     names = ("MailJob", "BadJob", "HangJob", "HangJob")
     done, failed, cancelled, running = runs = [live_client.dispatch(n, delay=600) for n in names]
     waiting = live_client.dispatch("MailJob", delay=600)
-    api.spoil(UPDATE, (503, ""), times=2)
+    api.spoil(UPDATE, (503, ""), times=2)  # The first job needs another try.
     for job_id in (api.store.named("/schedule/")[0]["id"], *(run.id for run in runs)):
         fire(api, job_id)
     scheduler.wait_until(lambda: cancelled.status() is Status.RUNNING, "the job to start")

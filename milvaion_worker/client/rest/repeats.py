@@ -5,6 +5,7 @@ active job for that time. So a one-off that has fired runs again, and a schedule
 """
 
 import time
+from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING
 
 from msgspec import UNSET
@@ -20,31 +21,31 @@ MARGIN = 3.0
 """Sending a cron expression drops a run that is due, so none is sent this close to a run."""
 
 
-async def find_candidates(api: "Api", ours: Definitions) -> list[str]:
-    """The ids of the definitions that a restart would repeat if they have fired."""
+async def find_fired(api: "Api", ours: Definitions) -> AsyncIterator[str]:
+    """The ids of the definitions that have fired, and that a restart may repeat."""
     if not await api.lacks_time_zones():
-        return []
-    delayed = await api.jobs_named_from(ours.prefix("delayed"))
-    schedules = await api.jobs_named_from(ours.prefix("schedule"))
-    return [row.id for row in (*delayed, *schedules) if _is_at_risk(row, ours)]
+        return
+    for prefix in (ours.prefix("schedule"), ours.prefix("delayed")):
+        for row in await api.jobs_named_from(prefix):
+            # Only an occurrence proves a run. If Redis loses its data, no job has a next run.
+            if _is_at_risk(row, ours) and await api.occurrences_of(row.id):
+                yield row.id
 
 
 async def prevent(api: "Api", ours: Definitions, job_id: str) -> bool:
-    """Returns `False` if a run of the job is due, so that this has to be tried again."""
-    # Only an occurrence proves a run. If Redis loses its data, no job has a next run either.
-    if not await api.occurrences_of(job_id):
+    """For a job that has fired. Returns `False` if a run is due, so that it needs another try."""
+    async with api.pool.lock("definitions"):  # Else this could undo what a sync has just changed.
+        if not ((job := await api.job(job_id)) and _is_at_risk(job, ours)):
+            return True
+        next_run = parse_time(job.execute_at)
+        if next_run and next_run.timestamp() <= time.time() + MARGIN:
+            return False
+        if cron := job.cron_expression:
+            # A late repeat of this request could drop the next run.
+            await api.update_job(job_id, {"cronExpression": cron}, is_repeatable=False)
+        elif not next_run:  # A one-off that still has one was only triggered by hand.
+            await api.update_job(job_id, {"isActive": False, "description": FIRED_NOTE})
         return True
-    if not ((job := await api.job(job_id)) and _is_at_risk(job, ours)):
-        return True
-    next_run = parse_time(job.execute_at)
-    if next_run and next_run.timestamp() <= time.time() + MARGIN:
-        return False
-    if job.cron_expression:
-        # A late repeat of this request could drop the next run.
-        await api.update_job(job_id, {"cronExpression": job.cron_expression}, is_repeatable=False)
-    elif not next_run:
-        await api.update_job(job_id, {"isActive": False, "description": FIRED_NOTE})
-    return True
 
 
 def _is_at_risk(job: JobRow, ours: Definitions) -> bool:

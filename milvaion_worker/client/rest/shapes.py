@@ -1,11 +1,14 @@
 """The parts of the API's rows that we read. Any string may be null."""
 
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeVar
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, Struct, UnsetType, ValidationError, convert
 
+from milvaion_worker.errors import UnexpectedReplyError
 from milvaion_worker.protocol.outcomes import Status
+
+T = TypeVar("T")
 
 NO_TIME = datetime.min.replace(tzinfo=UTC)
 
@@ -77,3 +80,10 @@ class Dashboard(Struct, rename="camel"):
     failed_jobs: int
     cancelled_jobs: int
     timed_out_jobs: int
+
+
+def shaped(data: Any, shape: type[T]) -> T:
+    try:
+        return convert(data, shape)
+    except ValidationError as error:
+        raise UnexpectedReplyError(f"Milvaion's reply has an unknown shape: {error}.") from None

@@ -1,8 +1,6 @@
 """The worker's own connection to the REST API."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
 from milvaion_worker.options.client import ClientOptions
@@ -17,17 +15,16 @@ class ApiAccess:
         self._options = options
         self._logger = logger
         self._api: Api | None = None
-        self._lock = asyncio.Lock()
+        self._loading = asyncio.Lock()
 
-    @asynccontextmanager
-    async def open(self) -> AsyncIterator["Api"]:
-        """Callers take turns, since each changes definitions according to what it has just read."""
-        async with self._lock:
+    async def api(self) -> "Api":
+        async with self._loading:
             self._api = self._api or await asyncio.to_thread(self._load)
-            try:
-                yield self._api
-            finally:
-                await self._api.pool.close()
+        return self._api
+
+    async def close(self) -> None:
+        if self._api:
+            await self._api.pool.close()
 
     def _load(self) -> "Api":
         """Off the event loop, since loading httpx and the CA certificates takes a while."""

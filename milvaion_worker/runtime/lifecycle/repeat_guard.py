@@ -28,12 +28,9 @@ class RepeatGuard:
         self._prefixes = ours.prefix("delayed"), ours.prefix("schedule")
         self._access = access
         self._logger = logger
-        self._pending: dict[str, float] = {}
+        self._pending: asyncio.Queue[tuple[str, float]] = asyncio.Queue()
         """Job ids, each with the pause that follows if its next try fails."""
-        self._has_work = asyncio.Event()
         self._has_warned = False
-        self.is_idle = asyncio.Event()
-        self.is_idle.set()
 
     def on_delivery(self, message: JobMessage) -> None:
         job = message.job
@@ -41,54 +38,50 @@ class RepeatGuard:
         if "timeZoneId" in job or message.retry_count or message.not_before:
             return
         if job.display_name.startswith(self._prefixes) and not _fires_again_at_once(job):
-            self._add(job.id, _FIRST_PAUSE)
+            self._add(job.id)
 
     async def catch_up(self) -> None:
         """Look after what fired under an earlier release, or just before an instance died."""
         while self._access:
             try:
-                async with self._access.open() as api:
-                    job_ids = await repeats.find_candidates(api, self._definitions)
+                async for job_id in repeats.find_fired(await self._access.api(), self._definitions):
+                    self._add(job_id)
             except UnavailableError:
                 await asyncio.sleep(_LONGEST_PAUSE)
+                continue
             except (ClientError, ConfigurationError):
-                return  # The sync has met the same error, and has logged it.
-            else:
-                for job_id in job_ids:
-                    self._add(job_id, _FIRST_PAUSE)
-                return
+                pass  # The sync has met the same error, and has logged it.
+            return
 
     async def run(self) -> NoReturn:
         while True:
-            await self._has_work.wait()
+            job_id, pause = await self._pending.get()
             try:
-                await self._work_off()
-            except (ClientError, ConfigurationError) as error:
-                self._warn(str(error))
-                self._pending.clear()
-            if not self._pending:
-                self._has_work.clear()
-                self.is_idle.set()
-
-    def _add(self, job_id: str, pause: float) -> None:
-        self._pending[job_id] = pause
-        self._has_work.set()
-        self.is_idle.clear()
-
-    async def _work_off(self) -> None:
-        if not self._access:
-            raise ConfigurationError("It has no api_url (MILVAION_API_URL).")
-        async with self._access.open() as api:
-            while self._pending:
-                # The newest first, so that a long catch-up delays no job that fires now.
-                job_id, pause = self._pending.popitem()
-                try:
-                    is_done = await repeats.prevent(api, self._definitions, job_id)
-                except (UnavailableError, OutcomeUnknownError, NotFoundError):
-                    is_done = False
-                if not is_done:
+                if not await self._prevent(job_id):
                     longer = min(2 * pause, _LONGEST_PAUSE)
                     asyncio.get_running_loop().call_later(pause, self._add, job_id, longer)
+            finally:
+                self._pending.task_done()
+
+    async def wait_until_idle(self) -> None:
+        """Until each job has had one try."""
+        await self._pending.join()
+
+    def _add(self, job_id: str, pause: float = _FIRST_PAUSE) -> None:
+        self._pending.put_nowait((job_id, pause))
+
+    async def _prevent(self, job_id: str) -> bool:
+        """Returns `False` if another try may help."""
+        if not self._access:
+            self._warn("It has no api_url (MILVAION_API_URL).")
+            return True
+        try:
+            return await repeats.prevent(await self._access.api(), self._definitions, job_id)
+        except (UnavailableError, OutcomeUnknownError, NotFoundError):
+            return False
+        except (ClientError, ConfigurationError) as error:
+            self._warn(str(error))
+            return True
 
     def _warn(self, cause: str) -> None:
         if not self._has_warned:

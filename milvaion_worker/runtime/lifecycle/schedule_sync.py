@@ -52,7 +52,8 @@ async def _sync_until_done(app: App, access: ApiAccess, logger: Logger) -> None:
 
 
 async def _sync_once(app: App, access: ApiAccess, logger: Logger) -> None:
-    async with access.open() as api:
-        from milvaion_worker.client.rest.sync import Sync  # It imports httpx, which is loaded now.
+    api = await access.api()
+    from milvaion_worker.client.rest.sync import Sync  # It imports httpx, which is loaded now.
 
+    async with api.pool.lock("definitions"):
         await Sync(api, app).run(lambda change: logger.info("Synced: %s", change))
