@@ -15,6 +15,7 @@ from milvaion_worker.jobs.data.decoding import UnfitData
 from milvaion_worker.jobs.registration.definition import JobDefinition
 from milvaion_worker.options import JobOptions
 from milvaion_worker.testing import LocalScheduler
+from tests.jobs.definitions import received
 from tests.support.waiting import DEADLINE
 
 BIG = "99999999999999.99"
@@ -83,15 +84,6 @@ class Aliased(BaseModel, populate_by_name=True):
 class Account(BaseModel):
     balance: Decimal | None = None
     parts: list["Account"] = []
-
-
-def received(kind, text, **options):
-    def handler(ctx, data: kind):
-        pass
-
-    definition = JobDefinition("PayJob", handler, JobOptions(**options))
-    (data,) = definition.arguments_for(json.loads(text), text)
-    return data
 
 
 def received_by_model(kind, text):

@@ -9,12 +9,17 @@ import msgspec.inspect
 
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.jobs.data import pydantic_input
+from milvaion_worker.jobs.data.dataclass_defaults import store_defaults
 from milvaion_worker.jobs.data.decimals import quote_decimals
+from milvaion_worker.jobs.data.field_names import AmbiguousKey, match_field_names
+from milvaion_worker.jobs.data.places import Place, parts_of
 from milvaion_worker.jobs.data.pydantic_schema import has_decimal, is_pydantics
 from milvaion_worker.jobs.registration.annotations import DEFINE_IT_FIRST
 
+_TOO_DEEP = "It is nested too deeply"
 _PATH = re.compile(r" - at `(key` in `)?\$[^`]*`$")
 _QUOTES_VALUE = re.compile(r"(Invalid (enum )?value|Object contains unknown field)\b.*", re.DOTALL)
+_MAY_BE_ABOUT_AN_ENUM = re.compile(r"got `int`|\(enum\)")
 _FAILED_CHECKS = (AssertionError, LookupError, ArithmeticError, AttributeError, TypeError)
 """Errors that a type's own validation may raise, and that msgspec or Pydantic does not wrap."""
 
@@ -36,24 +41,40 @@ class DataDecoder:
         nodes = list(_nodes_of(self._type, set()))
         _refuse_undecodable(nodes)
         self._has_decimal = any(isinstance(node, msgspec.inspect.DecimalType) for node in nodes)
+        self._has_dataclass = any(isinstance(node, msgspec.inspect.DataclassType) for node in nodes)
         self._models = [node.cls for node in nodes if is_pydantics(getattr(node, "cls", None))]
+
+    def match_names(self, data: Any) -> Any:
+        """`data` with each typed field's key spelt as its type spells it. Raises `UnfitData`."""
+        try:
+            return match_field_names(data, Place.root(self._type))
+        except AmbiguousKey as error:
+            problem = str(error)
+        except RecursionError:
+            problem = _TOO_DEEP
+        raise UnfitData(problem)
 
     def decode(self, data: Any, raw_data: str | None) -> Any:
         """`raw_data` is the text that `data` was read from. Raises `UnfitData`."""
         try:
             # Models are inspected only now, since they may name types defined after the job.
             if self._has_decimal or any(map(has_decimal, self._models)):
-                data = quote_decimals(data, raw_data, self._type)
-            return msgspec.convert(data, self._annotation, str_keys=True, dec_hook=_build_model)
+                data = quote_decimals(data, raw_data, Place.root(self._type))
+            decoded = msgspec.convert(data, self._annotation, str_keys=True, dec_hook=_build_model)
+            if self._has_dataclass:
+                store_defaults(decoded)
+            return decoded
         except msgspec.ValidationError as error:
             if data is None and "Expected `object`" in str(error):
                 # Treat no data as `{}`: the defaults apply, or the error names a missing field.
                 return self.decode({}, None)
             problem = _without_values(error)
+            if _MAY_BE_ABOUT_AN_ENUM.search(problem):
+                problem += next(_advice_on_enums(data, Place.root(self._type)), "")
         except _FAILED_CHECKS as error:
             problem = f"The type's own check raised {type(error).__name__}"
         except RecursionError:
-            problem = "It is nested too deeply"
+            problem = _TOO_DEEP
         except UnicodeError:
             problem = "It holds a lone surrogate where text is not expected"
         raise UnfitData(problem)
@@ -101,6 +122,21 @@ def _without_values(error: msgspec.ValidationError) -> str:
         return _QUOTES_VALUE.sub(r"\1", text.removesuffix(path)) + path
     path = text.removeprefix(str(cause))
     return f"The type's own check raised {type(cause).__name__}{path if _PATH.match(path) else ''}"
+
+
+def _advice_on_enums(value: Any, place: Place) -> Iterator[str]:
+    """A sentence for each number that was sent for a text enum."""
+    if isinstance(value, dict | list) and place.is_typed:
+        place = place.selected_by(value)
+        for key, item in parts_of(value):
+            yield from _advice_on_enums(item, place.at(key))
+    elif type(value) is int and not place.kinds & {"int", "float", "decimal", "any"}:
+        for enum in (choice.cls for choice in place.choices if choice.kind == "enum"):
+            if all(isinstance(member.value, str) for member in enum):
+                yield (
+                    f". {enum.__name__} is a text enum, which cannot know the order in which .NET "
+                    "numbers its members. Use an IntEnum with the same numbers."
+                )
 
 
 def _nodes_of(node: Any, seen: set[int]) -> Iterator[Any]:

@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from milvaion_worker.jobs.data.dataclass_defaults import store_defaults
 from milvaion_worker.protocol import limits
 from milvaion_worker.protocol.outcomes import Raised
 from milvaion_worker.protocol.text import clean, clean_value, shorten
@@ -108,11 +109,13 @@ def _to_builtins(value: Any, fallback: Callable[[Any], Any]) -> Any:
         if isinstance(item, os.PathLike):
             return os.fspath(item)
         if isinstance(item, Mapping):
-            return dict(item)
+            store_defaults(members := dict(item))
+            return members
         if isinstance(item, str):
             return str.__str__(item)
         return fallback(item)
 
+    store_defaults(value)
     # Through `json`, which unlike msgspec turns the keys True and None into text too.
     return json.loads(json.dumps(msgspec.to_builtins(value, enc_hook=convert)))
 

@@ -32,17 +32,22 @@ def has_strict_part(model: Any) -> bool:
 def root_of(model: Any) -> "Node":
     schema = model.__pydantic_core_schema__
     definitions = {p["ref"]: p for p in _parts_of(schema) if isinstance(p.get("ref"), str)}
-    return Node(schema, definitions)
+    return Node(schema, definitions, {})
 
 
 @dataclass(frozen=True)
 class Node:
     schema: _Schema
     definitions: Mapping[str, _Schema]
+    outer_config: _Schema
 
     @property
     def kind(self) -> str:
         return str(self.schema["type"])
+
+    @property
+    def cls(self) -> Any:
+        return self.schema.get("cls")
 
     def choices(self) -> Iterator["Node"]:
         """The types that may get the value, with unions, references and validators unwrapped."""
@@ -86,35 +91,58 @@ class Node:
             case {"items_schema": schema} if isinstance(key, int):
                 found = [schema]
             case _:
-                found = [_below(rest, s) for (first, *rest), s in self._fields() if first == key]
+                found = [_below(rest, s) for _, (first, *rest), s in self._fields() if first == key]
         if not found and "extras_schema" in self.schema:
             found = [self.schema["extras_schema"]]
         return list(map(self._node, found))
 
-    def has_literals_of(self, value: dict[str, Any] | list[Any]) -> bool:
-        if not isinstance(value, dict):
-            return True
-        for (key, *rest), schema in self._fields():
-            if key in value and not rest:
-                match [c.schema for c in self._node(schema).choices() if c.kind != "validator"]:
-                    case [{"type": "literal", "expected": expected}]:
-                        if value[str(key)] not in [getattr(e, "value", e) for e in expected]:
-                            return False
-        return True
+    def names(self) -> dict[str, str]:
+        """Each key that names a field, with that field's first name."""
+        names: dict[str, str] = {}
+        first_names: dict[str, str] = {}
+        for field, (key, *rest), _ in self._fields():
+            if isinstance(key, str):
+                # A key that only begins an `AliasPath` may lead to several fields.
+                names[key] = key if rest else first_names.setdefault(field, key)
+        return names
 
-    def _fields(self) -> Iterator[tuple[_Path, _Schema]]:
-        """Each field, under every path by which the data may name it."""
+    def position_count(self) -> int:
+        """How many of an array's first items may have types of their own."""
+        if isinstance(items := self.schema.get("items_schema"), list):
+            return len(items)
+        indexes = [key for _, (key, *_), _ in self._fields() if isinstance(key, int)]
+        return max(indexes, default=-1) + 1
+
+    def tags(self) -> dict[str | int, list[Any]]:
+        """The keys that have only certain values, by which a union tells its members apart."""
+        tags = {}
+        for _, (key, *rest), schema in self._fields():
+            match [c.schema for c in self._node(schema).choices() if c.kind != "validator"]:
+                case [{"type": "literal", "expected": expected}] if not rest:
+                    tags[key] = [getattr(value, "value", value) for value in expected]
+        return tags
+
+    @property
+    def _config(self) -> _Schema:
+        config: _Schema = self.schema.get("config", self.outer_config)
+        return config
+
+    def _fields(self) -> Iterator[tuple[str, _Path, _Schema]]:
+        """Each field's name and schema, with every path by which the data may name it."""
         fields = self.schema.get("fields") or self.schema.get("arguments_schema") or {}
         if isinstance(fields, list):  # A dataclass, or a named tuple, which may be an array too.
             for index, field in enumerate(fields):
-                yield [index], field["schema"]
+                yield field["name"], [index], field["schema"]
             fields = {field["name"]: field for field in fields}
+        by_alias = self._config.get("validate_by_alias", True)
+        by_name = self._config.get("validate_by_name") or self._config.get("populate_by_name")
         for name, field in fields.items():
-            for path in (*_paths_of(field.get("validation_alias")), [name]):
-                yield path, field["schema"]
+            paths = _paths_of(field.get("validation_alias")) if by_alias else []
+            for path in [*paths, [name]] if by_name or not paths else paths:
+                yield name, path, field["schema"]
 
     def _node(self, schema: _Schema) -> "Node":
-        return Node(schema, self.definitions)
+        return Node(schema, self.definitions, self._config)
 
 
 def _paths_of(alias: Any) -> list[_Path]:

@@ -58,6 +58,8 @@ class JobDefinition:
 
         `raw_data` has the digits that the floats in `data` have lost.
         """
+        # Names are matched first, or a key in another case would escape the schema's rules.
+        data = self._decoder.match_names(data)
         if self._data_rules and (problem := self._data_rules.problem_with(data, raw_data)):
             raise UnfitData(problem)
         parameter = self.shape.data_parameter

@@ -1,0 +1,61 @@
+"""Keep the defaulted fields of a dataclass from getting lost.
+
+When msgspec builds a dataclass it leaves each default on the class, as `__init__` does for a field
+with `init=False`. But msgspec's encoders, like `vars`, see only what is on the instance.
+"""
+
+import dataclasses
+import inspect
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import chain
+from typing import Any
+
+import msgspec
+
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+
+
+def store_defaults(root: object) -> None:
+    """Put the defaults on each dataclass instance in `root`. No attribute changes its value."""
+    # Level by level and type by type, so that a long list costs little.
+    level, seen = [root], set[int]()
+    while level:
+        by_type = defaultdict(list)
+        for value in level:
+            if type(value) not in _SCALARS and id(value) not in seen:
+                seen.add(id(value))
+                by_type[type(value)].append(value)
+        level = []
+        for cls, values in by_type.items():
+            for name, default in _defaults_on(cls).items():
+                for value in values:
+                    getattr(value, "__dict__", {}).setdefault(name, default)
+            level += _parts_of(cls, values)
+
+
+def _defaults_on(cls: type) -> dict[str, Any]:
+    """A dataclass's defaults that are plain attributes of the class, unlike a slot."""
+    if not dataclasses.is_dataclass(cls):
+        return {}
+    return {
+        field.name: field.default
+        for field in dataclasses.fields(cls)
+        if inspect.getattr_static(cls, field.name, object()) is field.default
+        and not hasattr(field.default, "__get__")
+    }
+
+
+def _parts_of(cls: type, values: list[Any]) -> Iterable[Any]:
+    """What msgspec would encode next, in all these instances of `cls`."""
+    if issubclass(cls, dict):
+        return chain.from_iterable(map(dict.values, values))
+    if issubclass(cls, list | tuple | set | frozenset):
+        return chain.from_iterable(values)
+    if issubclass(cls, msgspec.Struct):
+        return chain.from_iterable(map(msgspec.structs.astuple, values))
+    if dataclasses.is_dataclass(cls):
+        fields = dataclasses.fields(cls)
+    else:
+        fields = getattr(cls, "__attrs_attrs__", ())
+    return [getattr(value, field.name, None) for field in fields for value in values]
