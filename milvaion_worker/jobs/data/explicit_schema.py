@@ -12,7 +12,7 @@ import referencing.jsonschema
 
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.jobs.data.decimals import replace_floats
-from milvaion_worker.jobs.data.schemas import Schema
+from milvaion_worker.jobs.data.flattening import Schema
 
 _NAMES_ONLY_FIELDS = ("required", "dependentRequired", "additionalProperties")
 _MOST_DIGITS = 1000

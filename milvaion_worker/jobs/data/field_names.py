@@ -53,7 +53,7 @@ def _misspelt_objects(containers: list[Any], shared: Place) -> Iterator[tuple[in
 
 
 def _containers_in(group: list[Any], place: Place, spellings: _Spellings) -> dict[Place, list[Any]]:
-    found = defaultdict(list)
+    found: dict[Place, list[Any]] = defaultdict(list)
     for value in group:
         if isinstance(value, list) and not place.position_count:
             found[place.at(0)] += [item for item in value if isinstance(item, _CONTAINERS)]

@@ -1,109 +1,97 @@
-"""Schemas in the form that the dashboard can read: it follows no `$ref`, `anyOf` or `const`."""
+"""Describe a handler's types to the dashboard. A job runs without a schema, so nothing fails."""
 
-from typing import Any
-from urllib.parse import unquote
+import dataclasses
+import functools
+import types
+import typing
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any, Literal
 
 import msgspec
 import msgspec.inspect
 
-Schema = dict[str, Any]
+from milvaion_worker.jobs.data.flattening import Schema, inline_references, simplify
+from milvaion_worker.jobs.data.job_form import fit_to_form
+from milvaion_worker.jobs.data.places import Place
 
-_JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
-_ONE_SCHEMA = ("items", "additionalProperties")
-_MANY_SCHEMAS = ("anyOf", "oneOf", "allOf", "prefixItems")
+_Mode = Literal["validation", "serialization"]
+"""Pydantic's words for reading and for writing, in which a model may have different fields."""
 
-
-def schema_of(annotation: Any) -> Schema | None:
-    """The schema of a type, or `None` if it says nothing or cannot be described."""
-    if annotation in (Any, None, type(None)):
-        return None
-    try:
-        schema = flatten(msgspec.json.schema(annotation, schema_hook=_pydantic_schema))
-        _mark_datetimes(schema, msgspec.inspect.type_info(annotation))
-        return schema or None
-    except Exception:  # A schema only helps the dashboard; the job runs without one.
-        return None
+_UNNAMED_FORMATS = [
+    (msgspec.inspect.DateTimeType(tz=None), "date-time"),
+    (msgspec.inspect.DateTimeType(tz=False), "date-time-local"),
+    (msgspec.inspect.TimeType(tz=None), "time"),
+]
+"""The times that msgspec describes as any string."""
 
 
-def flatten(root: Schema) -> Schema:
-    def visit(schema: Any, open_references: frozenset[str]) -> Any:
-        if not isinstance(schema, dict):
-            return schema
-        flat = {k: v for k, v in schema.items() if k not in ("$ref", "$defs", "definitions")}
-        if isinstance(properties := flat.get("properties"), dict):
-            flat["properties"] = {k: visit(v, open_references) for k, v in properties.items()}
-        for keyword in flat.keys() & _ONE_SCHEMA:
-            flat[keyword] = visit(flat[keyword], open_references)
-        for keyword in flat.keys() & _MANY_SCHEMAS:
-            flat[keyword] = [visit(part, open_references) for part in flat[keyword]]
-        if reference := schema.get("$ref"):
-            target = _follow(root, reference)
-            if reference in open_references:  # A recursive type ends here.
-                flat = {"type": target.get("type", "object")} | flat
-            else:
-                flat = visit(target, open_references | {reference}) | flat
-        return _simplify(flat)
-
-    flattened: Schema = visit(root, frozenset("#"))
-    return flattened
+def data_schema_of(annotation: Any) -> Schema | None:
+    """`None` if the type says nothing or cannot be described."""
+    with suppress(Exception):
+        return _if_telling(fit_to_form(simplify(_describe(annotation, "validation"))))
+    return None
 
 
-def _follow(root: Schema, reference: str) -> Schema:
-    target: Any = root
-    anchor, *steps = unquote(reference).split("/")
-    for step in steps:
-        step = step.replace("~1", "/").replace("~0", "~")
-        target = target.get(step) if isinstance(target, dict) else None
-    return target if anchor == "#" and isinstance(target, dict) else {}
+def result_schema_of(annotation: Any) -> Schema | None:
+    """`None` if the type says nothing or cannot be described."""
+    with suppress(Exception):
+        return _if_telling(simplify(_describe_result(annotation, ())))
+    return None
 
 
-def _simplify(schema: Schema) -> Schema:
-    for part in schema.pop("allOf", ()):
-        schema = _merge(part, schema) if isinstance(part, dict) else schema
-    for keyword in schema.keys() & {"anyOf", "oneOf"}:
-        choices = [c for c in schema[keyword] if isinstance(c, dict) and c.get("type") != "null"]
-        if len(choices) == 1:
-            del schema[keyword]
-            schema = _merge(choices[0], schema)
-        elif choices and all(c.get("type") == choices[0].get("type", "") for c in choices):
-            schema.setdefault("type", choices[0]["type"])
-    if "const" in schema:
-        schema["enum"] = [schema.pop("const")]
-    if isinstance(schema.get("type"), list):
-        schema["type"] = next((name for name in schema["type"] if name != "null"), "null")
-    value_types = {type(value) for value in schema.get("enum", ()) if value is not None}
-    if len(value_types) == 1 and (name := _JSON_TYPES.get(value_types.pop())):
-        schema.setdefault("type", name)
+def _if_telling(schema: Schema) -> Schema | None:
+    return None if schema in ({}, {"type": "null"}) else schema
+
+
+def _describe(annotation: Any, mode: _Mode) -> Schema:
+    hook = functools.partial(_describe_model, mode=mode)
+    schema = inline_references(msgspec.json.schema(annotation, schema_hook=hook))
+    _name_formats(schema, Place.root(msgspec.inspect.type_info(annotation)))
     return schema
 
 
-def _merge(base: Schema, own: Schema) -> Schema:
-    merged = base | own
-    if "properties" in base and "properties" in own:
-        merged["properties"] = base["properties"] | own["properties"]
-    if "required" in base and "required" in own:
-        merged["required"] = list(dict.fromkeys(base["required"] + own["required"]))
-    return merged
+def _describe_model(cls: Any, mode: _Mode) -> Schema:
+    if not hasattr(cls, "model_json_schema"):
+        return {"title": ""}  # msgspec takes an empty schema for a refusal.
+    return inline_references(cls.model_json_schema(mode=mode))
 
 
-def _mark_datetimes(schema: Schema, node: Any) -> None:
-    """Add the date-time format, which the dashboard's example needs.
-
-    msgspec adds it only to datetimes that require a time zone.
-    """
-    match node:
-        case msgspec.inspect.DateTimeType(tz=None) if schema.get("type") == "string":
-            schema.setdefault("format", "date-time")
-        case msgspec.inspect.Metadata():
-            _mark_datetimes(schema, node.type)
-        case msgspec.inspect.UnionType():
-            for member in node.types:
-                _mark_datetimes(schema, member)
-        case object(fields=fields):
-            for field in fields:
-                if part := schema.get("properties", {}).get(field.encode_name):
-                    _mark_datetimes(part, field.type)
+def _name_formats(schema: Schema, place: Place) -> None:
+    properties = schema.get("properties", {})
+    place = place.selected_by({k: v["enum"][0] for k, v in properties.items() if v.get("enum")})
+    if schema.get("type") == "string":
+        infos = [getattr(choice, "info", None) for choice in place.choices]
+        for info, name in _UNNAMED_FORMATS:
+            if info in infos:
+                schema.setdefault("format", name)
+    for member in schema.get("anyOf", ()):
+        _name_formats(member, place)
+    for key, part in [*properties.items(), *enumerate(schema.get("prefixItems", ()))]:
+        _name_formats(part, place.at(key))
 
 
-def _pydantic_schema(cls: Any) -> Schema:
-    return flatten(cls.model_json_schema()) if hasattr(cls, "model_json_schema") else {"title": ""}
+def _describe_result(annotation: Any, open_types: tuple[Any, ...]) -> Schema:
+    """Take apart what msgspec can encode but not describe, such as a union of dataclasses."""
+    if annotation in open_types:
+        return {"type": "object"}
+    with suppress(Exception):
+        return _describe(annotation, "serialization")
+    origin = typing.get_origin(annotation) or annotation
+    if origin in (typing.Union, types.UnionType):
+        return {"anyOf": [_describe_result(m, open_types) for m in typing.get_args(annotation)]}
+    inner = (*open_types, annotation)
+    properties = {name: _describe_result(hint, inner) for name, hint in _fields_of(origin)}
+    return {"type": "object", "properties": properties} if properties else {}
+
+
+def _fields_of(cls: Any) -> Iterable[tuple[str, Any]]:
+    if dataclasses.is_dataclass(cls):
+        hints = typing.get_type_hints(cls)
+        return [(field.name, hints[field.name]) for field in dataclasses.fields(cls)]
+    if hasattr(cls, "__struct_config__") and not cls.__struct_config__.array_like:
+        config = cls.__struct_config__
+        tags = [(config.tag_field, type(config.tag))] if config.tag_field else []
+        return tags + [(field.encode_name, field.type) for field in msgspec.structs.fields(cls)]
+    is_typed_dict = hasattr(cls, "__required_keys__")
+    return typing.get_type_hints(cls).items() if is_typed_dict else ()

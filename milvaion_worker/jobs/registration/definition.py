@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.jobs.data.decoding import DataDecoder, UnfitData
-from milvaion_worker.jobs.data.schemas import Schema, flatten, schema_of
+from milvaion_worker.jobs.data.flattening import Schema, flatten
+from milvaion_worker.jobs.data.job_form import fit_to_form
+from milvaion_worker.jobs.data.schemas import data_schema_of, result_schema_of
 from milvaion_worker.jobs.registration.annotations import function_behind
 from milvaion_worker.jobs.registration.signature import name_of, read_handler
 from milvaion_worker.options import JobOptions
@@ -30,9 +32,17 @@ class JobDefinition:
         self.shape = read_handler(handler)
         self._decoder = DataDecoder(self.shape.data_type)
         self._data_rules = _explicit("data_schema", options.data_schema)
-        self.data_schema = _schema(self._data_rules, self.shape.data_type)
         result_rules = _explicit("result_schema", options.result_schema)
-        self.result_schema = _schema(result_rules, self.shape.result_type)
+        self.data_schema = (
+            fit_to_form(flatten(self._data_rules.schema))
+            if self._data_rules
+            else data_schema_of(self.shape.data_type)
+        )
+        self.result_schema = (
+            flatten(result_rules.schema)
+            if result_rules
+            else result_schema_of(self.shape.result_type)
+        )
 
     @property
     def location(self) -> str:
@@ -84,7 +94,3 @@ def _explicit(option: str, source: Schema | str | None) -> "ExplicitSchema | Non
     from milvaion_worker.jobs.data.explicit_schema import ExplicitSchema
 
     return ExplicitSchema(option, source)
-
-
-def _schema(explicit: "ExplicitSchema | None", annotation: Any) -> Schema | None:
-    return flatten(explicit.schema) if explicit else schema_of(annotation)
