@@ -156,6 +156,16 @@ class Aliased(BaseModel, alias_generator=to_camel, extra="forbid"):
         return self.first_name
 
 
+class Unpacked(BaseModel, extra="forbid"):
+    first: str = Field(validation_alias=AliasPath("names", 0))
+    born: date = Field(validation_alias=AliasPath("names", 1))
+    died: date = Field(validation_alias=AliasPath("names", -1))
+    id: uuid.UUID = Field(validation_alias=AliasPath("user", "id"))
+    age: int = Field(validation_alias=AliasPath("user", "age"))
+    rank: int = Field(3, validation_alias=AliasPath("scores", "rank"))
+
+
+PERSON = Aliased.model_validate({"firstName": "a", "sum": 1, "in": 2, "one": 3})
 ORDINARY_TYPES = [
     *(str, int, float, bool, bytes, Any, None, Decimal, uuid.UUID),
     *(datetime, date, time, timedelta, Colour, Level, Literal["b", "a"], Literal[1]),
@@ -177,6 +187,7 @@ PYDANTIC_TYPES = [
     *(CardModel | TransferModel, TransferModel | CardModel, Aliased, RootModel[uuid.UUID]),
     Annotated[TransferModel | CardModel, Field(discriminator="kind")],
     *(Path, IPv4Address, IPv6Network, pydantic.IPvAnyAddress, pydantic.HttpUrl, pydantic.UUID4),
+    Unpacked,
     *(pydantic.SecretStr, pydantic.AwareDatetime, pydantic.Json, date | datetime),
     Annotated[pydantic.Base64Bytes, Field(description="A file")],
     Annotated[str, Field(pattern="^[A-Z]{3}$", examples=["EUR"])],
@@ -231,9 +242,8 @@ def test_a_default_that_its_own_field_would_refuse_is_not_the_example(container,
 
 
 def test_a_default_that_is_spelt_for_output_is_not_the_example():
-    default = Aliased.model_validate({"firstName": "a", "sum": 1, "in": 2, "one": 3})
-
-    assert received_example(as_model(Aliased, default)).value.read == 0
+    assert received_example(as_model(Aliased, PERSON)).value.read == 0
+    assert received_example(as_model(list[Aliased], [PERSON])).value == []
 
 
 def test_the_default_of_a_secret_is_not_published():
@@ -247,6 +257,21 @@ def test_a_default_that_is_only_an_example_says_so_where_the_form_shows_it():
         "The order. Format: uuid. The default is only an example."
     )
     assert "default" not in result_schema_of(kind)["properties"]["value"]
+
+
+def test_a_field_with_an_alias_path_is_described_where_it_is_read():
+    schema = data_schema(Unpacked)
+
+    assert paths_in_picker(schema) == {
+        "names",
+        "user",
+        "user.id",
+        "user.age",
+        "scores",
+        "scores.rank",
+    }
+    assert schema["required"] == ["names", "user"]
+    assert "first" in result_schema_of(Unpacked)["properties"]
 
 
 def test_a_union_requires_only_what_all_its_members_require():
@@ -332,7 +357,6 @@ def paths_in_picker(schema):
     return paths_in_result(outline(schema))
 
 
-PERSON = Aliased.model_validate({"firstName": "a", "sum": 1, "in": 2, "one": 3})
 LINE = Line(Decimal(1))
 CARD, TRANSFER = Card(datetime(2026, 1, 2), "1"), Transfer(uuid.UUID(int=0), time(9))
 

@@ -58,7 +58,7 @@ def _fit_property(schema: Any, wanted: Any) -> Any:
     """In a union of objects, `wanted` is the first member's version of the property."""
     if not isinstance(schema, dict):
         return schema
-    schema = {k: v for k, v in schema.items() if k != "default" or _has_usable_default(schema)}
+    schema = {k: v for k, v in schema.items() if k != "default" or _may_be_sent(v, schema)}
     hints = []
     types = dict.fromkeys(member.get("type", "any") for member in members_of(schema))
     if len(types) > 1:
@@ -87,7 +87,7 @@ def _example_of_form(schema: Schema) -> Any:
 def _example(schema: Any) -> Any:
     """A value that fits, unless the schema has limits and no `examples`."""
     match schema:
-        case {"default": default} if _has_usable_default(schema):
+        case {"default": default} if _may_be_sent(default, schema):
             return default
         case {"enum": [first, *_]} | {"examples": [first, *_]}:
             return first
@@ -106,18 +106,18 @@ def _example(schema: Any) -> Any:
     return None
 
 
-def _has_usable_default(schema: Schema) -> bool:
-    """Whether the default would be accepted if it were sent."""
-    match schema:
-        case {"default": None}:  # As in `count: int = None`.
-            takes_null = schema.get("nullable") or None in schema.get("enum", ())
-            return bool(takes_null) or schema.get("type", "null") == "null"
-        case {"default": float(number)}:
-            return math.isfinite(number)
-        case {"default": dict(members), "required": list(required)}:
-            # Pydantic spells a default with the aliases for output.
-            return members.keys() >= set(required)
-    return "default" in schema
+def _may_be_sent(default: Any, schema: Schema) -> bool:
+    """A type does not check its own defaults, so it may refuse one that comes as data."""
+    match default, schema:
+        case None, {"type": name}:  # As in `count: int = None`.
+            return name == "null" or schema.get("nullable") or None in schema.get("enum", ())
+        case float(), _:
+            return math.isfinite(default)
+        case dict(), {"required": list(required)}:  # Pydantic spells it with aliases for output.
+            return default.keys() >= set(required)
+        case list(), {"items": dict(item)} if "prefixItems" not in schema:
+            return all(_may_be_sent(value, item) for value in default)
+    return True
 
 
 def _first_member(schema: Schema) -> Schema:

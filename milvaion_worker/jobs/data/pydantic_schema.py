@@ -106,6 +106,14 @@ class Node:
                 names[key] = key if rest else first_names.setdefault(field, key)
         return names
 
+    def first_paths(self) -> dict[str, _Path]:
+        """The path at which the model looks first, by the name that each field has in Python."""
+        paths: dict[str, _Path] = {}
+        for field, path, _ in self._fields():
+            if isinstance(path[0], str):
+                paths.setdefault(field, path)
+        return paths
+
     def position_count(self) -> int:
         """How many of an array's first items may have types of their own."""
         if isinstance(items := self.schema.get("items_schema"), list):

@@ -14,16 +14,10 @@ import msgspec.inspect
 from milvaion_worker.jobs.data.flattening import Schema, inline_references, simplify
 from milvaion_worker.jobs.data.job_form import fit_to_form
 from milvaion_worker.jobs.data.places import Place
+from milvaion_worker.jobs.data.schema_corrections import correct
 
 _Mode = Literal["validation", "serialization"]
 """Pydantic's words for reading and for writing, in which a model may have different fields."""
-
-_UNNAMED_FORMATS = [
-    (msgspec.inspect.DateTimeType(tz=None), "date-time"),
-    (msgspec.inspect.DateTimeType(tz=False), "date-time-local"),
-    (msgspec.inspect.TimeType(tz=None), "time"),
-]
-"""The times that msgspec describes as any string."""
 
 
 def data_schema_of(annotation: Any) -> Schema | None:
@@ -47,7 +41,8 @@ def _if_telling(schema: Schema) -> Schema | None:
 def _describe(annotation: Any, mode: _Mode) -> Schema:
     hook = functools.partial(_describe_model, mode=mode)
     schema = inline_references(msgspec.json.schema(annotation, schema_hook=hook))
-    _name_formats(schema, Place.root(msgspec.inspect.type_info(annotation)))
+    root = Place.root(msgspec.inspect.type_info(annotation))
+    correct(schema, root, is_input=mode == "validation")
     return schema
 
 
@@ -55,20 +50,6 @@ def _describe_model(cls: Any, mode: _Mode) -> Schema:
     if not hasattr(cls, "model_json_schema"):
         return {"title": ""}  # msgspec takes an empty schema for a refusal.
     return inline_references(cls.model_json_schema(mode=mode))
-
-
-def _name_formats(schema: Schema, place: Place) -> None:
-    properties = schema.get("properties", {})
-    place = place.selected_by({k: v["enum"][0] for k, v in properties.items() if v.get("enum")})
-    if schema.get("type") == "string":
-        infos = [getattr(choice, "info", None) for choice in place.choices]
-        for info, name in _UNNAMED_FORMATS:
-            if info in infos:
-                schema.setdefault("format", name)
-    for member in schema.get("anyOf", ()):
-        _name_formats(member, place)
-    for key, part in [*properties.items(), *enumerate(schema.get("prefixItems", ()))]:
-        _name_formats(part, place.at(key))
 
 
 def _describe_result(annotation: Any, open_types: tuple[Any, ...]) -> Schema:
