@@ -106,3 +106,32 @@ def test_hooks_listeners_and_warm_ups_of_the_wrong_shape_are_refused_at_once(wor
         worker.on(JobFailed)(lambda: None)
     with pytest.raises(ConfigurationError, match=r"takes \(\)"):
         worker.warm_up(lambda ctx: None)
+
+
+def test_a_traceback_has_no_carets_since_the_dashboard_centres_its_lines(worker):
+    @worker.job("ParseJob")
+    def parse(ctx):
+        errors = []
+        for step in (lambda: 1 + {}["key"], lambda: compile("1 +* 2", "rules.py", "eval")):
+            try:
+                step()
+            except Exception as error:
+                errors.append(error)
+        try:
+            _ = 1 + 1 / 0
+        except ZeroDivisionError as error:
+            raise ExceptionGroup("LINE 1: SELEC\n^^", errors) from error
+
+    result = run_job(worker, "ParseJob", retry_count=3)
+
+    lines = (line.strip(" |") for line in result.error.splitlines())
+    marked = {line for line in lines if line.startswith(("^", "~"))}
+    assert marked == {"^^ (2 sub-exceptions)"}  # The job's own text stays.
+    for source in ("1 + 1 / 0", '{}["key"]', "1 +* 2"):
+        assert source in result.error
+
+
+def test_a_failures_log_line_names_the_exceptions_type(worker):
+    worker.add_job("LookUpJob", lambda ctx: {}["to"])
+
+    assert run_job(worker, "LookUpJob").logs[0].message == "Job execution failed: KeyError: 'to'"

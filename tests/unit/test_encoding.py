@@ -15,10 +15,10 @@ from hypothesis import strategies as st
 
 from milvaion_worker.jobs.data.encoding import (
     UnsendableResult,
-    describe_exception,
     encode_log_data,
     encode_result,
 )
+from milvaion_worker.jobs.running.tracebacks import describe_exception
 from milvaion_worker.protocol import limits
 from milvaion_worker.protocol.text import clean, format_time, shorten
 

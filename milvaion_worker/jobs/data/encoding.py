@@ -1,10 +1,7 @@
-"""Turn a job's own values and exceptions into text that the scheduler accepts."""
+"""Turn a job's own values into text that the scheduler accepts."""
 
-import contextlib
-import itertools
 import json
 import os
-import traceback
 from collections.abc import Callable, Mapping
 from enum import Enum
 from typing import Any
@@ -13,16 +10,7 @@ import msgspec
 
 from milvaion_worker.jobs.data.dataclass_defaults import store_defaults
 from milvaion_worker.protocol import limits
-from milvaion_worker.protocol.outcomes import Raised
-from milvaion_worker.protocol.text import clean, clean_value, shorten
-
-_PACKAGE_DIRECTORY = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
-_CALLERS_OF_JOBS = (
-    _PACKAGE_DIRECTORY,
-    contextlib.__file__,
-    os.path.join(os.path.dirname(contextlib.__file__), "asyncio", ""),
-)
-_MESSAGE_CHARACTERS = 2000
+from milvaion_worker.protocol.text import clean, clean_value
 
 
 class UnsendableResult(Exception):
@@ -78,26 +66,6 @@ def text_of(value: object) -> str:
         return clean(str.__str__(str(value)))
     except Exception:
         return f"<unprintable {type(value).__name__}>"
-
-
-def describe_exception(error: BaseException) -> Raised:
-    report = traceback.TracebackException.from_exception(error)
-    # The SDK's frames, and those through which it called the job, say nothing about the job.
-    called = itertools.dropwhile(lambda f: f.filename.startswith(_CALLERS_OF_JOBS), report.stack)
-    own = [frame for frame in called if not frame.filename.startswith(_PACKAGE_DIRECTORY)]
-    report.stack = traceback.StackSummary.from_list(own)
-    cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
-    return Raised(
-        type_name=type(error).__name__,
-        message=_message_of(error),
-        location=clean(f"{os.path.basename(own[-1].filename)}:{own[-1].lineno}") if own else "?",
-        traceback=shorten(clean("".join(report.format())).rstrip(), limits.ERROR_CHARACTERS),
-        cause=None if cause is None else f"{type(cause).__name__}: {_message_of(cause)}",
-    )
-
-
-def _message_of(error: BaseException) -> str:
-    return shorten(text_of(error), _MESSAGE_CHARACTERS)
 
 
 def _to_builtins(value: Any, fallback: Callable[[Any], Any]) -> Any:

@@ -13,7 +13,6 @@ from milvaion_worker.errors import Defer, PermanentJobError, RetryAfter
 from milvaion_worker.jobs.data.decoding import UnfitData
 from milvaion_worker.jobs.data.encoding import (
     UnsendableResult,
-    describe_exception,
     encode_result,
     is_text,
 )
@@ -23,6 +22,7 @@ from milvaion_worker.jobs.running.context import JobContext
 from milvaion_worker.jobs.running.job_log import JobLog
 from milvaion_worker.jobs.running.scopes import Scope, enter
 from milvaion_worker.jobs.running.stopping import StopRequest
+from milvaion_worker.jobs.running.tracebacks import describe_exception
 from milvaion_worker.protocol.incoming import ScheduledJob, read_data
 from milvaion_worker.protocol.outcomes import (
     Completed,

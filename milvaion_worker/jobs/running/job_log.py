@@ -7,7 +7,8 @@ from typing import Any
 
 import msgspec
 
-from milvaion_worker.jobs.data.encoding import describe_exception, encode_log_data, text_of
+from milvaion_worker.jobs.data.encoding import encode_log_data, text_of
+from milvaion_worker.jobs.running.tracebacks import describe_exception
 from milvaion_worker.protocol import limits
 from milvaion_worker.protocol.logs import USER_CATEGORY, Level, LogEntry
 from milvaion_worker.protocol.text import shorten
