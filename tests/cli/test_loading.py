@@ -92,7 +92,7 @@ def test_a_sibling_that_imports_the_app_registers_on_the_same_worker(cli):
 def test_jobs_lists_options_and_data_fields_without_warming_up(cli):
     cli.write(
         """
-        import dataclasses, math, typing
+        import dataclasses, math, typing, uuid
         worker.warm_up(lambda: 1 / 0)
 
         class Line(typing.TypedDict):
@@ -102,6 +102,7 @@ def test_jobs_lists_options_and_data_fields_without_warming_up(cli):
         class Order:
             lines: list[Line]
             speed: typing.Literal["fast", "slow"] = "slow"
+            key: uuid.UUID = dataclasses.field(default_factory=uuid.uuid4)
 
         @worker.job("ShipJob", max_retries=math.inf, execution_timeout=0, max_parallel_jobs=1)
         def ship(ctx, order: Order): ...
@@ -118,6 +119,7 @@ def test_jobs_lists_options_and_data_fields_without_warming_up(cli):
         "  data     lines: array of object, required",
         "           lines[].sku: string, required",
         '           speed: "fast" | "slow" = "slow"',
+        "           key: uuid",
         "PingJob",
         "  timeout  3600 s",
         "  retries  1, after 2 s",

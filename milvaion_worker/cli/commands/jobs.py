@@ -9,6 +9,7 @@ import click
 from milvaion_worker.cli.arguments.loading import load_offline_worker
 from milvaion_worker.cli.failures import WRONG_CALL, Failure, explained
 from milvaion_worker.cli.output.terminal import echo, paint
+from milvaion_worker.jobs.data.job_form import IS_EXAMPLE
 from milvaion_worker.jobs.registration.app import Job
 from milvaion_worker.protocol.limits import INT32_MAX
 from milvaion_worker.worker import app_of
@@ -69,7 +70,7 @@ def _fields(schema: Any, prefix: str = "") -> Iterator[str]:
     for name, field in schema.get("properties", {}).items():
         if name in schema.get("required", ()):
             note = ", required"
-        elif isinstance(field, dict) and "default" in field:
+        elif isinstance(field, dict) and "default" in field and IS_EXAMPLE not in field:
             note = f" = {_json(field['default'])}"
         else:
             note = ""
