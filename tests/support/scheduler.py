@@ -3,11 +3,13 @@
 import collections
 import json
 import secrets
+import time
 import uuid
 
 from tests.support.broker import Dispatch
 from tests.support.messages import Kind
 from tests.support.occurrence import Occurrence
+from tests.support.registry import Registry
 from tests.support.validation import find_problems
 
 KEY_PREFIX = "Milvaion:JobScheduler:"
@@ -98,6 +100,11 @@ class Scheduler:
     @property
     def registrations(self):
         return self.received(Kind.REGISTRATION)
+
+    @property
+    def registry(self):
+        """What Milvaion would now believe of the worker's instances."""
+        return Registry([*self.registrations, *self.heartbeats], time.monotonic())
 
     def wait_for(self, kind, count=1):
         """Return all messages of a kind, once there are at least `count`."""
