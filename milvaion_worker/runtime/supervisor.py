@@ -62,7 +62,7 @@ class Supervisor:
         self._logger = logger
         self._listeners = listeners
         self._fleet = Fleet(app, self._instance.instance_id)
-        self._heartbeat = WorkerHeartbeat(app, self._instance, transport, self._fleet)
+        self._heartbeat = WorkerHeartbeat(app, self._instance, transport, self._fleet, logger)
         self._slots = Slots(options.max_parallel_jobs, self._heartbeat.count_jobs)
         self._context = WorkerContext(
             app=app,

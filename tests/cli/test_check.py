@@ -121,13 +121,14 @@ def test_a_missing_redis_permission_fails_it_and_leaves_no_key(check, scheduler,
 
 def test_a_live_fleet_finds_redis_as_it_left_it(check, scheduler):
     fleet = f"{KEY_PREFIX}python:{scheduler.worker_id}:fleet"
-    scheduler.redis.zadd(fleet, {"instance": 2**50})
+    now_ms = scheduler.redis.time()[0] * 1000
+    scheduler.redis.zadd(fleet, {"instance": 2**50, "lapsed": now_ms - 1000})
     scheduler.redis.expire(fleet, 600)
 
     assert check()[0] == 0
 
     assert scheduler.redis.keys() == [fleet.encode()]
-    assert scheduler.redis.zrange(fleet, 0, -1) == [b"instance"]
+    assert scheduler.redis.zrange(fleet, 0, -1) == [b"lapsed", b"instance"]
     assert 0 < scheduler.redis.ttl(fleet) <= 600
 
 

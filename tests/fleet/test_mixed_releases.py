@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 import milvaion_worker
-from tests.support.jobs import wait_at
+from tests.support.jobs import succeed, wait_at
 from tests.support.messages import Status
 from tests.support.waits import waiting_app
 from tests.support.workers import PROJECT
@@ -87,3 +87,30 @@ def test_a_redelivery_waits_for_another_releases_claim_and_is_dropped_at_its_mar
     assert claims.of(occurrence) == [{b"owner": b"done"}]
     assert [status["status"] for status in occurrence.final_statuses] == [Status.COMPLETED]
     assert (runs.count(occurrence), scheduler.count_queued("ExportJob")) == (1, 0)
+
+
+@pytest.mark.parametrize("transport", ["rabbitmq"])
+def test_a_killed_old_instance_is_retired_although_another_removes_its_entry(
+    start_release, scheduler
+):
+    def app(worker):
+        worker.add_job("MailJob", succeed)
+
+    def capacity_by(worker):
+        own = (
+            r for r in reversed(scheduler.registrations) if r["instanceId"] == worker.instance_id
+        )
+        return next((registration["maxParallelJobs"] for registration in own), None)
+
+    killed = start_release("old", app, claim_timeout=3)
+    # It renews so often that it is all but sure to remove the lapsed entry first.
+    old = start_release("old", app, claim_timeout=0.15)
+    new = start_release("new", app, claim_timeout=0.6)
+    scheduler.wait_until(lambda: capacity_by(old) == capacity_by(new) == 12, "both to count all")
+
+    killed.send_signal(signal.SIGKILL)
+
+    new.wait_for_output(f"{killed.instance_id} has not renewed its lease")
+    scheduler.wait_until(lambda: capacity_by(old) == capacity_by(new) == 8, "both to count two")
+    scheduler.catch_up()
+    assert killed.instance_id not in scheduler.registry.instances

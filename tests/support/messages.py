@@ -62,6 +62,11 @@ class Message:
         return f"<{self.kind} {self.body[:600].decode(errors='replace')} {self.headers or ''}>"
 
 
+def is_retirement(heartbeat):
+    """Whether one instance sent it in the name of another, whose memory it cannot know."""
+    return heartbeat["isStopping"] and heartbeat["memoryBytes"] == 0
+
+
 def load_samples(pattern):
     """The samples whose names match a glob pattern, by name."""
     paths = sorted((PROTOCOL_FILES / "samples").glob(f"{pattern}.json"))

@@ -8,7 +8,7 @@ import re
 
 import jsonschema
 
-from tests.support.messages import PROTOCOL_FILES, Kind, Status
+from tests.support.messages import PROTOCOL_FILES, Kind, Status, is_retirement
 
 _LONGEST_REMEMBERED = 100
 _MAX_DEPTH = 64
@@ -143,7 +143,7 @@ def _check_order(messages, runs_allowed):
             elif endings[occurrence_id] >= runs_allowed[occurrence_id]:
                 yield f"A status after the final one: {message!r}"
             endings[occurrence_id] += message["status"] != Status.RUNNING
-        elif message.kind is Kind.HEARTBEAT:
+        elif message.kind is Kind.HEARTBEAT and not is_retirement(message):
             if message["instanceId"] in departed:
                 yield f"A heartbeat after the final one: {message!r}"
             if message["isStopping"]:

@@ -1,6 +1,7 @@
 """Real workers, none of them forked from pytest, whose threads it would inherit."""
 
 import os
+import re
 import signal
 import sys
 from pathlib import Path
@@ -49,6 +50,10 @@ class RunningWorker:
     def output(self):
         """Standard output and standard error, together."""
         return self._process.output
+
+    @property
+    def instance_id(self):
+        return re.search(rf"([\w.-]+) {READY}", self.output)[1]
 
     @property
     def exit_code(self):

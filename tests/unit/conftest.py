@@ -1,7 +1,10 @@
+import contextlib
 import os
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from tests.support.virtual_instance import VirtualInstance
 
 # The same examples on every run, and no verdict that depends on how busy the machine is.
 settings.register_profile(
@@ -27,3 +30,9 @@ def set_variables(monkeypatch):
         monkeypatch.delenv(name)
     set_variables(WORKER_ID="mail-worker")
     return set_variables
+
+
+@pytest.fixture
+def virtual_instance(monkeypatch):
+    with contextlib.closing(VirtualInstance(monkeypatch)) as instance:
+        yield instance

@@ -74,7 +74,7 @@ async def _try_all(commands: Commands) -> None:
     await commands.load_scripts()
     await _remove_traces(commands)
     try:
-        # With a lease of 0, the script drops the entry before any instance can see it.
+        # The entry names no instance, so one that sees it neither counts it nor retires it.
         await commands.join_fleet(_CALLER.encode(), lease_ms=0)
         await _request(commands, "take")
     finally:

@@ -10,6 +10,8 @@ from redis.exceptions import ResponseError
 from milvaion_worker.options import WorkerOptions
 from milvaion_worker.protocol.names import coordination_prefix
 from milvaion_worker.runtime.claims.client import MOST_CANCELS, Request
+from milvaion_worker.runtime.claims.lapses import KEEP_LAPSED, Snapshot
+from milvaion_worker.runtime.redis.connection import as_dict
 from milvaion_worker.runtime.redis.master import KeysApart, Master
 
 CANCELS_PER_PAGE = 500
@@ -19,14 +21,7 @@ _FILES = resources.files(__package__)
 _CLAIM_RECORDS = _FILES.joinpath("claim_records.lua").read_text()
 _SAVE_CANCELS = _FILES.joinpath("save_cancels.lua").read_text()
 _READ_CANCELS = _FILES.joinpath("read_cancels.lua").read_text()
-_JOIN_FLEET = """
-local clock = redis.call('TIME')
-local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
-redis.call('ZADD', KEYS[1], now + ARGV[2], ARGV[1])
-redis.call('ZREMRANGEBYSCORE', KEYS[1], 0, now)
-redis.call('PEXPIRE', KEYS[1], math.max(redis.call('PTTL', KEYS[1]), tonumber(ARGV[2])))
-return redis.call('ZRANGE', KEYS[1], 0, -1)
-"""
+_JOIN_FLEET = _FILES.joinpath("join_fleet.lua").read_text()
 _SCRIPTS = (_CLAIM_RECORDS, _JOIN_FLEET, _SAVE_CANCELS, _READ_CANCELS)
 _CALLED_BY_SCRIPTS = re.findall(r"redis\.call\('(\w+)'", "".join(_SCRIPTS))
 COMMAND_NAMES = sorted({"EVALSHA", "SCRIPT LOAD", "ZREM", *_CALLED_BY_SCRIPTS})
@@ -49,9 +44,11 @@ class Commands:
         for script in _SCRIPTS:
             await self._master.execute("SCRIPT", "LOAD", script)
 
-    async def join_fleet(self, entry: bytes, lease_ms: int) -> Any:
-        """Return the entries of all live instances."""
-        return await self._master.evaluate(_JOIN_FLEET, [self._fleet_key], entry, lease_ms)
+    async def join_fleet(self, entry: bytes, lease_ms: int) -> Snapshot:
+        now, found = await self._master.evaluate(
+            _JOIN_FLEET, [self._fleet_key], entry, lease_ms, round(KEEP_LAPSED * 1000)
+        )
+        return Snapshot(now / 1000, {each: float(at) / 1000 for each, at in as_dict(found).items()})
 
     async def leave_fleet(self, entry: bytes) -> None:
         await self._master.execute("ZREM", self._fleet_key, entry)

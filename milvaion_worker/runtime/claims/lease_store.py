@@ -15,13 +15,12 @@ from milvaion_worker.options import seconds
 from milvaion_worker.runtime.claims.client import Request
 from milvaion_worker.runtime.claims.commands import Commands, reason_for
 from milvaion_worker.runtime.claims.fleet import Fleet
+from milvaion_worker.runtime.claims.lapses import grace_period
 from milvaion_worker.runtime.context import WorkerContext
 from milvaion_worker.runtime.telemetry.connection_events import WITHOUT_COORDINATION
 
 _ANSWER_TIMEOUT = 2.0
 _LARGEST_BATCH = 500
-_TIME_TO_RECONNECT = 8.0
-"""How much later than this instance another may be back: its longest backoff, and a discovery."""
 
 
 class LeaseStore:
@@ -70,6 +69,7 @@ class LeaseStore:
     def give_up(self) -> None:
         self._is_first_connection = False
         self._claims.fail_all()
+        self._fleet.note_failed_renewal()
         self._is_idle.set()
 
     async def leave(self) -> None:
@@ -89,7 +89,7 @@ class LeaseStore:
     def _resume(self) -> None:
         """Redis may have lost claims, or let them lapse. Each owner now writes its own again."""
         if not self._is_first_connection:
-            grace = min(self._lease_ms / 1000, _TIME_TO_RECONNECT)
+            grace = grace_period(self._lease_ms / 1000)
             self._grace_ends_at = asyncio.get_running_loop().time() + grace
         self._is_first_connection = False
         self._claims.is_available = True

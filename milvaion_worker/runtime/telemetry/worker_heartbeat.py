@@ -1,4 +1,4 @@
-"""Keeps this instance known to the scheduler: its registration and heartbeats."""
+"""Keeps this instance known to the scheduler, and tells the scheduler of those that have died."""
 
 import asyncio
 import time
@@ -13,7 +13,7 @@ from milvaion_worker.protocol.registration import JobOffer, registration
 from milvaion_worker.runtime.claims.fleet import Fleet
 from milvaion_worker.runtime.telemetry.host_usage import TreeUsage, describe_host
 from milvaion_worker.runtime.waiting import within
-from milvaion_worker.transports.interface import Transport
+from milvaion_worker.transports.interface import Logger, Transport
 
 _HEARTBEATS_PER_REGISTRATION = 4
 _SHORTEST_GAP = 0.25
@@ -25,11 +25,14 @@ _TIME_FOR_FIRST_SAMPLE = 2.0
 
 
 class WorkerHeartbeat:
-    def __init__(self, app: App, instance: Instance, transport: Transport, fleet: Fleet) -> None:
+    def __init__(
+        self, app: App, instance: Instance, transport: Transport, fleet: Fleet, logger: Logger
+    ) -> None:
         self._app = app
         self._instance = instance
         self._transport = transport
         self._fleet = fleet
+        self._logger = logger
         fleet.on_change = self.register_again
         self._interval = seconds(app.options.heartbeat_interval)
         self._host = describe_host()
@@ -62,11 +65,13 @@ class WorkerHeartbeat:
         await within(_TIME_FOR_FIRST_SAMPLE, self._was_sampled.wait())
         while True:
             self._has_changed.clear()
-            if await self._register_if_due():
-                # A heartbeat also follows each registration, which resets the job count to 0.
-                await self._send(self._heartbeat())
+            # A heartbeat also follows each registration, which resets the job count to 0.
+            is_known = await self._register_if_due() and await self._send(self._heartbeat())
             due_at = asyncio.get_running_loop().time() + self._interval
             await asyncio.sleep(min(_SHORTEST_GAP, self._interval))
+            if is_known:
+                # Only after the gap, since the scheduler deletes a worker that has no instance.
+                await self._retire_lapsed()
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(due_at):
                     await self._has_changed.wait()
@@ -87,6 +92,20 @@ class WorkerHeartbeat:
             return True
         self._register_at = time.monotonic() + _HEARTBEATS_PER_REGISTRATION * self._interval
         return await self._send(self._registration())
+
+    async def _retire_lapsed(self) -> None:
+        """Send each one's final heartbeat, or its last job count would stand for two minutes."""
+        while self._fleet.lapsed:
+            entry, share = next(iter(self._fleet.lapsed.items()))
+            dead = Instance(self._instance.worker_id, share.instance)
+            if not await self._send(outgoing.heartbeat(dead, 0, 0, 0.0, stopping=True)):
+                return
+            self._fleet.note_retired(entry)
+            self._logger.warning(
+                "%s has not renewed its lease: it was killed, stands still or is cut off. "
+                "Milvaion was told that it has stopped, and so raises no alert for it",
+                share.instance,
+            )
 
     async def _send(self, message: Outgoing) -> bool:
         self._last_sent, self._last_sent_at = self._transport.send(message), None
