@@ -1,10 +1,13 @@
 """Which jobs an instance takes, and in which order."""
 
+import json
+
 import pytest
 
 from milvaion_worker import ConfigurationError, Worker, WorkerOptions
 from milvaion_worker.events import JobStarted
 from milvaion_worker.worker import app_of
+from tests.support import amqp
 from tests.support.jobs import succeed, wait_at
 from tests.support.messages import Status
 
@@ -24,6 +27,30 @@ def test_an_instance_takes_only_its_jobs_and_registers_all(scheduler, start_work
     assert scheduler.count_queued("ExportJob") == 1
     assert scheduler.registrations[0]["jobTypes"] == ["MailJob", "ExportJob"]
     assert "slots for: MailJob\n" in worker.output
+
+
+def test_a_job_that_is_only_registered_stays_with_the_other_sdk_that_reads_its_queue(
+    scheduler, broker, start_worker
+):
+    pattern = f"{scheduler.worker_id}.billing.*"
+    queue, schema = amqp.job_queue(pattern), '{"type":"object","required":["to"]}'
+    broker.channel.queue_declare(queue, durable=True, arguments=amqp.JOB_QUEUE_ARGUMENTS)
+    broker.channel.queue_bind(queue, amqp.JOBS_EXCHANGE, pattern)
+
+    def app(worker):
+        worker.add_job("MailJob", succeed)
+        worker.add_job("InvoiceJob", succeed, routing_pattern=pattern, data_schema=schema)
+
+    start_worker(app, jobs="MailJob", fleet_capacity=104)
+    invoice = scheduler.dispatch("InvoiceJob")
+
+    assert broker.count_consumers(pattern) == 0
+    delivery, properties, _ = broker.channel.basic_get(queue, auto_ack=True)
+    assert (properties.correlation_id, delivery.redelivered) == (invoice.id, False)
+    registration = scheduler.registry.registration
+    assert registration["jobDataDefinitions"]["InvoiceJob"] == schema
+    configs = json.loads(registration["metadata"])["JobConfigs"]
+    assert [config["MaxParallelJobs"] for config in configs] == [104, 104]
 
 
 @pytest.mark.parametrize("transport", ["memory"])
