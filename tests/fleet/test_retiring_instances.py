@@ -9,7 +9,7 @@ from tests.support.messages import Status, is_retirement
 from tests.support.scheduler import KEY_PREFIX
 
 only_rabbitmq = pytest.mark.parametrize("transport", ["rabbitmq"])
-RETIRED = "Milvaion was told that it has stopped"
+RETIRED = "has not renewed its lease"
 
 
 def app(worker):

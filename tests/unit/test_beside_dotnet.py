@@ -71,7 +71,7 @@ def test_fleet_capacity_keeps_the_jobs_of_dotnet_from_holding_schedules_back(
     assert instance.run_for(60).dispatches_scheduled_jobs is dispatches
 
 
-def test_the_registration_of_a_restarted_dotnet_worker_stands_for_at_most_four_intervals(start):
+def test_the_registration_of_a_restarted_dotnet_worker_is_replaced_after_four_intervals(start):
     instance = start(heartbeat_interval=DOTNET_INTERVAL)
     play_dotnet(instance, starts_at=23)
 

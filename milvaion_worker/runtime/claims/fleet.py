@@ -48,6 +48,7 @@ class Fleet:
         self._detector = LapseDetector(self._lease)
         self._lapses_at = math.inf
         self._doubt_ends_at = -math.inf
+        """Until then, the instance registers again at each renewal."""
 
     def capacity(self) -> int:
         return self._fixed or sum(share.slots for share in (self._own, *self._others.values()))
@@ -63,7 +64,8 @@ class Fleet:
         """Call this after each renewal of the instance's own entry."""
         now = time.monotonic()
         live = [entry for entry, at in snapshot.deadlines.items() if at > snapshot.now]
-        if self.own_entry not in live and self._lapses_at < math.inf:
+        has_joined_before = self._lapses_at < math.inf
+        if has_joined_before and self.own_entry not in live:
             # Another instance may have retired this one, or do so until it has seen the renewal.
             self._doubt_ends_at = now + grace_period(self._lease)
         self._lapses_at = now + self._lease

@@ -103,7 +103,7 @@ class WorkerHeartbeat:
             self._fleet.note_retired(entry)
             self._logger.warning(
                 "%s has not renewed its lease: it was killed, stands still or is cut off. "
-                "Milvaion was told that it has stopped, and so raises no alert for it",
+                "It was removed from Milvaion's list of instances, which raises no alert there",
                 share.instance,
             )
 
