@@ -117,6 +117,7 @@ def test_an_instance_that_was_retired_while_it_lived_puts_that_right(
     worker.send_signal(signal.SIGCONT)
     wait_until_restored(scheduler, worker)
 
+    scheduler.wait_until(lambda: count_live_leases(scheduler) == 2, "the lease to be renewed")
     so_far = retired_instances(scheduler).count(worker.instance_id)
     proxy.go_down()
     wait_until_retired(so_far)

@@ -68,3 +68,12 @@ def test_a_retired_instance_is_found_again_only_if_it_comes_back_and_lapses_anew
 
     times = every_round(18, 48)
     assert times_found(lambda now: 15 if now < 30 else 45, times, detector) == [46]
+
+
+def test_a_second_lapse_is_found_although_no_snapshot_showed_the_renewal_before_it():
+    detector = LapseDetector(15)
+    assert times_found(lambda now: 15, [16], detector) == [16]
+
+    detector.note_retired(OTHER)
+
+    assert times_found(lambda now: 17.5, [18], detector) == [18]

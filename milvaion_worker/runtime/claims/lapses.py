@@ -50,7 +50,8 @@ class LapseDetector:
             if now - KEEP_LAPSED < at <= now or now < at == last.deadlines.get(entry)
         }
         lapsed = {entry for entry, at in self._unrenewed.items() if at <= now}
-        self._retired &= lapsed
+        # A new deadline means that its instance came back, even if no snapshot showed it live.
+        self._retired &= {entry for entry in lapsed if self._unrenewed[entry] == overdue.get(entry)}
         return set() if now < self._grace_ends_at else lapsed - self._retired
 
     def note_retired(self, entry: bytes) -> None:
