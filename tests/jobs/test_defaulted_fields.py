@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import attrs
 import msgspec
@@ -47,12 +47,6 @@ class Inherited(Plain):
     limit: ClassVar[int] = 3
 
 
-@dataclass(frozen=True)
-class NotInInit:
-    a: int
-    b: str = field(default="x", init=False)
-
-
 @dataclass
 class InDataclass:
     inner: object
@@ -76,14 +70,14 @@ class InAttrs:
 
 
 class InModel(pydantic.BaseModel):
-    inner: NotInInit
+    inner: Frozen
 
 
 def decoded(kind):
     return received(kind, '{"a": 1}')
 
 
-@pytest.mark.parametrize("kind", [Plain, Frozen, Slotted, WithFactory, Inherited, NotInInit])
+@pytest.mark.parametrize("kind", [Plain, Frozen, Slotted, WithFactory, Inherited])
 def test_a_decoded_dataclass_is_returned_whole(worker, kind):
     @worker.job("EchoJob")
     def echo(ctx, data: kind):
@@ -130,8 +124,8 @@ def test_a_dataclass_may_refer_to_itself():
         (lambda inner: InModel(inner=inner), {"inner": WHOLE}),
     ],
 )
-def test_a_default_that_init_does_not_set_is_sent_from_inside_any_value(wrap, expected):
-    assert to_plain(wrap(NotInInit(1))) == expected
+def test_one_that_the_app_decoded_itself_is_sent_whole_from_inside_any_value(wrap, expected):
+    assert to_plain(wrap(msgspec.convert({"a": 1}, Frozen))) == expected
 
 
 def test_what_a_type_leaves_out_on_purpose_stays_out():
@@ -142,5 +136,12 @@ def test_what_a_type_leaves_out_on_purpose_stays_out():
     class Patch:
         name: str | msgspec.UnsetType = msgspec.UNSET
         later: int = field(init=False)
+        _token: str = field(default="s3cret", init=False)
 
-    assert to_plain([Sparse(), Patch()]) == [{}, {}]
+    missing = object()
+
+    @dataclass
+    class Lookup:
+        key: Any = missing
+
+    assert to_plain([Sparse(), Patch(), msgspec.convert({}, Lookup)]) == [{}, {}, {}]

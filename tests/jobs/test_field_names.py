@@ -205,7 +205,7 @@ def test_the_context_keeps_the_data_as_it_was_sent(worker):
 def test_exact_data_is_not_copied():
     data = {"item": [{"to": "a", "other": {"To": "b"}}]}
 
-    assert DataDecoder(Box[list[AsDataclass]]).match_names(data) is data
+    assert DataDecoder(Box[list[AsDataclass]]).match_names(data).respelt() is data
 
 
 def test_an_underscore_is_no_case_so_such_a_field_needs_a_rename():
@@ -258,6 +258,43 @@ def test_a_models_validator_sees_the_matched_names():
     assert received(Doubled, MAIL).count == 6
 
 
+def test_a_validator_that_reads_the_keys_as_they_were_sent_still_finds_them():
+    class Price(BaseModel):
+        amount: Decimal
+
+    class Order(BaseModel):
+        cents: Decimal
+        tax: Price
+
+        @pydantic.model_validator(mode="before")
+        @classmethod
+        def from_dotnet(cls, data):
+            return data | {"cents": data["Tax"]["Amount"] * 100} if "Tax" in data else data
+
+    order = received_from_text(Order, '{"Cents": 0, "Tax": {"Amount": 2.50}}')
+
+    assert (order.cents, str(order.tax.amount)) == (250, "2.50")
+
+
+def test_a_model_with_a_validator_may_forbid_unknown_fields():
+    class Closed(BaseModel, extra="forbid"):
+        count: int = 0
+
+        @pydantic.model_validator(mode="before")
+        @classmethod
+        def unchanged(cls, data):
+            return data
+
+    assert received(Closed, {"Count": 3}).count == 3
+
+
+def test_exact_aliases_are_read_in_the_models_order():
+    class Login(BaseModel):
+        user: str = Field(validation_alias=AliasChoices("user", "User"))
+
+    assert received(Login, {"User": "second", "user": "first"}).user == "first"
+
+
 @each_kind
 @pytest.mark.parametrize("keys", [("to", "To"), ("To", "to"), ("TO", "To")])
 def test_two_keys_for_one_field_fail_for_good_naming_only_the_field(worker, kind, keys):
@@ -271,7 +308,7 @@ def test_two_keys_for_one_field_fail_for_good_naming_only_the_field(worker, kind
     assert attempt.error.endswith("Two keys could be the field `to` - at `$.item[...][...]`")
 
 
-@pytest.mark.parametrize("data", [{"count": 1, "Count": 2}, {"n": 1, "TOTAL": 2}])
+@pytest.mark.parametrize("data", [{"count": 1, "COUNT": 2}, {"n": 1, "TOTAL": 2}])
 def test_two_keys_for_one_field_are_found_through_its_aliases(data):
     class Counted(BaseModel, alias_generator=to_pascal, populate_by_name=True):
         count: int = 0
@@ -311,6 +348,21 @@ def test_a_data_schema_judges_the_names_that_the_handler_gets():
     assert received(Box[float], {"Item": 0.3}, data_schema=schema) == Box(0.3)
     with pytest.raises(UnfitData, match="maximum"):
         received_from_text(Box[float], '{"Item": 0.30000000000000001}', data_schema=schema)
+
+
+def test_a_data_schema_may_spell_the_names_as_they_are_sent():
+    schema = {"properties": {"Item": {"maximum": 3}}, "additionalProperties": False}
+
+    assert received(Box[int], {"Item": 3}, data_schema=schema) == Box(3)
+    with pytest.raises(UnfitData, match="maximum"):
+        received(Box[int], {"Item": 4}, data_schema=schema)
+
+
+def test_a_data_schema_of_draft_3_may_have_schemas_for_types():
+    draft = {"$schema": "http://json-schema.org/draft-03/schema#"}
+    schema = draft | {"properties": {"item": {"type": [{"type": "string"}, "null"]}}}
+
+    assert received(Box[str], {"Item": "a"}, data_schema=schema) == Box("a")
 
 
 @each_library

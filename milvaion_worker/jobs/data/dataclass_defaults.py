@@ -1,7 +1,7 @@
 """Keep the defaulted fields of a dataclass from getting lost.
 
-When msgspec builds a dataclass it leaves each default on the class, as `__init__` does for a field
-with `init=False`. But msgspec's encoders, like `vars`, see only what is on the instance.
+When msgspec builds a dataclass it leaves each default on the class. But its encoders, like `vars`,
+see only what is on the instance.
 """
 
 import dataclasses
@@ -35,13 +35,15 @@ def store_defaults(root: object) -> None:
 
 
 def _defaults_on(cls: type) -> dict[str, Any]:
-    """A dataclass's defaults that are plain attributes of the class, unlike a slot."""
+    """The defaults that `__init__` would have stored, except a sentinel, which has no JSON."""
     if not dataclasses.is_dataclass(cls):
         return {}
     return {
         field.name: field.default
         for field in dataclasses.fields(cls)
-        if inspect.getattr_static(cls, field.name, object()) is field.default
+        if field.init
+        and type(field.default) is not object
+        and inspect.getattr_static(cls, field.name, object()) is field.default
         and not hasattr(field.default, "__get__")
     }
 

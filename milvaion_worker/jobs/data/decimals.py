@@ -43,7 +43,8 @@ def replace_floats(data: Any, raw_data: str | None, replace: Callable[[str], Any
         if isinstance(value, dict):
             members = sent if isinstance(sent, dict) else {}
             # A key may have been given its field's case since it was sent.
-            respelt = {fold(key): item for key, item in members.items() if key not in value}
+            is_respelt = value.keys() - members.keys()
+            respelt = {fold(key): item for key, item in members.items()} if is_respelt else {}
             return {
                 key: visit(item, members[key] if key in members else respelt.get(fold(key)))
                 for key, item in value.items()

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -11,7 +12,7 @@ from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.jobs.data import pydantic_input
 from milvaion_worker.jobs.data.dataclass_defaults import store_defaults
 from milvaion_worker.jobs.data.decimals import quote_decimals
-from milvaion_worker.jobs.data.field_names import AmbiguousKey, match_field_names
+from milvaion_worker.jobs.data.field_names import AmbiguousKey, MatchedData
 from milvaion_worker.jobs.data.places import Place, parts_of
 from milvaion_worker.jobs.data.pydantic_schema import has_decimal, is_pydantics
 from milvaion_worker.jobs.registration.annotations import DEFINE_IT_FIRST
@@ -44,18 +45,24 @@ class DataDecoder:
         self._has_dataclass = any(isinstance(node, msgspec.inspect.DataclassType) for node in nodes)
         self._models = [node.cls for node in nodes if is_pydantics(getattr(node, "cls", None))]
 
-    def match_names(self, data: Any) -> Any:
-        """`data` with each typed field's key spelt as its type spells it. Raises `UnfitData`."""
+    def match_names(self, data: Any) -> MatchedData:
+        """Raises `UnfitData` if a key is ambiguous."""
         try:
-            return match_field_names(data, Place.root(self._type))
+            return MatchedData(data, Place.root(self._type))
         except AmbiguousKey as error:
             problem = str(error)
         except RecursionError:
             problem = _TOO_DEEP
         raise UnfitData(problem)
 
-    def decode(self, data: Any, raw_data: str | None) -> Any:
+    def decode(self, data: MatchedData, raw_data: str | None) -> Any:
         """`raw_data` is the text that `data` was read from. Raises `UnfitData`."""
+        if both_spellings := data.for_validators():
+            with suppress(UnfitData):  # A type that forbids unknown fields takes only one spelling.
+                return self._convert(both_spellings, raw_data)
+        return self._convert(data.respelt(), raw_data)
+
+    def _convert(self, data: Any, raw_data: str | None) -> Any:
         try:
             # Models are inspected only now, since they may name types defined after the job.
             if self._has_decimal or any(map(has_decimal, self._models)):
@@ -67,7 +74,7 @@ class DataDecoder:
         except msgspec.ValidationError as error:
             if data is None and "Expected `object`" in str(error):
                 # Treat no data as `{}`: the defaults apply, or the error names a missing field.
-                return self.decode({}, None)
+                return self._convert({}, None)
             problem = _without_values(error)
             if _MAY_BE_ABOUT_AN_ENUM.search(problem):
                 problem += next(_advice_on_enums(data, Place.root(self._type)), "")

@@ -2,6 +2,7 @@
 
 import decimal
 import json
+from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
@@ -50,6 +51,7 @@ class ExplicitSchema:
             ) from None
         # Schema and data both use Decimal, since in floats 19.99 is no multiple of 0.01.
         self._validator = draft(json.loads(text, parse_float=Decimal), registry=nothing_remote)
+        self.field_names = frozenset(_field_names_in(self.schema))
 
     def problem_with(self, data: Any, raw_data: str | None) -> str | None:
         """Name the field that does not fit. jsonschema's own messages quote the value."""
@@ -77,6 +79,17 @@ class ExplicitSchema:
         return (
             int(number) if is_whole and self._validator.is_type(float(text), "integer") else number
         )
+
+
+def _field_names_in(schema: Any) -> Iterator[str]:
+    if isinstance(schema, dict):
+        for keyword in ("properties", "required"):
+            if isinstance(names := schema.get(keyword), dict | list):
+                yield from (name for name in names if isinstance(name, str))
+        schema = list(schema.values())
+    if isinstance(schema, list):
+        for part in schema:
+            yield from _field_names_in(part)
 
 
 def _resource(schema: Any) -> referencing.Resource[Any]:

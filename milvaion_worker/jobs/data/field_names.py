@@ -4,10 +4,10 @@ Only case is ignored, so `ComplexProp` is `complexProp` and not `complex_prop`.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
-from milvaion_worker.jobs.data.places import Place, fold, parts_of
+from milvaion_worker.jobs.data.places import Place, parts_of
 
 _CONTAINERS = (dict, list)
 _Spellings = dict[str, str]
@@ -18,20 +18,46 @@ class AmbiguousKey(Exception):
     """Names fields, and never a key as it was sent."""
 
 
-def match_field_names(data: Any, root: Place) -> Any:
-    """`data` itself if its keys are exact, and otherwise a copy in which they are."""
-    misspelt = dict(_misspelt_objects([data], root)) if isinstance(data, _CONTAINERS) else {}
+class MatchedData:
+    """The data in the spellings that its readers need. Exact data is never copied."""
 
-    def copy(value: Any) -> Any:
-        if isinstance(value, dict):
-            spellings = misspelt.get(id(value), {})
-            return {spellings.get(key, key): copy(item) for key, item in value.items()}
-        return list(map(copy, value)) if isinstance(value, list) else value
+    def __init__(self, data: Any, root: Place) -> None:
+        self._data = data
+        containers = [data] if isinstance(data, _CONTAINERS) else []
+        self._misspelt = dict(_misspelt_objects(containers, root))
 
-    return copy(data) if misspelt else data
+    def respelt(self, *, sparing: Container[str] = ()) -> Any:
+        """With each field's key as its type spells it, unless it was sent as one of `sparing`."""
+        return self._copy(self._data, sparing, keeps_sent=False) if self._misspelt else self._data
+
+    def for_validators(self) -> Any:
+        """With both spellings wherever a validator sees the input, since it may read either.
+
+        `None` if no validator would see a key that is respelt.
+        """
+        is_seen = any(_has_validator(place) for _, place in self._misspelt.values())
+        return self._copy(self._data, (), keeps_sent=True) if is_seen else None
+
+    def _copy(self, value: Any, sparing: Container[str], keeps_sent: bool) -> Any:
+        if isinstance(value, list):
+            return [self._copy(item, sparing, keeps_sent) for item in value]
+        if not isinstance(value, dict):
+            return value
+        spellings, place = self._misspelt.get(id(value), ({}, None))
+        copy = dict(value) if keeps_sent and place and _has_validator(place) else {}
+        for key, item in value.items():
+            name = key if key in sparing else spellings.get(key, key)
+            copy[name] = self._copy(item, sparing, keeps_sent)
+        return copy
 
 
-def _misspelt_objects(containers: list[Any], shared: Place) -> Iterator[tuple[int, _Spellings]]:
+def _has_validator(place: Place) -> bool:
+    return "validator" in place.kinds
+
+
+def _misspelt_objects(
+    containers: list[Any], shared: Place
+) -> Iterator[tuple[int, tuple[_Spellings, Place]]]:
     """The id of each object with keys to respell, in or below `containers`.
 
     All containers at one place are checked together, so that a long list costs little.
@@ -46,7 +72,7 @@ def _misspelt_objects(containers: list[Any], shared: Place) -> Iterator[tuple[in
             for keys in dict.fromkeys(map(tuple, objects)):
                 spellings |= _spellings_of(keys, place)
         if spellings:
-            yield from ((id(value), spellings) for value in objects)
+            yield from ((id(value), (spellings, place)) for value in objects)
 
         for inner, items in _containers_in(group, place, spellings).items():
             yield from _misspelt_objects(items, inner)
@@ -85,5 +111,5 @@ def _spellings_of(keys: tuple[str, ...], place: Place) -> _Spellings:
 
 def _compete(key: str, other: str, place: Place) -> bool:
     """Two exact aliases of a field do not compete, since the model gives their order."""
-    are_aliases = key in place.names and other in place.names and fold(key) != fold(other)
+    are_aliases = key in place.names and other in place.names
     return key != other and not are_aliases

@@ -74,7 +74,8 @@ def _simplify_top(schema: Schema) -> Schema:
     if "const" in schema:
         schema["enum"] = [schema.pop("const")]
     if isinstance(names := schema.get("type"), list):
-        schema["type"] = next((name for name in names if name != "null"), "null")
+        others = (name for name in names if isinstance(name, str) and name != "null")
+        schema["type"] = next(others, "null")  # Draft 3 also allows schemas in this list.
         if "null" in names:
             schema["nullable"] = True
     value_types = [type(value) for value in schema.get("enum", ()) if value is not None]

@@ -68,14 +68,16 @@ class JobDefinition:
 
         `raw_data` has the digits that the floats in `data` have lost.
         """
-        # Names are matched first, or a key in another case would escape the schema's rules.
-        data = self._decoder.match_names(data)
-        if self._data_rules and (problem := self._data_rules.problem_with(data, raw_data)):
-            raise UnfitData(problem)
+        matched = self._decoder.match_names(data)
+        if rules := self._data_rules:
+            # A key is respelt, so that it cannot escape the rules, unless the schema names it.
+            checked = matched.respelt(sparing=rules.field_names)
+            if problem := rules.problem_with(checked, raw_data):
+                raise UnfitData(problem)
         parameter = self.shape.data_parameter
         if parameter is None or (data is None and parameter.default is not Parameter.empty):
             return ()
-        return (self._decoder.decode(data, raw_data),)
+        return (self._decoder.decode(matched, raw_data),)
 
 
 def _check_name(name: str) -> None:
