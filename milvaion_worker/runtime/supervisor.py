@@ -162,7 +162,9 @@ class Supervisor:
         for monitor in self._monitors:
             monitor.refusal_is_fatal = False
         self._announce_start()
-        self._keep_running("syncs the schedules", self._sync)
+        sync = partial(sync_schedules, self._context.app, self._api, self._logger)
+        self._keep_running("syncs the schedules", sync)
+        self._keep_running("looks for what has fired", self._repeat_guard.catch_up)
         await asyncio.wait((self._stopping,))
         await self._drain()
         heartbeats.cancel()
@@ -171,10 +173,6 @@ class Supervisor:
     def _receive(self, delivery: Delivery) -> None:
         self._repeat_guard.on_delivery(delivery.message)
         self.attempts.receive(delivery)
-
-    async def _sync(self) -> None:
-        await sync_schedules(self._context.app, self._api, self._logger)
-        await self._repeat_guard.catch_up()
 
     async def _stop_when(self, condition: Callable[[], Awaitable[str]]) -> None:
         self.stop(await condition())

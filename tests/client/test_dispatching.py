@@ -133,12 +133,25 @@ def test_a_delayed_run_that_is_gone_after_its_time_is_not_called_cancelled(api, 
 
 
 def test_a_delayed_run_whose_occurrence_was_deleted_is_not_queued(api, client):
-    run = client.dispatch("MailJob", delay=600)
-    del api.store.occurrences[api.store.fire(run.id)["id"]]
+    job_id = client.dispatch("MailJob", delay=600).id
+    api.store.jobs[job_id]["executeAt"] = "2020-01-01T00:00:00Z"
+    run = client.get_run(job_id)
+    assert run.status() is Status.QUEUED
 
-    for call in (run.status, run.wait, run.cancel, client.get_run(run.id).status):
+    del api.store.occurrences[api.store.fire(job_id)["id"]]
+
+    for call in (run.status, run.wait, run.cancel, client.get_run(job_id).status):
         with pytest.raises(NotFoundError, match="has been deleted"):
             call()
+
+
+def test_a_delayed_run_whose_time_redis_has_lost_can_still_be_cancelled(api, client):
+    run = client.dispatch("MailJob", delay=600)
+    api.store.jobs[run.id]["executeAt"] = None
+
+    assert run.status() is Status.QUEUED
+    assert run.cancel() is True
+    assert api.store.jobs == {}
 
 
 def test_a_delayed_run_that_fires_between_two_requests_is_not_taken_for_deleted(api, client):

@@ -1,6 +1,9 @@
 """A restart of the server repeats nothing and fails nothing."""
 
+import asyncio
+import json
 from datetime import timedelta
+from unittest.mock import Mock
 
 import pytest
 
@@ -12,6 +15,9 @@ from milvaion_worker.client.rest.definitions import Definitions
 from milvaion_worker.client.rest.http_pool import BlockingHttpPool
 from milvaion_worker.client.rest.pruning import plan_pruning
 from milvaion_worker.options.client import ClientOptions
+from milvaion_worker.protocol.incoming import read_job
+from milvaion_worker.runtime.lifecycle.api_access import ApiAccess
+from milvaion_worker.runtime.lifecycle.repeat_guard import RepeatGuard
 from milvaion_worker.worker import app_of
 from tests.support.jobs import fail, hang, succeed
 from tests.support.rest import LATE, MAY, job_endpoints
@@ -100,6 +106,8 @@ def test_pruning_spares_a_run_that_a_restart_marked_and_takes_one_that_was_delet
     assert [change.job_id for change in changes] == [deleted]
     with pytest.raises(NotFoundError, match="has been deleted"):
         client.get_run(deleted).status()
+    api.accounts.denied = {"ScheduledJobManagement.Detail"}
+    assert complete(plan_pruning(rest, app, keep=timedelta(days=-1))) == changes
 
 
 @on_may
@@ -114,6 +122,8 @@ def test_only_what_is_ours_and_has_fired_is_changed(api, client, rest, define, p
 
     async def find_fired():
         return [job_id async for job_id in repeats.find_fired(rest, Definitions("shop"))]
+
+    api.store.fire(define(cron="* * * * * *")["id"])
 
     assert complete(find_fired()) == [fired, triggered]
     assert all(map(prevent, (fired, triggered, foreign, paused)))
@@ -134,6 +144,45 @@ def test_a_schedule_keeps_a_run_that_is_due_and_an_expression_that_has_changed(
     api.store.fire(job["id"])
     assert prevent(job["id"])
     assert (job["cronExpression"], api.store.restart()) == ("0 0 12 29 2 *", [])
+
+
+@on_may
+def test_a_server_that_marks_its_one_offs_but_has_no_zones_gets_only_the_cron(
+    api, client, define, prevent
+):
+    one_off, schedule = client.dispatch("MailJob", delay=600).id, define()["id"]
+    for job_id in (one_off, schedule):
+        api.store.jobs[job_id]["completedAt"] = None
+        api.store.fire(job_id)
+        assert prevent(job_id)
+
+    assert [call.fields["id"] for call in api.calls if call.route == UPDATE] == [schedule]
+
+
+@on_may
+def test_a_schedule_that_fires_often_during_an_outage_is_updated_once(api, define):
+    job = define()
+    api.store.fire(job["id"])
+    body = json.dumps(job | {"jobNameInWorker": "MailJob"}).encode()
+    message = read_job(body, {"OccurrenceId": job["id"]})
+    api.spoil("GET /jobs/job", (503, ""), times=3)
+
+    async def receive_many():
+        access = ApiAccess(ClientOptions(**api.options), Mock())
+        guard = RepeatGuard("shop", access, Mock())
+        working = asyncio.create_task(guard.run())
+        async with asyncio.timeout(DEADLINE):
+            for _ in range(20):
+                guard.on_delivery(message)
+            while not api.count(UPDATE):
+                await asyncio.sleep(0.01)
+            await guard.wait_until_idle()
+        working.cancel()
+        await access.close()
+
+    asyncio.run(receive_many())
+
+    assert api.count(UPDATE) == 1
 
 
 def app(worker):
@@ -200,6 +249,7 @@ def test_a_worker_without_credentials_warns_and_the_next_one_catches_up(
     first.stop()
     assert first.output.count(SETTING) == 1
 
+    api.accounts.denied = {"ScheduledJobManagement.Create"}  # So its sync never ends.
     second = start_worker(app, **api.options)
 
     wait_until_safe(api, scheduler)

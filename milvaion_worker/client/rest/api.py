@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, TypeVar
 
 from msgspec import UNSET
@@ -24,7 +23,6 @@ from milvaion_worker.client.rest.shapes import (
 from milvaion_worker.errors import (
     NotFoundError,
     OutcomeUnknownError,
-    PermissionDeniedError,
     RefusedError,
     UnavailableError,
 )
@@ -155,8 +153,7 @@ class Api:
         for number, row in enumerate(rows):
             # A worker's report has a duration. Only the details tell whether a restart wrote this.
             if row.status is Status.FAILED and row.duration_ms is None:
-                with suppress(PermissionDeniedError):  # Pruning works without that permission.
-                    rows[number] = await self.occurrence(row.id, deadline) or row
+                rows[number] = await self.occurrence(row.id, deadline) or row
         return rows
 
     async def _fetch(self, request: Request, shape: type[T]) -> T:

@@ -7,8 +7,6 @@ import uuid
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from msgspec import UNSET
-
 from milvaion_worker.client.rest.shapes import FailedRow, JobRow
 from milvaion_worker.jobs.registration.schedule import Schedule
 from milvaion_worker.protocol.text import format_time, utf16_length
@@ -91,11 +89,9 @@ def owner_of(record: FailedRow) -> str:
     return record.worker_id or (record.job_display_name or "").partition("/")[0]
 
 
-def has_fired(one_off: JobRow) -> bool:
-    """This holds even after the job's occurrence has been deleted."""
-    if one_off.completed_at is not UNSET:
-        return one_off.completed_at is not None
-    return one_off.execute_at is None if one_off.is_active else one_off.description == FIRED_NOTE
+def is_marked_fired(one_off: JobRow) -> bool:
+    """By the server or by our worker. The mark outlasts the job's occurrence."""
+    return bool(one_off.completed_at) or one_off.description == FIRED_NOTE
 
 
 def _storable(prefix: str, title: str) -> str:

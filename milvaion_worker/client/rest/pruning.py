@@ -5,8 +5,9 @@ from datetime import UTC, datetime, timedelta
 from milvaion_worker.client.records import ENDED
 from milvaion_worker.client.rest.api import Api
 from milvaion_worker.client.rest.changes import Change, removal
-from milvaion_worker.client.rest.definitions import Definitions, Purpose, copies_of, has_fired
+from milvaion_worker.client.rest.definitions import Definitions, Purpose, copies_of, is_marked_fired
 from milvaion_worker.client.rest.shapes import JobRow, OccurrenceRow
+from milvaion_worker.errors import PermissionDeniedError
 from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.protocol.text import parse_time
 
@@ -28,8 +29,11 @@ async def plan_pruning(api: Api, app: App, keep: timedelta) -> list[Change]:
     for row in await ours("delayed"):
         if row.display_name in dead:
             continue
-        runs = await api.occurrences_of(row.id)
-        if (runs or has_fired(row)) and all(_ended_before(cutoff, run) for run in runs):
+        try:
+            runs = await api.occurrences_of(row.id)
+        except PermissionDeniedError:
+            continue  # Only a run's details would tell whether it has failed or is still going.
+        if (runs or is_marked_fired(row)) and all(_ended_before(cutoff, run) for run in runs):
             changes.append(removal(row, "a delayed dispatch that has ended"))
     return changes
 

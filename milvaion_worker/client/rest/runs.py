@@ -6,8 +6,8 @@ from typing import TypeVar
 
 from milvaion_worker.client.records import ENDED, LogLine, RunResult, run_result
 from milvaion_worker.client.rest.api import Api
-from milvaion_worker.client.rest.definitions import has_fired
-from milvaion_worker.client.rest.shapes import NO_TIME, LogRow
+from milvaion_worker.client.rest.definitions import is_marked_fired
+from milvaion_worker.client.rest.shapes import NO_TIME, JobRow, LogRow
 from milvaion_worker.errors import NotFoundError, RefusedError
 from milvaion_worker.protocol.outcomes import Status
 from milvaion_worker.protocol.text import parse_time
@@ -100,12 +100,18 @@ class DelayedRun:
         job = await self._api.job(self.id, deadline)
         if occurrences := await self._api.occurrences_of(self.id, deadline):
             self._state = OccurrenceRun(self._api, occurrences[0].id)
-        elif has_fired(job) if job else datetime.now(UTC) >= self._due_at:
-            # A job that is missing after its time may have run and been pruned.
+        elif self._may_have_fired(job):
             raise NotFoundError(f"The run {self.id} has been deleted.")
         elif not job:
             self._state = Status.CANCELLED
         return self._state
+
+    def _may_have_fired(self, job: JobRow | None) -> bool:
+        if job and is_marked_fired(job):
+            return True
+        # Before its time, a job that is missing was cancelled, and Redis lost a missing next run.
+        has_no_next_run = not job or (job.is_active and not job.execute_at)
+        return has_no_next_run and datetime.now(UTC) >= self._due_at
 
 
 def _log_line(row: LogRow) -> LogLine:

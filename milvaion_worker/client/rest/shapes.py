@@ -27,8 +27,8 @@ class JobRow(Struct, rename="camel"):
     """When a one-off fired. Unset if the server is from before July 2026."""
     is_active: bool = True
     concurrent_execution_policy: int = 0
-    execute_at: str | UnsetType | None = UNSET
-    """The next run, if there is one. Unset in the rows of list endpoints."""
+    execute_at: str | None = None
+    """The next run, if there is one. Absent from the rows of list endpoints."""
 
 
 class LogRow(Struct, rename="camel"):

@@ -1,7 +1,6 @@
 """Keeps a restart of an older Milvaion from repeating what has fired. No job waits for this."""
 
 import asyncio
-from datetime import UTC, datetime
 from typing import NoReturn
 
 from milvaion_worker.client.rest import repeats
@@ -13,8 +12,7 @@ from milvaion_worker.errors import (
     OutcomeUnknownError,
     UnavailableError,
 )
-from milvaion_worker.protocol.cron import Cron
-from milvaion_worker.protocol.incoming import JobMessage, ScheduledJob
+from milvaion_worker.protocol.incoming import JobMessage
 from milvaion_worker.runtime.lifecycle.api_access import ApiAccess
 from milvaion_worker.transports.interface import Logger
 
@@ -30,6 +28,8 @@ class RepeatGuard:
         self._logger = logger
         self._pending: asyncio.Queue[tuple[str, float]] = asyncio.Queue()
         """Job ids, each with the pause that follows if its next try fails."""
+        self._unfinished: set[str] = set()
+        """The jobs that are pending, or that wait for another try."""
         self._has_warned = False
 
     def on_delivery(self, message: JobMessage) -> None:
@@ -37,7 +37,8 @@ class RepeatGuard:
         # A server that has time zones repeats nothing, and names the zone in each message.
         if "timeZoneId" in job or message.retry_count or message.not_before:
             return
-        if job.display_name.startswith(self._prefixes) and not _fires_again_at_once(job):
+        is_ours = job.display_name.startswith(self._prefixes)
+        if is_ours and not repeats.fires_again_at_once(job.get("cronExpression")):
             self._add(job.id)
 
     async def catch_up(self) -> None:
@@ -50,16 +51,18 @@ class RepeatGuard:
                 await asyncio.sleep(_LONGEST_PAUSE)
                 continue
             except (ClientError, ConfigurationError):
-                pass  # The sync has met the same error, and has logged it.
+                pass  # The sync meets the same error, and logs it.
             return
 
     async def run(self) -> NoReturn:
         while True:
             job_id, pause = await self._pending.get()
+            self._unfinished.discard(job_id)  # From now on, a new run needs a try of its own.
             try:
-                if not await self._prevent(job_id):
-                    longer = min(2 * pause, _LONGEST_PAUSE)
-                    asyncio.get_running_loop().call_later(pause, self._add, job_id, longer)
+                if not await self._prevent(job_id) and job_id not in self._unfinished:
+                    self._unfinished.add(job_id)
+                    again = job_id, min(2 * pause, _LONGEST_PAUSE)
+                    asyncio.get_running_loop().call_later(pause, self._pending.put_nowait, again)
             finally:
                 self._pending.task_done()
 
@@ -67,8 +70,10 @@ class RepeatGuard:
         """Until each job has had one try."""
         await self._pending.join()
 
-    def _add(self, job_id: str, pause: float = _FIRST_PAUSE) -> None:
-        self._pending.put_nowait((job_id, pause))
+    def _add(self, job_id: str) -> None:
+        if job_id not in self._unfinished:
+            self._unfinished.add(job_id)
+            self._pending.put_nowait((job_id, _FIRST_PAUSE))
 
     async def _prevent(self, job_id: str) -> bool:
         """Returns `False` if another try may help."""
@@ -94,13 +99,3 @@ class RepeatGuard:
                 "server.",
                 cause,
             )
-
-
-def _fires_again_at_once(job: ScheduledJob) -> bool:
-    """Such a schedule cannot be updated safely, and reading it each second would be costly."""
-    now = datetime.now(UTC)
-    try:
-        next_run = next(Cron(str(job.get("cronExpression"))).times_after(now, UTC))
-    except ValueError:
-        return False
-    return (next_run - now).total_seconds() <= repeats.MARGIN
