@@ -3,7 +3,7 @@
 from milvaion_worker import PermanentJobError
 from milvaion_worker.runtime.attempt import machine
 from tests.support.jobs import hang, succeed
-from tests.support.messages import Status
+from tests.support.messages import Kind, Status
 
 
 def app(worker):
@@ -21,15 +21,17 @@ def test_jobs_pass_dead_letters_and_cancels_that_wait(scheduler, start_worker):
     cancelled = scheduler.dispatch("MailJob", "hang")
     cancelled.wait_for_log("started")
 
-    def dispatch_in_line(data):
-        return scheduler.dispatch("MailJob", data, job_id=cancelled.job_id)
+    def dispatch_in_line(data, name="MailJob"):
+        return scheduler.dispatch(name, data, job_id=cancelled.job_id, via="MailJob")
 
-    failed = [dispatch_in_line("fail") for _ in range(20)]
+    failed = [dispatch_in_line("fail") for _ in range(10)]
+    unknown = [dispatch_in_line(None, "UnknownJob") for _ in range(10)]
     last = dispatch_in_line("succeed")
     cancelled.cancel()
 
     assert last.wait_until_finished().status is Status.COMPLETED
-    assert {each.wait_until_finished().status for each in failed} == {Status.FAILED}
-    assert [letter for each in failed for letter in each.dead_letters] == []
+    assert {each.wait_until_finished().status for each in unknown} == {Status.FAILED}
+    assert all(each.wait_for_log("Permanent failure") for each in failed)
+    assert scheduler.received(Kind.DEAD_LETTER) == []
     cancelled.wait_for_log("stopped by cancelled")
     assert cancelled.final_statuses == []

@@ -260,9 +260,15 @@ def _enter(a: Attempt, phase: Phase, effects: list[Effect]) -> Attempt:
 
 
 def _earliest_report(a: Attempt) -> float:
-    if a.status is Status.CANCELLED and a.is_scheduler_remote:
+    earliest = a.key_reused_until if _waits_for_key(a) else a.now
+    if not a.is_scheduler_remote:
+        return earliest
+    if a.status is Status.CANCELLED:
         return a.cancelled_at + _TIME_TO_SAVE_CANCEL
-    return a.key_reused_until if _waits_for_key(a) else a.now
+    if a.dead_letter and a.claim.started_at < inf:
+        # Failed waits too, since a message that is lost between it and the ack is reported twice.
+        return max(earliest, a.claim.started_at + _TIME_TO_SAVE_STATUS)
+    return earliest
 
 
 def _waits_for_key(a: Attempt) -> bool:
