@@ -56,7 +56,7 @@ def fires_again_at_once(cron: object) -> bool:
     now = datetime.now(UTC)
     try:
         next_run = next(Cron(str(cron)).times_after(now, UTC))
-    except ValueError:
+    except ValueError:  # A one-off has no expression.
         return False
     return (next_run - now).total_seconds() <= _MARGIN
 

@@ -75,10 +75,7 @@ def _failure(response: httpx.Response, envelope: Envelope | None) -> tuple[type[
     if status == 403:
         advice = f"{said} A user must be of type Manager." if envelope else ""
         call = f"{request.method} {request.url.path}"
-        return (
-            PermissionDeniedError,
-            f"The key or user has no permission for {call}. {advice}",
-        )
+        return PermissionDeniedError, f"The key or user has no permission for {call}. {advice}"
     if status == 429:
         return UnavailableError, "Milvaion is limiting requests (HTTP 429)."
     # Older servers answer an unhandled exception with HTTP 400.
