@@ -50,7 +50,7 @@ def test_the_seeds_take_every_transition(monkeypatch):
         (faults.heartbeat_before_the_claim_is_checked, 98, Invariant.FINAL_STANDS),
         (faults.thawed_worker_trusts_its_claims, 277, Invariant.COMPLETED_STANDS),
         (faults.cancel_dies_with_its_instance, 3, Invariant.CANCELLED),
-        (faults.repeated_workflow_step_is_not_renewed, 3388, Invariant.EXCLUSIVE),
+        (faults.repeated_workflow_step_is_not_renewed, 11849, Invariant.EXCLUSIVE),
         (faults.lease_counted_from_the_reply, 11, Invariant.EXCLUSIVE),
         (faults.lease_grows_after_a_check, 0, Invariant.EXCLUSIVE),
         (faults.ack_before_the_report, 0, Invariant.REPORTED),
