@@ -99,6 +99,11 @@ class Child:
             self._killed_because = self._killed_because or because
             self._process.kill()
 
+    def kill_with_orphans(self, because: str) -> None:
+        """A job dies with its template, after which only its session leads to its subprocesses."""
+        self.kill(because)
+        self._process.kill_orphans()
+
     def on_exit(self, code: int | None) -> None:
         """`code` is `None` if the source has failed."""
         self._socket.drain()

@@ -138,7 +138,7 @@ class ProcessPool:
     def kill_all(self) -> None:
         """Kill every job from the worker, for when the source has failed and cannot."""
         for child in self._children.values():
-            child.kill("the worker stops")
+            child.kill_with_orphans("the worker stops")
         self._forget_children()
 
     def _retire(self, child: Child) -> None:

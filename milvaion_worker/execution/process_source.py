@@ -29,7 +29,7 @@ class ProcessHandle(Protocol):
         """Returns whether any subprocess was left to kill."""
 
     def kill_orphans(self) -> None:
-        """Kill what the job left, in place of a source that is silent."""
+        """Kill what the job left, in place of a source that is silent or dead."""
 
     def read_stack(self) -> str:
         """What the process has written about where it was."""

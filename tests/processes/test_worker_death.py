@@ -54,13 +54,19 @@ def test_when_the_template_dies_the_worker_requeues_its_jobs_and_exits_1(
     def app(worker):
         @worker.job("ExportJob")
         def export(ctx):
-            announce(ctx, [psutil.Popen(["sleep", "600"]).pid])
+            sleepers = [psutil.Popen(["sleep", "600"], process_group=group) for group in (None, 0)]
+            announce(ctx, [sleeper.pid for sleeper in sleepers])
             time.sleep(600)
 
     worker = start_worker(app)
     occurrence = scheduler.dispatch("ExportJob")
+    job = processes_of(occurrence)[0]
 
-    processes_of(occurrence)[0].parent().kill()
+    # The job dies with its template, and the worker may notice only once it is gone.
+    worker.send_signal(signal.SIGSTOP)
+    job.parent().kill()
+    waiter.until(lambda: job not in worker.family(), "the job to die")
+    worker.send_signal(signal.SIGCONT)
 
     assert worker.wait_for_exit() == 1
     assert "The process that forks jobs has died: it was killed by SIGKILL" in worker.output

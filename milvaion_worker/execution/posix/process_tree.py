@@ -51,7 +51,7 @@ class ProcessTree:
 
     def kill_orphans(self) -> None:
         """Kill the job's orphans in place of the template, which does so when it reaps the job."""
-        self._include(system.children_by_session(self._template_pid).get(self.pid, ()))
+        self._include(system.members_of_session(self.pid))
         self.kill_subprocesses()
 
     def read_stack(self) -> str:

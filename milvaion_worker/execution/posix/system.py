@@ -3,6 +3,7 @@
 import ctypes
 import os
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -76,10 +77,18 @@ def children_by_session(pid: int) -> dict[int, list[int]]:
 
 
 def members_of_group(group: int) -> list[int]:
+    return _members_of(group, os.getpgid)
+
+
+def members_of_session(session: int) -> list[int]:
+    return _members_of(session, os.getsid)
+
+
+def _members_of(leader: int, leader_of: Callable[[int], int]) -> list[int]:
     members = []
     for pid in _all_pids():
         with suppress(OSError):
-            if os.getpgid(pid) == group:
+            if leader_of(pid) == leader:
                 members.append(pid)
     return members
 
