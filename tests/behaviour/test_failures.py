@@ -3,16 +3,12 @@
 from datetime import datetime, timedelta, timezone
 
 from milvaion_worker import PermanentJobError, RetryAfter
-from tests.support.jobs import fail, succeed
+from tests.support.jobs import fail, refuse, succeed
 from tests.support.messages import Status
 
 
 def counts(message):
     return int(message.headers["x-retry-count"]), int(message.headers["MaxRetries"])
-
-
-def refuse(ctx):
-    raise PermanentJobError("Not an address.")
 
 
 def test_a_failing_job_is_retried_with_backoff_and_then_dead_lettered(scheduler, start_worker):

@@ -6,6 +6,7 @@ import pytest
 
 from milvaion_worker import AsyncClient, AsyncRun, Client
 from milvaion_worker.client.rest import dispatcher, session
+from tests.support.rest.wiring import wire
 
 
 class Awaited:
@@ -55,6 +56,13 @@ def connect(api, client_class, awaited):
 
     with contextlib.ExitStack() as clients:
         yield connect
+
+
+@pytest.fixture
+def live_client(api, scheduler, connect):
+    """Its dispatches reach the real workers that the test starts."""
+    wire(api, scheduler)
+    return connect(worker_id=scheduler.worker_id)
 
 
 @pytest.fixture

@@ -16,8 +16,8 @@ from milvaion_worker import (
 )
 from milvaion_worker.testing import LocalScheduler
 from tests.support.jobs import fail, hang
+from tests.support.messages import Kind
 from tests.support.rest import LATE, MAY
-from tests.support.rest.wiring import wire
 from tests.support.waiting import DEADLINE
 
 pytestmark = pytest.mark.parametrize(
@@ -59,10 +59,10 @@ def client_class(kind):
 def client(request, kind, version, worker, awaited):
     if kind.endswith("Client"):
         scheduler = request.getfixturevalue("scheduler")
-        wire(request.getfixturevalue("api"), scheduler)
+        live_client = request.getfixturevalue("live_client")
         request.getfixturevalue("start_worker")(app)
-        scheduler.wait_until(lambda: scheduler.registrations, "the worker to register")
-        yield request.getfixturevalue("connect")(worker_id=scheduler.worker_id)
+        scheduler.wait_for(Kind.REGISTRATION)
+        yield live_client
     else:
         app(worker)
         with LocalScheduler(worker) as local:

@@ -6,8 +6,9 @@ import signal
 
 import pytest
 
-from milvaion_worker import PermanentJobError, Status
-from tests.support.jobs import fail, hang
+from milvaion_worker import Status
+from tests.support.jobs import fail, hang, refuse
+from tests.support.messages import Kind
 from tests.support.rest import MAY
 from tests.support.rest.store import (
     FAILED,
@@ -15,14 +16,9 @@ from tests.support.rest.store import (
     UNHANDLED_EXCEPTION,
     WORKER_CRASH,
 )
-from tests.support.rest.wiring import wire
 from tests.support.waiting import DEADLINE
 
 on_may = pytest.mark.parametrize("version", [MAY])
-
-
-def refuse(ctx):
-    raise PermanentJobError("Not an address.")
 
 
 def app(worker):
@@ -39,12 +35,10 @@ def app(worker):
 
 
 @pytest.fixture
-def live_client(api, scheduler, start_worker, connect):
-    """Its dispatches reach a real worker."""
-    wire(api, scheduler)
+def live_client(live_client, scheduler, start_worker):
     start_worker(app)
-    scheduler.wait_until(lambda: scheduler.registrations, "the worker to register")
-    return connect(worker_id=scheduler.worker_id)
+    scheduler.wait_for(Kind.REGISTRATION)
+    return live_client
 
 
 @on_may

@@ -20,9 +20,9 @@ from milvaion_worker.runtime.lifecycle.api_access import ApiAccess
 from milvaion_worker.runtime.lifecycle.repeat_guard import RepeatGuard
 from milvaion_worker.worker import app_of
 from tests.support.jobs import fail, hang, succeed
+from tests.support.messages import Kind
 from tests.support.rest import LATE, MAY, job_endpoints
 from tests.support.rest.store import CANCELLED, COMPLETED, FAILED, RUNNING
-from tests.support.rest.wiring import wire
 from tests.support.waiting import DEADLINE
 
 SYNCED = "Milvaion has this app's jobs"
@@ -192,12 +192,6 @@ def app(worker):
     worker.schedule("MailJob", cron=RARELY)
 
 
-@pytest.fixture
-def live_client(api, scheduler, connect):
-    wire(api, scheduler)
-    return connect(worker_id=scheduler.worker_id)
-
-
 def fire(api, job_id):
     with api.lock:
         return api.store.fire(job_id)
@@ -241,7 +235,7 @@ def test_a_worker_without_credentials_warns_and_the_next_one_catches_up(
     api, scheduler, start_worker, live_client
 ):
     first = start_worker(app)
-    scheduler.wait_until(lambda: scheduler.registrations, "the worker to register")
+    scheduler.wait_for(Kind.REGISTRATION)
     runs = [live_client.dispatch("MailJob", delay=600) for _ in range(2)]
     for run in runs:
         fire(api, run.id)
@@ -286,7 +280,7 @@ def test_a_worker_that_stops_first_deactivates_what_it_ran(api, start_worker, li
 @pytest.mark.parametrize("has_credentials", [True, False])
 def test_a_later_server_is_left_alone(api, scheduler, start_worker, live_client, has_credentials):
     worker = start_worker(app, **api.options if has_credentials else {})
-    scheduler.wait_until(lambda: scheduler.registrations, "the worker to register")
+    scheduler.wait_for(Kind.REGISTRATION)
     run = live_client.dispatch("MailJob", delay=600)
 
     occurrence = fire(api, run.id)

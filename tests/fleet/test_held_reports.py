@@ -1,8 +1,7 @@
 """A report that waits for the scheduler holds no job up. Here its wait never ends."""
 
-from milvaion_worker import PermanentJobError
 from milvaion_worker.runtime.attempt import machine
-from tests.support.jobs import hang, succeed
+from tests.support.jobs import hang, refuse, succeed
 from tests.support.messages import Kind, Status
 
 
@@ -12,7 +11,7 @@ def app(worker):
     @worker.job("MailJob")
     def mail(ctx):
         if ctx.data == "fail":
-            raise PermanentJobError("Not an address.")
+            refuse(ctx)
         return hang(ctx) if ctx.data == "hang" else succeed(ctx)
 
 

@@ -3,6 +3,8 @@
 import sys
 import time
 
+from milvaion_worker import PermanentJobError
+
 if sys.platform != "win32":
     import fcntl
 
@@ -39,6 +41,10 @@ def succeed(ctx):
 def fail(ctx):
     ctx.log("ran")
     raise ValueError("no such mailbox")
+
+
+def refuse(ctx):
+    raise PermanentJobError("Not an address.")
 
 
 def hang(ctx):

@@ -27,6 +27,10 @@ class Sync:
         return missing + await self._recurring_changes(supported), self._names_not_in(supported)
 
     async def run(self, tell: Callable[[Change], object]) -> None:
+        async with self._api.pool.lock("definitions"):  # Preventing a repeat updates them too.
+            await self._run(tell)
+
+    async def _run(self, tell: Callable[[Change], object]) -> None:
         raise_first(await make_all(self._api, await self._missing_standing(), tell))
         supported = await self._supported_schedules()
         if changes := await self._recurring_changes(supported):

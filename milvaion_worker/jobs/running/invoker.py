@@ -11,11 +11,7 @@ import msgspec
 
 from milvaion_worker.errors import Defer, PermanentJobError, RetryAfter
 from milvaion_worker.jobs.data.decoding import UnfitData
-from milvaion_worker.jobs.data.encoding import (
-    UnsendableResult,
-    encode_result,
-    is_text,
-)
+from milvaion_worker.jobs.data.encoding import UnsendableResult, encode_result, is_text
 from milvaion_worker.jobs.registration.app import App, Job
 from milvaion_worker.jobs.running import logging_bridge
 from milvaion_worker.jobs.running.context import JobContext

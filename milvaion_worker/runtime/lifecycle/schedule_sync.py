@@ -55,5 +55,4 @@ async def _sync_once(app: App, access: ApiAccess, logger: Logger) -> None:
     api = await access.api()
     from milvaion_worker.client.rest.sync import Sync  # It imports httpx, which is loaded now.
 
-    async with api.pool.lock("definitions"):
-        await Sync(api, app).run(lambda change: logger.info("Synced: %s", change))
+    await Sync(api, app).run(lambda change: logger.info("Synced: %s", change))

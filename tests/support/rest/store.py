@@ -15,7 +15,6 @@ MAX_RETRIES_EXCEEDED, WORKER_CRASH, UNHANDLED_EXCEPTION = 1, 3, 6
 
 _SECRET = re.compile(r"\{\{secret:(\w+)}}")
 _RESTARTED = "System restart detected. Job was not completed before shutdown."
-_MARKED = "Job marked as failed due to system restart."
 
 
 class Store:
