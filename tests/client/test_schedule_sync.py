@@ -19,6 +19,7 @@ from tests.support.messages import Status
 from tests.support.rest import LATE, MAY, job_endpoints
 from tests.support.rest.accounts import KEY
 from tests.support.rest.envelopes import ERROR, UNEXPECTED, failure
+from tests.support.rest.store import QUEUED, RUNNING
 from tests.support.rest.wiring import wire
 from tests.support.waiting import DEADLINE
 
@@ -127,15 +128,21 @@ def test_racing_replicas_end_with_the_oldest_copy(api, sync):
     assert kept["id"] < min(deleted)
 
 
-def test_a_copy_that_is_running_is_paused_now_and_deleted_later(api, sync):
+@pytest.mark.parametrize("status", [QUEUED, RUNNING])
+@pytest.mark.parametrize("later_runs", [0, 1])
+def test_a_copy_that_is_running_is_paused_now_and_deleted_later(api, sync, status, later_runs):
     sync(MailJob={"every": "10m"})
     (first,) = api.store.named("/schedule/")
     created = job_endpoints.create(api.store, first | {"selectedJobName": "MailJob"})
     copy = api.store.jobs[created["data"]]
     run = api.store.fire(copy["id"])
+    run["status"] = status
+    for _ in range(later_runs):
+        api.store.end(api.store.fire(copy["id"])["id"], Status.COMPLETED)
 
-    with pytest.raises(RefusedError, match="a second copy"):
-        sync(MailJob={"every": "10m"}, ReportJob={"every": "1d"})
+    for _ in range(2):
+        with pytest.raises(RefusedError, match="a second copy"):
+            sync(MailJob={"every": "10m"}, ReportJob={"every": "1d"})
 
     assert not copy["isActive"]
     assert api.store.named("/schedule/ReportJob")

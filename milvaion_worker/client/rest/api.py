@@ -85,6 +85,10 @@ class Api:
         try:
             if pause_first:
                 await self.update_job(job_id, {"isActive": False})
+            # An older server looks only at the newest run. A deleted run cannot be cancelled.
+            runs = await self._lists.latest_occurrences(Criterion("job_id", job_id), math.inf)
+            if any(run.status in (Status.QUEUED, Status.RUNNING) for run in runs):
+                raise RefusedError("Cannot delete a running or queued job")
             await self._send(Request("DELETE", "/jobs/job", query={"jobId": job_id}))
         except RefusedError as error:
             if not is_job_missing(error):
