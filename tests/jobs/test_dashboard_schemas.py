@@ -11,6 +11,7 @@ from ipaddress import IPv4Address, IPv6Network
 from pathlib import Path
 from typing import Annotated, Any, Generic, Literal, NamedTuple, NotRequired, TypeVar
 
+import attrs
 import jsonschema
 import msgspec
 import pydantic
@@ -340,6 +341,12 @@ class Summary(TypedDict):
     outcome: Line | Checked
 
 
+@attrs.define
+class Upload:
+    path: Path
+    outcome: Line | Checked
+
+
 def paths_in_result(value):
     members = value.items() if isinstance(value, dict) else ()
     return {
@@ -374,6 +381,9 @@ CARD, TRANSFER = Card(datetime(2026, 1, 2), "1"), Transfer(uuid.UUID(int=0), tim
         (Reference, [{"id": uuid.UUID(int=0), "at": time(9)}]),
         (Card | Transfer, [CARD, TRANSFER]),
         (Aliased | Line | None, [PERSON, LINE]),
+        (Annotated[Line | Checked, "Either"], [LINE, Checked()]),
+        (Box[Line | Checked], [Box(LINE), Box(Checked())]),
+        (Upload, [Upload(Path(), LINE), Upload(Path(), Checked())]),
         (Checked, [Checked()]),
         (Summary, [{"outcome": LINE}, {"outcome": Checked()}]),
         (Report, [Report(Export(LINE)), Report(Export(Checked()))]),

@@ -48,6 +48,22 @@ class Inherited(Plain):
 
 
 @dataclass
+class OutsideInit:
+    a: int
+    b: str = field(default="x", init=False)
+
+
+@dataclass
+class Base:
+    a: int
+    b: str = "base"
+
+
+class Overriding(Base):
+    b = "x"
+
+
+@dataclass
 class InDataclass:
     inner: object
 
@@ -77,7 +93,9 @@ def decoded(kind):
     return received(kind, '{"a": 1}')
 
 
-@pytest.mark.parametrize("kind", [Plain, Frozen, Slotted, WithFactory, Inherited])
+@pytest.mark.parametrize(
+    "kind", [Plain, Frozen, Slotted, WithFactory, Inherited, OutsideInit, Overriding]
+)
 def test_a_decoded_dataclass_is_returned_whole(worker, kind):
     @worker.job("EchoJob")
     def echo(ctx, data: kind):

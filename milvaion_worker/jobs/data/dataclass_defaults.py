@@ -35,17 +35,13 @@ def store_defaults(root: object) -> None:
 
 
 def _defaults_on(cls: type) -> dict[str, Any]:
-    """The defaults that `__init__` would have stored, except a sentinel, which has no JSON."""
+    """What the class gives an instance that lacks a field. Private state is left out."""
     if not dataclasses.is_dataclass(cls):
         return {}
-    return {
-        field.name: field.default
-        for field in dataclasses.fields(cls)
-        if field.init
-        and type(field.default) is not object
-        and inspect.getattr_static(cls, field.name, object()) is field.default
-        and not hasattr(field.default, "__get__")
-    }
+    names = [f.name for f in dataclasses.fields(cls) if f.init or not f.name.startswith("_")]
+    values = {name: inspect.getattr_static(cls, name, object()) for name in names}
+    # A sentinel has no JSON, and a descriptor, such as a slot, is not the value.
+    return {n: v for n, v in values.items() if type(v) is not object and not hasattr(v, "__get__")}
 
 
 def _parts_of(cls: type, values: list[Any]) -> Iterable[Any]:

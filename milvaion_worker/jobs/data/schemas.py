@@ -6,7 +6,7 @@ import types
 import typing
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import msgspec
 import msgspec.inspect
@@ -59,17 +59,25 @@ def _describe_result(annotation: Any, open_types: tuple[Any, ...]) -> Schema:
     with suppress(Exception):
         return _describe(annotation, "serialization")
     origin = typing.get_origin(annotation) or annotation
+    arguments = typing.get_args(annotation)
+    if origin is typing.Annotated:
+        return _describe_result(arguments[0], open_types)
     if origin in (typing.Union, types.UnionType):
-        return {"anyOf": [_describe_result(m, open_types) for m in typing.get_args(annotation)]}
+        return {"anyOf": [_describe_result(member, open_types) for member in arguments]}
     inner = (*open_types, annotation)
-    properties = {name: _describe_result(hint, inner) for name, hint in _fields_of(origin)}
+    bound = dict(zip(getattr(origin, "__parameters__", ()), arguments, strict=False))
+    properties = {
+        name: _describe_result(bound.get(hint, Any) if isinstance(hint, TypeVar) else hint, inner)
+        for name, hint in _fields_of(origin)
+    }
     return {"type": "object", "properties": properties} if properties else {}
 
 
 def _fields_of(cls: Any) -> Iterable[tuple[str, Any]]:
-    if dataclasses.is_dataclass(cls):
+    is_dataclass = dataclasses.is_dataclass(cls)
+    if fields := dataclasses.fields(cls) if is_dataclass else getattr(cls, "__attrs_attrs__", ()):
         hints = typing.get_type_hints(cls)
-        return [(field.name, hints[field.name]) for field in dataclasses.fields(cls)]
+        return [(field.name, hints.get(field.name, Any)) for field in fields]
     if hasattr(cls, "__struct_config__") and not cls.__struct_config__.array_like:
         config = cls.__struct_config__
         tags = [(config.tag_field, type(config.tag))] if config.tag_field else []
