@@ -1,7 +1,9 @@
 """Data that .NET wrote: names in PascalCase, and enums as numbers."""
 
+import copy
 import enum
 import json
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -15,9 +17,10 @@ from pydantic import AliasChoices, AliasPath, BaseModel, Field, RootModel
 from pydantic.alias_generators import to_camel, to_pascal
 from typing_extensions import TypedDict
 
-from milvaion_worker import Status
+from milvaion_worker import PermanentJobError, Status
 from milvaion_worker.jobs.data.decoding import DataDecoder, UnfitData
 from milvaion_worker.testing import run_job
+from tests.jobs.definitions import definition_of
 from tests.jobs.definitions import received as received_from_text
 
 SECRET = "hunter2"
@@ -205,7 +208,17 @@ def test_the_context_keeps_the_data_as_it_was_sent(worker):
 def test_exact_data_is_not_copied():
     data = {"item": [{"to": "a", "other": {"To": "b"}}]}
 
-    assert DataDecoder(Box[list[AsDataclass]]).match_names(data).respelt() is data
+    assert DataDecoder(Box[list[AsDataclass]]).match_names(data).for_type(pytest.fail) is data
+
+
+@pytest.mark.parametrize("options", [{}, {"data_schema": {"type": "object"}}])
+def test_data_that_is_too_deep_to_respell_does_not_fit(options):
+    data = 1
+    for _ in range(sys.getrecursionlimit()):
+        data = {"Item": data}
+
+    with pytest.raises(UnfitData, match="nested too deeply"):
+        definition_of(Box[Any], **options).arguments_for(data)
 
 
 def test_an_underscore_is_no_case_so_such_a_field_needs_a_rename():
@@ -269,23 +282,71 @@ def test_a_validator_that_reads_the_keys_as_they_were_sent_still_finds_them():
         @pydantic.model_validator(mode="before")
         @classmethod
         def from_dotnet(cls, data):
-            return data | {"cents": data["Tax"]["Amount"] * 100} if "Tax" in data else data
+            amount = data["Tax"]["Amount"]
+            return data | {"cents": amount * 100, "tax": {"amount": amount}}
 
     order = received_from_text(Order, '{"Cents": 0, "Tax": {"Amount": 2.50}}')
 
     assert (order.cents, str(order.tax.amount)) == (250, "2.50")
 
 
-def test_a_model_with_a_validator_may_forbid_unknown_fields():
-    class Closed(BaseModel, extra="forbid"):
+def convert_if_missing(data):
+    if "timeout" not in data:
+        data["timeout"] = data.pop("Timeout") / 1000
+    return data
+
+
+def convert_and_lower(data):
+    data["Timeout"] /= 1000
+    return {key.lower(): value for key, value in data.items()}
+
+
+def refuse_unknown_keys(data):
+    if data.keys() - {"timeout", "count"}:
+        raise PermanentJobError("Unknown keys.")
+    return data
+
+
+def validated_by(validator, extra="ignore"):
+    class Call(BaseModel, extra=extra):
+        timeout: float = 0
         count: int = 0
 
-        @pydantic.model_validator(mode="before")
-        @classmethod
-        def unchanged(cls, data):
-            return data
+        convert = pydantic.model_validator(mode="before")(lambda data: validator(data))
 
-    assert received(Closed, {"Count": 3}).count == 3
+    return Call
+
+
+@pytest.mark.parametrize("extra", ["ignore", "allow", "forbid"])
+@pytest.mark.parametrize(
+    ("validator", "timeout"),
+    [
+        (convert_if_missing, 5),
+        (lambda data: convert_if_missing(dict(data)), 5),
+        (lambda data: convert_if_missing(copy.deepcopy(data)), 5),
+        (convert_and_lower, 5),
+        (lambda data: data, 5000),
+        (lambda data: {"timeout": 1, "count": 1} | data, 5000),
+        (refuse_unknown_keys, 5000),
+    ],
+)
+def test_a_validator_keeps_the_keys_that_it_asks_for_and_the_others_are_matched(
+    validator, timeout, extra
+):
+    calls = received(list[validated_by(validator, extra)], [{"Timeout": 5000, "Count": 3}] * 2)
+
+    assert [call.model_dump() for call in calls] == [{"timeout": timeout, "count": 3}] * 2
+
+
+@pytest.mark.parametrize("key", ["Count", "count"])
+def test_a_validators_refusal_stands_in_whichever_spelling_it_reads(key):
+    def limit(data):
+        if data.get(key, 0) > 10:
+            raise ValueError
+        return data
+
+    with pytest.raises(UnfitData, match="value_error"):
+        received(validated_by(limit), {"Count": 11})
 
 
 def test_exact_aliases_are_read_in_the_models_order():
@@ -356,6 +417,16 @@ def test_a_data_schema_may_spell_the_names_as_they_are_sent():
     assert received(Box[int], {"Item": 3}, data_schema=schema) == Box(3)
     with pytest.raises(UnfitData, match="maximum"):
         received(Box[int], {"Item": 4}, data_schema=schema)
+
+
+@pytest.mark.parametrize("sent", ["Item", "ITEM"])
+@pytest.mark.parametrize(("limited", "other"), [("item", "Item"), ("Item", "item")])
+def test_no_spelling_escapes_a_data_schema(sent, limited, other):
+    schema = {"properties": {limited: {"maximum": 3}, "stats": {"properties": {other: {}}}}}
+
+    assert received(Box[int], {sent: 3}, data_schema=schema) == Box(3)
+    with pytest.raises(UnfitData, match="maximum"):
+        received(Box[int], {sent: 4}, data_schema=schema)
 
 
 def test_a_data_schema_of_draft_3_may_have_schemas_for_types():

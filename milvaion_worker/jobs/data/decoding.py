@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -17,7 +16,6 @@ from milvaion_worker.jobs.data.places import Place, parts_of
 from milvaion_worker.jobs.data.pydantic_schema import has_decimal, is_pydantics
 from milvaion_worker.jobs.registration.annotations import DEFINE_IT_FIRST
 
-_TOO_DEEP = "It is nested too deeply"
 _PATH = re.compile(r" - at `(key` in `)?\$[^`]*`$")
 _QUOTES_VALUE = re.compile(r"(Invalid (enum )?value|Object contains unknown field)\b.*", re.DOTALL)
 _MAY_BE_ABOUT_AN_ENUM = re.compile(r"got `int`|\(enum\)")
@@ -50,17 +48,15 @@ class DataDecoder:
         try:
             return MatchedData(data, Place.root(self._type))
         except AmbiguousKey as error:
-            problem = str(error)
-        except RecursionError:
-            problem = _TOO_DEEP
-        raise UnfitData(problem)
+            raise UnfitData(str(error)) from None
 
     def decode(self, data: MatchedData, raw_data: str | None) -> Any:
         """`raw_data` is the text that `data` was read from. Raises `UnfitData`."""
-        if both_spellings := data.for_validators():
-            with suppress(UnfitData):  # A type that forbids unknown fields takes only one spelling.
-                return self._convert(both_spellings, raw_data)
-        return self._convert(data.respelt(), raw_data)
+        return self._convert(data.for_type(self._run_validators), raw_data)
+
+    def _run_validators(self, data: Any) -> None:
+        hook = pydantic_input.validate_objects
+        msgspec.convert(data, self._annotation, str_keys=True, dec_hook=hook)
 
     def _convert(self, data: Any, raw_data: str | None) -> Any:
         try:
@@ -80,8 +76,6 @@ class DataDecoder:
                 problem += next(_advice_on_enums(data, Place.root(self._type)), "")
         except _FAILED_CHECKS as error:
             problem = f"The type's own check raised {type(error).__name__}"
-        except RecursionError:
-            problem = _TOO_DEEP
         except UnicodeError:
             problem = "It holds a lone surrogate where text is not expected"
         raise UnfitData(problem)

@@ -59,8 +59,6 @@ class ExplicitSchema:
             with decimal.localcontext(decimal.Context(prec=_MOST_DIGITS)):
                 exact = replace_floats(data, raw_data, self._exact_number)
                 error = jsonschema.exceptions.best_match(self._validator.iter_errors(exact))
-        except RecursionError:
-            return "It is nested too deeply"
         except decimal.DecimalException:
             return "It holds a number that is too large to check"
         if error is None:

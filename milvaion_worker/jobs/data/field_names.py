@@ -3,11 +3,13 @@
 Only case is ignored, so `ComplexProp` is `complexProp` and not `complex_prop`.
 """
 
+import functools
 from collections import defaultdict
-from collections.abc import Container, Iterator
-from typing import Any
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from typing import Any, Self
 
-from milvaion_worker.jobs.data.places import Place, parts_of
+from milvaion_worker.jobs.data.places import Place, fold, parts_of
 
 _CONTAINERS = (dict, list)
 _Spellings = dict[str, str]
@@ -26,29 +28,66 @@ class MatchedData:
         containers = [data] if isinstance(data, _CONTAINERS) else []
         self._misspelt = dict(_misspelt_objects(containers, root))
 
-    def respelt(self, *, sparing: Container[str] = ()) -> Any:
-        """With each field's key as its type spells it, unless it was sent as one of `sparing`."""
-        return self._copy(self._data, sparing, keeps_sent=False) if self._misspelt else self._data
+    def for_schema(self, schema_names: Collection[str]) -> Any:
+        """With each matched key as the schema spells it, so that none escapes the rules."""
 
-    def for_validators(self) -> Any:
-        """With both spellings wherever a validator sees the input, since it may read either.
+        @functools.cache
+        def spell(_place: Place, key: str, name: str) -> list[str]:
+            return [other for other in schema_names if fold(other) == fold(key)] or [name]
 
-        `None` if no validator would see a key that is respelt.
+        return self._respelt(spell)
+
+    def for_type(self, run_validators: Callable[[Any], object]) -> Any:
+        """With each key as its type spells it, unless a validator asks for it as it was sent.
+
+        Such a validator converts the value itself. Only a trial run shows which keys it asks for.
         """
-        is_seen = any(_has_validator(place) for _, place in self._misspelt.values())
-        return self._copy(self._data, (), keeps_sent=True) if is_seen else None
+        watched: dict[tuple[Place, str], _WatchedKey] = {}
 
-    def _copy(self, value: Any, sparing: Container[str], keeps_sent: bool) -> Any:
-        if isinstance(value, list):
-            return [self._copy(item, sparing, keeps_sent) for item in value]
-        if not isinstance(value, dict):
-            return value
-        spellings, place = self._misspelt.get(id(value), ({}, None))
-        copy = dict(value) if keeps_sent and place and _has_validator(place) else {}
-        for key, item in value.items():
-            name = key if key in sparing else spellings.get(key, key)
-            copy[name] = self._copy(item, sparing, keeps_sent)
-        return copy
+        def watch(place: Place, key: str, name: str) -> list[str]:
+            if not _has_validator(place):
+                return [name]
+            return [watched.setdefault((place, key), _WatchedKey(key))]
+
+        if any(_has_validator(place) for _, place in self._misspelt.values()):
+            with suppress(Exception):  # The real run decides whether the data fits.
+                run_validators(self._respelt(watch))
+        asked_for = {at for at, key in watched.items() if key.was_asked_for}
+        return self._respelt(lambda place, key, name: [key if (place, key) in asked_for else name])
+
+    def _respelt(self, spell: Callable[[Place, str, str], list[str]]) -> Any:
+        """`spell` gets a key with its field's name, and returns the keys that replace it."""
+
+        def copy(value: Any) -> Any:
+            if isinstance(value, list):
+                return list(map(copy, value))
+            if not isinstance(value, dict):
+                return value
+            spellings, place = self._misspelt.get(id(value), ({}, None))
+            return {
+                name: copy(item)
+                for key, item in value.items()
+                for name in (
+                    spell(place, key, spellings[key]) if place and key in spellings else [key]
+                )
+            }
+
+        return copy(self._data) if self._misspelt else self._data
+
+
+class _WatchedKey(str):
+    """A dict compares a key with the name that is looked up, also in a copy of that dict."""
+
+    was_asked_for = False
+    __hash__ = str.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        is_equal = super().__eq__(other)
+        self.was_asked_for |= is_equal is True
+        return is_equal
+
+    def __deepcopy__(self, _memo: object) -> Self:
+        return self
 
 
 def _has_validator(place: Place) -> bool:

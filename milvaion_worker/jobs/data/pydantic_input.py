@@ -15,6 +15,11 @@ def validate(model: Any, data: Any) -> Any:
     # JSON text would lose an ExactFloat's digits, but a strict field takes a date only from text.
     if not (has_decimal(model) and holds_exact_float(data)) or has_strict_part(model):
         return model.model_validate_json(json.dumps(data))
+    return validate_objects(model, data)
+
+
+def validate_objects(model: Any, data: Any) -> Any:
+    """The model's validators get the very objects in `data`, and may change them."""
     token = _data.set(data)
     try:
         return _adapter_of(model).validate_json("null")

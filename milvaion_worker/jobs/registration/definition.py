@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from inspect import Parameter
 from typing import TYPE_CHECKING, Any
 
@@ -68,12 +69,17 @@ class JobDefinition:
 
         `raw_data` has the digits that the floats in `data` have lost.
         """
+        with suppress(RecursionError):
+            return self._decode(data, raw_data)
+        raise UnfitData("It is nested too deeply")
+
+    def _decode(self, data: Any, raw_data: str | None) -> tuple[Any, ...]:
         matched = self._decoder.match_names(data)
-        if rules := self._data_rules:
-            # A key is respelt, so that it cannot escape the rules, unless the schema names it.
-            checked = matched.respelt(sparing=rules.field_names)
-            if problem := rules.problem_with(checked, raw_data):
-                raise UnfitData(problem)
+        rules = self._data_rules
+        if rules and (
+            problem := rules.problem_with(matched.for_schema(rules.field_names), raw_data)
+        ):
+            raise UnfitData(problem)
         parameter = self.shape.data_parameter
         if parameter is None or (data is None and parameter.default is not Parameter.empty):
             return ()
