@@ -14,6 +14,7 @@ from milvaion_worker.client.rest.api import Api
 from milvaion_worker.client.rest.definitions import Definitions
 from milvaion_worker.client.rest.http_pool import BlockingHttpPool
 from milvaion_worker.client.rest.pruning import plan_pruning
+from milvaion_worker.client.rest.sync import Sync
 from milvaion_worker.options.client import ClientOptions
 from milvaion_worker.protocol.incoming import read_job
 from milvaion_worker.runtime.lifecycle.api_access import ApiAccess
@@ -183,6 +184,49 @@ def test_a_schedule_that_fires_often_during_an_outage_is_updated_once(api, defin
     asyncio.run(receive_many())
 
     assert api.count(UPDATE) == 1
+
+
+@on_may
+def test_a_catch_up_that_lacks_a_permission_warns(api, client):
+    api.store.fire(client.dispatch("MailJob", delay=600).id)
+    restart_later(api)
+    api.accounts.denied = {"ScheduledJobManagement.Detail"}
+    logger = Mock()
+
+    async def catch_up():
+        access = ApiAccess(ClientOptions(**api.options), logger)
+        guard = RepeatGuard("shop", access, logger)
+        working = asyncio.create_task(guard.run())
+        await guard.catch_up()
+        await guard.wait_until_idle()
+        working.cancel()
+        await access.close()
+
+    asyncio.run(catch_up())
+
+    assert "cannot prevent" in logger.warning.call_args.args[0]
+
+
+@on_may
+def test_preventing_a_repeat_does_not_undo_a_sync(api, define, make_worker):
+    job = define()
+    api.store.fire(job["id"])
+    worker = make_worker()
+    worker.add_job("MailJob", succeed)
+    worker.schedule("MailJob", cron="0 0 12 29 2 *")
+    declared = app_of(worker).with_options(worker_id="shop")
+
+    async def both():
+        access = ApiAccess(ClientOptions(**api.options), Mock())
+        rest = await access.api()
+        sync = asyncio.create_task(Sync(rest, declared).run(Mock()))
+        await asyncio.gather(sync, repeats.prevent(rest, Definitions("shop"), job["id"]))
+        await access.close()
+
+    asyncio.run(both())
+
+    sent = [call.fields["cronExpression"]["value"] for call in api.calls if call.route == UPDATE]
+    assert sent == ["0 0 12 29 2 *"] * 2
 
 
 def app(worker):

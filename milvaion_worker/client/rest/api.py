@@ -86,8 +86,7 @@ class Api:
             if pause_first:
                 await self.update_job(job_id, {"isActive": False})
             # An older server looks only at the newest run. A deleted run cannot be cancelled.
-            runs = await self._lists.latest_occurrences(Criterion("job_id", job_id), math.inf)
-            if any(run.status in (Status.QUEUED, Status.RUNNING) for run in runs):
+            if {Status.QUEUED, Status.RUNNING}.intersection(await self.statuses_of(job_id)):
                 raise RefusedError("Cannot delete a running or queued job")
             await self._send(Request("DELETE", "/jobs/job", query={"jobId": job_id}))
         except RefusedError as error:
@@ -107,6 +106,11 @@ class Api:
         """The latest page of a job's occurrences, oldest first."""
         rows = await self._occurrences(Criterion("job_id", job_id), deadline)
         return sorted(rows, key=lambda row: row.id)
+
+    async def statuses_of(self, job_id: str) -> list[Status]:
+        """Of a job's latest occurrences, as the server shows them. No details are read."""
+        rows = await self._lists.latest_occurrences(Criterion("job_id", job_id), math.inf)
+        return [row.status for row in rows]
 
     async def occurrence(self, run_id: str, deadline: float = math.inf) -> OccurrenceRow | None:
         path, query = "/jobs/occurrences/occurrence", {"occurrenceId": run_id}

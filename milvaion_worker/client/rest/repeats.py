@@ -31,7 +31,7 @@ async def find_fired(api: "Api", ours: Definitions) -> AsyncIterator[str]:
         for row in await api.jobs_named_from(prefix):
             is_candidate = _is_at_risk(row, ours) and not fires_again_at_once(row.cron_expression)
             # Only an occurrence proves a run. If Redis loses its data, no job has a next run.
-            if is_candidate and await api.occurrences_of(row.id):
+            if is_candidate and await api.statuses_of(row.id):
                 yield row.id
 
 
