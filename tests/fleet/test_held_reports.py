@@ -33,4 +33,4 @@ def test_jobs_pass_dead_letters_and_cancels_that_wait(scheduler, start_worker):
     assert all(each.wait_for_log("Permanent failure") for each in failed)
     assert scheduler.received(Kind.DEAD_LETTER) == []
     cancelled.wait_for_log("stopped by cancelled")
-    assert cancelled.final_statuses == []
+    assert [each.final_statuses for each in (cancelled, *failed)] == [[]] * 11
