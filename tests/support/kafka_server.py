@@ -72,8 +72,12 @@ class KafkaServer(Server):
 
     def create_topics(self, admin, partitions_by_name):
         topics = [NewTopic(name, count) for name, count in partitions_by_name.items()]
-        for creation in admin.create_topics(topics).values():
-            creation.result(DEADLINE)
+        try:
+            for creation in admin.create_topics(topics).values():
+                creation.result(DEADLINE)
+        except TimeoutError as error:
+            error.add_note(f"Kafka's last lines:\n{self._process.last_lines()}")
+            raise
 
     def delete_topics(self, admin, names):
         for deletion in admin.delete_topics(names).values():
