@@ -1,6 +1,7 @@
 """A restart of the server repeats nothing and fails nothing."""
 
 import asyncio
+import contextlib
 import json
 from datetime import timedelta
 from unittest.mock import Mock
@@ -55,6 +56,17 @@ def define(api):
         return api.store.jobs[job_endpoints.create(api.store, fields | ours)["data"]]
 
     return define
+
+
+@contextlib.asynccontextmanager
+async def running_guard(api, logger):
+    access = ApiAccess(ClientOptions(**api.options), logger)
+    guard = RepeatGuard("shop", access, logger)
+    working = asyncio.create_task(guard.run())
+    async with asyncio.timeout(DEADLINE):
+        yield guard
+    working.cancel()
+    await access.close()
 
 
 def restart_later(api):
@@ -169,17 +181,12 @@ def test_a_schedule_that_fires_often_during_an_outage_is_updated_once(api, defin
     api.spoil("GET /jobs/job", (503, ""), times=3)
 
     async def receive_many():
-        access = ApiAccess(ClientOptions(**api.options), Mock())
-        guard = RepeatGuard("shop", access, Mock())
-        working = asyncio.create_task(guard.run())
-        async with asyncio.timeout(DEADLINE):
+        async with running_guard(api, Mock()) as guard:
             for _ in range(20):
                 guard.on_delivery(message)
             while not api.count(UPDATE):
                 await asyncio.sleep(0.01)
             await guard.wait_until_idle()
-        working.cancel()
-        await access.close()
 
     asyncio.run(receive_many())
 
@@ -194,13 +201,9 @@ def test_a_catch_up_that_lacks_a_permission_warns(api, client):
     logger = Mock()
 
     async def catch_up():
-        access = ApiAccess(ClientOptions(**api.options), logger)
-        guard = RepeatGuard("shop", access, logger)
-        working = asyncio.create_task(guard.run())
-        await guard.catch_up()
-        await guard.wait_until_idle()
-        working.cancel()
-        await access.close()
+        async with running_guard(api, logger) as guard:
+            await guard.catch_up()
+            await guard.wait_until_idle()
 
     asyncio.run(catch_up())
 

@@ -52,8 +52,11 @@ def _parts_of(cls: type, values: list[Any]) -> Iterable[Any]:
         return chain.from_iterable(values)
     if issubclass(cls, msgspec.Struct):
         return chain.from_iterable(map(msgspec.structs.astuple, values))
+    return [getattr(value, name, None) for name in declared_fields(cls) for value in values]
+
+
+def declared_fields(cls: Any) -> list[str]:
+    """The field names of a dataclass or an attrs class, which msgspec treats alike."""
     if dataclasses.is_dataclass(cls):
-        fields = dataclasses.fields(cls)
-    else:
-        fields = getattr(cls, "__attrs_attrs__", ())
-    return [getattr(value, field.name, None) for field in fields for value in values]
+        return [field.name for field in dataclasses.fields(cls)]
+    return [field.name for field in getattr(cls, "__attrs_attrs__", ())]

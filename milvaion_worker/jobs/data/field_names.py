@@ -64,13 +64,11 @@ class MatchedData:
             if not isinstance(value, dict):
                 return value
             spellings, place = self._misspelt.get(id(value), ({}, None))
-            return {
-                name: copy(item)
-                for key, item in value.items()
-                for name in (
-                    spell(place, key, spellings[key]) if place and key in spellings else [key]
-                )
-            }
+            members: dict[str, Any] = {}
+            for key, item in value.items():
+                keys = spell(place, key, spellings[key]) if place and key in spellings else [key]
+                members |= dict.fromkeys(keys, copy(item))
+            return members
 
         return copy(self._data) if self._misspelt else self._data
 

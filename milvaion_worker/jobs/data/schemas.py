@@ -1,6 +1,5 @@
 """Describe a handler's types to the dashboard. A job runs without a schema, so nothing fails."""
 
-import dataclasses
 import functools
 import types
 import typing
@@ -11,6 +10,7 @@ from typing import Any, Literal, TypeVar
 import msgspec
 import msgspec.inspect
 
+from milvaion_worker.jobs.data.dataclass_defaults import declared_fields
 from milvaion_worker.jobs.data.flattening import Schema, inline_references, simplify
 from milvaion_worker.jobs.data.job_form import fit_to_form
 from milvaion_worker.jobs.data.places import Place
@@ -74,10 +74,9 @@ def _describe_result(annotation: Any, open_types: tuple[Any, ...]) -> Schema:
 
 
 def _fields_of(cls: Any) -> Iterable[tuple[str, Any]]:
-    is_dataclass = dataclasses.is_dataclass(cls)
-    if fields := dataclasses.fields(cls) if is_dataclass else getattr(cls, "__attrs_attrs__", ()):
+    if names := declared_fields(cls):
         hints = typing.get_type_hints(cls)
-        return [(field.name, hints.get(field.name, Any)) for field in fields]
+        return [(name, hints.get(name, Any)) for name in names]
     if hasattr(cls, "__struct_config__") and not cls.__struct_config__.array_like:
         config = cls.__struct_config__
         tags = [(config.tag_field, type(config.tag))] if config.tag_field else []
