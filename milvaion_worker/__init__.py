@@ -1,8 +1,9 @@
 """Write workers for the Milvaion job scheduler. Each job runs in a process of its own."""
 
-from milvaion_worker.client.asynchronous import AsyncClient, AsyncRun
+from milvaion_worker.client.asynchronous import AsyncClient
 from milvaion_worker.client.blocking import Client, Run
 from milvaion_worker.client.records import DeadJob, LogLine, RunResult, Stats
+from milvaion_worker.client.runs import AsyncRun
 from milvaion_worker.errors import (
     AuthenticationError,
     ClientError,
@@ -19,6 +20,8 @@ from milvaion_worker.errors import (
     UnavailableError,
     UnexpectedReplyError,
 )
+from milvaion_worker.jobs.registration.job_ref import JobRef
+from milvaion_worker.jobs.registration.registry import Jobs
 from milvaion_worker.jobs.registration.signature import Depends
 from milvaion_worker.jobs.running.context import JobContext
 from milvaion_worker.options import KafkaOptions, WorkerOptions
@@ -39,6 +42,8 @@ __all__ = [
     "InvalidRequestError",
     "JobAborted",
     "JobContext",
+    "JobRef",
+    "Jobs",
     "KafkaOptions",
     "LogLine",
     "NotFoundError",

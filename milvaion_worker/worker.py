@@ -3,16 +3,17 @@
 import dataclasses
 import inspect
 from collections.abc import Callable
-from datetime import timedelta, tzinfo
-from typing import TYPE_CHECKING, Any, TypeVar, Unpack
+from typing import Any
 
+from milvaion_worker.client.backend import Tracer
+from milvaion_worker.client.job_clients import JobClients
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.events import Event
-from milvaion_worker.jobs.data.dispatch_data import dispatch_data
 from milvaion_worker.jobs.registration.annotations import function_behind
 from milvaion_worker.jobs.registration.app import App, Hook, Listener, resolve_job
 from milvaion_worker.jobs.registration.definition import JobDefinition
 from milvaion_worker.jobs.registration.origin import Origin
+from milvaion_worker.jobs.registration.registry import Handler, Jobs, Registration, Registry
 from milvaion_worker.jobs.registration.selection import check_selection
 from milvaion_worker.jobs.registration.signature import (
     Overrides,
@@ -20,17 +21,10 @@ from milvaion_worker.jobs.registration.signature import (
     check_parameters,
     name_of,
 )
-from milvaion_worker.options import JobOptions, WorkerOptions, kinds
-from milvaion_worker.options.fields import checked
-from milvaion_worker.options.job import JobKeywords
-
-if TYPE_CHECKING:
-    from milvaion_worker.jobs.registration.schedule import Schedule
-
-Handler = TypeVar("Handler", bound=Callable[..., Any])
+from milvaion_worker.options import WorkerOptions
 
 
-class Worker:
+class Worker(Registry):
     """Runs named jobs for Milvaion. Creating one connects to nothing and starts nothing."""
 
     def __init__(self, options: WorkerOptions) -> None:
@@ -38,85 +32,22 @@ class Worker:
             raise ConfigurationError(
                 'Worker takes its options: Worker(WorkerOptions.from_env(worker_id="my-worker")).'
             )
+        super().__init__()
         self.options = options
-        self._definitions: dict[str, JobDefinition] = {}
-        self._schedules: dict[str, Schedule] = {}
         self._hooks: list[Hook] = []
         self._listeners: list[Listener] = []
-        self._pending_warm_ups: list[Callable[[], object]] = []
+        self._tracer: Tracer | None = None
         self._origin = Origin(self)
 
-    def job(self, name: str, **options: Unpack[JobKeywords]) -> Callable[[Handler], Handler]:
-        """Register the decorated function as the job `name`, and return it unchanged."""
-        if not isinstance(name, str):
-            raise ConfigurationError('A job needs its name: write @worker.job("SendEmailJob").')
-
-        def register(handler: Handler) -> Handler:
-            self.add_job(name, handler, **options)
-            return handler
-
-        return register
-
-    def add_job(
-        self, name: str, handler: Callable[..., Any], **options: Unpack[JobKeywords]
-    ) -> None:
-        """Register `handler`, which takes `(ctx)` or `(ctx, data)`, as the job `name`."""
-        if not isinstance(name, str):
-            raise ConfigurationError('The name comes first: add_job("SendEmailJob", handler).')
-        try:
-            if existing := self._definitions.get(name.lower()):
+    def include(self, *jobs: Jobs) -> None:
+        """Register the jobs, schedules and warm-ups of each `Jobs`, also those added later."""
+        for each in jobs:
+            if not isinstance(each, Jobs):
                 raise ConfigurationError(
-                    f"{existing.name!r} is already registered at {existing.location}, "
-                    "and job names ignore case. Rename one of the two."
+                    f"include takes Jobs objects, not a {type(each).__name__}. If `jobs = Jobs()` "
+                    "is in orders/jobs.py, write `from orders.jobs import jobs`."
                 )
-            JobOptions.refuse_unknown(options)
-            definition = JobDefinition(name, handler, JobOptions(**options))
-            resolve_job(definition, self.options, {})
-            _check_isolation(definition, self.options)
-        except ConfigurationError as error:
-            raise ConfigurationError(f"Cannot register {name!r}: {error}") from None
-        self._definitions[name.lower()] = definition
-        self._origin.add_job(name)
-
-    def schedule(
-        self,
-        job: str,
-        *,
-        cron: str | None = None,
-        every: timedelta | float | str | None = None,
-        timezone: str | tzinfo = "UTC",
-        data: Any = None,
-        name: str | None = None,
-        allow_secret_references: bool = False,
-    ) -> None:
-        """Have Milvaion run a job by `cron` or `every`. `name` tells a job's schedules apart."""
-        from milvaion_worker.jobs.registration.schedule import Schedule, read_timing
-
-        try:
-            timing, zone = read_timing(cron, every, timezone)
-            schedule = Schedule(
-                job_name=checked("The job's name", job, kinds.TEXT),
-                name=checked("name", name, kinds.WORKER_ID.optional()),
-                cron=timing,
-                zone=zone,
-                raw_data=dispatch_data(data, allow_secret_references=allow_secret_references),
-            )
-            if self._schedules.setdefault(schedule.title.lower(), schedule) is not schedule:
-                raise ConfigurationError("It has a schedule already. Give each one a name=.")
-        except ConfigurationError as error:
-            raise ConfigurationError(f"Cannot schedule {job!r}: {error}") from None
-
-    def warm_up(self, function: Handler) -> Handler:
-        """Call the decorated function once before jobs are forked, and in each spawned process."""
-        if inspect.iscoroutinefunction(function):
-            raise ConfigurationError(
-                f"The warm-up {name_of(function)} is async, and an event loop does not survive "
-                "a fork. Make it a plain function, or use Depends(..., scope='process')."
-            )
-        check_parameters("warm-up", function)
-        self._pending_warm_ups.append(function)
-        self._origin.add_function(f"the warm-up {name_of(function)}")
-        return function
+            each._include_in(self)
 
     def around_job(self, hook: Handler) -> Handler:
         """Run the decorated generator around each handler, in the job's process."""
@@ -150,6 +81,22 @@ class Worker:
 
         launch(lambda: warmed_app(self))
 
+    def _check(self, new: Registration) -> None:
+        super()._check(new)
+        if isinstance(new, JobDefinition):
+            try:
+                resolve_job(new, self.options, {})
+                _check_isolation(new, self.options)
+            except ConfigurationError as error:
+                raise ConfigurationError(f"Cannot register {new.name!r}: {error}") from None
+
+    def _add(self, new: Registration) -> None:
+        super()._add(new)
+        if isinstance(new, JobDefinition):
+            self._origin.add_job(new.name)
+        elif callable(new):
+            self._origin.add_function(f"the warm-up {name_of(new)}")
+
 
 def app_of(worker: Worker, overrides: Overrides | None = None, **changes: Any) -> App:
     """Freeze the worker's registrations for one run, with `changes` applied to its options."""
@@ -170,14 +117,17 @@ def app_of(worker: Worker, overrides: Overrides | None = None, **changes: Any) -
         schedules=[s.fitted_to(worker._definitions) for s in worker._schedules.values()],
         origin=worker._origin,
         overrides=overrides or {},
+        clients=JobClients(
+            options=options, jobs=tuple(worker._definitions.values()), tracer=worker._tracer
+        ),
     )
 
 
 def run_warm_ups(worker: Worker) -> None:
-    while worker._pending_warm_ups:
-        worker._pending_warm_ups[0]()
+    while worker._warm_ups:
+        worker._warm_ups[0]()
         # Removed only after the call, so that a failed warm-up is tried again.
-        del worker._pending_warm_ups[0]
+        del worker._warm_ups[0]
 
 
 def has_use_for_warm_ups(worker: Worker) -> bool:
@@ -198,7 +148,7 @@ def warmed_app(
         run_warm_ups(worker)
     if not worker._definitions:
         raise ConfigurationError(
-            "The worker has no jobs. Register one with @worker.job, or import the module that does."
+            "The worker has no jobs. Register one with @worker.job, or call worker.include(jobs)."
         )
     return app_of(worker, overrides, **changes)
 

@@ -1,72 +1,34 @@
-"""The operations of a client. `Client` and `LocalScheduler` run these same coroutines."""
+"""The operations of a client. `Client` runs these same coroutines."""
 
 import json
-import math
-import time
 import uuid
-from typing import Any, Self
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Self, Unpack, overload
 
-from milvaion_worker.client.backend import Backend, RunHandle
 from milvaion_worker.client.connecting import Connecting
-from milvaion_worker.client.records import DeadJob, LogLine, RunResult, Stats
-from milvaion_worker.errors import (
-    ClientError,
-    ConfigurationError,
-    InvalidRequestError,
-    NotFoundError,
-    RefusedError,
-    UnavailableError,
+from milvaion_worker.client.dispatches import DispatchKeywords, When, checked_dispatch
+from milvaion_worker.client.job_warnings import warn_if_leaving_machine
+from milvaion_worker.client.records import DeadJob, Stats
+from milvaion_worker.client.runs import AsyncRun
+from milvaion_worker.errors import ClientError, NotFoundError, RefusedError
+from milvaion_worker.jobs.data.dispatch_data import refuse_secret_references
+from milvaion_worker.jobs.registration.job_ref import (
+    AnyAsyncJob,
+    AnyJob,
+    AsyncJobWithData,
+    AsyncJobWithoutData,
+    Data,
+    JobData,
+    JobWithData,
+    JobWithoutData,
+    Result,
 )
-from milvaion_worker.jobs.data.dispatch_data import dispatch_data, refuse_secret_references
-from milvaion_worker.options import Duration, kinds, seconds
-from milvaion_worker.options.fields import checked
-from milvaion_worker.protocol.limits import INT32_MAX
-from milvaion_worker.protocol.outcomes import Status
+from milvaion_worker.jobs.registration.target import Target, target_of
+from milvaion_worker.options import kinds
+from milvaion_worker.options.fields import checked_argument
 
-_FIRST_PAUSE = 0.02
-_DELAY = kinds.duration(at_most=364 * 86400, why=" (364 days)").optional()
 _NOTE = kinds.matching(r"[^\x00\ud800-\udfff]*", "text with no NUL or lone surrogate").optional()
-_ATTEMPTS = kinds.whole_number(1, INT32_MAX).optional()
-
-
-class AsyncRun:
-    """One dispatch of a job, through all its retries."""
-
-    def __init__(self, backend: Backend, handle: RunHandle) -> None:
-        self.id = handle.id
-        """The id that `get_run` takes. It is the occurrence's id unless the run was delayed."""
-        self._backend = backend
-        self._handle = handle
-
-    async def status(self) -> Status:
-        return await self._handle.status()
-
-    async def logs(self) -> list[LogLine]:
-        """Oldest first."""
-        return await self._handle.logs()
-
-    async def cancel(self) -> bool:
-        """`False` if the run had ended in another way. Milvaion cannot cancel a queued run."""
-        return await self._handle.cancel()
-
-    async def wait(self, timeout: Duration | None = None) -> RunResult:
-        """Return the outcome, whatever it is. Raises `TimeoutError` only at the deadline."""
-        deadline = time.monotonic() + (math.inf if timeout is None else seconds(timeout))
-        pause = _FIRST_PAUSE
-        while True:
-            try:
-                if isinstance(seen := await self._handle.outcome(deadline), RunResult):
-                    return seen
-                state = f"is still {seen.name}."
-            except UnavailableError as error:
-                state = f"could not be read. {error}"
-            if (left := deadline - time.monotonic()) <= 0:
-                raise TimeoutError(f"The run {self.id} {state}")
-            await self._backend.sleep(min(pause, left))
-            pause = min(2 * pause, self._backend.longest_pause)
-
-    def __repr__(self) -> str:
-        return f"<AsyncRun {self.id}>"
 
 
 class AsyncClient(Connecting):
@@ -74,28 +36,83 @@ class AsyncClient(Connecting):
 
     _blocks = False
 
+    @overload
+    async def dispatch(
+        self, name: str, data: Any = None, **options: Unpack[DispatchKeywords]
+    ) -> AsyncRun[Any]: ...
+    @overload
     async def dispatch(
         self,
-        name: str,
+        name: AsyncJobWithData[Data, Result],
+        data: JobData[Data],
+        **options: Unpack[DispatchKeywords],
+    ) -> AsyncRun[Result]: ...
+    @overload
+    async def dispatch(
+        self,
+        name: JobWithData[Data, Result],
+        data: JobData[Data],
+        **options: Unpack[DispatchKeywords],
+    ) -> AsyncRun[Result]: ...
+    @overload
+    async def dispatch(
+        self, name: AsyncJobWithoutData[Result], **options: Unpack[DispatchKeywords]
+    ) -> AsyncRun[Result]: ...
+    @overload
+    async def dispatch(
+        self, name: JobWithoutData[Result], **options: Unpack[DispatchKeywords]
+    ) -> AsyncRun[Result]: ...
+    async def dispatch(
+        self,
+        name: AnyJob,
         data: Any = None,
         *,
-        delay: Duration | None = None,
+        delay: When | None = None,
+        expires: When | None = None,
         max_attempts: int | None = None,
         allow_secret_references: bool = False,
-    ) -> AsyncRun:
-        """Have the job `name` run. `max_attempts` replaces its `max_retries` for this run."""
-        request = checked_dispatch(name, data, delay, max_attempts, allow_secret_references)
-        return AsyncRun(self._backend, await self._backend.dispatch(*request))
+    ) -> AsyncRun[Any]:
+        """Have a job run. `name` is its name, its handler or a `JobRef`.
 
-    async def get_run(self, run_id: str | uuid.UUID) -> AsyncRun:
-        return AsyncRun(self._backend, await self._backend.find_run(_id_of("run", run_id)))
+        With a handler or a `JobRef`, the data is checked first and the result has its type.
+        """
+        target = target_of(name, self._backend.own_jobs)
+        with self._sending(target) as trace:
+            dispatch = checked_dispatch(
+                target,
+                data,
+                trace,
+                delay=delay,
+                expires=expires,
+                max_attempts=max_attempts,
+                allow_secret_references=allow_secret_references,
+            )
+            return AsyncRun(self._backend, await self._backend.dispatch(dispatch), target)
+
+    @overload
+    async def get_run(
+        self, run_id: str | uuid.UUID, job: AnyAsyncJob[Result]
+    ) -> AsyncRun[Result]: ...
+    @overload
+    async def get_run(
+        self, run_id: str | uuid.UUID, job: AnyJob[Result] | None = None
+    ) -> AsyncRun[Result]: ...
+    async def get_run(self, run_id: str | uuid.UUID, job: AnyJob | None = None) -> AsyncRun[Any]:
+        """Given the run's handler or `JobRef`, its result has the declared type."""
+        target = None if job is None else target_of(job, self._backend.own_jobs)
+        handle, job_name = await self._backend.find_run(_id_of("run", run_id))
+        if target and target.name.lower() != job_name.lower():
+            raise NotFoundError(f"There is no run {handle.id} of {target.name}.")
+        return AsyncRun(self._backend, handle, target or Target(job_name))
 
     async def stats(self) -> Stats:
         return await self._backend.stats()
 
     async def dead_jobs(self, limit: int = 100) -> list[DeadJob]:
         """The unresolved dead jobs, newest first."""
-        return await self._backend.dead_jobs(_argument("limit", limit, kinds.whole_number(1)))
+        return await self._backend.dead_jobs(
+            checked_argument("limit", limit, kinds.whole_number(1))
+        )
 
     async def get_dead_job(self, dead_id: str | uuid.UUID) -> DeadJob:
         return await self._backend.find_dead_job(_id_of("dead job", dead_id))
@@ -109,7 +126,7 @@ class AsyncClient(Connecting):
             raise RefusedError(f"The dead job {dead.id} was already retried or resolved.")
         if not allow_secret_references:
             refuse_secret_references(json.dumps(dead.data, ensure_ascii=False))
-        run = AsyncRun(self._backend, await self._backend.run_again(dead.id))
+        run = AsyncRun(self._backend, await self._backend.run_again(dead.id), Target(dead.job_name))
         try:
             await self._backend.resolve(dead.id, "Retried", f"New occurrence {run.id}")
         except ClientError as error:
@@ -121,7 +138,7 @@ class AsyncClient(Connecting):
 
     async def resolve_dead_job(self, dead_id: str | uuid.UUID, note: str | None = None) -> None:
         """Mark a dead job as resolved without running it."""
-        note = _argument("note", note, _NOTE)
+        note = checked_argument("note", note, _NOTE)
         # Milvaion reports success for an id that it does not know.
         dead = await self.get_dead_job(dead_id)
         await self._backend.resolve(dead.id, "Resolved", note)
@@ -135,34 +152,11 @@ class AsyncClient(Connecting):
     async def __aexit__(self, *_error: object) -> None:
         await self.close()
 
-
-def async_client_on(backend: Backend) -> AsyncClient:
-    client = AsyncClient.__new__(AsyncClient)
-    client._backend = backend
-    return client
-
-
-def checked_dispatch(
-    name: str,
-    data: Any,
-    delay: Duration | None,
-    max_attempts: int | None,
-    allow_secret_references: bool,
-) -> tuple[str, str, float]:
-    """The name, the JSON and the delay, as a backend takes them. Raises `InvalidRequestError`."""
-    raw_data = dispatch_data(
-        data,
-        max_attempts=_argument("max_attempts", max_attempts, _ATTEMPTS),
-        allow_secret_references=allow_secret_references,
-    )
-    return _argument("name", name, kinds.TEXT), raw_data, _argument("delay", delay, _DELAY) or 0
-
-
-def _argument(name: str, value: Any, kind: kinds.Kind) -> Any:
-    try:
-        return checked(name, value, kind)
-    except ConfigurationError as error:
-        raise InvalidRequestError(str(error)) from None
+    def _sending(self, target: Target) -> AbstractContextManager[Mapping[str, str]]:
+        """Surrounds the sending of runs, and yields the headers of the caller's trace."""
+        warn_if_leaving_machine(self._backend, target)
+        tracer = self._backend.tracer
+        return tracer(target.name) if tracer else nullcontext({})
 
 
 def _id_of(what: str, given: object) -> str:

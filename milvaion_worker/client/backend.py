@@ -1,9 +1,17 @@
 """What a client needs of a scheduler: the REST API, or the embedded one."""
 
-from typing import Protocol
+from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager
+from typing import Protocol, TypeAlias
 
-from milvaion_worker.client.records import DeadJob, LogLine, RunResult, Stats
+from milvaion_worker.client.dispatches import Dispatch
+from milvaion_worker.client.records import DeadJob, LogLine, Stats, StoredResult
+from milvaion_worker.jobs.registration.definition import JobDefinition
+from milvaion_worker.jobs.registration.target import Target
 from milvaion_worker.protocol.outcomes import Status
+
+Tracer: TypeAlias = Callable[[str], AbstractContextManager[Mapping[str, str]]]
+"""Surrounds the sending of the named job, and yields the headers that carry the trace."""
 
 
 class RunHandle(Protocol):
@@ -15,7 +23,7 @@ class RunHandle(Protocol):
 
     async def cancel(self) -> bool: ...
 
-    async def outcome(self, deadline: float) -> RunResult | Status:
+    async def outcome(self, deadline: float) -> StoredResult | Status:
         """The result, or the status while the run is unfinished. `deadline` is monotonic time."""
 
 
@@ -24,13 +32,19 @@ class Backend(Protocol):
 
     longest_pause: float
     """The most seconds between two polls of a run."""
+    is_local: bool
+    worker_id: str | None
+    own_jobs: Collection[JobDefinition]
+    """Those of the client's worker, if it is in this process. They settle what a handler means."""
+    tracer: Tracer | None
 
-    def check_job(self, name: str) -> None:
+    def check_job(self, target: Target) -> None:
         """Raise `InvalidRequestError` if a dispatch is sure to fail. Sends no request."""
 
-    async def dispatch(self, name: str, raw_data: str, delay: float) -> RunHandle: ...
+    async def dispatch(self, dispatch: Dispatch) -> RunHandle: ...
 
-    async def find_run(self, run_id: str) -> RunHandle: ...
+    async def find_run(self, run_id: str) -> tuple[RunHandle, str]:
+        """The run, and the name of its job."""
 
     async def stats(self) -> Stats: ...
 

@@ -2,11 +2,24 @@
 
 import uuid
 from collections.abc import Coroutine
-from typing import Any, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar, Unpack, overload
 
-from milvaion_worker.client.asynchronous import AsyncClient, AsyncRun, async_client_on
+from milvaion_worker.client.asynchronous import AsyncClient
 from milvaion_worker.client.connecting import Connecting
+from milvaion_worker.client.dispatches import DispatchKeywords, When
 from milvaion_worker.client.records import DeadJob, LogLine, RunResult, Stats
+from milvaion_worker.client.runs import AsyncRun
+from milvaion_worker.jobs.registration.job_ref import (
+    AnyAsyncJob,
+    AnyJob,
+    AsyncJobWithData,
+    AsyncJobWithoutData,
+    Data,
+    JobData,
+    JobWithData,
+    JobWithoutData,
+    Result,
+)
 from milvaion_worker.options import Duration
 from milvaion_worker.protocol.outcomes import Status
 
@@ -23,12 +36,13 @@ def complete(operation: Coroutine[Any, Any, T]) -> T:
     raise RuntimeError("A blocking operation was suspended.")
 
 
-class Run:
+class Run(Generic[Result]):
     """One dispatch of a job, through all its retries."""
 
-    def __init__(self, run: AsyncRun) -> None:
+    def __init__(self, run: AsyncRun[Result]) -> None:
         self.id = run.id
         """The id that `get_run` takes. It is the occurrence's id unless the run was delayed."""
+        self.job_name = run.job_name
         self._run = run
 
     def status(self) -> Status:
@@ -42,7 +56,7 @@ class Run:
         """`False` if the run had ended in another way. Milvaion cannot cancel a queued run."""
         return complete(self._run.cancel())
 
-    def wait(self, timeout: Duration | None = None) -> RunResult:
+    def wait(self, timeout: Duration | None = None) -> RunResult[Result]:
         """Return the outcome, whatever it is. Raises `TimeoutError` only at the deadline."""
         return complete(self._run.wait(timeout))
 
@@ -55,27 +69,66 @@ class Client(Connecting):
 
     _blocks = True
 
+    @overload
+    def dispatch(
+        self, name: str, data: Any = None, **options: Unpack[DispatchKeywords]
+    ) -> Run[Any]: ...
+    @overload
     def dispatch(
         self,
-        name: str,
+        name: AsyncJobWithData[Data, Result],
+        data: JobData[Data],
+        **options: Unpack[DispatchKeywords],
+    ) -> Run[Result]: ...
+    @overload
+    def dispatch(
+        self,
+        name: JobWithData[Data, Result],
+        data: JobData[Data],
+        **options: Unpack[DispatchKeywords],
+    ) -> Run[Result]: ...
+    @overload
+    def dispatch(
+        self, name: AsyncJobWithoutData[Result], **options: Unpack[DispatchKeywords]
+    ) -> Run[Result]: ...
+    @overload
+    def dispatch(
+        self, name: JobWithoutData[Result], **options: Unpack[DispatchKeywords]
+    ) -> Run[Result]: ...
+    def dispatch(
+        self,
+        name: AnyJob,
         data: Any = None,
         *,
-        delay: Duration | None = None,
+        delay: When | None = None,
+        expires: When | None = None,
         max_attempts: int | None = None,
         allow_secret_references: bool = False,
-    ) -> Run:
-        """Have the job `name` run. `max_attempts` replaces its `max_retries` for this run."""
+    ) -> Run[Any]:
+        """Have a job run. `name` is its name, its handler or a `JobRef`.
+
+        With a handler or a `JobRef`, the data is checked first and the result has its type.
+        """
+        job: Any = name  # The overloads have checked it against the data.
         dispatching = self._operations.dispatch(
-            name,
+            job,
             data,
             delay=delay,
+            expires=expires,
             max_attempts=max_attempts,
             allow_secret_references=allow_secret_references,
         )
         return Run(complete(dispatching))
 
-    def get_run(self, run_id: str | uuid.UUID) -> Run:
-        return Run(complete(self._operations.get_run(run_id)))
+    @overload
+    def get_run(self, run_id: str | uuid.UUID, job: AnyAsyncJob[Result]) -> Run[Result]: ...
+    @overload
+    def get_run(
+        self, run_id: str | uuid.UUID, job: AnyJob[Result] | None = None
+    ) -> Run[Result]: ...
+    def get_run(self, run_id: str | uuid.UUID, job: AnyJob | None = None) -> Run[Any]:
+        """Given the run's handler or `JobRef`, its result has the declared type."""
+        return Run(complete(self._operations.get_run(run_id, job)))
 
     def stats(self) -> Stats:
         return complete(self._operations.stats())
@@ -111,4 +164,4 @@ class Client(Connecting):
 
     @property
     def _operations(self) -> AsyncClient:
-        return async_client_on(self._backend)
+        return AsyncClient._on(self._backend)

@@ -1,10 +1,19 @@
 """The constructors that `Client` and `AsyncClient` share."""
 
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self, TypedDict, Unpack
 
 from milvaion_worker.client.backend import Backend
 from milvaion_worker.options import Duration
 from milvaion_worker.options.client import ClientOptions
+
+
+class ClientKeywords(TypedDict, total=False):
+    api_url: str
+    api_key: str | None
+    worker_id: str | None
+    api_username: str | None
+    api_password: str | None
+    api_timeout: Duration
 
 
 class Connecting:
@@ -35,6 +44,12 @@ class Connecting:
         self._backend = RestBackend(options, blocks=self._blocks)
 
     @classmethod
-    def from_env(cls, **overrides: Any) -> Self:
+    def from_env(cls, **overrides: Unpack[ClientKeywords]) -> Self:
         """Read `MILVAION_API_*` and `MILVAION_WORKER_ID`. An argument beats a variable."""
         return cls(**ClientOptions.values_from_env(**overrides))
+
+    @classmethod
+    def _on(cls, backend: Backend) -> Self:
+        client = cls.__new__(cls)
+        client._backend = backend
+        return client

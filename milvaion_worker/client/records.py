@@ -1,12 +1,10 @@
 """What a scheduler tells about runs."""
 
-import json
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Any, Generic, TypeAlias
 
-import msgspec
-
+from milvaion_worker.jobs.registration.job_ref import Result
 from milvaion_worker.protocol.incoming import read_data
 from milvaion_worker.protocol.outcomes import Status
 from milvaion_worker.protocol.outgoing import stock_result
@@ -17,11 +15,15 @@ ENDED = (Status.COMPLETED, Status.FAILED, Status.CANCELLED, Status.TIMED_OUT, St
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunResult:
+class RunResult(Generic[Result]):
     status: Status
-    result: Any
-    """What a completed job returned: decoded if it is JSON, else the text."""
+    result: Result
+    """What the job returned, if it has completed. Otherwise it is `None`, whatever its type."""
     error: str | None
+
+
+StoredResult: TypeAlias = RunResult[str | None]
+"""Its `result` is still the text that the scheduler keeps."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,11 +65,11 @@ class Stats:
     dead: int
 
 
-def run_result(job_name: str, status: Status, result: str | None, error: str | None) -> RunResult:
+def stored_result(
+    job_name: str, status: Status, result: str | None, error: str | None
+) -> StoredResult:
     returned = status is Status.COMPLETED and result != stock_result(job_name)
-    return RunResult(
-        status=status, result=decode(result) if returned else None, error=error or None
-    )
+    return RunResult(status=status, result=result if returned else None, error=error or None)
 
 
 def decode_data(raw_data: str | None) -> Any:
@@ -75,13 +77,3 @@ def decode_data(raw_data: str | None) -> Any:
         return read_data(read_payload(raw_data).raw_data)
     except ValueError:
         return raw_data
-
-
-def decode(text: str | None) -> Any:
-    try:
-        value = text and json.loads(text, parse_constant=str)
-    except (ValueError, RecursionError):
-        return text
-    # "NaN", or a hash such as "12e345", parses as a float but does not round-trip, so it is text.
-    is_text = isinstance(value, float) and msgspec.json.encode(value).decode() != text
-    return text if is_text else value

@@ -16,10 +16,11 @@ from django.core.cache import caches
 from django.db import close_old_connections, connections, reset_queries, transaction
 
 from milvaion_worker import Client, ConfigurationError, JobContext, Worker
-from milvaion_worker.client.asynchronous import checked_dispatch
+from milvaion_worker.client.dispatches import DispatchKeywords, checked_dispatch
 from milvaion_worker.client.records import decode_data
 from milvaion_worker.jobs.registration.annotations import signature_of
 from milvaion_worker.jobs.registration.origin import ImportContext
+from milvaion_worker.jobs.registration.target import target_of
 from milvaion_worker.jobs.running.this_process import this_process
 
 __all__ = ["dispatch_on_commit", "install"]
@@ -81,17 +82,12 @@ def dispatch_on_commit(
         )
     # Checked now, while a mistake can still roll the transaction back.
     signature_of(client.dispatch).bind(name, data, **options)
-    job_name, raw_data, _ = checked_dispatch(
-        name,
-        data,
-        options.get("delay"),
-        options.get("max_attempts"),
-        options.get("allow_secret_references", False),
-    )
+    known = {key: options[key] for key in options.keys() & DispatchKeywords.__optional_keys__}
+    dispatch = checked_dispatch(target_of(name), data, {}, **known)
     # A mock, or a subclass with a `dispatch` of its own, may never reach a backend.
     if isinstance(client, Client) and getattr(client.dispatch, "__func__", None) is Client.dispatch:
-        client._backend.check_job(job_name)
-    copy = decode_data(raw_data)  # So that later changes to the data are not sent.
+        client._backend.check_job(dispatch.target)
+    copy = decode_data(dispatch.raw_data)  # So that later changes to the data are not sent.
     transaction.on_commit(functools.partial(client.dispatch, name, copy, **options), using=using)
 
 

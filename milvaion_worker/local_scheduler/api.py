@@ -2,7 +2,14 @@
 
 from dataclasses import replace
 
-from milvaion_worker.client.records import ENDED, DeadJob, LogLine, RunResult, Stats, run_result
+from milvaion_worker.client.records import (
+    ENDED,
+    DeadJob,
+    LogLine,
+    Stats,
+    StoredResult,
+    stored_result,
+)
 from milvaion_worker.errors import NotFoundError
 from milvaion_worker.local_scheduler.embedded import EmbeddedScheduler, find_job
 from milvaion_worker.local_scheduler.run_store import Occurrence
@@ -22,6 +29,9 @@ class LocalApi:
     def dispatch(self, name: str, raw_data: str | None, delay: float) -> str:
         return self._scheduler.dispatch(name, raw_data, delay).id
 
+    def job_name(self, run_id: str) -> str:
+        return self._occurrence(run_id).job_name
+
     def status(self, run_id: str) -> Status:
         return self._occurrence(run_id).status
 
@@ -35,14 +45,14 @@ class LocalApi:
         self._scheduler.cancel(occurrence)
         return True
 
-    def outcome(self, run_id: str) -> RunResult | Status:
+    def outcome(self, run_id: str) -> StoredResult | Status:
         occurrence = self._occurrence(run_id)
         if not occurrence.ended.is_set():
             return occurrence.status
         if occurrence.status not in ENDED:
             cause = self._scheduler.stopped.exception()
             raise RuntimeError(f"The scheduler stopped before the run {run_id} ended.") from cause
-        return run_result(
+        return stored_result(
             occurrence.job_name, occurrence.status, occurrence.result, occurrence.error
         )
 

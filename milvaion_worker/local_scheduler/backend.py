@@ -2,30 +2,37 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
-from milvaion_worker.client.backend import RunHandle
-from milvaion_worker.client.records import DeadJob, LogLine, RunResult, Stats
+from milvaion_worker.client.backend import RunHandle, Tracer
+from milvaion_worker.client.dispatches import Dispatch
+from milvaion_worker.client.records import DeadJob, LogLine, Stats, StoredResult
+from milvaion_worker.jobs.registration.definition import JobDefinition
+from milvaion_worker.jobs.registration.target import Target
 from milvaion_worker.local_scheduler.api import LocalApi
 from milvaion_worker.protocol.outcomes import Status
 
 
 class LocalBackend:
     longest_pause = 0.02
+    is_local = True
+    worker_id: str | None = None
+    own_jobs: Collection[JobDefinition] = ()
+    tracer: Tracer | None = None
 
     def __init__(self, api: Callable[[], LocalApi], *, blocks: bool) -> None:
         self._api = api
         self._blocks = blocks
 
-    def check_job(self, name: str) -> None:
-        self._api().check_job(name)
+    def check_job(self, target: Target) -> None:
+        self._api().check_job(target.name)
 
-    async def dispatch(self, name: str, raw_data: str, delay: float) -> RunHandle:
-        return _LocalRun(self._api, self._api().dispatch(name, raw_data, delay))
-
-    async def find_run(self, run_id: str) -> RunHandle:
-        self._api().status(run_id)
+    async def dispatch(self, dispatch: Dispatch) -> RunHandle:
+        run_id = self._api().dispatch(dispatch.target.name, dispatch.raw_data, dispatch.delay)
         return _LocalRun(self._api, run_id)
+
+    async def find_run(self, run_id: str) -> tuple[RunHandle, str]:
+        return _LocalRun(self._api, run_id), self._api().job_name(run_id)
 
     async def stats(self) -> Stats:
         return self._api().stats()
@@ -66,5 +73,5 @@ class _LocalRun:
     async def cancel(self) -> bool:
         return self._api().cancel(self.id)
 
-    async def outcome(self, deadline: float) -> RunResult | Status:
+    async def outcome(self, deadline: float) -> StoredResult | Status:
         return self._api().outcome(self.id)

@@ -12,11 +12,12 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
-from milvaion_worker.client.records import LogLine, decode
+from milvaion_worker.client.records import LogLine
 from milvaion_worker.errors import AbortReason, JobAborted
 from milvaion_worker.execution.isolations import MakeExecutor, prepared_executor
 from milvaion_worker.execution.serving import serving
 from milvaion_worker.jobs.data.encoding import to_json
+from milvaion_worker.jobs.data.results import guess_result
 from milvaion_worker.jobs.registration.app import App, Job
 from milvaion_worker.jobs.registration.signature import Overrides
 from milvaion_worker.jobs.running import logging_bridge
@@ -177,7 +178,7 @@ def _describe(outcome: Outcome, decision: Decision, logs: list[LogLine]) -> Atte
     finish = decision if isinstance(decision, Finish) else Finish(Status.RUNNING)
     status, error, result = finish.status, finish.exception, None
     if isinstance(outcome, Completed):
-        result = decode(outcome.result) if outcome.is_json else outcome.result
+        result = guess_result(outcome.result) if outcome.is_json else outcome.result
     elif isinstance(outcome, Failed | TimedOut):
         status = Status.FAILED if isinstance(outcome, Failed) else Status.TIMED_OUT
         error = error or outcome.error

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, NoReturn, Self, cast
 
-from milvaion_worker.client.asynchronous import async_client_on
+from milvaion_worker.client.asynchronous import AsyncClient
 from milvaion_worker.client.blocking import Client
 from milvaion_worker.jobs.registration.signature import Overrides
 from milvaion_worker.jobs.running.context import JobContext
@@ -37,8 +37,9 @@ class LocalScheduler(Client):
         skip_waits: bool = False,
     ) -> None:
         self._backend = LocalBackend(self._started, blocks=True)
-        self.async_client = async_client_on(LocalBackend(self._started, blocks=False))
+        self.async_client = AsyncClient._on(LocalBackend(self._started, blocks=False))
         """The same scheduler as an `AsyncClient`. Closing that stops nothing."""
+        self._backend.own_jobs = self.async_client._backend.own_jobs = worker._definitions.values()
         self._worker = worker
         self._overrides = overrides
         self._is_isolated = isolated

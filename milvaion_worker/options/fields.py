@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, ClassVar
 
-from milvaion_worker.errors import ConfigurationError
+from milvaion_worker.errors import ConfigurationError, InvalidRequestError
 from milvaion_worker.options.kinds import Kind
 
 _COMMENT = re.compile(r"\s#")
@@ -78,6 +78,14 @@ def checked(name: str, value: Any, kind: Kind, *, from_text: bool = False) -> An
     # Raised out here, because the error above may quote a password and must not be chained.
     problem = "is not valid" if kind.mask else f"cannot be {value!r}"
     raise ConfigurationError(f"{name} {problem}. It must be {kind.expected}.")
+
+
+def checked_argument(name: str, value: Any, kind: Kind) -> Any:
+    """As `checked`, for an argument of a client's call."""
+    try:
+        return checked(name, value, kind)
+    except ConfigurationError as error:
+        raise InvalidRequestError(str(error)) from None
 
 
 def variable_text(name: str) -> str:

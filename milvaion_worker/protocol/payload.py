@@ -1,23 +1,49 @@
-"""The reserved key in job data. Data is all that a dispatch can pass to a worker."""
+"""The reserved key in job data. Data is all that a dispatch can pass to a worker.
+
+Every release drops the whole key and ignores the members that it does not know.
+"""
 
 import json
-from typing import NamedTuple
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from milvaion_worker.protocol.incoming import read_data
 from milvaion_worker.protocol.json_text import is_object, join_object, split_object
+from milvaion_worker.protocol.text import format_time, parse_time
 
 RESERVED_KEY = "__milvaion__"
 _QUOTED_KEY = json.dumps(RESERVED_KEY)
 
 
+class RunOptions(NamedTuple):
+    """What a dispatch asks of the worker for one run."""
+
+    max_attempts: int | None = None
+    expires_at: float | None = None
+    """Unix time after which the run must not start."""
+    trace: Mapping[str, str] = MappingProxyType({})
+    """The headers that carry the caller's trace."""
+
+
+NO_OPTIONS = RunOptions()
+
+
 class Payload(NamedTuple):
     raw_data: str | None
     """The JSON text that the handler sees."""
-    max_attempts: int | None = None
+    options: RunOptions = NO_OPTIONS
 
 
-def with_max_attempts(raw_data: str, max_attempts: int) -> str:
-    reserved = {"maxAttempts": str(max_attempts)}
+def write_payload(raw_data: str, options: RunOptions) -> str:
+    members = {
+        "maxAttempts": options.max_attempts,
+        "expiresAt": options.expires_at and format_time(options.expires_at),
+        "trace": dict(options.trace),
+    }
+    reserved = {name: json.dumps(value) for name, value in members.items() if value}
+    if not reserved:
+        return raw_data
     if is_object(raw_data):
         return join_object(split_object(raw_data) | {RESERVED_KEY: join_object(reserved)})
     return join_object({RESERVED_KEY: join_object(reserved | {"data": raw_data})})
@@ -38,8 +64,24 @@ def read_payload(raw_data: str | None) -> Payload:
         return Payload(raw_data)
     members = split_object(raw_data)
     own = split_object(members.pop(RESERVED_KEY)).get("data") or join_object(members)
-    attempts = data[RESERVED_KEY].get("maxAttempts")
-    return Payload(
-        None if own == "null" else own,
-        attempts if type(attempts) is int and attempts >= 1 else None,
+    return Payload(None if own == "null" else own, _options_in(data[RESERVED_KEY]))
+
+
+def for_another_run(raw_data: str) -> str:
+    """The same data and attempts, without the expiry and the trace of the first dispatch."""
+    own, options = read_payload(raw_data)
+    if options.expires_at is None and not options.trace:
+        return raw_data
+    return write_payload(own or "null", RunOptions(options.max_attempts))
+
+
+def _options_in(reserved: dict[str, Any]) -> RunOptions:
+    """An operator can edit the data, so a member of the wrong type counts as absent."""
+    attempts, trace = reserved.get("maxAttempts"), reserved.get("trace")
+    expiry = parse_time(reserved.get("expiresAt"))
+    headers = trace.items() if isinstance(trace, dict) else ()
+    return RunOptions(
+        max_attempts=attempts if type(attempts) is int and attempts >= 1 else None,
+        expires_at=expiry.timestamp() if expiry else None,
+        trace={name: value for name, value in headers if isinstance(value, str)},
     )

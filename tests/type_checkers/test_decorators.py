@@ -1,9 +1,3 @@
-import subprocess
-import sys
-from pathlib import Path
-
-import pytest
-
 TYPED_APP = """
 from collections.abc import Iterator
 from typing import assert_type
@@ -38,22 +32,5 @@ async def use(ctx: JobContext, event: JobFailed) -> None:
 """
 
 
-@pytest.mark.parametrize(
-    "checker",
-    [
-        # Its options differ from those of `make lint`, so each would void the other's cache.
-        ["mypy", "--follow-imports=silent", "--cache-dir=.mypy_cache/typed_app"],
-        ["pyright", "--pythonpath", sys.executable],
-    ],
-    ids=["mypy", "pyright"],
-)
-def test_type_checkers_keep_the_decorated_functions_type(checker, tmp_path):
-    app = tmp_path / "typed_app.py"
-    app.write_text(TYPED_APP)
-
-    command = [sys.executable, "-m", *checker, app]
-    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
-
-    errors = [line for line in done.stdout.splitlines() if " error: " in line]
-    wrong = [n for n, line in enumerate(TYPED_APP.splitlines(), 1) if line.endswith("# wrong")]
-    assert [int(line.split(":")[1]) for line in errors] == wrong, done.stdout + done.stderr
+def test_type_checkers_keep_the_decorated_functions_type(check_types):
+    check_types(TYPED_APP)

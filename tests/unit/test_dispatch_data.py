@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from milvaion_worker import InvalidRequestError
 from milvaion_worker.jobs.data.dispatch_data import JsonText, dispatch_data
 from milvaion_worker.protocol.incoming import read_data
-from milvaion_worker.protocol.payload import read_payload
+from milvaion_worker.protocol.payload import RunOptions, read_payload
 
 TEXT = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0"), max_size=8)
 JSON = st.recursive(
@@ -31,21 +31,24 @@ def nested(levels):
 @settings(derandomize=True, max_examples=150, deadline=None, database=None)
 @given(JSON, st.none() | st.integers(1, 100))
 def test_a_handler_gets_the_data_that_was_dispatched(data, max_attempts):
-    payload = read_payload(dispatch_data(data, max_attempts=max_attempts))
+    payload = read_payload(dispatch_data(data, RunOptions(max_attempts)))
 
-    assert (read_data(payload.raw_data), payload.max_attempts) == (data, max_attempts)
+    assert (read_data(payload.raw_data), payload.options.max_attempts) == (data, max_attempts)
 
 
 @pytest.mark.parametrize("text", ['{"a": [19.90,1E-2], "}": "\\""}', "[ 19.90 ]", "19.90", "{}"])
 def test_the_reserved_key_comes_and_goes_without_touching_a_number(text):
-    assert read_payload(dispatch_data(JsonText(f" {text}\r\n"), max_attempts=2)) == (text, 2)
+    assert read_payload(dispatch_data(JsonText(f" {text}\r\n"), RunOptions(2))) == (
+        text,
+        RunOptions(2),
+    )
 
 
 def test_the_reserved_key_keeps_its_stored_form():
-    assert dispatch_data({"n": 1}, max_attempts=2) == '{"n": 1, "__milvaion__": {"maxAttempts": 2}}'
-    assert read_payload('{"__milvaion__":{"maxAttempts":2,"data":[1]}}') == ("[1]", 2)
-    assert read_payload('{"__milvaion__":{"maxAttempts":"2"}}') == ("{}", None)
-    assert read_payload('{"__milvaion__":') == ('{"__milvaion__":', None)
+    assert dispatch_data({"n": 1}, RunOptions(2)) == '{"n": 1, "__milvaion__": {"maxAttempts": 2}}'
+    assert read_payload('{"__milvaion__":{"maxAttempts":2,"data":[1]}}') == ("[1]", RunOptions(2))
+    assert read_payload('{"__milvaion__":{"maxAttempts":"2"}}') == ("{}", RunOptions())
+    assert read_payload('{"__milvaion__":') == ('{"__milvaion__":', RunOptions())
 
 
 @pytest.mark.parametrize(
@@ -81,6 +84,6 @@ def test_data_at_the_limits_is_accepted():
 
 
 def test_the_levels_that_the_reserved_key_adds_count():
-    assert read_payload(dispatch_data(nested(62), max_attempts=2)).max_attempts == 2
+    assert read_payload(dispatch_data(nested(62), RunOptions(2))).options.max_attempts == 2
     with pytest.raises(InvalidRequestError, match="64 levels"):
-        dispatch_data(nested(63), max_attempts=2)
+        dispatch_data(nested(63), RunOptions(2))

@@ -9,7 +9,7 @@ from milvaion_worker.testing import run_job
 
 PUBLIC = {
     "milvaion_worker": """
-        Worker WorkerOptions KafkaOptions JobContext Depends Status __version__
+        Worker WorkerOptions KafkaOptions JobContext Jobs JobRef Depends Status __version__
         ConfigurationError Defer JobAborted PermanentJobError RetryAfter
         Client AsyncClient Run AsyncRun RunResult LogLine DeadJob Stats
         ClientError AuthenticationError InvalidRequestError NotFoundError OutcomeUnknownError
@@ -32,8 +32,13 @@ RUN = "status logs cancel wait"
 JOB_EVENT = "job_name occurrence_id retry_count"
 LOG_LINE = "timestamp level message category data"
 MEMBERS = {
-    "Worker": "job add_job schedule warm_up around_job on run",
-    "JobContext": "abort_reason is_aborted raise_if_aborted debug info log warn warning error",
+    "Worker": "job add_job schedule warm_up include around_job on run",
+    "Jobs": "job add_job schedule warm_up",
+    "JobRef": "name data result worker_id",
+    "JobContext": """
+        abort_reason is_aborted raise_if_aborted debug info log warn warning error
+        client async_client
+    """,
     "Depends": "factory scope",
     "Client": CLIENT,
     "AsyncClient": CLIENT,

@@ -2,8 +2,7 @@
 
 from milvaion_worker.cli.local.live_session import LiveSession
 from milvaion_worker.cli.output.live_view import LiveView
-from milvaion_worker.client.asynchronous import async_client_on
-from milvaion_worker.client.blocking import Run, complete
+from milvaion_worker.client.blocking import Client, Run
 from milvaion_worker.events import JobEvent, JobFinished, JobStarted
 from milvaion_worker.jobs.registration.app import App, Job
 from milvaion_worker.local_scheduler.api import LocalApi
@@ -27,8 +26,8 @@ class SingleRun:
         """Return the run once it has ended and all its events are shown."""
         session = LiveSession(self._app, skip_waits=self._skip_waits)
         occurrence = session.scheduler.dispatch(self._job.name, raw_data, 0)
-        client = async_client_on(LocalBackend(lambda: LocalApi(session.scheduler), blocks=True))
-        run = Run(complete(client.get_run(occurrence.id)))
+        client = Client._on(LocalBackend(lambda: LocalApi(session.scheduler), blocks=True))
+        run = client.get_run(occurrence.id)
         session.show_until(occurrence.ended.wait, lambda event: self._show(event, run), run.cancel)
         return run
 

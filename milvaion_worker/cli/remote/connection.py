@@ -15,7 +15,7 @@ WORKER_FLAG = click.option("--worker-id", metavar="ID", help="[MILVAION_WORKER_I
 @contextmanager
 def connected(worker_id: str | None = None) -> Iterator[Client]:
     with explained(WRONG_CALL):
-        client = Client.from_env(**{"worker_id": worker_id} if worker_id else {})
+        client = Client.from_env(worker_id=worker_id) if worker_id else Client.from_env()
     with client, client_errors_explained():
         yield client
 

@@ -1,41 +1,54 @@
 """A real Milvaion server, as the clients see it."""
 
 import logging
+from collections.abc import Collection
 
-from milvaion_worker.client.backend import RunHandle
+from milvaion_worker.client.backend import RunHandle, Tracer
+from milvaion_worker.client.dispatches import Dispatch
 from milvaion_worker.client.records import DeadJob, Stats, decode_data
 from milvaion_worker.client.rest.api import Api
-from milvaion_worker.client.rest.definitions import Definitions, owner_of
+from milvaion_worker.client.rest.definitions import SHORTEST_DELAY, Definitions, owner_of
 from milvaion_worker.client.rest.dispatcher import Dispatcher
-from milvaion_worker.client.rest.http_pool import AsyncHttpPool, BlockingHttpPool
+from milvaion_worker.client.rest.http_pool import AsyncHttpPool, BlockingHttpPool, HttpPool
 from milvaion_worker.client.rest.runs import DelayedRun, OccurrenceRun
 from milvaion_worker.client.rest.shapes import NO_TIME, FailedRow
 from milvaion_worker.errors import InvalidRequestError, NotFoundError
+from milvaion_worker.jobs.registration.definition import JobDefinition
+from milvaion_worker.jobs.registration.target import Target
 from milvaion_worker.options.client import ClientOptions
-from milvaion_worker.protocol.payload import read_payload
+from milvaion_worker.protocol.payload import for_another_run, read_payload
 from milvaion_worker.protocol.text import parse_time
 
 
 class RestBackend:
     longest_pause = 1.0
+    shortest_delay: float | None = SHORTEST_DELAY
+    """`None` if the scheduler keeps any delay exactly."""
+    is_local = False
+    own_jobs: Collection[JobDefinition] = ()
+    tracer: Tracer | None = None
 
-    def __init__(self, options: ClientOptions, *, blocks: bool) -> None:
-        self._pool = BlockingHttpPool() if blocks else AsyncHttpPool()
-        self._api = api = Api(options, self._pool, logging.getLogger("milvaion_worker").warning)
-        self._worker_id = options.worker_id
-        self._dispatcher = Dispatcher(api, options.worker_id) if options.worker_id else None
+    def __init__(
+        self, options: ClientOptions, *, blocks: bool, pool: HttpPool | None = None
+    ) -> None:
+        self.blocks = blocks
+        self._pool = pool or (BlockingHttpPool() if blocks else AsyncHttpPool())
+        self._api = Api(options, self._pool, logging.getLogger("milvaion_worker").warning)
+        self.worker_id = options.worker_id
+        self._dispatchers: dict[str, Dispatcher] = {}
 
-    def check_job(self, name: str) -> None:
-        self._dispatcher_for(name)
+    def check_job(self, target: Target) -> None:
+        self._dispatcher_for(target)
 
-    async def dispatch(self, name: str, raw_data: str, delay: float) -> RunHandle:
-        return await self._dispatcher_for(name).dispatch(name, raw_data, delay)
+    async def dispatch(self, dispatch: Dispatch) -> RunHandle:
+        dispatcher = self._dispatcher_for(dispatch.target)
+        return await dispatcher.dispatch(dispatch.target.name, dispatch.raw_data, dispatch.delay)
 
-    async def find_run(self, run_id: str) -> RunHandle:
-        if await self._api.occurrence(run_id):
-            return OccurrenceRun(self._api, run_id)
+    async def find_run(self, run_id: str) -> tuple[RunHandle, str]:
+        if row := await self._api.occurrence(run_id):
+            return OccurrenceRun(self._api, run_id), row.job_name or ""
         if (job := await self._api.job(run_id)) and not job.cron_expression:
-            return DelayedRun(self._api, run_id, parse_time(job.execute_at))
+            return DelayedRun(self._api, run_id, parse_time(job.execute_at)), job.job_type or ""
         raise NotFoundError(f"There is no run {run_id}.")
 
     async def stats(self) -> Stats:
@@ -51,7 +64,7 @@ class RestBackend:
         )
 
     async def dead_jobs(self, limit: int) -> list[DeadJob]:
-        rows = await self._api.unresolved(self._worker_id, limit)
+        rows = await self._api.unresolved(self.worker_id, limit)
         records = [await self._api.failed(row.id) for row in rows]
         return [_dead_job(record) for record in records if record]
 
@@ -60,10 +73,10 @@ class RestBackend:
 
     async def run_again(self, dead_id: str) -> RunHandle:
         record = await self._failed(dead_id)
-        raw_data, worker_id = record.job_data or "{}", owner_of(record)
+        raw_data, worker_id = for_another_run(record.job_data or "{}"), owner_of(record)
         if (record.job_display_name or "").startswith(Definitions(worker_id).prefix("delayed")):
             # A delayed dispatch's one-off definition may be inactive, and will be pruned.
-            dispatcher = Dispatcher(self._api, worker_id)
+            dispatcher = Dispatcher(self._api, worker_id, self.shortest_delay)
             return await dispatcher.dispatch(record.job_name_in_worker or "", raw_data, 0)
         occurrence_id = await self._api.trigger(record.job_id or "", raw_data, force=True)
         return OccurrenceRun(self._api, occurrence_id)
@@ -77,13 +90,14 @@ class RestBackend:
     async def close(self) -> None:
         await self._pool.close()
 
-    def _dispatcher_for(self, name: str) -> Dispatcher:
-        if self._dispatcher is None:
+    def _dispatcher_for(self, target: Target) -> Dispatcher:
+        if not (worker_id := target.worker_id or self.worker_id):
             raise InvalidRequestError(
-                f"The client does not know which worker runs {name}. "
+                f"The client does not know which worker runs {target.name}. "
                 "Set MILVAION_WORKER_ID, or pass worker_id."
             )
-        return self._dispatcher
+        new = Dispatcher(self._api, worker_id, self.shortest_delay)
+        return self._dispatchers.setdefault(worker_id, new)
 
     async def _failed(self, dead_id: str) -> FailedRow:
         if record := await self._api.failed(dead_id):

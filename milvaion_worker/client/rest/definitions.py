@@ -1,8 +1,6 @@
 """The job definitions that we keep in Milvaion. They have no unique key, so we go by name."""
 
 import hashlib
-import math
-import time
 import uuid
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -22,7 +20,7 @@ _PLACEHOLDER_CRON = "0 0 0 29 2 1"
 """Milvaion requires a schedule. This one is 29 February on a Monday, next in 2044."""
 _BACKLOG_MINUTES = 60
 """Milvaion shows a run that is queued for longer than this as Unknown."""
-_SHORTEST_DELAY = 7
+SHORTEST_DELAY = 7
 """Milvaion runs a job that is due within 5 s at once, and its clock may be ahead of ours."""
 _LONGEST_NAME = 200
 
@@ -50,7 +48,7 @@ class Definitions:
         """A one-off definition for a delayed dispatch, since a trigger cannot be delayed."""
         title = f"{job_name}:{uuid.uuid4().hex}"
         return self._common("delayed", title, job_name, raw_data) | {
-            "executeAt": format_time(math.ceil(max(due_at, time.time() + _SHORTEST_DELAY))),
+            "executeAt": format_time(due_at),
             "zombieTimeoutMinutes": _BACKLOG_MINUTES,
         }
 

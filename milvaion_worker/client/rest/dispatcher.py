@@ -1,5 +1,6 @@
 """Turns a dispatch into a trigger, or into a one-off job if it is delayed."""
 
+import math
 import time
 from contextlib import suppress
 from typing import Any
@@ -25,8 +26,9 @@ _PAUSE = 0.25
 
 
 class Dispatcher:
-    def __init__(self, api: Api, worker_id: str) -> None:
+    def __init__(self, api: Api, worker_id: str, shortest_delay: float | None) -> None:
         self._api = api
+        self._shortest_delay = shortest_delay
         self._definitions = Definitions(worker_id)
         self._standing_ids: dict[str, str] = {}
         self._spellings: dict[str, str] = {}
@@ -70,6 +72,8 @@ class Dispatcher:
         standing = await self._find(self._definitions.standing(name))
         if standing and not standing.is_active:
             raise RefusedError(f"Job is not active: {standing.display_name} is paused.")
+        if self._shortest_delay is not None:  # Milvaion would cut off the fraction of a second.
+            due_at = math.ceil(max(due_at, time.time() + self._shortest_delay))
         definition = self._definitions.delayed(name, raw_data, due_at)
         job_id = await self._create(definition)
         return DelayedRun(self._api, job_id, parse_time(definition["executeAt"]))

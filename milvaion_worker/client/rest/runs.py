@@ -4,7 +4,7 @@ import math
 from datetime import UTC, datetime
 from typing import TypeVar
 
-from milvaion_worker.client.records import ENDED, LogLine, RunResult, run_result
+from milvaion_worker.client.records import ENDED, LogLine, RunResult, StoredResult, stored_result
 from milvaion_worker.client.rest.api import Api
 from milvaion_worker.client.rest.definitions import is_marked_fired
 from milvaion_worker.client.rest.shapes import NO_TIME, JobRow, LogRow
@@ -47,11 +47,11 @@ class OccurrenceRun:
             await self._api.cancel(self.id)  # The run has started since the refusal.
         return True
 
-    async def outcome(self, deadline: float) -> RunResult | Status:
+    async def outcome(self, deadline: float) -> StoredResult | Status:
         if (status := await self.status(deadline)) not in ENDED:
             return status
         row = self._found(await self._api.occurrence(self.id, deadline))
-        return run_result(row.job_name or "", row.status, row.result, row.exception)
+        return stored_result(row.job_name or "", row.status, row.result, row.exception)
 
     def _found(self, row: T | None) -> T:
         if row is None:
@@ -87,7 +87,7 @@ class DelayedRun:
                     raise
         return isinstance(self._state, Status) or await self._state.cancel()
 
-    async def outcome(self, deadline: float) -> RunResult | Status:
+    async def outcome(self, deadline: float) -> StoredResult | Status:
         state = await self._refresh(deadline)
         if state is Status.CANCELLED:
             return RunResult(status=state, result=None, error=None)

@@ -14,6 +14,7 @@ from milvaion_worker.jobs.data.decimals import quote_decimals
 from milvaion_worker.jobs.data.field_names import AmbiguousKey, MatchedData
 from milvaion_worker.jobs.data.places import Place, parts_of
 from milvaion_worker.jobs.data.pydantic_schema import has_decimal, is_pydantics
+from milvaion_worker.jobs.data.unknown_fields import unknown_fields
 from milvaion_worker.jobs.registration.annotations import DEFINE_IT_FIRST
 
 _PATH = re.compile(r" - at `(key` in `)?\$[^`]*`$")
@@ -53,6 +54,15 @@ class DataDecoder:
     def decode(self, data: MatchedData, raw_data: str | None) -> Any:
         """`raw_data` is the text that `data` was read from. Raises `UnfitData`."""
         return self._convert(data.for_type(self._run_validators), raw_data)
+
+    def check(self, data: Any, raw_data: str | None) -> None:
+        """Raises `UnfitData` as `decode` does, and also for a key that it would ignore."""
+        self.refuse_unknown_fields(data)
+        self.decode(self.match_names(data), raw_data)
+
+    def refuse_unknown_fields(self, data: Any) -> None:
+        if problem := next(unknown_fields(data, Place.root(self._type)), None):
+            raise UnfitData(problem)
 
     def _run_validators(self, data: Any) -> None:
         hook = pydantic_input.validate_objects

@@ -9,7 +9,7 @@ from milvaion_worker.errors import InvalidRequestError
 from milvaion_worker.jobs.data.encoding import to_plain
 from milvaion_worker.protocol import limits
 from milvaion_worker.protocol.incoming import nests_deeper, read_data
-from milvaion_worker.protocol.payload import RESERVED_KEY, with_max_attempts
+from milvaion_worker.protocol.payload import NO_OPTIONS, RESERVED_KEY, RunOptions, write_payload
 from milvaion_worker.protocol.text import clean_value
 
 # Wider than the documented `{{secret:name}}`, in case the server is lenient.
@@ -25,14 +25,14 @@ class JsonText:
 
 
 def dispatch_data(
-    data: Any, *, max_attempts: int | None = None, allow_secret_references: bool = False
+    data: Any, options: RunOptions = NO_OPTIONS, *, allow_secret_references: bool = False
 ) -> str:
     """Raises `InvalidRequestError`, which never quotes the data."""
-    plain = read_data(data.text) if isinstance(data, JsonText) else _plain(data)
+    plain = _plain(data)
     if isinstance(plain, dict) and RESERVED_KEY in plain:
         raise InvalidRequestError(f"The key {RESERVED_KEY!r} in job data is reserved. Rename it.")
     # Data that is not an object is wrapped under the reserved key, which adds two levels.
-    is_wrapped = max_attempts is not None and not isinstance(plain, dict)
+    is_wrapped = options != NO_OPTIONS and not isinstance(plain, dict)
     if nests_deeper([plain], limits.JSON_LEVELS + 1 - 2 * is_wrapped):
         raise InvalidRequestError(_TOO_DEEP)
     encoded = _json(plain)
@@ -41,14 +41,19 @@ def dispatch_data(
         # Check both forms: an escape hides a reference in `text`, a repeated key in `encoded`.
         for form in {text, encoded}:
             refuse_secret_references(form)
-    if max_attempts is not None:
-        text = with_max_attempts(text, max_attempts)
+    # A trace can come from an end user's request, and its state may hold any text.
+    trace = {k: v for k, v in options.trace.items() if not _SECRET_REFERENCE.search(k + v)}
+    text = write_payload(text, options._replace(trace=trace))
     if (size := len(text.encode(errors="replace"))) > limits.DATA_BYTES:
         raise InvalidRequestError(
             f"The job data has {size:,} bytes, where the limit is {limits.DATA_BYTES:,}. "
             "Give the job a path or a key instead of the content."
         )
     return text
+
+
+def is_object_data(data: Any) -> bool:
+    return isinstance(_plain(data), dict)
 
 
 def refuse_secret_references(text: str) -> None:
@@ -61,7 +66,7 @@ def refuse_secret_references(text: str) -> None:
 
 def _plain(data: Any) -> Any:
     try:
-        return to_plain(data)
+        return read_data(data.text) if isinstance(data, JsonText) else to_plain(data)
     except RecursionError:
         problem = _TOO_DEEP
     except (TypeError, ValueError) as error:

@@ -58,6 +58,9 @@ class Node:
         keys = [*self.tags(), *(field.encode_name for field in self._named_fields())]
         return {key: key for key in keys if isinstance(key, str)}
 
+    def takes_other_key(self, key: str) -> bool:
+        return isinstance(self.info, types.DictType | types.CustomType | types.RawType)
+
     def position_count(self) -> int:
         return len(self._positions())
 

@@ -106,6 +106,14 @@ class Node:
                 names[key] = key if rest else first_names.setdefault(field, key)
         return names
 
+    def takes_other_key(self, key: str) -> bool:
+        """Whether a key that names no field is kept, may be read, or is the model's own output."""
+        if self.kind in ("dict", "validator"):
+            return True
+        computed = self.schema.get("computed_fields") or ()
+        extra = self.schema.get("extra_behavior") or self._config.get("extra_fields_behavior")
+        return extra == "allow" or key in (c.get("alias") or c["property_name"] for c in computed)
+
     def first_paths(self) -> dict[str, _Path]:
         """The path at which the model looks first, by the name that each field has in Python."""
         paths: dict[str, _Path] = {}

@@ -5,7 +5,7 @@ import inspect
 import sys
 import typing
 from collections.abc import Callable
-from types import SimpleNamespace
+from types import FrameType, SimpleNamespace
 from typing import Any
 
 from milvaion_worker.errors import ConfigurationError
@@ -51,9 +51,20 @@ def resolve(annotation: Any, owner: Callable[..., Any]) -> Any:
         ) from None
 
 
+def calling_place() -> str:
+    """The file and the line of the app's code that has called into the SDK."""
+    frame = _calling_frame()
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else "an unknown place"
+
+
 def _registrar_names() -> dict[str, Any]:
     """The local names of the function that registers a job: a test often defines types there."""
+    frame = _calling_frame()
+    return dict(frame.f_locals) if frame and frame.f_locals is not frame.f_globals else {}
+
+
+def _calling_frame() -> FrameType | None:
     frame = inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] == _PACKAGE:
         frame = frame.f_back
-    return dict(frame.f_locals) if frame and frame.f_locals is not frame.f_globals else {}
+    return frame

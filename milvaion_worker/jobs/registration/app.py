@@ -24,6 +24,7 @@ from milvaion_worker.protocol.payload import read_payload
 from milvaion_worker.protocol.policy import RetryPolicy
 
 if TYPE_CHECKING:
+    from milvaion_worker.client.job_clients import JobClients
     from milvaion_worker.jobs.registration.schedule import Schedule
 
 T = TypeVar("T")
@@ -52,7 +53,7 @@ class Job:
 
     def policy_for(self, raw_data: str | None) -> RetryPolicy:
         """A dispatch can bring its own number of attempts."""
-        if attempts := read_payload(raw_data).max_attempts:
+        if attempts := read_payload(raw_data).options.max_attempts:
             return replace(self.policy, max_retries=min(attempts - 1, INT32_MAX))
         return self.policy
 
@@ -67,6 +68,7 @@ class App:
     schedules: Sequence["Schedule"]
     origin: Origin
     overrides: Overrides
+    clients: "JobClients"
     local_rpc: str | None = None
     """The address at which spawned jobs reach the `LocalScheduler` that runs them."""
 

@@ -3,34 +3,45 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from inspect import Parameter
+from dataclasses import replace
+from functools import cached_property
+from inspect import Parameter, formatannotation
 from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.jobs.data.decoding import DataDecoder, UnfitData
 from milvaion_worker.jobs.data.flattening import Schema, flatten
 from milvaion_worker.jobs.data.job_form import fit_to_form
+from milvaion_worker.jobs.data.results import ResultDecoder
 from milvaion_worker.jobs.data.schemas import data_schema_of, result_schema_of
-from milvaion_worker.jobs.registration.annotations import function_behind
-from milvaion_worker.jobs.registration.signature import name_of, read_handler
+from milvaion_worker.jobs.registration.annotations import calling_place, function_behind
+from milvaion_worker.jobs.registration.signature import HandlerShape, name_of, read_handler
 from milvaion_worker.options import JobOptions
 from milvaion_worker.protocol import names
 from milvaion_worker.protocol.text import utf16_length
 
 if TYPE_CHECKING:
     from milvaion_worker.jobs.data.explicit_schema import ExplicitSchema
+    from milvaion_worker.jobs.registration.job_ref import JobRef
 
 _LONGEST_NAME = 200
 _LONGEST_QUEUE_BYTES = 255
 
 
 class JobDefinition:
-    def __init__(self, name: str, handler: Callable[..., Any], options: JobOptions) -> None:
-        _check_name(name)
-        self.name = name
+    def __init__(
+        self, job: "str | JobRef", handler: Callable[..., Any], options: JobOptions
+    ) -> None:
+        self.name = job if isinstance(job, str) else job.name
+        _check_name(self.name)
+        self.worker_id = None if isinstance(job, str) else job.worker_id
         self.handler = handler
         self.options = options
         self.shape = read_handler(handler)
+        if not isinstance(job, str):
+            self.shape = _with_types_of(job, self.shape)
+        self._added_at = calling_place()
         self._decoder = DataDecoder(self.shape.data_type)
         self._data_rules = _explicit("data_schema", options.data_schema)
         result_rules = _explicit("result_schema", options.result_schema)
@@ -44,11 +55,17 @@ class JobDefinition:
             if result_rules
             else result_schema_of(self.shape.result_type)
         )
+        _live.add(self)
 
     @property
     def location(self) -> str:
         code = getattr(function_behind(self.handler), "__code__", None)
-        return f"{code.co_filename}:{code.co_firstlineno}" if code else name_of(self.handler)
+        place = f"{code.co_filename}:{code.co_firstlineno}" if code else name_of(self.handler)
+        return place if place == self._added_at else f"{place} (added at {self._added_at})"
+
+    @cached_property
+    def result_decoder(self) -> ResultDecoder:
+        return ResultDecoder(self.shape.result_type)
 
     def routing_pattern(self, worker_id: str) -> str:
         pattern = self.options.routing_pattern or names.routing_pattern(worker_id, self.name)
@@ -73,6 +90,14 @@ class JobDefinition:
             return self._decode(data, raw_data)
         raise UnfitData("It is nested too deeply")
 
+    def check_data(self, data: Any, raw_data: str | None) -> None:
+        """Raises `UnfitData` also for data, or a key in it, that the handler would not be given."""
+        is_described = self._data_rules or self.shape.data_type is not Any
+        if data is not None and not (self.shape.data_parameter or is_described):
+            raise UnfitData("Its handler takes no data. Give it a parameter, or pass its name.")
+        self._decoder.refuse_unknown_fields(data)
+        self.arguments_for(data, raw_data)
+
     def _decode(self, data: Any, raw_data: str | None) -> tuple[Any, ...]:
         matched = self._decoder.match_names(data)
         rules = self._data_rules
@@ -84,6 +109,32 @@ class JobDefinition:
         if parameter is None or (data is None and parameter.default is not Parameter.empty):
             return ()
         return (self._decoder.decode(matched, raw_data),)
+
+
+_live: WeakSet[JobDefinition] = WeakSet()
+
+
+def live_definitions() -> list[JobDefinition]:
+    """Those of every `Jobs` and `Worker` in this process. A handler itself carries no mark."""
+    return list(_live)
+
+
+def _with_types_of(ref: "JobRef", shape: HandlerShape) -> HandlerShape:
+    """The reference supplies a type that the handler leaves open, and must agree on the other."""
+
+    def agreed(role: str, declared: Any, own: Any) -> Any:
+        if declared is not None and own not in (Any, declared):
+            raise ConfigurationError(
+                f"Its JobRef has {role}={formatannotation(declared)}, and its handler has "
+                f"{formatannotation(own)}. Make them the same."
+            )
+        return own if declared is None else declared
+
+    return replace(
+        shape,
+        data_type=agreed("data", ref.data, shape.data_type),
+        result_type=agreed("result", ref.result, shape.result_type),
+    )
 
 
 def _check_name(name: str) -> None:

@@ -23,6 +23,7 @@ class Schedule:
     cron: Cron
     zone: tzinfo
     raw_data: str = field(repr=False)
+    location: str
 
     @property
     def title(self) -> str:

@@ -1,7 +1,7 @@
 """What a handler is told about its job, and how it writes to the dashboard."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from milvaion_worker.errors import AbortReason
 from milvaion_worker.jobs.running.job_log import JobLog
@@ -9,6 +9,11 @@ from milvaion_worker.jobs.running.log_call import read_log_call
 from milvaion_worker.jobs.running.stopping import StopRequest
 from milvaion_worker.protocol.incoming import ScheduledJob
 from milvaion_worker.protocol.logs import Level
+
+if TYPE_CHECKING:
+    from milvaion_worker.client.asynchronous import AsyncClient
+    from milvaion_worker.client.blocking import Client
+    from milvaion_worker.client.job_clients import JobClients
 
 
 class JobContext:
@@ -25,6 +30,7 @@ class JobContext:
         headers: Mapping[str, str],
         log: JobLog,
         stop: StopRequest,
+        clients: "JobClients",
     ) -> None:
         self.job = job
         """The job's definition in the scheduler, unknown fields included."""
@@ -37,9 +43,19 @@ class JobContext:
         self.raw_data = raw_data
         """The JSON text, or `None`."""
         self.headers = headers
-        """The message's headers, as text."""
+        """The message's headers as text, with those of the caller's trace."""
         self._log = log
         self._stop = stop
+        self._clients = clients
+
+    @property
+    def client(self) -> "Client":
+        """A client of the scheduler that runs this job, which is a local one in development."""
+        return self._clients.blocking
+
+    @property
+    def async_client(self) -> "AsyncClient":
+        return self._clients.asynchronous
 
     @property
     def abort_reason(self) -> AbortReason | None:

@@ -15,6 +15,7 @@ from milvaion_worker.jobs.data.encoding import UnsendableResult, encode_result, 
 from milvaion_worker.jobs.registration.app import App, Job
 from milvaion_worker.jobs.running import logging_bridge
 from milvaion_worker.jobs.running.context import JobContext
+from milvaion_worker.jobs.running.current import running
 from milvaion_worker.jobs.running.job_log import JobLog
 from milvaion_worker.jobs.running.scopes import Scope, enter
 from milvaion_worker.jobs.running.stopping import StopRequest
@@ -58,7 +59,7 @@ class Invoker:
 
     def run(self, request: RunRequest, log: JobLog, stop: StopRequest) -> HandlerOutcome:
         scheduled = ScheduledJob(request.body)
-        raw_data = read_payload(scheduled.raw_data).raw_data
+        raw_data, options = read_payload(scheduled.raw_data)
         try:
             data = read_data(raw_data)
         except ValueError as error:
@@ -69,12 +70,16 @@ class Invoker:
             retry_count=request.retry_count,
             data=data,
             raw_data=raw_data,
-            headers=request.headers,
+            headers={**request.headers, **options.trace},
             log=log,
             stop=stop,
+            clients=self._app.clients,
         )
         pid, level = os.getpid(), self._app.options.job_log_level
-        with logging_bridge.routed_to(log, level, whole_process=self._alone_in_process):
+        with (
+            logging_bridge.routed_to(log, level, whole_process=self._alone_in_process),
+            running(ctx, whole_process=self._alone_in_process),
+        ):
             try:
                 try:
                     stop.interruptible = True

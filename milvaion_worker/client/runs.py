@@ -1,0 +1,90 @@
+"""A run, as the caller who dispatched or found it sees it."""
+
+import math
+import time
+from collections.abc import Awaitable, Callable
+from typing import Generic, TypeVar
+
+from milvaion_worker.client.backend import Backend, RunHandle
+from milvaion_worker.client.job_warnings import warn_if_waiting_for_own_worker
+from milvaion_worker.client.records import LogLine, RunResult, StoredResult
+from milvaion_worker.errors import UnavailableError, UnexpectedReplyError
+from milvaion_worker.jobs.data.decoding import UnfitData
+from milvaion_worker.jobs.registration.job_ref import Result
+from milvaion_worker.jobs.registration.target import Target
+from milvaion_worker.options import Duration, seconds
+from milvaion_worker.protocol.outcomes import Status
+
+T = TypeVar("T")
+
+_FIRST_PAUSE = 0.02
+
+
+class AsyncRun(Generic[Result]):
+    """One dispatch of a job, through all its retries."""
+
+    def __init__(self, backend: Backend, handle: RunHandle, target: Target) -> None:
+        self.id = handle.id
+        """The id that `get_run` takes. It is the occurrence's id unless the run was delayed."""
+        self.job_name = target.name
+        self._backend = backend
+        self._handle = handle
+        self._target = target
+
+    async def status(self) -> Status:
+        return await self._handle.status()
+
+    async def logs(self) -> list[LogLine]:
+        """Oldest first."""
+        return await self._handle.logs()
+
+    async def cancel(self) -> bool:
+        """`False` if the run had ended in another way. Milvaion cannot cancel a queued run."""
+        return await self._handle.cancel()
+
+    async def wait(self, timeout: Duration | None = None) -> RunResult[Result]:
+        """Return the outcome, whatever it is. Raises `TimeoutError` only at the deadline."""
+
+        async def look(deadline: float) -> StoredResult | str:
+            seen = await self._handle.outcome(deadline)
+            return f"is still {seen.name}." if isinstance(seen, Status) else seen
+
+        stored = await poll(self._backend, self._target, f"The run {self.id}", look, timeout)
+        return self._decoded(stored)
+
+    def _decoded(self, stored: StoredResult) -> RunResult[Result]:
+        try:
+            result = self._target.result_decoder.decode(stored.result)
+        except UnfitData as problem:
+            raise UnexpectedReplyError(
+                f"The run {self.id} has completed, but its result does not have the type that "
+                f"{self.job_name} declares: {problem}. client.get_run(id) reads it with no type."
+            ) from None
+        return RunResult(status=stored.status, result=result, error=stored.error)
+
+    def __repr__(self) -> str:
+        return f"<AsyncRun {self.id}>"
+
+
+async def poll(
+    backend: Backend,
+    target: Target,
+    subject: str,
+    look: Callable[[float], Awaitable[T | str]],
+    timeout: Duration | None,
+) -> T:
+    """Call `look` with the deadline until it returns more than a text about `subject`'s state."""
+    deadline = time.monotonic() + (math.inf if timeout is None else seconds(timeout))
+    pause = _FIRST_PAUSE
+    while True:
+        try:
+            if not isinstance(state := await look(deadline), str):
+                return state
+        except UnavailableError as error:
+            state = f"could not be read. {error}"
+        if (left := deadline - time.monotonic()) <= 0:
+            raise TimeoutError(f"{subject} {state}")
+        if pause == _FIRST_PAUSE:
+            warn_if_waiting_for_own_worker(backend, target)
+        await backend.sleep(min(pause, left))
+        pause = min(2 * pause, backend.longest_pause)

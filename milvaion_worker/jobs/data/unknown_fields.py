@@ -1,0 +1,25 @@
+"""Finds the keys that a type would drop. A worker ignores them, but a caller has mistyped one."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from milvaion_worker.jobs.data.places import Place, parts_of
+from milvaion_worker.options.fields import did_you_mean
+
+_LONGEST_KEY = 50
+
+
+def unknown_fields(value: Any, place: Place) -> Iterator[str]:
+    """A sentence for each. Like the worker, it ignores the case of a key."""
+    if not (isinstance(value, dict | list) and place.is_typed):
+        return
+    place = place.selected_by(value)
+    for key, item in parts_of(value):
+        names = [key] if isinstance(key, int) or key in place.names else None
+        if names := names or place.names_in_any_case(key):
+            yield from unknown_fields(item, place.at(names[0]))
+        elif any(choice.takes_other_key(key) for choice in place.choices):
+            yield from unknown_fields(item, place.at(key))
+        else:
+            hint = did_you_mean(key[:_LONGEST_KEY], place.names)
+            yield f"There is no field {key[:_LONGEST_KEY]!r} at `{place.path}`.{hint}"
