@@ -114,7 +114,9 @@ def app_of(worker: Worker, overrides: Overrides | None = None, **changes: Any) -
         jobs=jobs,
         hooks=tuple(worker._hooks),
         listeners=tuple(worker._listeners),
-        schedules=[s.fitted_to(worker._definitions) for s in worker._schedules.values()],
+        schedules=[
+            s.fitted_to(worker._definitions, options.worker_id) for s in worker._schedules.values()
+        ],
         origin=worker._origin,
         overrides=overrides or {},
         clients=JobClients(

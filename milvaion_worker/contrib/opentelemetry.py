@@ -1,7 +1,7 @@
-"""One consumer span for each attempt.
+"""One producer span for each dispatch, and one consumer span for each attempt.
 
-The job opens it, so that the handler's spans are its children. A job that is killed takes its
-open span with it, and the worker records one in its place.
+The job opens its span, so that the handler's spans are its children. A job that is killed takes
+its open span with it, and the worker records one in its place.
 """
 
 import time
@@ -12,13 +12,13 @@ from opentelemetry import context, propagate, trace
 from opentelemetry.trace import Span, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from milvaion_worker import Defer, JobContext, RetryAfter, Worker, __version__
+from milvaion_worker import AsyncClient, Client, Defer, JobContext, RetryAfter, Worker, __version__
 from milvaion_worker.contrib._flushing import flush_within
 from milvaion_worker.contrib._notes import Notes
 from milvaion_worker.events import JobFinished
 from milvaion_worker.jobs.running.this_process import this_process
 
-__all__ = ["install"]
+__all__ = ["install", "instrument"]
 
 _W3C = TraceContextTextMapPropagator()
 _ENDED = "ended"
@@ -30,6 +30,29 @@ def install(worker: Worker, *, flush_timeout: float = 2.0) -> None:
     tracing = _Tracing(Notes(worker, "opentelemetry"), flush_timeout)
     worker.around_job(tracing.around_job)
     worker.on(JobFinished)(tracing.on_finished)
+    worker._tracer = _trace_dispatch
+
+
+def instrument(client: Client | AsyncClient) -> None:
+    """Have the client's dispatches carry the caller's trace. `install` does so for `ctx.client`."""
+    if not isinstance(client, Client | AsyncClient):
+        raise TypeError("instrument takes a Client or an AsyncClient. For a worker, call install.")
+    client._backend.tracer = _trace_dispatch
+
+
+@contextmanager
+def _trace_dispatch(job_name: str) -> Iterator[dict[str, str]]:
+    attributes = _attributes("send", job_name)
+    with _tracer().start_as_current_span(
+        f"send {job_name}", kind=SpanKind.PRODUCER, attributes=attributes
+    ) as span:
+        headers: dict[str, str] = {}
+        propagate.inject(headers)
+        try:
+            yield headers
+        except Exception as error:
+            span.set_attribute("error.type", type(error).__name__)
+            raise
 
 
 class _Tracing:
@@ -84,18 +107,27 @@ def _start_span(
     parent: context.Context,
     start_time: int | None = None,
 ) -> Span:
-    attributes: dict[str, str | int] = {
-        "messaging.system.name": "milvaion",
-        "messaging.system": "milvaion",  # The attribute's earlier name, which backends still read.
-        "messaging.operation.name": "process",
-        "messaging.operation.type": "process",
-        "messaging.destination.name": job_name,
+    attributes: dict[str, str | int] = _attributes("process", job_name) | {
         "messaging.message.id": occurrence_id,
         "milvaion.retry_count": retry_count,
     }
-    return trace.get_tracer("milvaion_worker", __version__).start_span(
+    return _tracer().start_span(
         f"process {job_name}", parent, SpanKind.CONSUMER, attributes, start_time=start_time
     )
+
+
+def _tracer() -> trace.Tracer:
+    return trace.get_tracer("milvaion_worker", __version__)
+
+
+def _attributes(operation: str, job_name: str) -> dict[str, str | int]:
+    return {
+        "messaging.system.name": "milvaion",
+        "messaging.system": "milvaion",  # The attribute's earlier name, which backends still read.
+        "messaging.operation.name": operation,
+        "messaging.operation.type": operation,
+        "messaging.destination.name": job_name,
+    }
 
 
 @contextmanager

@@ -66,6 +66,16 @@ def run(start, waiter):
         (SHOP, ["-m", "shop.main"]),
         (
             {
+                "orders.py": f"{IMPORTS}jobs, words = Jobs(), []\n"
+                "jobs.warm_up(lambda: words.append('pong'))\n"
+                "jobs.add_job('PingJob', lambda ctx: words[0])",
+                "app.py": f"{IMPORTS}import orders\n{CREATE}worker.include(orders.jobs)\n"
+                f"{MAIN} {RUN}",
+            },
+            ["app.py"],
+        ),
+        (
+            {
                 "lib/app.py": f"{IMPORTS}def create():\n {CREATE} {ADD} return worker\n"
                 "worker = create()",
                 "süper script.py": f"{IMPORTS}assert sys.argv[1:] == ['--fast']\n{MAIN}"
@@ -110,7 +120,7 @@ def run(start, waiter):
             marks=pytest.mark.posix_only,  # Wine's Python has no joblib.
         ),
     ],
-    ids=["package", "factory", "flags", "entry script", "chdir and environment", "joblib"],
+    ids=["package", "include", "factory", "flags", "entry script", "chdir and environment", "joblib"],
 )
 def test_a_spawned_process_finds_the_app(run, files, arguments):
     assert run(files, *arguments) == (0, "<pong>\n")

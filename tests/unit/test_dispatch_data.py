@@ -6,7 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from milvaion_worker import InvalidRequestError
+from milvaion_worker.client.dispatches import checked_dispatch
 from milvaion_worker.jobs.data.dispatch_data import JsonText, dispatch_data
+from milvaion_worker.jobs.registration.target import Target
 from milvaion_worker.protocol.incoming import read_data
 from milvaion_worker.protocol.payload import RunOptions, read_payload
 
@@ -87,3 +89,39 @@ def test_the_levels_that_the_reserved_key_adds_count():
     assert read_payload(dispatch_data(nested(62), RunOptions(2))).options.max_attempts == 2
     with pytest.raises(InvalidRequestError, match="64 levels"):
         dispatch_data(nested(63), RunOptions(2))
+
+
+TRACE = {"traceparent": "00-1-2-01"}
+
+
+@pytest.mark.parametrize("data", [{"n": 1}, {}, [1], "text", None])
+def test_every_option_arrives_beside_the_data(data):
+    options = RunOptions(max_attempts=2, expires_at=1_900_000_000.5, trace=TRACE)
+
+    payload = read_payload(dispatch_data(data, options))
+
+    assert (json.loads(payload.raw_data or "null"), payload.options) == (data, options)
+
+
+def test_members_of_the_wrong_type_or_of_a_later_release_are_ignored():
+    reserved = {"expiresAt": [], "trace": {"traceparent": 1}, "later": True}
+
+    assert read_payload(json.dumps({"n": 1, "__milvaion__": reserved})) == (
+        '{"n": 1}',
+        RunOptions(),
+    )
+
+
+def test_a_trace_cannot_pull_a_secret_in():
+    options = RunOptions(trace=TRACE | {"tracestate": "a={{secret:smtp}}"})
+
+    assert read_payload(dispatch_data({}, options)).options.trace == TRACE
+
+
+def test_a_trace_never_wraps_the_data_of_a_worker_that_may_use_another_sdk():
+    def trace_sent(data, worker_id):
+        dispatch = checked_dispatch(Target("AJob", worker_id), data, TRACE)
+        return read_payload(dispatch.raw_data).options.trace
+
+    assert trace_sent({"n": 1}, "billing") == trace_sent(1, None) == TRACE
+    assert checked_dispatch(Target("AJob", "billing"), 1, TRACE).raw_data == "1"

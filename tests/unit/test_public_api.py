@@ -21,7 +21,7 @@ PUBLIC = {
     """,
     "milvaion_worker.testing": "AttemptResult LocalScheduler run_job",
     "milvaion_worker.contrib.django": "install dispatch_on_commit",
-    "milvaion_worker.contrib.opentelemetry": "install",
+    "milvaion_worker.contrib.opentelemetry": "install instrument",
     "milvaion_worker.contrib.sentry": "install",
 }
 CLIENT = """

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from pathlib import PurePath
 from typing import Any
 
 import msgspec
@@ -29,7 +30,7 @@ class UnfitData(Exception):
 
 
 class DataDecoder:
-    def __init__(self, annotation: Any) -> None:
+    def __init__(self, annotation: Any, *, builds_paths: bool = False) -> None:
         self._annotation = annotation
         try:
             self._type = msgspec.inspect.type_info(annotation)
@@ -39,7 +40,7 @@ class DataDecoder:
                 f"Job data cannot be decoded as {annotation}: {error}.{advice}"
             ) from None
         nodes = list(_nodes_of(self._type, set()))
-        _refuse_undecodable(nodes)
+        _refuse_undecodable([node for node in nodes if not (builds_paths and _is_path(node))])
         self._has_decimal = any(isinstance(node, msgspec.inspect.DecimalType) for node in nodes)
         self._has_dataclass = any(isinstance(node, msgspec.inspect.DataclassType) for node in nodes)
         self._models = [node.cls for node in nodes if is_pydantics(getattr(node, "cls", None))]
@@ -109,6 +110,10 @@ def _refuse_undecodable(nodes: list[Any]) -> None:
             )
 
 
+def _is_path(node: Any) -> bool:
+    return isinstance(node, msgspec.inspect.CustomType) and issubclass(node.cls, PurePath)
+
+
 class _ModelRefused(ValueError):
     """Pydantic's refusal, reworded without the input."""
 
@@ -116,6 +121,8 @@ class _ModelRefused(ValueError):
 def _build_model(cls: Any, data: Any) -> Any:
     if cls is object:
         return data
+    if issubclass(cls, PurePath):
+        return cls(data)
     if data is None:
         raise _ModelRefused("Expected `object`, got `null`")
     try:

@@ -18,7 +18,7 @@ def unknown_fields(value: Any, place: Place) -> Iterator[str]:
         names = [key] if isinstance(key, int) or key in place.names else None
         if names := names or place.names_in_any_case(key):
             yield from unknown_fields(item, place.at(names[0]))
-        elif any(choice.takes_other_key(key) for choice in place.choices):
+        elif not place.names or any(choice.takes_other_key(key) for choice in place.choices):
             yield from unknown_fields(item, place.at(key))
         else:
             hint = did_you_mean(key[:_LONGEST_KEY], place.names)

@@ -26,6 +26,7 @@ else:
     _Data_contra, _Result_co = TypeVar("_Data_contra"), TypeVar("_Result_co")
 
 _UNDECLARED: Any = None
+_TYPING = ("types", "typing", "typing_extensions")
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,9 @@ class JobRef(Generic[_Data_contra, Result]):
         checked("A JobRef's name", self.name, kinds.TEXT)
         checked("worker_id", self.worker_id, kinds.WORKER_ID.or_none())
         try:
+            for role, given in (("data", self.data), ("result", self.result)):
+                if not (given is None or callable(given) or type(given).__module__ in _TYPING):
+                    raise ConfigurationError(f"{role} takes a type, not a {type(given).__name__}.")
             _ = self._data_decoder, self._result_decoder
         except ConfigurationError as error:
             raise ConfigurationError(f"Cannot refer to {self.name!r}: {error}") from None

@@ -115,6 +115,7 @@ class Registry:
                 zone=zone,
                 raw_data=raw_data,
                 location=calling_place(),
+                worker_id=target.worker_id,
             )
         except ConfigurationError as error:
             title = name_of(job) if callable(job) else getattr(job, "name", job)

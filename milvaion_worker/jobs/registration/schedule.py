@@ -24,6 +24,8 @@ class Schedule:
     zone: tzinfo
     raw_data: str = field(repr=False)
     location: str
+    worker_id: str | None
+    """From a `JobRef`."""
 
     @property
     def title(self) -> str:
@@ -33,10 +35,16 @@ class Schedule:
     def times_after(self, moment: datetime) -> Iterator[datetime]:
         return self.cron.times_after(moment, self.zone)
 
-    def fitted_to(self, jobs: Mapping[str, JobDefinition]) -> Self:
+    def fitted_to(self, jobs: Mapping[str, JobDefinition], worker_id: str) -> Self:
         """Check the schedule against its job, and take the registered name: Milvaion minds case."""
         refusal = f"Cannot schedule {self.job_name!r}:"
-        if (job := jobs.get(self.job_name.lower())) is None:
+        job = jobs.get(self.job_name.lower())
+        if self.worker_id not in (None, worker_id, job and job.worker_id):
+            raise ConfigurationError(
+                f"{refusal} It belongs to the worker {self.worker_id!r}. Schedule it there, or "
+                "schedule a job of this worker that dispatches it."
+            )
+        if job is None:
             hint = did_you_mean(self.job_name, [job.name for job in jobs.values()])
             raise ConfigurationError(f"{refusal} The worker has no such job.{hint}")
         try:
