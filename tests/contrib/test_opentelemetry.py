@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 import threading
 import uuid
 
@@ -8,6 +10,7 @@ from opentelemetry.semconv._incubating.attributes import messaging_attributes as
 from tests.contrib import endings
 from tests.support import amqp, jobs
 from tests.support.messages import Status
+from tests.support.waiting import DEADLINE
 
 TRACE, PARENT = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
 
@@ -131,3 +134,43 @@ def test_an_exporter_that_hangs_does_not_hold_a_job(scheduler, start_worker):
     start_worker(app)
 
     assert scheduler.dispatch("SucceedJob").wait_until_finished().status is Status.COMPLETED
+
+
+TRACED_APP = """
+import json
+from opentelemetry import baggage, context, trace
+from opentelemetry.sdk.trace import TracerProvider
+from milvaion_worker import JobRef, Worker, WorkerOptions
+from milvaion_worker.contrib.opentelemetry import install, instrument
+from milvaion_worker.testing import LocalScheduler
+
+trace.set_tracer_provider(TracerProvider())
+worker = Worker(WorkerOptions(worker_id="shop"))
+install(worker)
+
+@worker.job("ShipJob")
+def ship(ctx, hops: int):
+    span = trace.get_current_span()
+    follow_up = ctx.client.dispatch(ship, hops - 1).id if hops else None
+    return [span.context.trace_id, span.parent.span_id, baggage.get_baggage("shop"), follow_up]
+
+if __name__ == "__main__":
+    context.attach(baggage.set_baggage("shop", "tea"))
+    with LocalScheduler(worker) as client:
+        instrument(client)
+        with trace.get_tracer("web").start_as_current_span("request") as request:
+            first = client.dispatch(ship, 1).wait().result
+        second = client.get_run(first[-1]).wait().result
+    print(json.dumps([request.context.trace_id, request.context.span_id, first, second]))
+"""
+
+
+@pytest.mark.fork_only
+def test_the_callers_trace_reaches_the_job_and_its_follow_up(tmp_path):
+    (tmp_path / "app.py").write_text(TRACED_APP)
+
+    output = subprocess.check_output([sys.executable, tmp_path / "app.py"], timeout=DEADLINE)
+
+    trace_id, request_id, first, second = json.loads(output)
+    assert [(job[0], job[2]) for job in (first, second)] == [(trace_id, "tea")] * 2
+    assert len({request_id, first[1], second[1]}) == 3  # Each job's parent is a producer span.
