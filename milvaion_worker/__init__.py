@@ -1,11 +1,13 @@
 """Write workers for the Milvaion job scheduler. Each job runs in a process of its own."""
 
 from milvaion_worker.client.asynchronous import AsyncClient
-from milvaion_worker.client.blocking import Client, Run
+from milvaion_worker.client.batches import AsyncBatch
+from milvaion_worker.client.blocking import Batch, Client, Run
 from milvaion_worker.client.records import DeadJob, LogLine, RunResult, Stats
 from milvaion_worker.client.runs import AsyncRun
 from milvaion_worker.errors import (
     AuthenticationError,
+    BatchDispatchError,
     ClientError,
     ConfigurationError,
     Defer,
@@ -30,9 +32,12 @@ from milvaion_worker.version import __version__
 from milvaion_worker.worker import Worker
 
 __all__ = [
+    "AsyncBatch",
     "AsyncClient",
     "AsyncRun",
     "AuthenticationError",
+    "Batch",
+    "BatchDispatchError",
     "Client",
     "ClientError",
     "ConfigurationError",

@@ -2,7 +2,7 @@
 
 import math
 from datetime import UTC, datetime, timedelta
-from typing import Literal
+from typing import Any, Literal
 
 AbortReason = Literal["timeout", "cancelled", "shutdown"]
 
@@ -102,6 +102,19 @@ class UnavailableError(ClientError):
 
 class OutcomeUnknownError(ClientError):
     """A dispatch was sent and no clear answer came. Sending it again may run the job twice."""
+
+
+class BatchDispatchError(ClientError):
+    """`dispatch_many` stopped early. Each dict is keyed by the item's index."""
+
+    sent: dict[int, Any]
+    """The run of each item that was sent."""
+    batch: Any
+    """Those runs as a `Batch` or an `AsyncBatch`, to wait for or to cancel."""
+    unsent: dict[int, Any]
+    """The items that will not run. It is safe to dispatch them again."""
+    unknown: dict[int, Any]
+    """The items that got no clear answer. Sending one again may run it twice."""
 
 
 class UnexpectedReplyError(ClientError):

@@ -2,12 +2,15 @@
 
 import json
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from typing import Any, Self, Unpack, overload
 
+from milvaion_worker.client.batch_dispatch import BatchDispatch
+from milvaion_worker.client.batches import AsyncBatch
 from milvaion_worker.client.connecting import Connecting
-from milvaion_worker.client.dispatches import DispatchKeywords, When, checked_dispatch
+from milvaion_worker.client.dispatches import DispatchKeywords, RunKeywords, When, checked_dispatch
 from milvaion_worker.client.job_warnings import warn_if_leaving_machine
 from milvaion_worker.client.records import DeadJob, Stats
 from milvaion_worker.client.runs import AsyncRun
@@ -27,7 +30,10 @@ from milvaion_worker.jobs.registration.job_ref import (
 from milvaion_worker.jobs.registration.target import Target, target_of
 from milvaion_worker.options import kinds
 from milvaion_worker.options.fields import checked_argument
+from milvaion_worker.protocol.outcomes import Status
 
+_STATUS = kinds.instance_of(Status, "a Status, such as Status.FAILED").optional()
+_RUNS_LIMIT = kinds.whole_number(1, 1000)
 _NOTE = kinds.matching(r"[^\x00\ud800-\udfff]*", "text with no NUL or lone surrogate").optional()
 
 
@@ -88,6 +94,72 @@ class AsyncClient(Connecting):
                 allow_secret_references=allow_secret_references,
             )
             return AsyncRun(self._backend, await self._backend.dispatch(dispatch), target)
+
+    @overload
+    async def dispatch_many(
+        self, job: str, items: Iterable[Any], **options: Unpack[RunKeywords]
+    ) -> AsyncBatch[Any]: ...
+    @overload
+    async def dispatch_many(
+        self,
+        job: AsyncJobWithData[Data, Result],
+        items: Iterable[JobData[Data]],
+        **options: Unpack[RunKeywords],
+    ) -> AsyncBatch[Result]: ...
+    @overload
+    async def dispatch_many(
+        self,
+        job: JobWithData[Data, Result],
+        items: Iterable[JobData[Data]],
+        **options: Unpack[RunKeywords],
+    ) -> AsyncBatch[Result]: ...
+    async def dispatch_many(
+        self,
+        job: AnyJob,
+        items: Iterable[Any],
+        *,
+        expires: When | None = None,
+        max_attempts: int | None = None,
+        allow_secret_references: bool = False,
+    ) -> AsyncBatch[Any]:
+        """Have a job run once for each item, which is that run's data.
+
+        All items are checked first. If the sending then fails, this raises `BatchDispatchError`.
+        """
+        target = target_of(job, self._backend.own_jobs)
+        with self._sending(target) as trace:
+            dispatch = BatchDispatch(self._backend, target)
+            dispatch.check(
+                items,
+                trace,
+                expires=expires,
+                max_attempts=max_attempts,
+                allow_secret_references=allow_secret_references,
+            )
+            return await dispatch.send()
+
+    @overload
+    async def runs(
+        self, job: AnyAsyncJob[Result], status: Status | None = None, limit: int = 100
+    ) -> list[AsyncRun[Result]]: ...
+    @overload
+    async def runs(
+        self, job: AnyJob[Result] | None = None, status: Status | None = None, limit: int = 100
+    ) -> list[AsyncRun[Result]]: ...
+    async def runs(
+        self, job: AnyJob | None = None, status: Status | None = None, limit: int = 100
+    ) -> list[AsyncRun[Any]]:
+        """The latest runs, newest first. With a worker id, only those of that worker."""
+        target = None if job is None else target_of(job, self._backend.own_jobs)
+        found = await self._backend.find_runs(
+            target,
+            checked_argument("status", status, _STATUS),
+            checked_argument("limit", limit, _RUNS_LIMIT),
+        )
+        return [
+            AsyncRun(self._backend, handle, replace(target, name=name) if target else Target(name))
+            for handle, name in found
+        ]
 
     @overload
     async def get_run(

@@ -1,14 +1,17 @@
 """The client for code that is not async."""
 
 import uuid
-from collections.abc import Coroutine
-from typing import Any, Generic, Self, TypeVar, Unpack, overload
+from collections.abc import Iterable
+from typing import Any, Self, Unpack, overload
 
 from milvaion_worker.client.asynchronous import AsyncClient
+from milvaion_worker.client.batches import AsyncBatch
+from milvaion_worker.client.blocking_runs import Batch, Run
+from milvaion_worker.client.concurrency import complete
 from milvaion_worker.client.connecting import Connecting
-from milvaion_worker.client.dispatches import DispatchKeywords, When
-from milvaion_worker.client.records import DeadJob, LogLine, RunResult, Stats
-from milvaion_worker.client.runs import AsyncRun
+from milvaion_worker.client.dispatches import DispatchKeywords, RunKeywords, When
+from milvaion_worker.client.records import DeadJob, Stats
+from milvaion_worker.errors import BatchDispatchError
 from milvaion_worker.jobs.registration.job_ref import (
     AnyAsyncJob,
     AnyJob,
@@ -20,48 +23,9 @@ from milvaion_worker.jobs.registration.job_ref import (
     JobWithoutData,
     Result,
 )
-from milvaion_worker.options import Duration
 from milvaion_worker.protocol.outcomes import Status
 
-T = TypeVar("T")
-
-
-def complete(operation: Coroutine[Any, Any, T]) -> T:
-    """Run a coroutine with no event loop. Over a blocking backend, it never suspends."""
-    try:
-        operation.send(None)
-    except StopIteration as done:
-        result: T = done.value
-        return result
-    raise RuntimeError("A blocking operation was suspended.")
-
-
-class Run(Generic[Result]):
-    """One dispatch of a job, through all its retries."""
-
-    def __init__(self, run: AsyncRun[Result]) -> None:
-        self.id = run.id
-        """The id that `get_run` takes. It is the occurrence's id unless the run was delayed."""
-        self.job_name = run.job_name
-        self._run = run
-
-    def status(self) -> Status:
-        return complete(self._run.status())
-
-    def logs(self) -> list[LogLine]:
-        """Oldest first."""
-        return complete(self._run.logs())
-
-    def cancel(self) -> bool:
-        """`False` if the run had ended in another way. Milvaion cannot cancel a queued run."""
-        return complete(self._run.cancel())
-
-    def wait(self, timeout: Duration | None = None) -> RunResult[Result]:
-        """Return the outcome, whatever it is. Raises `TimeoutError` only at the deadline."""
-        return complete(self._run.wait(timeout))
-
-    def __repr__(self) -> str:
-        return f"<Run {self.id}>"
+__all__ = ["Batch", "Client", "Run", "complete"]
 
 
 class Client(Connecting):
@@ -119,6 +83,67 @@ class Client(Connecting):
             allow_secret_references=allow_secret_references,
         )
         return Run(complete(dispatching))
+
+    @overload
+    def dispatch_many(
+        self, job: str, items: Iterable[Any], **options: Unpack[RunKeywords]
+    ) -> Batch[Any]: ...
+    @overload
+    def dispatch_many(
+        self,
+        job: AsyncJobWithData[Data, Result],
+        items: Iterable[JobData[Data]],
+        **options: Unpack[RunKeywords],
+    ) -> Batch[Result]: ...
+    @overload
+    def dispatch_many(
+        self,
+        job: JobWithData[Data, Result],
+        items: Iterable[JobData[Data]],
+        **options: Unpack[RunKeywords],
+    ) -> Batch[Result]: ...
+    def dispatch_many(
+        self,
+        job: AnyJob,
+        items: Iterable[Any],
+        *,
+        expires: When | None = None,
+        max_attempts: int | None = None,
+        allow_secret_references: bool = False,
+    ) -> Batch[Any]:
+        """Have a job run once for each item, which is that run's data.
+
+        All items are checked first. If the sending then fails, this raises `BatchDispatchError`.
+        """
+        any_job: Any = job  # The overloads have checked it against the items.
+        dispatching = self._operations.dispatch_many(
+            any_job,
+            items,
+            expires=expires,
+            max_attempts=max_attempts,
+            allow_secret_references=allow_secret_references,
+        )
+        try:
+            return Batch(complete(dispatching))
+        except BatchDispatchError as error:
+            if isinstance(error.batch, AsyncBatch):  # Else a generator of items has raised it.
+                error.batch = Batch(error.batch)
+                error.sent = dict(zip(error.sent, error.batch.runs, strict=True))
+            raise
+
+    @overload
+    def runs(
+        self, job: AnyAsyncJob[Result], status: Status | None = None, limit: int = 100
+    ) -> list[Run[Result]]: ...
+    @overload
+    def runs(
+        self, job: AnyJob[Result] | None = None, status: Status | None = None, limit: int = 100
+    ) -> list[Run[Result]]: ...
+    def runs(
+        self, job: AnyJob | None = None, status: Status | None = None, limit: int = 100
+    ) -> list[Run[Any]]:
+        """The latest runs, newest first. With a worker id, only those of that worker."""
+        return [Run(run) for run in complete(self._operations.runs(job, status, limit))]
 
     @overload
     def get_run(self, run_id: str | uuid.UUID, job: AnyAsyncJob[Result]) -> Run[Result]: ...

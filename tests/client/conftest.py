@@ -4,13 +4,13 @@ import inspect
 
 import pytest
 
-from milvaion_worker import AsyncClient, AsyncRun, Client
+from milvaion_worker import AsyncBatch, AsyncClient, AsyncRun, Client
 from milvaion_worker.client.rest import dispatcher, session
 from tests.support.rest.wiring import wire
 
 
 class Awaited:
-    """Calls an `AsyncClient` or an `AsyncRun` as if it were the blocking one."""
+    """Calls an `AsyncClient`, or its runs and batches, as if they were the blocking ones."""
 
     def __init__(self, target, runner):
         self._target = target
@@ -22,10 +22,15 @@ class Awaited:
             return member
 
         def call(*arguments, **options):
-            result = self._runner.run(member(*arguments, **options))
-            return Awaited(result, self._runner) if isinstance(result, AsyncRun) else result
+            return self._wrapped(self._runner.run(member(*arguments, **options)))
 
         return call
+
+    def _wrapped(self, result):
+        if isinstance(result, list):
+            return list(map(self._wrapped, result))
+        is_async = isinstance(result, AsyncRun | AsyncBatch)
+        return Awaited(result, self._runner) if is_async else result
 
 
 @pytest.fixture(autouse=True)

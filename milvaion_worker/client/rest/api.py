@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from milvaion_worker.client.rest.definitions import owner_of
 from milvaion_worker.client.rest.http_pool import HttpPool
-from milvaion_worker.client.rest.lists import Criterion, Lists
+from milvaion_worker.client.rest.lists import Criterion, Lists, OccurrencePages, Operator
 from milvaion_worker.client.rest.session import Request, Session
 from milvaion_worker.client.rest.shapes import (
     NO_TIME,
@@ -42,15 +42,24 @@ class Api:
         self, options: ClientOptions, pool: HttpPool, warn: Callable[[str], object]
     ) -> None:
         self.pool = pool
-        session = Session(options, pool)
-        self._send = session.send
-        self._lists = Lists(session)
+        self._session = Session(options, pool)
+        self._send = self._session.send
+        self._lists = Lists(self._session)
         self._warn = warn
 
     async def jobs_named_from(self, prefix: str) -> list[JobRow]:
         """Oldest first."""
-        rows = await self._lists.rows(JobRow, Criterion("display_name", prefix, is_prefix=True))
+        rows = await self._lists.rows(
+            JobRow, Criterion("display_name", prefix, Operator.STARTS_WITH)
+        )
         return sorted(rows, key=lambda row: row.id)
+
+    async def jobs_mentioning(self, text: str, limit: int) -> list[JobRow]:
+        """The newest with `text` in their name, tags or job type, in any case. Others may come."""
+        newest_first = {"sortBy": "Id", "type": 1}
+        return await self._lists.rows(
+            JobRow, limit=limit, sorting=newest_first, searchTerm=text or None
+        )
 
     async def lacks_time_zones(self) -> bool:
         """An old server accepts a zone but runs in UTC. Only its rows' lack of the field tells."""
@@ -98,6 +107,9 @@ class Api:
         request = Request("POST", "/jobs/job/trigger", body, is_repeatable=False)
         return await self._fetch(request, str)
 
+    def occurrence_pages(self, *criteria: Criterion, deadline: float = math.inf) -> OccurrencePages:
+        return OccurrencePages(self._session, criteria, deadline)
+
     async def occurrence_row(self, run_id: str, deadline: float = math.inf) -> OccurrenceRow | None:
         """Cheaper than `occurrence`, since a list row has no logs."""
         return next(iter(await self._occurrences(Criterion("id", run_id), deadline)), None)
@@ -109,7 +121,7 @@ class Api:
 
     async def statuses_of(self, job_id: str) -> list[Status]:
         """Of a job's latest occurrences, as the server shows them. No details are read."""
-        rows = await self._lists.latest_occurrences(Criterion("job_id", job_id), math.inf)
+        rows = await self._latest_occurrences(Criterion("job_id", job_id), math.inf)
         return [row.status for row in rows]
 
     async def occurrence(self, run_id: str, deadline: float = math.inf) -> OccurrenceRow | None:
@@ -127,7 +139,7 @@ class Api:
         if not worker_id:
             return await self._lists.rows(FailedRow, _UNRESOLVED, limit=limit)
         # A record lacks its worker id if it overtook its run's first status. Its name then tells.
-        by_name = Criterion("job_display_name", f"{worker_id}/", is_prefix=True)
+        by_name = Criterion("job_display_name", f"{worker_id}/", Operator.STARTS_WITH)
         rows: dict[str, FailedRow] = {}
         for owner in (Criterion("worker_id", worker_id), by_name):
             found = await self._lists.rows(
@@ -157,12 +169,17 @@ class Api:
         return (worker and worker.job_names) or []
 
     async def _occurrences(self, criterion: Criterion, deadline: float) -> list[OccurrenceRow]:
-        rows = await self._lists.latest_occurrences(criterion, deadline)
+        rows = await self._latest_occurrences(criterion, deadline)
         for number, row in enumerate(rows):
-            # A worker's report has a duration. Only the details tell whether a restart wrote this.
-            if row.status is Status.FAILED and row.duration_ms is None:
+            if may_be_verdict_of_restart(row):
                 rows[number] = await self.occurrence(row.id, deadline) or row
         return rows
+
+    async def _latest_occurrences(
+        self, criterion: Criterion, deadline: float
+    ) -> list[OccurrenceRow]:
+        rows = await self.occurrence_pages(criterion, deadline=deadline).next()
+        return list(filter(criterion.fits, rows))
 
     async def _fetch(self, request: Request, shape: type[T]) -> T:
         return shaped((await self._send(request)).data, shape)
@@ -176,11 +193,16 @@ def is_job_missing(error: RefusedError) -> bool:
     return str(error).startswith("Job not found")
 
 
+def may_be_verdict_of_restart(row: OccurrenceRow) -> bool:
+    """A worker's report has a duration. Only the details tell whether a restart wrote this one."""
+    return row.status is Status.FAILED and row.duration_ms is None
+
+
 def _without_verdict_of_restart(row: OccurrenceRow) -> OccurrenceRow:
     """An older server fails unfinished runs when it starts. They go on, and their reports count."""
     if not (row.exception or "").startswith(_RESTARTED):
         return row
-    status = Status.UNKNOWN if row.status is Status.FAILED else row.status
+    status = Status.UNKNOWN if may_be_verdict_of_restart(row) else row.status
     return replace(row, status=status, exception=None)
 
 

@@ -11,21 +11,28 @@ from milvaion_worker.client.rest.definitions import SHORTEST_DELAY, Definitions,
 from milvaion_worker.client.rest.dispatcher import Dispatcher
 from milvaion_worker.client.rest.http_pool import AsyncHttpPool, BlockingHttpPool, HttpPool
 from milvaion_worker.client.rest.runs import DelayedRun, OccurrenceRun
+from milvaion_worker.client.rest.search import FoundRun, RunQuery, RunSearch
 from milvaion_worker.client.rest.shapes import NO_TIME, FailedRow
+from milvaion_worker.client.rest.tracker import RunTracker
 from milvaion_worker.errors import InvalidRequestError, NotFoundError
 from milvaion_worker.jobs.registration.definition import JobDefinition
 from milvaion_worker.jobs.registration.target import Target
 from milvaion_worker.options.client import ClientOptions
+from milvaion_worker.protocol.outcomes import Status
 from milvaion_worker.protocol.payload import for_another_run, read_payload
 from milvaion_worker.protocol.text import parse_time
 
 
 class RestBackend:
+    """If it `blocks`, none of its coroutines ever suspends."""
+
     longest_pause = 1.0
+    """The most seconds between two polls of a run."""
     shortest_delay: float | None = SHORTEST_DELAY
     """`None` if the scheduler keeps any delay exactly."""
     is_local = False
     own_jobs: Collection[JobDefinition] = ()
+    """Those of the client's worker, if it is in this process. They settle what a handler means."""
     tracer: Tracer | None = None
 
     def __init__(
@@ -38,6 +45,7 @@ class RestBackend:
         self._dispatchers: dict[str, Dispatcher] = {}
 
     def check_job(self, target: Target) -> None:
+        """Raise `InvalidRequestError` if a dispatch is sure to fail. Sends no request."""
         self._dispatcher_for(target)
 
     async def dispatch(self, dispatch: Dispatch) -> RunHandle:
@@ -45,11 +53,22 @@ class RestBackend:
         return await dispatcher.dispatch(dispatch.target.name, dispatch.raw_data, dispatch.delay)
 
     async def find_run(self, run_id: str) -> tuple[RunHandle, str]:
+        """The run, and the name of its job."""
         if row := await self._api.occurrence(run_id):
             return OccurrenceRun(self._api, run_id), row.job_name or ""
         if (job := await self._api.job(run_id)) and not job.cron_expression:
             return DelayedRun(self._api, run_id, parse_time(job.execute_at)), job.job_type or ""
         raise NotFoundError(f"There is no run {run_id}.")
+
+    async def find_runs(
+        self, target: Target | None, status: Status | None, limit: int
+    ) -> list[FoundRun]:
+        name, worker_id = (target.name, target.worker_id) if target else (None, None)
+        query = RunQuery(name, worker_id or self.worker_id, status, limit)
+        return await RunSearch(self._api, query, blocks=self.blocks).run()
+
+    def track(self, occurrence_ids: list[str]) -> RunTracker:
+        return RunTracker(self._api, occurrence_ids, blocks=self.blocks)
 
     async def stats(self) -> Stats:
         counts = await self._api.dashboard()

@@ -87,6 +87,18 @@ def owner_of(record: FailedRow) -> str:
     return record.worker_id or (record.job_display_name or "").partition("/")[0]
 
 
+def manager_of(row: JobRow) -> str | None:
+    """The id of the worker, if the definition has both our tag and our kind of name."""
+    worker_id = (row.display_name or "").partition("/")[0]
+    return worker_id if Definitions(worker_id).is_ours(row) else None
+
+
+def is_delayed_dispatch(row: JobRow) -> bool:
+    if not (worker_id := manager_of(row)):
+        return False
+    return (row.display_name or "").startswith(Definitions(worker_id).prefix("delayed"))
+
+
 def is_marked_fired(one_off: JobRow) -> bool:
     """By the server or by our worker. The mark outlasts the job's occurrence."""
     return bool(one_off.completed_at) or one_off.description == FIRED_NOTE

@@ -3,16 +3,18 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from datetime import datetime
+from enum import IntEnum
 from typing import Any, NamedTuple, TypeVar
 
 from milvaion_worker.client.rest.replies import Envelope
 from milvaion_worker.client.rest.session import Request, Session
-from milvaion_worker.client.rest.shapes import FailedRow, JobRow, OccurrenceRow, shaped
+from milvaion_worker.client.rest.shapes import NO_TIME, FailedRow, JobRow, OccurrenceRow, shaped
+from milvaion_worker.protocol.text import parse_time
 
 Row = TypeVar("Row", JobRow, FailedRow)
 
-_STARTS_WITH, _EQUALS = 3, 5
-_PAGE_ROWS = 200
+PAGE_ROWS = 200
 _PAGED = {
     JobRow: ("/jobs", {"sortBy": "Id", "type": 0}),
     FailedRow: ("/jobs/occurrences/failed", {"sortBy": "FailedAt", "type": 1}),
@@ -20,15 +22,47 @@ _PAGED = {
 """The path and the order of each list. Jobs come oldest first, and failed records newest first."""
 
 
+class Operator(IntEnum):
+    STARTS_WITH = 3
+    EQUALS = 5
+    SINCE = 8
+    UNTIL = 10
+
+
 class Criterion(NamedTuple):
     field: str
     """As the row's shape spells it."""
     value: Any
-    is_prefix: bool = False
+    operator: Operator = Operator.EQUALS
 
     def fits(self, row: object) -> bool:
         found = getattr(row, self.field)
-        return (found or "").startswith(self.value) if self.is_prefix else found == self.value
+        match self.operator:
+            case Operator.STARTS_WITH:
+                return (found or "").startswith(self.value)
+            case Operator.EQUALS:
+                return bool(found == self.value)
+            case Operator.SINCE:
+                return bool((parse_time(found) or NO_TIME) >= self.value)
+            case Operator.UNTIL:
+                return bool((parse_time(found) or NO_TIME) <= self.value)
+
+
+class OccurrencePages:
+    """The list of runs, newest first. The caller rechecks the rows."""
+
+    def __init__(self, session: Session, criteria: Sequence[Criterion], deadline: float) -> None:
+        self.has_next = True
+        self._send = session.send
+        self._body = {"rowCount": PAGE_ROWS, "filtering": _filtering(criteria)}
+        self._deadline = deadline
+
+    async def next(self) -> list[OccurrenceRow]:
+        request = Request("PATCH", "/jobs/occurrences", self._body, deadline=self._deadline)
+        reply = await self._send(request)
+        self.has_next = bool(reply.has_next_page and reply.next_cursor)
+        self._body = self._body | {"cursor": reply.next_cursor}
+        return shaped(reply.data or [], list[OccurrenceRow])
 
 
 class Lists:
@@ -41,11 +75,16 @@ class Lists:
         *criteria: Criterion,
         limit: int | None = None,
         where: Callable[[Row], bool] = lambda _: True,
+        **overrides: Any,
     ) -> list[Row]:
-        """`where` is a further condition, which the server cannot test."""
+        """`where` is a further condition, which the server cannot test.
+
+        `overrides` are fields of the request.
+        """
         rows: dict[str, Row] = {}  # By id, since a new row shifts the pages.
+        size = min(limit or PAGE_ROWS, PAGE_ROWS)
         for number in itertools.count(1):
-            reply = await self._page(shape, criteria, number, min(limit or _PAGE_ROWS, _PAGE_ROWS))
+            reply = await self._page(shape, criteria, number, size, **overrides)
             page = (shaped(item, shape) for item in reply.data or [])
             rows |= {row.id: row for row in page if _fits(row, criteria) and where(row)}
             # Milvaion answers a request for a page past the end with an error.
@@ -54,23 +93,16 @@ class Lists:
         return list(rows.values())[:limit]
 
     async def count(self, shape: type[Row], *criteria: Criterion) -> int:
-        reply = await self._page(shape, criteria, 1, _PAGE_ROWS)
+        reply = await self._page(shape, criteria, 1, PAGE_ROWS)
         if all(_fits(shaped(item, shape), criteria) for item in reply.data or []):
             return reply.total_data_count or 0
         return len(await self.rows(shape, *criteria))  # The server's total ignores a criterion.
 
-    async def latest_occurrences(
-        self, criterion: Criterion, deadline: float
-    ) -> list[OccurrenceRow]:
-        body = {"rowCount": _PAGE_ROWS, "filtering": _filtering([criterion])}
-        reply = await self._send(Request("PATCH", "/jobs/occurrences", body, deadline=deadline))
-        return list(filter(criterion.fits, shaped(reply.data or [], list[OccurrenceRow])))
-
     async def _page(
-        self, shape: type[Row], criteria: Sequence[Criterion], number: int, size: int
+        self, shape: type[Row], criteria: Sequence[Criterion], number: int, size: int, **more: Any
     ) -> Envelope:
         path, order = _PAGED[shape]
-        page = {"pageNumber": number, "rowCount": size, "sorting": order}
+        page = {"pageNumber": number, "rowCount": size, "sorting": order} | more
         return await self._send(Request("PATCH", path, page | {"filtering": _filtering(criteria)}))
 
 
@@ -83,9 +115,9 @@ def _filtering(criteria: Sequence[Criterion]) -> dict[str, Any]:
         "criterias": [
             {
                 "filterBy": field.title().replace("_", ""),
-                "value": value,
-                "type": _STARTS_WITH if is_prefix else _EQUALS,
+                "value": f"{value:%Y-%m-%dT%H:%M:%S.%f}Z" if isinstance(value, datetime) else value,
+                "type": operator,
             }
-            for field, value, is_prefix in criteria
+            for field, value, operator in criteria
         ]
     }

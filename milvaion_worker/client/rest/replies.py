@@ -39,6 +39,8 @@ class Envelope(msgspec.Struct, rename="camel"):
     messages: list[Message] | None = None
     total_page_count: int | None = None
     total_data_count: int | None = None
+    has_next_page: bool | None = None
+    next_cursor: str | None = None
 
     @property
     def warnings(self) -> list[str]:

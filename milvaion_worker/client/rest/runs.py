@@ -62,11 +62,20 @@ class OccurrenceRun:
 class DelayedRun:
     """A delayed dispatch. Its id is a one-off job's, which has no occurrence until it is due."""
 
-    def __init__(self, api: Api, job_id: str, due_at: datetime | None) -> None:
+    def __init__(
+        self, api: Api, job_id: str, due_at: datetime | None, started: OccurrenceRun | None = None
+    ) -> None:
         self.id = job_id
         self._api = api
         self._due_at = due_at or NO_TIME
-        self._state: OccurrenceRun | Status = Status.QUEUED
+        self._state: OccurrenceRun | Status = started or Status.QUEUED
+
+    async def is_waiting(self) -> bool:
+        """Whether the run is still to come due."""
+        try:
+            return await self._refresh() is Status.QUEUED
+        except NotFoundError:
+            return False
 
     async def status(self) -> Status:
         state = await self._refresh()

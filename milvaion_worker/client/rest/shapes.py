@@ -28,7 +28,8 @@ class JobRow(Struct, rename="camel"):
     is_active: bool = True
     concurrent_execution_policy: int = 0
     execute_at: str | None = None
-    """The next run, if there is one. Absent from the rows of list endpoints."""
+    """The next run, if there is one. It and `worker_id` are absent from the rows of lists."""
+    worker_id: str | None = None
 
 
 class LogRow(Struct, rename="camel"):
@@ -45,6 +46,7 @@ class OccurrenceRow(Struct, rename="camel"):
     status: Status
     job_id: str | None = None
     job_name: str | None = None
+    worker_id: str | None = None
     end_time: str | None = None
     created_at: str | None = None
     duration_ms: int | None = None

@@ -38,6 +38,7 @@ _DETAILS = (
     "workerId executeAt zombieTimeoutMinutes executionTimeoutSeconds autoDisableSettings "
     "missedRunPolicy"
 )
+_SEARCHED = ("displayName", "tags", "jobType")
 _BAD_CRON = "Invalid cron expression format or no future occurrences"
 _ALREADY_RUNNING = (
     "Job already has a running occurrence. ConcurrentExecutionPolicy is set to Skip. "
@@ -47,7 +48,11 @@ _ALREADY_RUNNING = (
 
 def list_all(store, body):
     rows = [only(job, f"{_SHARED} isExternal") for job in store.jobs.values()]
-    return paged(rows if store.drops_filters else filtered(rows, body), body)
+    if store.drops_filters:
+        return paged(rows, body)
+    term = (body.get("searchTerm") or "").lower()
+    rows = [row for row in rows if any(term in (row[name] or "").lower() for name in _SEARCHED)]
+    return paged(filtered(rows, body), body)
 
 
 def get(store, query):

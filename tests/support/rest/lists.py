@@ -1,20 +1,28 @@
 """How the API filters and pages its lists."""
 
+import base64
 import math
+import operator
+import re
 
-from tests.support.rest.envelopes import PAGED, WARNING, Reply, failure, success
+from tests.support.rest.envelopes import PAGED, WARNING, Reply, failure, success, unbound
 
 _STARTS_WITH, _EQUALS = 3, 5
+_DATE_OPERATORS = {7: operator.gt, 8: operator.ge, 9: operator.lt, 10: operator.le}
 _PAST_THE_END = "The requested page number does not exist among the available pages!"
 
 
-def filtered(rows, body):
+def filtered(rows, body, dropped=()):
     """A criterion with an unknown field or an unsuitable operator is dropped silently."""
     for criterion in body.get("filtering", {}).get("criterias", []):
         name, value = _camel(criterion["filterBy"]), criterion["value"]
-        if rows and name not in rows[0]:
+        if name in dropped or (rows and name not in rows[0]):
             continue
-        if criterion["type"] == _EQUALS:
+        if name == "createdAt":
+            if compare := _DATE_OPERATORS.get(criterion["type"]):
+                bound = _ticks(value)
+                rows = [row for row in rows if compare(row[name], bound)]
+        elif criterion["type"] == _EQUALS:
             rows = [row for row in rows if row[name] == value]
         elif criterion["type"] == _STARTS_WITH and name.lower().endswith("name"):
             rows = [row for row in rows if row[name].startswith(value)]
@@ -42,19 +50,31 @@ def paged(rows, body):
     )
 
 
-def first_by_cursor(rows, body):
-    """The newest rows. No caller asks for the next ones."""
+def by_cursor(rows, body):
+    """By id, descending. The cursor holds only a position, so each request needs its criteria."""
+    rows, size = sorted(rows, key=lambda row: row["id"], reverse=True), body["rowCount"]
+    if cursor := body.get("cursor"):
+        last_id = base64.b64decode(cursor).decode()
+        rows = [row for row in rows if row["id"] < last_id]
+    has_next = len(rows) > size
     return success(
-        rows[::-1][: body["rowCount"]],
+        rows[:size],
         "Successful",
-        nextCursor=None,
+        nextCursor=base64.b64encode(rows[size - 1]["id"].encode()).decode() if has_next else None,
         prevCursor=None,
-        hasNextPage=len(rows) > body["rowCount"],
-        hasPreviousPage=False,
+        hasNextPage=has_next,
+        hasPreviousPage=bool(cursor),
         aggregationResults=None,
         totalDataCount=None,
         metadatas=None,
     )
+
+
+def _ticks(time):
+    """A time with seven fractional digits, as the store writes it."""
+    if not (match := re.fullmatch(r"(.{19})(?:\.(\d{1,7}))?Z", str(time))):
+        raise unbound("CreatedAt", f"{time!r} is not a time in UTC.")
+    return f"{match[1]}.{match[2] or '':0<7}Z"
 
 
 def _camel(name):

@@ -3,12 +3,13 @@
 import time
 
 from tests.support.rest.envelopes import found, only, refusal, success
-from tests.support.rest.lists import filtered, first_by_cursor, paged
+from tests.support.rest.lists import by_cursor, filtered, paged
 from tests.support.rest.store import CANCELLED, RUNNING
 
 _OCCURRENCE_ROW = (
     "id correlationId jobId jobName workerId status createdAt startTime endTime durationMs"
 )
+_NOT_FILTERED = set(_OCCURRENCE_ROW.split()) - {"id", "jobId", "status", "createdAt"}
 _FAILED_ROW = (
     "id jobDisplayName jobNameInWorker workerId failedAt failureType retryCount resolved resolvedAt"
 )
@@ -17,7 +18,10 @@ _COUNTED = ("queued", "running", "completed", "failed", "cancelled", "timedOut")
 
 
 def list_occurrences(store, body):
-    return first_by_cursor(_rows(store, store.occurrences, _OCCURRENCE_ROW, body), body)
+    """It has no search, and filters by only four of its fields."""
+    rows, dropped = list(store.occurrences.values()), _NOT_FILTERED | store.dropped_criteria
+    page = by_cursor(rows if store.drops_filters else filtered(rows, body, dropped), body)
+    return page | {"data": [only(row, _OCCURRENCE_ROW) for row in page["data"]]}
 
 
 def get_occurrence(store, query):
@@ -42,7 +46,8 @@ def cancel(store, body):
 
 
 def list_failed(store, body):
-    return paged(_rows(store, store.failed, _FAILED_ROW, body), body)
+    rows = [only(record, _FAILED_ROW) for record in store.failed.values()]
+    return paged(rows if store.drops_filters else filtered(rows, body), body)
 
 
 def get_failed(store, query):
@@ -60,8 +65,3 @@ def dashboard(store, _query):
     statuses = [row["status"] for row in store.occurrences.values()]
     statuses += [CANCELLED] * store.cancels_counted_twice
     return success({f"{name}Jobs": statuses.count(n) for n, name in enumerate(_COUNTED)})
-
-
-def _rows(store, table, fields, body):
-    rows = [only(row, fields) for row in table.values()]
-    return rows if store.drops_filters else filtered(rows, body)

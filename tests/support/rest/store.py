@@ -27,6 +27,8 @@ class Store:
         self.jobs, self.occurrences, self.failed = {}, {}, {}
         self.secrets = {"smtp": "hunter2"}
         self.drops_filters = False
+        self.dropped_criteria = set()
+        """The fields by which the list of occurrences does not filter."""
         self.creation_warning = None
         self.cancels_counted_twice = 0
         self.clock_lead = timedelta()
