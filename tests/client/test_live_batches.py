@@ -1,0 +1,45 @@
+"""Batches whose runs reach a real worker."""
+
+import pytest
+
+from milvaion_worker import Status
+from tests.support.jobs import hang
+from tests.support.messages import Kind
+from tests.support.rest import MAY
+from tests.support.waiting import DEADLINE
+
+pytestmark = [pytest.mark.parametrize("version", [MAY]), pytest.mark.late_broker]
+
+
+def app(worker):
+    @worker.job("SquareJob")
+    def square(ctx, number: int) -> int:
+        return number**2
+
+    @worker.job("FanOutJob")
+    def fan_out(ctx):
+        return [each.result for each in ctx.client.dispatch_many(square, range(20)).wait()]
+
+    @worker.job("AsyncFanOutJob")
+    async def async_fan_out(ctx):
+        batch = await ctx.async_client.dispatch_many(square, range(20))
+        return [each.result for each in await batch.wait()]
+
+    worker.add_job("HangJob", hang)
+
+
+def test_jobs_fan_out_and_a_batch_is_cancelled(api, scheduler, live_client, start_worker, waiter):
+    start_worker(app, max_parallel_jobs=4, **api.options)
+    scheduler.wait_for(Kind.REGISTRATION)
+
+    for run in [live_client.dispatch(name) for name in ("FanOutJob", "AsyncFanOutJob")]:
+        assert run.wait(DEADLINE).result == [number**2 for number in range(20)]
+        waiter.until(
+            lambda run=run: any("deadlock" in line.message for line in run.logs()), "a warning"
+        )
+    assert len(live_client.runs("squarejob", Status.COMPLETED)) == 40
+
+    batch = live_client.dispatch_many("HangJob", range(3))
+    waiter.until(lambda: batch.counts() == {Status.RUNNING: 3}, "all to run")
+    assert batch.cancel() is True
+    assert {each.status for each in batch.wait(DEADLINE)} == {Status.CANCELLED}
