@@ -7,7 +7,7 @@ from typing import Any, Literal, TypedDict
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.options import kinds
 from milvaion_worker.options.fields import Options, option
-from milvaion_worker.options.kinds import Backoff, Duration
+from milvaion_worker.options.kinds import Backoff, Duration, ExceptionClasses
 
 Schema = dict[str, Any] | str
 
@@ -24,6 +24,7 @@ class JobOptions(Options):
     backoff: Backoff | None = option(kinds.BACKOFF.or_none(), default=None)
     retry_jitter: float | None = option(kinds.RATIO.or_none(), default=None)
     max_retry_delay: Duration | None = option(kinds.duration().or_none(), default=None)
+    retry_on: ExceptionClasses | None = option(kinds.EXCEPTION_CLASSES.or_none(), default=None)
     retry_on_timeout: bool | None = option(kinds.FLAG.or_none(), default=None)
     data_schema: Schema | None = option(_SCHEMA, default=None)
     result_schema: Schema | None = option(_SCHEMA, default=None)
@@ -51,6 +52,7 @@ class JobKeywords(TypedDict, total=False):
     backoff: Backoff | None
     retry_jitter: float | None
     max_retry_delay: Duration | None
+    retry_on: ExceptionClasses | None
     retry_on_timeout: bool | None
     data_schema: Schema | None
     result_schema: Schema | None

@@ -4,7 +4,7 @@ import logging
 import math
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any
@@ -14,6 +14,8 @@ Duration = float | timedelta
 """Seconds or a `timedelta`."""
 
 Backoff = Duration | Callable[[int], Duration]
+
+ExceptionClasses = type[BaseException] | Sequence[type[BaseException]]
 
 _HOW_TO_ENCODE = (
     "In its user and password, percent-encode / ? # [ ] \\ % @ and all that is not printable "
@@ -170,6 +172,12 @@ def _check_backoff(value: Any) -> Any:
     return value if callable(value) else duration().check(value)
 
 
+def _check_exception_classes(value: Any) -> tuple[type[BaseException], ...]:
+    classes = tuple(value) if isinstance(value, tuple | list) else (value,)
+    require(all(isinstance(each, type) and issubclass(each, BaseException) for each in classes))
+    return classes
+
+
 TEXT = matching(r"[^\x00-\x1f\ud800-\udfff]+", "text on one line")
 WORKER_ID = matching(
     r"[A-Za-z0-9._-]{1,100}", "up to 100 letters, digits, dots, underscores and hyphens"
@@ -181,6 +189,11 @@ FLAG = Kind("true or false", instance_of(bool, "").check, _parse_flag)
 RETRIES = Kind("a whole number from 0 up, or inf for no limit", _check_retries, _parse_retries)
 RATIO = Kind("a ratio from 0 to 1, such as 0.2", _check_ratio, float)
 LOG_LEVEL = Kind("debug, info, warning, error or critical", _check_level)
+EXCEPTION_CLASSES = Kind(
+    "an exception class, or a tuple or a list of them, such as (ConnectionError, TimeoutError)",
+    _check_exception_classes,
+    parse=None,
+)
 BACKOFF = Kind(
     "a number of seconds from 0, or in code a function of the retry's number",
     _check_backoff,

@@ -12,6 +12,7 @@ from milvaion_worker.protocol.limits import INT32_MAX, JSON_LEVELS
 from milvaion_worker.protocol.text import clean, parse_time
 
 RETRY_COUNT_HEADER = "x-retry-count"
+MAX_RETRIES_HEADER = "MaxRetries"
 NOT_BEFORE_HEADER = "x-not-before"
 
 _GUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -97,6 +98,8 @@ class JobMessage:
     not_before: float | None
     """Unix time before which the job must not run."""
     job: ScheduledJob
+    follows_attempt: bool = False
+    """A worker published it, after a failure or a `Defer`."""
 
 
 def read_job(
@@ -106,11 +109,14 @@ def read_job(
     occurrence_id = read_occurrence_id(headers, correlation_id)
     if occurrence_id is None:
         raise UnreadableMessage("it has no occurrence id")
+    retry_count = _within_int32(_integer(headers.get(RETRY_COUNT_HEADER)) or 0)
     return JobMessage(
         occurrence_id=occurrence_id,
-        retry_count=_within_int32(_integer(headers.get(RETRY_COUNT_HEADER)) or 0),
+        retry_count=retry_count,
         not_before=read_not_before(headers),
         job=job,
+        # A Defer may have neither a count nor a wait, but only workers write this header.
+        follows_attempt=retry_count > 0 or MAX_RETRIES_HEADER in headers,
     )
 
 

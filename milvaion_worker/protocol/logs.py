@@ -9,6 +9,7 @@ from milvaion_worker.protocol.limits import INT32_MAX
 from milvaion_worker.protocol.outcomes import (
     Cancelled,
     Deferred,
+    Expired,
     Failed,
     Interrupted,
     Outcome,
@@ -59,7 +60,7 @@ def _what_went_wrong(outcome: Outcome) -> LogEntry | None:
             return LogEntry("Error", message, "UserDefined", data, raised.type_name)
         case Failed(error) | TimedOut(error):
             return LogEntry("Error", f"Job execution failed: {error}", "UserDefined")
-        case Interrupted(detail) | Cancelled(detail) if detail:
+        case Interrupted(detail) | Cancelled(detail) | Expired(detail) if detail:
             return LogEntry("Warning", detail, "Worker")
     return None
 
@@ -87,9 +88,9 @@ def _what_happens_next(outcome: Outcome, decision: Decision) -> LogEntry | None:
             )
         case Finish(dead_letter=DeadLetter(permanent=True)):
             data = {"FailureType": "Permanent", "FinalStatus": "MovedToDLQ"}
-            return LogEntry(
-                "Error", "Permanent failure. Moving to the dead letters.", "Retry", data
-            )
+            name = outcome.not_in_retry_on if isinstance(outcome, Failed) else None
+            cause = f"{name} is not in retry_on" if name else "Permanent failure"
+            return LogEntry("Error", f"{cause}. Moving to the dead letters.", "Retry", data)
         case Finish(dead_letter=DeadLetter(retry_count=retries)):
             data = {"TotalRetries": retries, "FinalStatus": "MovedToDLQ"}
             message = f"Job failed after {retries} retries. Moving to the dead letters."

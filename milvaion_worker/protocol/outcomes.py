@@ -7,7 +7,14 @@ from typing import ClassVar, Literal
 from msgspec import Struct
 
 OutcomeName = Literal[
-    "completed", "failed", "retry_after", "deferred", "timed_out", "cancelled", "interrupted"
+    "completed",
+    "failed",
+    "retry_after",
+    "deferred",
+    "timed_out",
+    "cancelled",
+    "interrupted",
+    "expired",
 ]
 
 
@@ -51,6 +58,8 @@ class Failed(Struct, frozen=True, tag=True):
     raised: Raised | None = None
     crashed: bool = False
     """The job's process died, or took its worker with it."""
+    not_in_retry_on: str | None = None
+    """The class of an exception that rules out a retry. Only the job's process can tell."""
 
     @property
     def summary(self) -> str:
@@ -81,6 +90,11 @@ class Cancelled(Struct, frozen=True, tag=True):
     detail: str = ""
 
 
+class Expired(Struct, frozen=True, tag=True):
+    name: ClassVar[OutcomeName] = "expired"
+    reason: str
+
+
 class Interrupted(Struct, frozen=True, tag=True):
     """The job was stopped before it ended, through no fault of its own."""
 
@@ -92,12 +106,17 @@ class Interrupted(Struct, frozen=True, tag=True):
 HandlerOutcome = Completed | Failed | RetryRequested | Deferred | Interrupted
 """What running a handler yields. Only the worker knows why it interrupted one."""
 
-Outcome = HandlerOutcome | TimedOut | Cancelled
+Outcome = HandlerOutcome | TimedOut | Cancelled | Expired
 
 
 def timed_out(timeout: float, duration: float, detail: str) -> TimedOut:
     figures = f"{timeout:.10g} seconds ({duration * 1000:.0f}ms elapsed)"
     return TimedOut(f"Job execution exceeded maximum timeout of {figures}\n{detail}".rstrip())
+
+
+def expired(seconds_late: float) -> Expired:
+    lateness = f" It was {seconds_late:,.0f} s past its expiry." if seconds_late >= 1 else ""
+    return Expired(f"The run expired before it could start.{lateness}")
 
 
 def crashed_too_often(name: str, crashes: int) -> Failed:

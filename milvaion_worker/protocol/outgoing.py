@@ -11,6 +11,7 @@ from msgspec import Raw
 from msgspec.json import encode
 
 from milvaion_worker.protocol.incoming import (
+    MAX_RETRIES_HEADER,
     NOT_BEFORE_HEADER,
     RETRY_COUNT_HEADER,
     JobMessage,
@@ -160,7 +161,7 @@ def retry_headers(
         "OccurrenceId": occurrence_id,
         "CorrelationId": occurrence_id,
         RETRY_COUNT_HEADER: retry_count,
-        "MaxRetries": max_retries,
+        MAX_RETRIES_HEADER: max_retries,
     }
     if not_before is not None:
         headers[NOT_BEFORE_HEADER] = str(math.ceil(not_before * 1000))

@@ -3,7 +3,7 @@
 import math
 import random
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import assert_never
 
@@ -12,6 +12,7 @@ from milvaion_worker.protocol.outcomes import (
     Cancelled,
     Completed,
     Deferred,
+    Expired,
     Failed,
     Interrupted,
     Outcome,
@@ -44,6 +45,10 @@ class RetryPolicy:
         spread = 1 + self.jitter * (2 * roll() - 1)
         # Capped before the jitter too, so that retries at the cap still spread out.
         return min(min(wanted, self.max_delay) * spread, self.max_delay)
+
+    def with_attempts(self, attempts: int | None) -> "RetryPolicy":
+        """A dispatch can bring its own number of attempts."""
+        return replace(self, max_retries=min(attempts - 1, INT32_MAX)) if attempts else self
 
     def allows_retry(self, retry_count: int) -> bool:
         return retry_count < self.max_retries or self.max_retries == INT32_MAX
@@ -100,6 +105,9 @@ def decide(
         case Failed() if signalled:
             # The shutdown signal may also have hit what the job depends on, so this costs no retry.
             return Requeue()
+        case Failed(error, not_in_retry_on=str(name)):
+            text = f"{name} is not in retry_on. Original exception: {error}"
+            return decide(Failed(text, permanent=True), retry_count, policy)
         case Failed(error) if not policy.allows_retry(retry_count):
             text = f"Max retries ({policy.max_retries}) exceeded. Original exception: {error}"
             letter = DeadLetter(text, policy.max_retries, crashed=outcome.crashed)
@@ -116,6 +124,9 @@ def decide(
         case Cancelled():
             # An exception text would replace the scheduler's note of who cancelled.
             return Finish(Status.CANCELLED, result="Job cancelled by user or system")
+        case Expired(reason):
+            # Nobody has cancelled the run, so the scheduler has no note that this could replace.
+            return Finish(Status.CANCELLED, exception=reason)
         case Interrupted():
             return Requeue()
         case _:

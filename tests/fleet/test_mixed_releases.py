@@ -1,5 +1,6 @@
 """During a rolling deploy, workers of the first release share a fleet with those of this code."""
 
+import json
 import os
 import shutil
 import signal
@@ -8,6 +9,8 @@ import subprocess
 import pytest
 
 import milvaion_worker
+from milvaion_worker.jobs.data.dispatch_data import dispatch_data
+from milvaion_worker.protocol.payload import RunOptions
 from tests.support.jobs import succeed, wait_at
 from tests.support.messages import Status
 from tests.support.waits import waiting_app
@@ -87,6 +90,34 @@ def test_a_redelivery_waits_for_another_releases_claim_and_is_dropped_at_its_mar
     assert claims.of(occurrence) == [{b"owner": b"done"}]
     assert [status["status"] for status in occurrence.final_statuses] == [Status.COMPLETED]
     assert (runs.count(occurrence), scheduler.count_queued("ExportJob")) == (1, 0)
+
+
+@pytest.mark.parametrize("transport", ["rabbitmq"])
+def test_the_first_release_ignores_an_expiry_and_a_trace_and_keeps_to_max_attempts(
+    start_release, scheduler
+):
+    def app(worker):
+        @worker.job("EchoJob", max_retries=3, base_retry_delay=0)
+        def echo(ctx):
+            ctx.log(json.dumps([ctx.data, ctx.raw_data]))
+            raise ValueError
+
+    start_release("old", app)
+    trace = {"traceparent": "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"}
+    sent = [
+        (data, attempts, dispatch_data(data, RunOptions(attempts, expires_at=1e9, trace=trace)))
+        for data in ({"to": "ada", "data": 1}, {}, [1, 2], "text", 0, None)
+        for attempts in (2, None)
+    ]
+
+    occurrences = [scheduler.dispatch("EchoJob", jobData=text) for _, _, text in sent]
+
+    for (data, attempts, text), occurrence in zip(sent, occurrences, strict=True):
+        assert "expiresAt" in text
+        assert "traceparent" in text
+        assert occurrence.wait_until_finished().status is Status.FAILED
+        seen = [json.loads(log["message"]) for log in occurrence.logs if log["message"][0] == "["]
+        assert seen == [[data, None if data is None else json.dumps(data)]] * (attempts or 4)
 
 
 @pytest.mark.parametrize("transport", ["rabbitmq"])

@@ -8,7 +8,7 @@ from milvaion_worker.runtime.attempt.pauses import PauseDetector
 from milvaion_worker.runtime.attempt.registry import Attempts
 from milvaion_worker.runtime.attempt.runner import Runner
 from milvaion_worker.runtime.attempt.slots import Slots
-from milvaion_worker.runtime.attempt.states import Phase
+from milvaion_worker.runtime.attempt.states import Attempt, Phase
 from milvaion_worker.runtime.claims import machine as claims
 from milvaion_worker.runtime.claims.client import ClaimClient
 
@@ -78,6 +78,14 @@ def due_time_is_ignored(patch):
 
 def _is_due_or_scheduled(attempt):
     return attempt.now >= attempt.wake_at or attempt.phase is Phase.SCHEDULED
+
+
+def expiry_is_ignored(patch):
+    patch.setattr(Attempt, "has_expired", False)
+
+
+def expiry_ignores_earlier_owners(patch):
+    patch.setattr(claims.Claim, "may_have_run_elsewhere", False)
 
 
 def slot_is_kept(patch):

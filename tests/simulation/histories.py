@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from itertools import groupby
+from math import inf
 
 from tests.simulation.scenario import Ending, Host, Kind, Run, from_seed
 from tests.simulation.world import World
@@ -55,7 +56,9 @@ def explain(seed):
     for occurrence in world.scheduler.occurrences:
         runs = occurrence.job.runs[: occurrence.starts]
         story = ", then ".join(f"{run.ending} after {run.seconds} s" for run in runs)
-        lines.append(f"{occurrence.id}: {story or 'never starts'}")
+        life = occurrence.job.expires_after
+        expiry = f" (expires after {life} s)" if life < inf else ""
+        lines.append(f"{occurrence.id}: {story or 'never starts'}{expiry}")
     events = [(at, text.format(*values)) for at, (text, *values) in world.history]
     for text, repeats in groupby(events, key=lambda event: event[1]):
         first, *later = (at for at, _ in repeats)
@@ -87,7 +90,8 @@ def _simpler(scenario):
         if host != Host():
             yield replace(scenario, hosts=_swap(hosts, index, Host()))
     for index, job in enumerate(jobs):
-        for plain in (job._replace(is_workflow_step=False), *_with_plainer_runs(job)):
+        ordinary = job._replace(is_workflow_step=False, expires_after=inf)
+        for plain in (ordinary, *_with_plainer_runs(job)):
             if plain != job:
                 yield replace(scenario, jobs=_swap(jobs, index, plain))
     for index, fault in enumerate(faults):

@@ -5,12 +5,14 @@ from enum import StrEnum
 from math import inf
 
 from milvaion_worker.protocol.outcomes import Status
+from milvaion_worker.runtime.claims.machine import HANDOVER_TIME
 from tests.simulation.clock import EPOCH
 from tests.simulation.lease_store import READ_INTERVAL, SLOW_ANSWER
 from tests.simulation.scheduler import Report
 
 _ROUND_TRIP = 0.1
 _TIMER_PRECISION = 0.001
+_EXPIRY_PRECISION = 0.002
 _TIME_TO_NOTICE_LOSS = 2.1
 _TIME_TO_SAVE_A_STATUS = 0.3
 _TIME_TO_SAVE_A_CANCEL = 0.5
@@ -22,6 +24,8 @@ class Invariant(StrEnum):
     COMPLETED_STANDS = "a stale instance never replaces Completed"
     FINAL_STANDS = "no Running follows a final status uncorrected"
     CANCELLED = "a cancelled job does not start"
+    NOT_LATE = "an expired job does not start from its only copy"
+    STARTED_STANDS = "only a job that is late and has not started expires"
     NOT_EARLY = "no wait ends early"
     NOT_OVERTAKING = "no report overtakes what the scheduler is still saving"
     SETTLES = "everything settles"
@@ -36,6 +40,7 @@ class Excuse(StrEnum):
     REPEATED = "the sender had a live lease, and Completed was sent again after it"
     RERUN = "the broker delivered a reported job again, and its second run was cut short"
     LEASE_LAPSED = "the first owner was frozen before its claim was written, or until it lapsed"
+    UNMARKED = "a short run on Kafka was reported, and left neither a commit nor a mark of done"
 
 
 class Violation(AssertionError):
@@ -79,6 +84,7 @@ class Judge:
         if instance.wall_clock() + _TIMER_PRECISION < (work.message.not_before or 0):
             self._breach(Invariant.NOT_EARLY, f"{instance.name} starts {work} before it is due")
         self._check_cancel(instance, work)
+        self._check_late_start(instance, work)
         self._check_rerun(instance, work)
         self._check_record(instance, work, "starts")
         for other in self._world.instances:
@@ -89,10 +95,12 @@ class Judge:
                 detail = f"{instance.name} starts {work}, which {other.name} runs"
                 self._breach(Invariant.EXCLUSIVE, detail, excuse)
 
-    def on_send(self, instance, work, status):
+    def on_send(self, instance, work, status, *, is_expiry):
         if status is not Status.COMPLETED:
             self._check_record(instance, work, f"sends {status.name} for")
-        if status is Status.CANCELLED:
+        if is_expiry:
+            self._check_expiry(instance, work)
+        elif status is Status.CANCELLED:
             saved_at = self._cancels_published[work.occurrence.id] + _TIME_TO_SAVE_A_CANCEL
             self._check_saved(saved_at, f"{instance.name} reports {work} as Cancelled")
         now = self._clock.now
@@ -176,6 +184,31 @@ class Judge:
                 )
                 detail = f"{instance.name} starts {work}, whose cancel {hearer.name} has heard"
                 self._breach(Invariant.CANCELLED, detail, is_cut_off and Excuse.NO_REDIS)
+
+    def _check_late_start(self, instance, work):
+        is_late = instance.wall_clock() > work.occurrence.expires_at + _EXPIRY_PRECISION
+        if is_late and not work.is_retry:
+            held = [each.delivery for each in instance.attempts if each.delivery.held.work is work]
+            if not any(each.identity.may_be_duplicate or each.is_lost for each in held):
+                self._breach(Invariant.NOT_LATE, f"{instance.name} starts {work}")
+
+    def _check_expiry(self, instance, work):
+        detail = f"{instance.name} reports {work} as expired"
+        if instance.wall_clock() + _EXPIRY_PRECISION < work.occurrence.expires_at or work.is_retry:
+            self._breach(Invariant.STARTED_STANDS, detail)
+        elif work in self._starts:
+            excuse = self._doubt(instance, work) or self._why_unrecorded(work)
+            self._breach(Invariant.STARTED_STANDS, detail, excuse)
+
+    def _why_unrecorded(self, work):
+        """RabbitMQ marks each redelivery, so only on Kafka does a start need a claim record."""
+        if self._world.scenario.broker != "kafka":
+            return None
+        if any(self._lacked_redis(each, since) for each, since in self._starts[work].items()):
+            return Excuse.NO_REDIS
+        ended_at = min((report.sent_at for report in work.finals), default=work.retried_at or inf)
+        is_short = ended_at < self._last_starts[work] + HANDOVER_TIME
+        return Excuse.UNMARKED if is_short else None
 
     def _check_rerun(self, instance, work):
         """Delivery is at least once, so whoever is given a reported work may run it again."""

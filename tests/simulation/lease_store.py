@@ -25,6 +25,7 @@ def apply(records, key, verb, risk, caller, lease, now):
     if found.owner == "done" and verb != "reclaim":
         return ["done", 0, 0, 0]
     is_anothers = found.owner not in ("", "done", caller)
+    is_released = key in records and not found.owner
     taken = ["taken", round((found.until - now) * 1000), 0, 0]
     if verb == "overrule" or (verb in ("finish", "finish_briefly") and not is_anothers):
         records[key] = Record("done")
@@ -36,11 +37,12 @@ def apply(records, key, verb, risk, caller, lease, now):
         blame = found.risk if verb == "take" and is_anothers else 0
         crashes = found.crashes + bool(blame)
         records[key] = Record(caller, now + lease, crashes, risk)
-        state = "lapsed" if is_anothers else "ours" if found.owner == caller else "new"
+        had_owner = is_anothers or is_released
+        state = "lapsed" if had_owner else "ours" if found.owner == caller else "new"
         return [state, 0, crashes, blame]
     elif not is_anothers:
         records.pop(key, None)
-        if verb == "release" and found.crashes:
+        if verb == "release_started" or (verb == "release" and (found.crashes or is_released)):
             records[key] = Record("", now + lease, found.crashes)
     return taken if is_anothers else ["ours", 0, 0, 0]
 

@@ -54,8 +54,9 @@ class Delivery(transport.SimulatedDelivery):
 
     async def hand_back(self):
         client, work = self.transport, self.held.work
+        marks = {"is_copy": True, "is_copy_of_redelivery": self.identity.is_redelivered}
         while not self.is_lost:
-            if await client.try_once(lambda: client.broker.add(work, is_copy=True)):
+            if await client.try_once(lambda: client.broker.add(work, **marks)):
                 break
             await client.wait_to_try_again()
         await self.ack()
@@ -173,7 +174,7 @@ class Transport(transport.Transport):
         sent_at = int(work.dispatched_at) if self.world.scenario.has_timestamps else inf
         identity = Identity(
             key=message.key,
-            is_redelivered=is_redelivered,
+            is_redelivered=is_redelivered or message.is_copy_of_redelivery,
             may_be_duplicate=is_redelivered or message.is_copy,
             has_hopped=bool(work.message.not_before),
             handed_over_at=self.instance.wall_clock() if is_redelivered else 0.0,

@@ -1,8 +1,9 @@
 """All that a history depends on, drawn from a seed. Playing it involves no further chance."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
+from math import inf
 from typing import NamedTuple
 
 TIMEOUT = 4
@@ -29,6 +30,7 @@ class Job(NamedTuple):
     """What the handler does at each start. The last one repeats."""
     is_workflow_step: bool = False
     """After its first failure, the scheduler sends it again under the same occurrence id."""
+    expires_after: float = inf
 
 
 class Kind(StrEnum):
@@ -79,6 +81,7 @@ class Scenario:
 
 _RUN_SECONDS = (0.01, 0.01, 0.2, 0.9, 1.5, 3, 3.8)
 _ENDINGS = dict(zip(Ending, (10, 3, 5, 1, 2, 0.3), strict=True))
+_EXPIRY_SECONDS = (0, 0.1, 0.6, 1.2, 2.5, 5)
 _FAULT_SECONDS = (0.1, 0.7, 2.5, 5, 5, 9, 18)
 _KINDS = dict(zip(Kind, (6, 2, 3, 2, 2, 4, 2, 2, 1, 1, 3), strict=True))
 
@@ -99,7 +102,7 @@ def from_seed(seed):
         faults.append(_fault(dice, jobs, len(hosts), faults))
     # Only Redis counts crashes, so without it such a job would come back for ever.
     needs_redis = any(run.ending is Ending.KILLS_ITS_WORKER for job in jobs for run in job.runs)
-    return Scenario(
+    scenario = Scenario(
         broker=dice.choice(("rabbitmq", "kafka")),
         jobs=jobs,
         faults=tuple(sorted(faults)),
@@ -110,6 +113,14 @@ def from_seed(seed):
         has_redis=needs_redis or dice.random() > 0.02,
         has_hops=dice.random() < 0.6,
     )
+    # Drawn last, so that a seed in which no job expires keeps its history.
+    return replace(scenario, jobs=tuple(_with_expiry(dice, job) for job in jobs))
+
+
+def _with_expiry(dice, job):
+    if job.is_workflow_step or dice.random() > 0.25:
+        return job
+    return job._replace(expires_after=dice.choice(_EXPIRY_SECONDS))
 
 
 def _job(dice):

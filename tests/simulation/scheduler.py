@@ -3,10 +3,12 @@
 import functools
 import json
 from dataclasses import dataclass, field
+from math import inf
 from typing import NamedTuple
 
 from milvaion_worker.protocol.incoming import JobMessage, ScheduledJob
 from milvaion_worker.protocol.outcomes import Status
+from milvaion_worker.protocol.payload import RunOptions, write_payload
 from tests.simulation.clock import EPOCH
 
 JOB_NAME = "SimulatedJob"
@@ -58,12 +60,17 @@ class Occurrence:
     was_repeated: bool = False
     last_report: Report | None = None
 
+    @property
+    def expires_at(self):
+        return EPOCH + self.job.at + self.job.expires_after
 
-@functools.cache
-def _definition(number):
+
+@functools.lru_cache
+def _definition(number, expires_at):
     """Each work has a job id of its own, by which its statuses are told apart."""
     job_id = f"00000000-0000-0000-0000-{number + 1:012}"
-    return ScheduledJob(json.dumps({"id": job_id, "jobNameInWorker": JOB_NAME}))
+    data = write_payload("null", RunOptions(expires_at=expires_at if expires_at < inf else None))
+    return ScheduledJob(json.dumps({"id": job_id, "jobNameInWorker": JOB_NAME, "jobData": data}))
 
 
 class Scheduler:
@@ -78,9 +85,9 @@ class Scheduler:
             self._dispatch_at(occurrence.job.at, occurrence)
 
     def new_work(self, occurrence, dispatched_at, *, retry_count=None, not_before=None):
-        job = _definition(len(self.works))
-        message = JobMessage(occurrence.id, retry_count or 0, not_before, job)
-        work = Work(occurrence, len(self.works), message, dispatched_at, retry_count is not None)
+        job, is_retry = _definition(len(self.works), occurrence.expires_at), retry_count is not None
+        message = JobMessage(occurrence.id, retry_count or 0, not_before, job, is_retry)
+        work = Work(occurrence, len(self.works), message, dispatched_at, is_retry)
         self.works[job.id] = work
         occurrence.works.append(work)
         return work

@@ -55,6 +55,8 @@ def test_the_seeds_take_every_transition(monkeypatch):
         (faults.lease_grows_after_a_check, 0, Invariant.EXCLUSIVE),
         (faults.ack_before_the_report, 0, Invariant.REPORTED),
         (faults.due_time_is_ignored, 0, Invariant.NOT_EARLY),
+        (faults.expiry_is_ignored, 0, Invariant.NOT_LATE),
+        (faults.expiry_ignores_earlier_owners, 0, Invariant.STARTED_STANDS),
         (faults.dead_letter_follows_at_once, 0, Invariant.NOT_OVERTAKING),
         (faults.cancel_is_reported_at_once, 0, Invariant.NOT_OVERTAKING),
         (faults.slot_is_kept, 0, Invariant.SETTLES),

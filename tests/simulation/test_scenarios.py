@@ -148,3 +148,57 @@ def test_a_late_completed_is_sent_again_if_a_second_run_fails_just_after_it():
     world = play_cleanly("kafka", (*others, job), faults, hosts=hosts)
 
     assert endings(world)[2] == ([Status.COMPLETED, Status.FAILED, Status.COMPLETED], 2)
+
+
+@pytest.mark.parametrize("broker", ["rabbitmq", "kafka"])
+def test_a_job_that_waits_for_a_slot_is_cancelled_at_the_moment_it_expires(broker):
+    jobs = (Job(9, (Run(3.8, Ending.SUCCEEDS),)), Job(9.1, (SUCCESS,), expires_after=1))
+
+    world = play_cleanly(broker, jobs, hosts=(Host(),))
+
+    assert endings(world) == [([Status.COMPLETED], 1), ([Status.CANCELLED], 0)]
+    assert world.scheduler.occurrences[1].last_report.sent_at == pytest.approx(10.1, abs=0.01)
+
+
+@pytest.mark.parametrize("broker", ["rabbitmq", "kafka"])
+@pytest.mark.parametrize(
+    ("first_run", "faults"),
+    [
+        (Run(3, Ending.FAILS), ()),
+        (Run(3, Ending.DEFERS), ()),
+        (Run(3, Ending.KILLS_ITS_WORKER), ()),
+        (Run(3.8, Ending.SUCCEEDS), (Fault(9.5, Kind.DRAIN, 0, 1),)),
+        (
+            Run(3.8, Ending.SUCCEEDS),
+            (Fault(9.5, Kind.DRAIN, 0, 9), Fault(9.5, Kind.BROKER_LINK, 0, 9)),
+        ),
+    ],
+    ids=["retry", "defer", "crash", "shutdown", "shutdown without the broker"],
+)
+def test_a_job_that_started_in_time_runs_again_after_its_expiry(broker, first_run, faults):
+    job = Job(9, (first_run, SUCCESS), expires_after=1)
+
+    world = play_cleanly(broker, (job,), faults, hosts=(Host(),))
+
+    assert endings(world) == [([Status.COMPLETED], 2)]
+
+
+@pytest.mark.parametrize(
+    ("broker", "stop", "has_redis", "ending"),
+    [
+        ("rabbitmq", Kind.DRAIN, True, ([Status.CANCELLED], 0)),
+        ("kafka", Kind.DRAIN, True, ([Status.CANCELLED], 0)),
+        ("kafka", Kind.KILL, True, ([Status.CANCELLED], 0)),
+        ("rabbitmq", Kind.KILL, True, ([Status.COMPLETED], 1)),
+        ("rabbitmq", Kind.DRAIN, False, ([Status.COMPLETED], 1)),
+        ("kafka", Kind.DRAIN, False, ([Status.COMPLETED], 1)),
+    ],
+)
+def test_a_job_that_a_stopped_instance_only_held_expires_unless_that_is_in_doubt(
+    broker, stop, has_redis, ending
+):
+    jobs = (Job(9, (Run(1.5, Ending.SUCCEEDS),)), Job(9.1, (SUCCESS,), expires_after=2))
+
+    world = play_cleanly(broker, jobs, (Fault(9.5, stop, 0, 5),), (Host(),), has_redis=has_redis)
+
+    assert endings(world)[1] == ending

@@ -23,6 +23,7 @@ class Message:
     key: str
     written_at: float
     is_copy: bool = False
+    is_copy_of_redelivery: bool = False
     is_moved: bool = False
     was_delivered: bool = False
     holder: object = None
@@ -110,7 +111,8 @@ class Transport:
             self.world.judge.on_dead_letter(self.instance, work)
             return self.publish(lambda: setattr(work, "has_dead_letter", True))
         work, status = scheduler.works[fields["jobId"]], Status(fields["status"])
-        report = self.world.judge.on_send(self.instance, work, status)
+        is_expiry = status is Status.CANCELLED and bool(fields["exception"])
+        report = self.world.judge.on_send(self.instance, work, status, is_expiry=is_expiry)
         return self.publish(lambda: scheduler.on_status(report), once=message.perishable)
 
     def deliver(self, delivery):

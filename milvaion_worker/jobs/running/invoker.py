@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Awaitable, Coroutine
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import msgspec
 
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from milvaion_worker.jobs.running.event_loop import EventLoop
 
 T = TypeVar("T")
+_RetryOn = tuple[type[BaseException], ...] | None
 
 
 class RunRequest(msgspec.Struct, frozen=True, tag=True):
@@ -75,6 +76,8 @@ class Invoker:
             stop=stop,
             clients=self._app.clients,
         )
+        job = self._app[request.job_name]
+        retry_on = cast(_RetryOn, job.definition.options.retry_on)
         pid, level = os.getpid(), self._app.options.job_log_level
         with (
             logging_bridge.routed_to(log, level, whole_process=self._alone_in_process),
@@ -84,14 +87,14 @@ class Invoker:
                 try:
                     stop.interruptible = True
                     stop.interrupt()
-                    return self._call_within_hooks(self._app[request.job_name], ctx, stop)
+                    return self._call_within_hooks(job, ctx, stop)
                 finally:
                     stop.interruptible = False
             except BaseException as error:
                 # This is a fork of the job's own, whose exit code the error decides.
                 if os.getpid() != pid:
                     raise
-                return Interrupted() if stop.reason else _outcome_of(error)
+                return Interrupted() if stop.reason else _outcome_of(error, retry_on)
             finally:
                 log.close()
 
@@ -151,7 +154,7 @@ class Invoker:
         return self.event_loop().run(work, stop)
 
 
-def _outcome_of(error: BaseException) -> HandlerOutcome:
+def _outcome_of(error: BaseException, retry_on: _RetryOn) -> HandlerOutcome:
     if isinstance(error, Defer):
         return Deferred(max(0.0, error.run_at.timestamp() - time.time()))
     if isinstance(error, UnfitData):
@@ -167,4 +170,18 @@ def _outcome_of(error: BaseException) -> HandlerOutcome:
         raised = msgspec.structs.replace(raised, message=message)
     # An alert shows only the start, so the type and the message come before the traceback.
     text = f"{raised.headline}\n{raised.traceback}"
-    return Failed(text, isinstance(error, PermanentJobError), raised)
+    if isinstance(error, PermanentJobError):
+        return Failed(text, permanent=True, raised=raised)
+    return Failed(text, raised=raised, not_in_retry_on=_first_unlisted(error, retry_on))
+
+
+def _first_unlisted(error: BaseException, retry_on: _RetryOn) -> str | None:
+    """Name a class that `retry_on` does not cover. A group is covered if all its members are."""
+    errors = [error]
+    for each in errors:
+        if retry_on is None or isinstance(each, retry_on):
+            continue
+        if not isinstance(each, BaseExceptionGroup):
+            return type(each).__name__
+        errors += each.exceptions
+    return None

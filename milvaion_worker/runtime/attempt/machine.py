@@ -105,7 +105,7 @@ _ON_ENTRY: dict[Phase, list[Action | claims.Event]] = {
     Phase.RESENDING: [Action.REPORT],
     Phase.DROPPING: [Action.DROP],
     Phase.RETURN_HELD: [Action.WITHDRAW],
-    Phase.RETURNING: [claims.Release("release"), Action.RETURN],
+    Phase.RETURNING: [Action.RETURN],
 }
 _PARKED = (Phase.BEHIND_DUPLICATE, Phase.SCHEDULED, Phase.CLAIMING, Phase.RETRY_WAIT)
 _STAGES = dict.fromkeys(_PARKED, Stage.PARKED) | {
@@ -140,7 +140,7 @@ def next_timer(attempt: Attempt) -> float:
     """When the attempt needs a `TIMER` event."""
     claim = attempt.claim
     beat_at = attempt.beat_at if _sends_heartbeats(attempt) else inf
-    own = attempt.wake_at, beat_at, attempt.paused_until
+    own = attempt.wake_at, beat_at, attempt.paused_until, attempt.expires_at
     times = (*own, claim.ask_at, claim.safe_until, claim.other_lease_ends, inf)
     return min([time for time in times if time > attempt.now])
 
@@ -251,6 +251,11 @@ def _enter(a: Attempt, phase: Phase, effects: list[Effect]) -> Attempt:
         case Phase.RETURN_HELD:
             # A message that goes back before the broker has stopped sending comes right back.
             a = replace(a, wake_at=now + _LONGEST_RETURN_HOLD)
+        case Phase.RETURNING:
+            # Kafka may deliver the record again unmarked, and a run that started must not expire.
+            needs_record = a.expires_at < inf and a.claim.may_have_started
+            release = claims.Release("release_started" if needs_record else "release")
+            a = _tell_claim(a, release, effects)
     for entry in _ON_ENTRY.get(phase, ()):
         if isinstance(entry, Action):
             effects.append(entry)

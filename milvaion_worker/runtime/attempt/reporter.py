@@ -9,7 +9,7 @@ from milvaion_worker.jobs.running.job_log import Dropped, LogItem, Note
 from milvaion_worker.protocol import logs
 from milvaion_worker.protocol.incoming import JobMessage
 from milvaion_worker.protocol.logs import USER_CATEGORY, LogEntry
-from milvaion_worker.protocol.outcomes import Failed, Outcome, Status, TimedOut
+from milvaion_worker.protocol.outcomes import Expired, Failed, Outcome, Status, TimedOut
 from milvaion_worker.protocol.policy import Decision, Finish, Requeue, RunAgain
 from milvaion_worker.protocol.text import shorten
 from milvaion_worker.runtime.telemetry.observers import Listeners
@@ -95,6 +95,8 @@ class AttemptReporter:
                 error_type=raised and raised.type_name,
                 will_retry=not isinstance(decision, Finish),
             )
+        elif isinstance(outcome, Expired):
+            level = logging.WARNING
         figures = {"outcome": outcome.name, "duration": round(duration, 3)}
         self._print(level, _summary(outcome, decision, duration), **figures)
         status = decision.status if isinstance(decision, Finish) else Status.RUNNING
@@ -135,6 +137,8 @@ class AttemptReporter:
 
 
 def _summary(outcome: Outcome, decision: Decision, duration: float) -> str:
+    if isinstance(outcome, Expired):
+        return f"cancelled. {outcome.reason}"
     text = f"{outcome.name.replace('_', ' ')} after {duration:.3f} s"
     if isinstance(outcome, Failed):
         text += f" ({shorten(outcome.summary, _CONSOLE_CHARACTERS)})"

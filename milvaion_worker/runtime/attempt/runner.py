@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, closing, nullcontext, suppress
-from functools import partial
+from functools import cached_property, partial
 from math import inf
 from typing import assert_never, cast
 
@@ -17,6 +17,7 @@ from milvaion_worker.jobs.registration.app import Job
 from milvaion_worker.jobs.running.invoker import RunRequest
 from milvaion_worker.options import seconds
 from milvaion_worker.protocol import outgoing
+from milvaion_worker.protocol.payload import RunOptions, read_payload
 from milvaion_worker.protocol.policy import (
     DeadLetter,
     Finish,
@@ -56,7 +57,9 @@ class Runner:
         self._loop = asyncio.get_running_loop()
         self._job = context.app.find(message.job.name)
         self.received_at = self._loop.time()
-        self.state = _new_attempt(delivery, self._job, context, self.received_at)
+        may_have_started = message.follows_attempt or delivery.identity.is_redelivered
+        expires_at = None if may_have_started else self._run_options.expires_at
+        self.state = _new_attempt(delivery, self._job, context, self.received_at, expires_at)
         self._reporter = AttemptReporter(
             self.state.job_name, message, context.shipper, context.logger, context.listeners
         )
@@ -87,6 +90,11 @@ class Runner:
         self._withdraw()
         if self._timer:
             self._timer.cancel()
+
+    @cached_property
+    def _run_options(self) -> RunOptions:
+        """Reading them can decode megabytes, so it happens at most once, and never for a hop."""
+        return read_payload(self._message.job.raw_data).options
 
     def _step(self, event: Event) -> None:
         state = replace(self.state, paused_until=self._context.pauses.check())
@@ -186,7 +194,7 @@ class Runner:
         context, state, message = self._context, self.state, self._message
         assert state.outcome, "The machine decides only on an outcome."
         job = None if state.errors else self._job
-        policy = job.policy_for(message.job.raw_data) if job else RetryPolicy()
+        policy = job.policy.with_attempts(self._run_options.max_attempts) if job else RetryPolicy()
         decision = decide(
             state.outcome, message.retry_count, policy, signalled=context.is_signalled
         )
@@ -269,7 +277,11 @@ class Runner:
 
 
 def _new_attempt(
-    delivery: Delivery, job: Job | None, context: WorkerContext, now: float
+    delivery: Delivery,
+    job: Job | None,
+    context: WorkerContext,
+    now: float,
+    expires_at: float | None,
 ) -> Attempt:
     message, identity, options = delivery.message, delivery.identity, context.app.options
     to_loop_time = now - context.wall_clock()
@@ -287,6 +299,7 @@ def _new_attempt(
         is_scheduler_remote=context.transport.is_scheduler_remote,
         key_reused_until=identity.key_reused_until + to_loop_time,
         due_at=(message.not_before or 0) + to_loop_time,
+        expires_at=inf if expires_at is None else expires_at + to_loop_time,
         beat_at=max(now + _FIRST_BEAT_AFTER, take_at),
         claim=claims.Claim(
             lease=seconds(options.claim_timeout),

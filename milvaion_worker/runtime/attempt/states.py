@@ -54,6 +54,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     is_scheduler_remote: bool
     key_reused_until: float
     due_at: float  # Of the message at first, and then of its retry.
+    expires_at: float  # Infinite if the message shows that its job may have started before.
     beat_at: float
     claim: Claim
     now: float  # The time of the latest event.
@@ -91,6 +92,11 @@ class Attempt(Struct, frozen=True, kw_only=True):
         return self.cancelled_at > -inf
 
     @property
+    def has_expired(self) -> bool:
+        """A run that has started must reach its end, so in doubt the job runs late."""
+        return self.now >= self.expires_at and not self.claim.may_have_run_elsewhere
+
+    @property
     def must_return(self) -> bool:
         return self.is_recalled or self.is_draining
 
@@ -122,6 +128,8 @@ class Attempt(Struct, frozen=True, kw_only=True):
     def outcome_without_run(self) -> Outcome | None:
         if not self.claim.is_ours:
             return None
+        if self.has_expired and not self.is_cancelled:
+            return outcomes.expired(self.now - self.expires_at)
         if not (self.is_known or self.is_cancelled):
             return outcomes.unknown_job(self.job_name)
         if self.claim.has_crashed_too_often:
@@ -183,7 +191,7 @@ class Transition(NamedTuple):
 
 
 _T = Transition
-_REFUSED = _T("cancelled or unrunnable", lambda a: a.outcome_without_run, Phase.DECIDING)
+_REFUSED = _T("cancelled, expired or unrunnable", lambda a: a.outcome_without_run, Phase.DECIDING)
 _RETURNED = _T(
     "recalled or draining",
     lambda a: a.must_return and not (a.owes_heartbeat or a.awaits_claim_to_cancel),

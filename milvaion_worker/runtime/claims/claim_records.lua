@@ -9,7 +9,8 @@
 -- only `take` counts a lapse as a crash. `reclaim` also claims one that is done, and `check` writes
 -- nothing. `finish` marks it as done unless another has it, and `overrule` even then.
 -- `finish_briefly` leaves a mark only for a copy that is due at the same time. `forget` deletes our
--- record, and `release` keeps only its count of crashes.
+-- record, and `release` keeps only its count of crashes. `release_started` leaves a record with no
+-- owner, which `release` keeps too. It reads as lapsed, so that the job does not expire.
 --
 -- ARGV: the caller, its lease in milliseconds, then a verb and a risk for each key.
 -- Each answer is {state, milliseconds of the lease left, crashes, the risk that it found}.
@@ -47,10 +48,13 @@ local function apply(key, verb, risk)
     if verb ~= 'take' or not is_anothers then risk_found = 0 end
     if risk_found > 0 then crashes = crashes + 1 end
     write(key, caller, crashes, risk)
-    return {is_anothers and 'lapsed' or owner == caller and 'ours' or 'new', 0, crashes, risk_found}
+    local had_owner = is_anothers or owner == ''
+    return {had_owner and 'lapsed' or owner == caller and 'ours' or 'new', 0, crashes, risk_found}
   elseif not is_anothers then
     redis.call('DEL', key)
-    if verb == 'release' and crashes > 0 then write(key, '', crashes, 0) end
+    if verb == 'release_started' or (verb == 'release' and (crashes > 0 or owner == '')) then
+      write(key, '', crashes, 0)
+    end
   end
   return is_anothers and {'taken', left, 0, 0} or {'ours', 0, 0, 0}
 end

@@ -15,7 +15,16 @@ _ACKS_IN_DOUBT = 500
 _ACK_IS_SURE_AFTER = 60.0
 
 Verb = Literal[
-    "check", "take", "renew", "reclaim", "finish", "finish_briefly", "overrule", "release", "forget"
+    "check",
+    "take",
+    "renew",
+    "reclaim",
+    "finish",
+    "finish_briefly",
+    "overrule",
+    "release",
+    "release_started",
+    "forget",
 ]
 """claim_records.lua says what each verb does."""
 

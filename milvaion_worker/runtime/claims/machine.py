@@ -84,6 +84,7 @@ class Claim(Struct, frozen=True, kw_only=True):
     crashes: int = 0
     has_crashed_too_often: bool = False
     was_granted: bool = False
+    may_have_started: bool = False  # Here, or under an earlier owner that has left its record.
     is_redis_away: bool = False
     is_delivery_lost: bool = False
     is_contested: bool = False  # Another instance may have run the message too.
@@ -95,6 +96,11 @@ class Claim(Struct, frozen=True, kw_only=True):
     @property
     def is_only_copy(self) -> bool:
         return self.take_at is None and not self.has_hopped
+
+    @property
+    def may_have_run_elsewhere(self) -> bool:
+        """Only Redis can tell that a possible duplicate has had no other owner."""
+        return self.is_contested or not (self.is_only_copy or self.was_granted)
 
     @property
     def is_exclusive(self) -> bool:
@@ -161,7 +167,8 @@ def _apply(claim: Claim, event: Signal | Answered, now: float) -> Claim:
         case Signal.ADMITTED:
             return replace(claim, risk=Risk.SOLE if claim.is_exclusive else Risk.SHARED)
         case Signal.BEGIN_RUN:
-            return replace(_write_soon(claim, now), started_at=now, doubt_until=-inf)
+            claim = _write_soon(claim, now)
+            return replace(claim, started_at=now, may_have_started=True, doubt_until=-inf)
         case Signal.END_RUN:
             ask_at = now if claim.is_exclusive else now + _POLL_INTERVAL
             # The blame stays until the ack. Otherwise two jobs that kill their worker could each
@@ -211,6 +218,7 @@ def _on_answer(claim: Claim, ask: Ask, answer: Answer, now: float) -> Claim:
         # Redis began the lease at some time after the request, however late its answer is.
         safe_until=ask.at + _USABLE_SHARE * claim.lease,
         was_granted=True,
+        may_have_started=claim.may_have_started or answer.state == "lapsed",
         is_redis_away=False,
         is_contested=claim.is_contested or answer.state == "lapsed" or answer.crashes > 0,
     )
@@ -229,6 +237,8 @@ def _give_up(claim: Claim, phase: Phase) -> Claim:
 def _release(claim: Claim, verb: Verb, now: float) -> tuple[Claim, list[Effect]]:
     released = replace(_give_up(claim, Phase.RELEASED), other_lease_ends=-inf, awaited=None)
     is_written = claim.phase not in (Phase.NEW, Phase.UNWRITTEN)
+    if verb == "release_started":
+        return released, [Ask(verb, now)]
     if verb in ("release", "forget"):
         return released, [Ask(verb, now)] if is_written else []
     if verb == "overrule" and now >= claim.safe_until:
