@@ -24,6 +24,7 @@ from milvaion_worker.protocol.outcomes import Status
 @click.argument("json_text", metavar="[JSON]", required=False)
 @DATA_FILE_FLAG
 @click.option("--delay", type=duration, help="Run it later: seconds, or such as 20m.")
+@click.option("--expires", type=duration, help="Cancel it if it has not started by then.")
 @click.option("--max-attempts", type=int, help="In place of the job's own retries.")
 @click.option("--allow-secret-references", is_flag=True, help="Let {{secret:name}} be expanded.")
 @click.option("--wait", is_flag=True, help="Wait for the outcome. Exits with 0 if it completed.")
@@ -35,6 +36,7 @@ def command(
     json_text: str | None,
     data_file: str | None,
     delay: float | None,
+    expires: float | None,
     max_attempts: int | None,
     allow_secret_references: bool,
     wait: bool,
@@ -49,6 +51,7 @@ def command(
             job_name,
             data,
             delay=delay,
+            expires=expires,
             max_attempts=max_attempts,
             allow_secret_references=allow_secret_references,
         )
