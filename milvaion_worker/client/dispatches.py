@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, TypeAlias, TypedDict
 
@@ -16,7 +16,6 @@ from milvaion_worker.protocol.payload import RunOptions
 
 When: TypeAlias = Duration | datetime
 
-_OR_DATETIME = ", or an aware datetime"
 _DELAY = kinds.duration(at_most=364 * 86400, why=" (364 days)")
 _ATTEMPTS = kinds.whole_number(1, INT32_MAX).optional()
 
@@ -38,7 +37,8 @@ class Dispatch:
     target: Target
     raw_data: str = field(repr=False)
     """With the reserved key, if any option needs it."""
-    delay: float = 0
+    due_at: float | None = None
+    """The Unix time at which a delayed run is due."""
 
 
 def checked_dispatch(
@@ -53,15 +53,16 @@ def checked_dispatch(
 ) -> Dispatch:
     """Raises `InvalidRequestError`."""
     now = time.time()
-    wait = _seconds_until("delay", delay, now, _DELAY) or 0
-    life = _seconds_until("expires", expires, now, kinds.duration())
-    if life is not None and wait and life <= wait:
+    due_at = _moment("delay", delay, now, _DELAY)
+    due_at = None if due_at == now else due_at
+    expires_at = _moment("expires", expires, now, kinds.duration())
+    if due_at and expires_at and expires_at <= due_at:
         raise InvalidRequestError(
             "The run would expire before its delay is over. Both count from the dispatch."
         )
     options = RunOptions(
         max_attempts=checked_argument("max_attempts", max_attempts, _ATTEMPTS),
-        expires_at=None if life is None else now + life,
+        expires_at=expires_at,
         trace=trace,
     )
     if trace and target.worker_id and not is_object_data(data):
@@ -69,18 +70,24 @@ def checked_dispatch(
         options = options._replace(trace={})
     raw_data = dispatch_data(data, options, allow_secret_references=allow_secret_references)
     target.check_data(raw_data)
-    return Dispatch(target, raw_data, wait)
+    return Dispatch(target, raw_data, due_at)
 
 
-def _seconds_until(name: str, when: When | None, now: float, kind: kinds.Kind) -> float | None:
-    """A datetime in the past counts as now."""
-    if isinstance(when, datetime):
-        if when.utcoffset() is None:
-            raise InvalidRequestError(
-                f"{name} has no time zone. Pass an aware datetime, such as "
-                "datetime.now(UTC) + timedelta(hours=1), or a timedelta."
-            )
-        when = max(0, when.timestamp() - now)
-    kind = replace(kind, expected=kind.expected + _OR_DATETIME).optional()
-    seconds: float | None = checked_argument(name, when, kind)
-    return seconds
+def _moment(name: str, when: When | None, now: float, span: kinds.Kind) -> float | None:
+    """As a Unix time. A datetime in the past counts as now."""
+    if isinstance(when, datetime) and when.utcoffset() is None:
+        raise InvalidRequestError(
+            f"{name} has no time zone. Pass an aware datetime, such as "
+            "datetime.now(UTC) + timedelta(hours=1), or a timedelta."
+        )
+
+    def check(when: When) -> float:
+        if not isinstance(when, datetime):
+            return now + float(span.check(when))
+        moment = max(now, when.timestamp())
+        span.check(moment - now)
+        return moment
+
+    kind = kinds.Kind(f"{span.expected}, or an aware datetime", check)
+    moment: float | None = checked_argument(name, when, kind.optional())
+    return moment

@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+import msgspec
+
 from milvaion_worker.protocol.incoming import read_data
 from milvaion_worker.protocol.json_text import is_object, join_object, split_object
 from milvaion_worker.protocol.text import format_time, parse_time
@@ -33,6 +35,18 @@ class Payload(NamedTuple):
     raw_data: str | None
     """The JSON text that the handler sees."""
     options: RunOptions = NO_OPTIONS
+
+
+class _Reserved(msgspec.Struct, rename="camel"):
+    """An operator can edit the data, so a member of the wrong type counts as absent."""
+
+    max_attempts: Any = None
+    expires_at: Any = None
+    trace: Any = None
+
+
+class _Data(msgspec.Struct):
+    reserved: _Reserved = msgspec.field(name=RESERVED_KEY)
 
 
 def write_payload(raw_data: str, options: RunOptions) -> str:
@@ -64,7 +78,7 @@ def read_payload(raw_data: str | None) -> Payload:
         return Payload(raw_data)
     members = split_object(raw_data)
     own = split_object(members.pop(RESERVED_KEY)).get("data") or join_object(members)
-    return Payload(None if own == "null" else own, _options_in(data[RESERVED_KEY]))
+    return Payload(None if own == "null" else own, read_options(raw_data))
 
 
 def for_another_run(raw_data: str) -> str:
@@ -75,11 +89,16 @@ def for_another_run(raw_data: str) -> str:
     return write_payload(own or "null", RunOptions(options.max_attempts))
 
 
-def _options_in(reserved: dict[str, Any]) -> RunOptions:
-    """An operator can edit the data, so a member of the wrong type counts as absent."""
-    attempts, trace = reserved.get("maxAttempts"), reserved.get("trace")
-    expiry = parse_time(reserved.get("expiresAt"))
-    headers = trace.items() if isinstance(trace, dict) else ()
+def read_options(raw_data: str | None) -> RunOptions:
+    """Skips the job's own data, whose decoding could hold up the worker's event loop."""
+    if raw_data is None or _QUOTED_KEY not in raw_data:
+        return NO_OPTIONS
+    try:
+        reserved = msgspec.json.decode(raw_data, type=_Data).reserved
+    except (ValueError, RecursionError):
+        return NO_OPTIONS
+    attempts, expiry = reserved.max_attempts, parse_time(reserved.expires_at)
+    headers = reserved.trace.items() if isinstance(reserved.trace, dict) else ()
     return RunOptions(
         max_attempts=attempts if type(attempts) is int and attempts >= 1 else None,
         expires_at=expiry.timestamp() if expiry else None,

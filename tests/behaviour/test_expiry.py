@@ -6,21 +6,8 @@ import pytest
 
 from milvaion_worker.events import JobFinished
 from milvaion_worker.protocol.payload import RunOptions, write_payload
-from tests.support import validation
 from tests.support.jobs import hang, succeed, wait_at
-from tests.support.messages import Kind, Status
-
-
-@pytest.fixture(autouse=True)
-def _let_an_expiry_give_its_reason(monkeypatch):
-    """Any other Cancelled with an exception would replace the scheduler's note of who cancelled."""
-    check = validation._FURTHER_CHECKS[Kind.STATUS]
-
-    def check_but_for_the_reason(body):
-        is_expiry = (body.get("exception") or "").startswith("The run expired")
-        return check(body | {"exception": None} if is_expiry else body)
-
-    monkeypatch.setitem(validation._FURTHER_CHECKS, Kind.STATUS, check_but_for_the_reason)
+from tests.support.messages import Status
 
 
 def expiring_at(moment):

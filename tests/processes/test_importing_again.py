@@ -120,7 +120,15 @@ def run(start, waiter):
             marks=pytest.mark.posix_only,  # Wine's Python has no joblib.
         ),
     ],
-    ids=["package", "include", "factory", "flags", "entry script", "chdir and environment", "joblib"],
+    ids=[
+        "package",
+        "include",
+        "factory",
+        "flags",
+        "entry script",
+        "chdir and environment",
+        "joblib",
+    ],
 )
 def test_a_spawned_process_finds_the_app(run, files, arguments):
     assert run(files, *arguments) == (0, "<pong>\n")

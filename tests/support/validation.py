@@ -86,7 +86,8 @@ def _check_status(body):
     yield from _check_instance(body)
     if body.get("correlationId", body["occurrenceId"]) != body["occurrenceId"]:
         yield "correlationId differs from occurrenceId."
-    if body["status"] == Status.CANCELLED and body.get("exception"):
+    error = body.get("exception")
+    if body["status"] == Status.CANCELLED and error and not error.startswith("The run expired"):
         yield "The exception would replace the scheduler's note of who cancelled."
 
 

@@ -11,9 +11,10 @@ PUBLIC = {
     "milvaion_worker": """
         Worker WorkerOptions KafkaOptions JobContext Jobs JobRef Depends Status __version__
         ConfigurationError Defer JobAborted PermanentJobError RetryAfter
-        Client AsyncClient Run AsyncRun RunResult LogLine DeadJob Stats
+        Client AsyncClient Run AsyncRun Batch AsyncBatch RunResult LogLine DeadJob Stats
         ClientError AuthenticationError InvalidRequestError NotFoundError OutcomeUnknownError
         PermissionDeniedError RefusedError UnavailableError UnexpectedReplyError
+        BatchDispatchError
     """,
     "milvaion_worker.events": """
         Event WorkerStarted WorkerIdle WorkerStopping ConnectionLost ConnectionRestored
@@ -26,6 +27,7 @@ PUBLIC = {
 }
 CLIENT = """
     from_env dispatch get_run stats dead_jobs get_dead_job retry_dead_job resolve_dead_job close
+    dispatch_many runs
 """
 SCHEDULED_JOB = "id name display_name raw_data execute_at execution_timeout zombie_timeout"
 RUN = "status logs cancel wait"
@@ -45,6 +47,8 @@ MEMBERS = {
     "LocalScheduler": CLIENT,
     "Run": RUN,
     "AsyncRun": RUN,
+    "Batch": "counts wait cancel",
+    "AsyncBatch": "counts wait cancel",
     "RunResult": "status result error",
     "LogLine": LOG_LINE,
     "DeadJob": "id job_name occurrence_id data raw_data error retry_count failed_at resolved",

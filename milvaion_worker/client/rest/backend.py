@@ -50,7 +50,7 @@ class RestBackend:
 
     async def dispatch(self, dispatch: Dispatch) -> RunHandle:
         dispatcher = self._dispatcher_for(dispatch.target)
-        return await dispatcher.dispatch(dispatch.target.name, dispatch.raw_data, dispatch.delay)
+        return await dispatcher.dispatch(dispatch.target.name, dispatch.raw_data, dispatch.due_at)
 
     async def find_run(self, run_id: str) -> tuple[RunHandle, str]:
         """The run, and the name of its job."""
@@ -96,7 +96,7 @@ class RestBackend:
         if (record.job_display_name or "").startswith(Definitions(worker_id).prefix("delayed")):
             # A delayed dispatch's one-off definition may be inactive, and will be pruned.
             dispatcher = Dispatcher(self._api, worker_id, self.shortest_delay)
-            return await dispatcher.dispatch(record.job_name_in_worker or "", raw_data, 0)
+            return await dispatcher.dispatch(record.job_name_in_worker or "", raw_data, None)
         occurrence_id = await self._api.trigger(record.job_id or "", raw_data, force=True)
         return OccurrenceRun(self._api, occurrence_id)
 

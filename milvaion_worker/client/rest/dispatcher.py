@@ -33,8 +33,7 @@ class Dispatcher:
         self._standing_ids: dict[str, str] = {}
         self._spellings: dict[str, str] = {}
 
-    async def dispatch(self, name: str, raw_data: str, delay: float) -> RunHandle:
-        due_at = time.time() + delay if delay else None
+    async def dispatch(self, name: str, raw_data: str, due_at: float | None) -> RunHandle:
         deadline = time.monotonic() + _WAIT_FOR_WORKER
         while True:
             try:

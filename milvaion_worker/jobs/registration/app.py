@@ -20,7 +20,6 @@ from milvaion_worker.jobs.running.context import JobContext
 from milvaion_worker.options import JobOptions, WorkerOptions, kinds, seconds
 from milvaion_worker.protocol import names
 from milvaion_worker.protocol.limits import INT32_MAX
-from milvaion_worker.protocol.payload import read_payload
 from milvaion_worker.protocol.policy import RetryPolicy
 
 if TYPE_CHECKING:
@@ -50,12 +49,6 @@ class Job:
     """Lower goes first when slots are scarce. `None` if this instance does not take the job."""
     routing_pattern: str
     consumer_id: str
-
-    def policy_for(self, raw_data: str | None) -> RetryPolicy:
-        """A dispatch can bring its own number of attempts."""
-        if attempts := read_payload(raw_data).options.max_attempts:
-            return replace(self.policy, max_retries=min(attempts - 1, INT32_MAX))
-        return self.policy
 
 
 @dataclass(frozen=True, kw_only=True)

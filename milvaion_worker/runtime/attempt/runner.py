@@ -17,7 +17,7 @@ from milvaion_worker.jobs.registration.app import Job
 from milvaion_worker.jobs.running.invoker import RunRequest
 from milvaion_worker.options import seconds
 from milvaion_worker.protocol import outgoing
-from milvaion_worker.protocol.payload import RunOptions, read_payload
+from milvaion_worker.protocol.payload import RunOptions, read_options
 from milvaion_worker.protocol.policy import (
     DeadLetter,
     Finish,
@@ -93,8 +93,7 @@ class Runner:
 
     @cached_property
     def _run_options(self) -> RunOptions:
-        """Reading them can decode megabytes, so it happens at most once, and never for a hop."""
-        return read_payload(self._message.job.raw_data).options
+        return read_options(self._message.job.raw_data)
 
     def _step(self, event: Event) -> None:
         state = replace(self.state, paused_until=self._context.pauses.check())
