@@ -91,7 +91,12 @@ def _build_app(blueprint: Blueprint) -> App:
         raise _not_registered(function)
     overrides = pickle.loads(blueprint.overrides)
     this_process.is_importing_app, this_process.local_rpc = False, blueprint.local_rpc
-    return app_of(worker, overrides, jobs=None, job_log_level=blueprint.job_log_level)
+    app = app_of(worker, overrides, jobs=None, job_log_level=blueprint.job_log_level)
+    if not blueprint.local_rpc:
+        return app
+    from milvaion_worker.local_scheduler.link import Link, with_local_clients
+
+    return with_local_clients(app, Link(blueprint.local_rpc))
 
 
 def _first_missing(wanted: Iterable[str], found: Iterable[str]) -> str | None:

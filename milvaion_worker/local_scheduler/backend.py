@@ -1,77 +1,72 @@
-"""The embedded scheduler, as the clients see it."""
+"""The ordinary client's backend, with the local routes in place of the network."""
 
 import asyncio
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import Any
 
-from milvaion_worker.client.backend import RunHandle, Tracer
+import httpx
+
+from milvaion_worker.client.backend import RunHandle
 from milvaion_worker.client.dispatches import Dispatch
-from milvaion_worker.client.records import DeadJob, LogLine, Stats, StoredResult
-from milvaion_worker.jobs.registration.definition import JobDefinition
+from milvaion_worker.client.rest.backend import RestBackend
 from milvaion_worker.jobs.registration.target import Target
-from milvaion_worker.local_scheduler.api import LocalApi
-from milvaion_worker.protocol.outcomes import Status
+from milvaion_worker.jobs.running.current import current_job
+from milvaion_worker.local_scheduler import routes
+from milvaion_worker.local_scheduler.embedded import EmbeddedScheduler
+from milvaion_worker.local_scheduler.link import Link
+from milvaion_worker.options.client import ClientOptions
 
 
-class LocalBackend:
+class LocalBackend(RestBackend):
     longest_pause = 0.02
+    shortest_delay = None
     is_local = True
-    worker_id: str | None = None
-    own_jobs: Collection[JobDefinition] = ()
-    tracer: Tracer | None = None
 
-    def __init__(self, api: Callable[[], LocalApi], *, blocks: bool) -> None:
-        self._api = api
-        self._blocks = blocks
+    def __init__(self, link: Callable[[], Link], worker_id: str, *, blocks: bool) -> None:
+        """`link` is called for each request, so it can start the scheduler at the first."""
+        options = ClientOptions(api_url="http://local-scheduler.invalid", worker_id=worker_id)
+        super().__init__(options, blocks=blocks, pool=_RoutesPool(link, blocks=blocks))
+        self._link = link
 
     def check_job(self, target: Target) -> None:
-        self._api().check_job(target.name)
+        worker_id = target.worker_id or self.worker_id or ""
+        self._link().call(EmbeddedScheduler.check_job, worker_id, target.name)
 
     async def dispatch(self, dispatch: Dispatch) -> RunHandle:
-        run_id = self._api().dispatch(dispatch.target.name, dispatch.raw_data, dispatch.delay)
-        return _LocalRun(self._api, run_id)
+        self.check_job(dispatch.target)
+        return await super().dispatch(dispatch)
 
-    async def find_run(self, run_id: str) -> tuple[RunHandle, str]:
-        return _LocalRun(self._api, run_id), self._api().job_name(run_id)
 
-    async def stats(self) -> Stats:
-        return self._api().stats()
+class _RoutesPool:
+    """It uses no `httpx.Client`, so no proxy, HTTP mock or request log sees these requests."""
 
-    async def dead_jobs(self, limit: int) -> list[DeadJob]:
-        return self._api().dead_jobs(limit)
+    def __init__(self, link: Callable[[], Link], *, blocks: bool) -> None:
+        self._link = link
+        self._blocks = blocks
 
-    async def find_dead_job(self, dead_id: str) -> DeadJob:
-        return self._api().dead_job(dead_id)
-
-    async def run_again(self, dead_id: str) -> RunHandle:
-        return _LocalRun(self._api, self._api().run_again(dead_id))
-
-    async def resolve(self, dead_id: str, action: str, note: str | None) -> None:
-        self._api().resolve(dead_id)
+    async def request(self, method: str, url: str, **options: Any) -> httpx.Response:
+        sent = httpx.Request(method, url, json=options["json"], params=options["params"])
+        ctx = current_job()
+        request = routes.Request(
+            method, sent.url.raw_path.decode(), sent.content, ctx.occurrence_id if ctx else None
+        )
+        reply = self._link().call(routes.answer, request)
+        return httpx.Response(reply.status, content=reply.body, request=sent)
 
     async def sleep(self, seconds: float) -> None:
+        # The client sleeps only while it waits for a run, which would now be for ever.
+        problem = "The scheduler stopped before the run ended."
+        self._link().call(EmbeddedScheduler.raise_if_closed, problem)
         if self._blocks:
             time.sleep(seconds)
         else:
             await asyncio.sleep(seconds)
 
+    def lock(self, name: str) -> AbstractAsyncContextManager[None]:
+        """None is needed: there is no login, and a definition that is created twice exists once."""
+        return nullcontext()
+
     async def close(self) -> None:
         """There is no connection to close."""
-
-
-class _LocalRun:
-    def __init__(self, api: Callable[[], LocalApi], run_id: str) -> None:
-        self.id = run_id
-        self._api = api
-
-    async def status(self) -> Status:
-        return self._api().status(self.id)
-
-    async def logs(self) -> list[LogLine]:
-        return self._api().logs(self.id)
-
-    async def cancel(self) -> bool:
-        return self._api().cancel(self.id)
-
-    async def outcome(self, deadline: float) -> StoredResult | Status:
-        return self._api().outcome(self.id)

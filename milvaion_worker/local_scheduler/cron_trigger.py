@@ -2,11 +2,16 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from milvaion_worker.local_scheduler.run_store import Occurrence
+import msgspec
+
+from milvaion_worker.client.rest.definitions import Definitions
+from milvaion_worker.local_scheduler.embedded import EmbeddedScheduler
+from milvaion_worker.local_scheduler.link import Link
+from milvaion_worker.local_scheduler.records import Definition
 
 if TYPE_CHECKING:
     from milvaion_worker.jobs.registration.schedule import Schedule
@@ -16,14 +21,12 @@ _LONGEST_SLEEP = 1.0
 _RECHECK_INTERVAL = 0.05
 
 
-async def fire_schedule(
-    schedule: "Schedule", dispatch: Callable[[str, str, float], Occurrence]
-) -> None:
+async def fire_schedule(schedule: "Schedule", worker_id: str, link: Link) -> None:
     """A due run waits for the previous run to end. Runs that fall due meanwhile are dropped."""
-    last: Occurrence | None = None
-    while due := next(schedule.times_after(datetime.now(UTC)), None):
-        while (left := due.timestamp() - time.time()) > 0:
-            await asyncio.sleep(min(left, _LONGEST_SLEEP))
-        while last and not last.ended.is_set():
-            await asyncio.sleep(_RECHECK_INTERVAL)
-        last = dispatch(schedule.job_name, schedule.raw_data, 0)
+    definition = msgspec.convert(Definitions(worker_id).recurring(schedule), Definition)
+    with suppress(EOFError, OSError):  # The scheduler has gone, so the worker is stopping.
+        while due := next(schedule.times_after(datetime.now(UTC)), None):
+            while (left := due.timestamp() - time.time()) > 0:
+                await asyncio.sleep(min(left, _LONGEST_SLEEP))
+            while not link.call(EmbeddedScheduler.fire, definition):
+                await asyncio.sleep(_RECHECK_INTERVAL)

@@ -1,173 +1,178 @@
-"""A whole worker in a background thread, fed from memory."""
+"""Stands in for Milvaion and its broker: it hands runs to one worker at a time, and keeps them."""
 
-import asyncio
-import dataclasses
-import json
+import queue
 import threading
-import uuid
-from collections.abc import Callable
-from concurrent.futures import Future
-from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable
 
-from milvaion_worker.errors import InvalidRequestError
-from milvaion_worker.execution.isolations import MakeExecutor, prepared_executor
-from milvaion_worker.jobs.registration.app import App, Job
-from milvaion_worker.jobs.registration.selection import hint_of_jobs
-from milvaion_worker.local_scheduler.cron_trigger import fire_schedule
-from milvaion_worker.local_scheduler.run_store import Occurrence, RunStore
+from milvaion_worker.local_scheduler.messages import (
+    Cancel,
+    Command,
+    Deliver,
+    JobSkipped,
+    Registration,
+    job_body,
+)
+from milvaion_worker.local_scheduler.records import Definition, Occurrence
+from milvaion_worker.local_scheduler.run_store import Retention, RunStore
 from milvaion_worker.protocol.outcomes import Status
-from milvaion_worker.runtime.assembly import assemble
-from milvaion_worker.runtime.lifecycle.event_loop import run_on_new_loop
-from milvaion_worker.runtime.supervisor import Supervisor
-from milvaion_worker.transports.interface import Logger
-from milvaion_worker.transports.memory import MemoryTransport, Queued
-
-if TYPE_CHECKING:
-    from milvaion_worker.jobs.registration.schedule import Schedule
-
-OFFLINE: dict[str, Any] = {
-    "api_url": None,
-    "redis_url": None,
-    "coordination": False,
-    "health_port": None,
-    "jobs": None,
-    "restart_file": None,
-    "stop_above_memory_mb": None,
-    "stop_after": None,
-    "stop_after_jobs": None,
-    "stop_when_empty": False,
-}
-"""The options that keep an embedded worker inside its process, and running until it is closed."""
-
-
-def find_job(app: App, name: str) -> Job:
-    if job := app.find(name):
-        return job
-    hint = hint_of_jobs(name, app.jobs.values())
-    raise InvalidRequestError(f"The worker has no job {name!r}.{hint}")
-
-
-def job_body(job: Job, raw_data: str | None) -> str:
-    """The message that Milvaion would send."""
-    fields = {
-        "id": str(uuid.uuid5(uuid.NAMESPACE_OID, job.name)),
-        "displayName": job.name,
-        "jobNameInWorker": job.name,
-        "jobData": raw_data,
-    }
-    return json.dumps(fields)
+from milvaion_worker.protocol.outgoing import Outgoing
+from milvaion_worker.transports.memory import Queued
 
 
 class EmbeddedScheduler:
-    """Creating one forks the template before it starts any thread, and waits until jobs can run."""
+    """Any thread may call it. It has no thread of its own, and does no I/O.
 
-    _loop: asyncio.AbstractEventLoop
-    _supervisor: Supervisor
-    _transport: MemoryTransport
+    A run stays unfinished until a worker acknowledges it, so the next worker gets what one left.
+    """
 
-    def __init__(self, app: App, *, skip_waits: bool) -> None:
-        # With schedules, the supervisor would try to sync them to Milvaion.
-        self.app = dataclasses.replace(app, schedules=())
-        self._schedules = app.schedules
-        self._schedule_tasks: list[asyncio.Task[None]] = []
-        self.run_store = RunStore()
-        self.stopped: Future[None] = Future()
-        """Holds the error, if the worker could not go on."""
-        self._skip_waits = skip_waits
-        self._delayed: dict[str, asyncio.TimerHandle] = {}
-        self._is_assembled = threading.Event()
-        self._exits = ExitStack()
-        self._has_started_or_stopped = threading.Event()
-        make_executor = self._exits.enter_context(prepared_executor(app))
-        self._thread = threading.Thread(
-            target=self._run, args=(make_executor,), name="milvaion", daemon=True
-        )
-        self._thread.start()
-        self._is_assembled.wait()
-        with ExitStack() as unless_started:
-            unless_started.callback(self.close)
-            self._has_started_or_stopped.wait()
-            if not self.stopped.done():
-                unless_started.pop_all()
+    def __init__(
+        self, retention: Retention | None = None, *, why_nothing_runs: str | None = None
+    ) -> None:
+        self.lock = threading.Condition()
+        """Reentrant. Hold it to read the store."""
+        self.store = RunStore(retention or Retention())
+        self.registration: Registration | None = None
+        """`None` between two workers. The next may have any job, so no dispatch is refused."""
+        self.on_dispatch: Callable[[Occurrence], object] = lambda _run: None
+        self._why_nothing_runs = why_nothing_runs
+        self._commands: queue.SimpleQueue[Command | None] = queue.SimpleQueue()
+        self._cancels_all = False
+        self._is_closed = False
+        self._failure: BaseException | None = None
 
-    def fire_schedules(self) -> None:
-        for schedule in self._schedules:
-            self._on_loop(self._keep_firing, schedule)
+    # What clients call.
 
-    def dispatch(self, name: str, raw_data: str | None, delay: float) -> Occurrence:
-        job = find_job(self.app, name)
-        occurrence = Occurrence(job.name, raw_data)
-        queued = Queued(job_body(job, raw_data).encode(), {"OccurrenceId": occurrence.id})
-        # Recorded before the check, so that a worker that stops right now still sets `ended`.
-        self.run_store.occurrences[occurrence.id] = occurrence
-        if self.stopped.done():
-            del self.run_store.occurrences[occurrence.id]
-            raise RuntimeError("The scheduler has stopped.") from self.stopped.exception()
-        self._on_loop(self._enqueue, occurrence.id, queued, 0 if self._skip_waits else delay)
-        return occurrence
+    def check_job(self, worker_id: str, job_name: str) -> None:
+        if registration := self.registration:
+            registration.check(worker_id, job_name)
 
-    def cancel(self, occurrence: Occurrence) -> None:
-        self._on_loop(self._cancel, occurrence)
+    def dispatch(
+        self, definition: Definition, job_data: str | None, dispatched_by: str | None = None
+    ) -> Occurrence:
+        with self.lock:
+            self.raise_if_closed("The scheduler has stopped.")
+            if not definition.id:
+                self.store.define(definition)
+            run = self.store.add(definition, job_data)
+            run.dispatched_by = dispatched_by
+            self.on_dispatch(run)
+            if self._cancels_all:
+                self.cancel(run)
+            else:
+                self._offer(run)
+            return run
 
-    def on_signal(self) -> None:
-        """The first signal lets running jobs finish, and the second stops them."""
-        self._on_loop(self._supervisor.on_signal, "a signal")
+    def cancel(self, run: Occurrence) -> None:
+        with self.lock:
+            if run.id not in self.store.unfinished:
+                return
+            run.is_cancel_requested = True
+            if run.is_delivered:
+                self._commands.put(Cancel(run.id))
+            else:
+                self.on_cancelled(run.id)
 
-    def close(self) -> None:
-        """Interrupt what is running. Raises what stopped the worker, if that was an error."""
-        with self._exits:
-            self._on_loop(lambda: self._supervisor.stop("the scheduler was closed", hurry=True))
-            self._thread.join()
-            self.stopped.result()
+    def cancel_all(self) -> None:
+        """Also whatever is dispatched from now on."""
+        with self.lock:
+            self._cancels_all = True
+            for run in list(self.store.unfinished.values()):
+                self.cancel(run)
 
-    def _run(self, make_executor: MakeExecutor) -> None:
-        try:
-            run_on_new_loop(self._supervise(make_executor))
-        except BaseException as error:
-            self.stopped.set_exception(error)
+    def wait_until_idle(self, timeout: float | None = None) -> list[Occurrence]:
+        """Returns the runs that are unfinished at the deadline, or when the scheduler closes."""
+        with self.lock:
+            self.lock.wait_for(lambda: self._is_closed or not self.store.unfinished, timeout)
+            return list(self.store.unfinished.values())
+
+    def raise_if_closed(self, problem: str) -> None:
+        if self._is_closed:
+            raise RuntimeError(problem) from self._failure
+
+    def close(self, failure: BaseException | None = None) -> None:
+        """No worker will come. What has ended can still be read."""
+        with self.lock:
+            self._is_closed, self._failure = True, failure
+            self.lock.notify_all()
+
+    # What the worker calls.
+
+    def attach(self, registration: Registration) -> None:
+        with self.lock:
+            self.registration, self._commands = registration, queue.SimpleQueue()
+            for run in list(self.store.unfinished.values()):
+                self._offer(run)
+
+    def expect_next_worker(self) -> None:
+        """New runs wait for the next worker. The present one still hears of cancels."""
+        with self.lock:
+            self.registration = None
+
+    def detach(self, returned: Iterable[Queued] = ()) -> None:
+        """`returned` holds the messages that the worker has not settled."""
+        with self.lock:
+            self._commands.put(None)
+            self.registration = None
+            for queued in returned:
+                if run := self.store.unfinished.get(str(queued.headers["OccurrenceId"])):
+                    run.returned = queued
+            for run in list(self.store.unfinished.values()):
+                run.is_delivered = False
+                self.on_ack(run.id)
+                if run.is_cancel_requested:
+                    self.on_cancelled(run.id)
+
+    def next_command(self) -> Command | None:
+        """Waits for one. `None` once the worker is detached."""
+        return self._commands.get()
+
+    def fire(self, schedule: Definition) -> bool:
+        """`False` while the schedule's previous run has not ended."""
+        with self.lock:
+            earlier = self.store.occurrences_of[self.store.define(schedule).id]
+            if next(reversed(earlier), None) in self.store.unfinished:
+                return False
+            self.dispatch(schedule, schedule.job_data)
+            return True
+
+    def on_message(self, message: Outgoing) -> None:
+        with self.lock:
+            self.store.on_message(message)
+
+    def on_ack(self, occurrence_id: str) -> None:
+        with self.lock:
+            if (run := self.store.unfinished.get(occurrence_id)) and run.final_report:
+                self.store.end_as_reported(run, run.final_report)
+                self.lock.notify_all()
+
+    def on_cancelled(self, occurrence_id: str) -> None:
+        """For a run that no attempt is left to report."""
+        with self.lock:
+            if run := self.store.unfinished.get(occurrence_id):
+                self.store.end(run, Status.CANCELLED)
+                self.lock.notify_all()
+
+    def _offer(self, run: Occurrence) -> None:
+        if not (worker := self.registration):
+            return
+        why = self._why_nothing_runs
+        if worker.is_meant(run.worker_id, run.job_name):
+            run.job_name = worker.job_names.get(run.job_name.lower(), run.job_name)
         else:
-            self.stopped.set_result(None)
-        self._is_assembled.set()
-        self._has_started_or_stopped.set()
-        for occurrence in list(self.run_store.occurrences.values()):
-            occurrence.ended.set()
-
-    async def _supervise(self, make_executor: MakeExecutor) -> None:
-        def make_transport(_app: App, logger: Logger) -> MemoryTransport:
-            self._transport = MemoryTransport(self.run_store, logger, skip_waits=self._skip_waits)
-            return self._transport
-
-        self._loop = asyncio.get_running_loop()
-        with assemble(self.app, make_executor, make_transport) as self._supervisor:
-            self._is_assembled.set()
-            starting = asyncio.create_task(self._supervisor.has_started.wait())
-            starting.add_done_callback(self._on_started)
-            await self._supervisor.run()
-
-    def _on_started(self, starting: asyncio.Task[Any]) -> None:
-        if not starting.cancelled():
-            self._has_started_or_stopped.set()
-
-    def _on_loop(self, function: Callable[..., object], *arguments: object) -> None:
-        with suppress(RuntimeError):  # The worker has stopped.
-            self._loop.call_soon_threadsafe(function, *arguments)
-
-    def _keep_firing(self, schedule: "Schedule") -> None:
-        self._schedule_tasks.append(self._loop.create_task(fire_schedule(schedule, self.dispatch)))
-
-    def _enqueue(self, occurrence_id: str, queued: Queued, delay: float) -> None:
-        if delay > 0:
-            timer = self._loop.call_later(delay, self._enqueue, occurrence_id, queued, 0)
-            self._delayed[occurrence_id] = timer
+            why = why or (
+                f"{run.job_name} is for the worker {run.worker_id!r}, and only the jobs of "
+                f"{worker.worker_id!r} run here. It was not sent anywhere."
+            )
+        if why:
+            self.store.end(run, Status.SKIPPED, why)
+            self._commands.put(
+                JobSkipped(job_name=run.job_name, occurrence_id=run.id, retry_count=0, error=why)
+            )
         else:
-            self._delayed.pop(occurrence_id, None)
-            self._transport.enqueue(queued)
+            run.is_delivered = True
+            self._commands.put(Deliver(run.id, run.returned or _first_message(run), run.due_at))
 
-    def _cancel(self, occurrence: Occurrence) -> None:
-        if timer := self._delayed.pop(occurrence.id, None):
-            timer.cancel()
-            occurrence.status = Status.CANCELLED
-            occurrence.ended.set()
-        else:
-            self._supervisor.attempts.cancel(occurrence.id)
+
+def _first_message(run: Occurrence) -> Queued:
+    body = job_body(run.job_name, run.job_data).encode()
+    return Queued(body, {"OccurrenceId": run.id}, is_redelivered=run.status is Status.RUNNING)

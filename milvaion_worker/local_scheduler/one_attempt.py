@@ -1,42 +1,29 @@
-"""Runs a single attempt at a job, with no scheduler, broker or retries."""
+"""Runs one attempt with no worker around it, in this process or as in production."""
 
 import asyncio
 import contextvars
 import threading
-import time
-import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import closing
-from dataclasses import dataclass, replace
-from datetime import UTC, datetime
-from typing import Any, TypeVar
+from dataclasses import replace
+from typing import TypeVar
 
-from milvaion_worker.client.records import LogLine
 from milvaion_worker.errors import AbortReason, JobAborted
 from milvaion_worker.execution.isolations import MakeExecutor, prepared_executor
 from milvaion_worker.execution.serving import serving
-from milvaion_worker.jobs.data.encoding import to_json
-from milvaion_worker.jobs.data.results import guess_result
 from milvaion_worker.jobs.registration.app import App, Job
-from milvaion_worker.jobs.registration.signature import Overrides
 from milvaion_worker.jobs.running import logging_bridge
 from milvaion_worker.jobs.running.context import JobContext
 from milvaion_worker.jobs.running.invoker import Invoker, RunRequest
-from milvaion_worker.jobs.running.job_log import JobLog, LogItem, LogSink
+from milvaion_worker.jobs.running.job_log import JobLog, LogSink
 from milvaion_worker.jobs.running.stopping import StopRequest
-from milvaion_worker.local_scheduler.embedded import find_job, job_body
-from milvaion_worker.options import kinds
-from milvaion_worker.options.fields import checked
+from milvaion_worker.local_scheduler.embedded import EmbeddedScheduler
+from milvaion_worker.local_scheduler.link import Link, with_local_clients
+from milvaion_worker.local_scheduler.rpc import LocalRpc
 from milvaion_worker.protocol import outcomes
-from milvaion_worker.protocol.incoming import JobMessage, ScheduledJob
-from milvaion_worker.protocol.logs import LogEntry
-from milvaion_worker.protocol.outcomes import Completed, Failed, Outcome, Status, TimedOut
-from milvaion_worker.protocol.policy import Decision, Finish, RunAgain, decide
-from milvaion_worker.runtime.attempt.reporter import AttemptReporter
+from milvaion_worker.protocol.outcomes import Outcome
 from milvaion_worker.runtime.lifecycle.event_loop import run_on_new_loop
-from milvaion_worker.runtime.telemetry.observers import observers_of
-from milvaion_worker.worker import Worker, warmed_app
 
 T = TypeVar("T")
 
@@ -44,64 +31,25 @@ _JOBS_OWN_ERRORS = (Exception, SystemExit, asyncio.CancelledError, JobAborted)
 _AVAILABILITY_CHECK_INTERVAL = 1.0
 
 
-@dataclass(frozen=True, kw_only=True)
-class AttemptResult:
-    status: Status
-    """`FAILED` or `TIMED_OUT` also if a retry would follow, and `RUNNING` after `Defer`."""
-    result: Any
-    """What the job returned, after a round trip through JSON."""
-    error: str | None
-    logs: list[LogLine]
-    retry_in: float | None
-    """Seconds until the worker would run it again."""
-    retry_after: datetime | None
-    """From `RetryAfter`: when Milvaion would run a workflow step again."""
-    dead_lettered: bool
+def run_here(app: App, scheduler: EmbeddedScheduler, request: RunRequest, sink: LogSink) -> Outcome:
+    app = with_local_clients(app, Link(None, scheduler))
+    return _off_any_loop(lambda: _invoke(app, request, sink))
 
 
-def run_job(
-    worker: Worker,
-    name: str,
-    data: Any = None,
-    *,
-    retry_count: int = 0,
-    overrides: Overrides | None = None,
-    isolated: bool = False,
-) -> AttemptResult:
-    """Run one attempt through the worker's own decoding, hooks and retry policy.
-
-    It runs in the calling process with no timeout, so mocks and breakpoints work. With
-    `isolated=True` it runs as in production. `overrides` maps a factory to its replacement.
-    """
-    app = warmed_app(worker, overrides, in_process=not isolated)
-    job = find_job(app, name)
-    retry_count = checked("retry_count", retry_count, kinds.whole_number(0))
-    body = job_body(job, to_json(data))
-    request = RunRequest(job.name, str(uuid.uuid4()), retry_count, body, {})
-    entries: list[LogItem] = []
-    began = time.monotonic()
-    if isolated:
-        only_this_job = replace(app, jobs={job.name.lower(): job})
-        with prepared_executor(only_this_job) as make_executor:
-            work = _run_isolated(only_this_job, make_executor, job, request, entries.append)
-            outcome = _off_any_loop(lambda: run_on_new_loop(work))
-    else:
-        outcome = _off_any_loop(lambda: _run_here(app, request, entries.append))
-    duration = time.monotonic() - began
-    decision = decide(outcome, retry_count, job.policy)
-
-    logs = _LogCollector()
-    message = JobMessage(request.occurrence_id, retry_count, None, ScheduledJob(request.body))
-    with observers_of(app) as (logger, listeners):
-        reporter = AttemptReporter(job.name, message, logs, logger, listeners)
-        reporter.started(is_redelivered=False)
-        for entry in entries:
-            reporter.on_log(entry)
-        reporter.finished(outcome, decision, duration)
-    return _describe(outcome, decision, logs.lines)
+def run_isolated(
+    app: App, scheduler: EmbeddedScheduler, request: RunRequest, sink: LogSink
+) -> Outcome:
+    job = app[request.job_name]
+    with closing(LocalRpc(scheduler)) as rpc:
+        app = replace(app, jobs={job.name.lower(): job})
+        app = with_local_clients(app, Link(rpc.address, scheduler))
+        with prepared_executor(app) as make_executor:
+            rpc.serve()
+            work = _execute(app, make_executor, job, request, sink)
+            return _off_any_loop(lambda: run_on_new_loop(work))
 
 
-def _run_here(app: App, request: RunRequest, sink: LogSink) -> Outcome:
+def _invoke(app: App, request: RunRequest, sink: LogSink) -> Outcome:
     for_the_caller: list[BaseException] = []
 
     def watch(_ctx: JobContext) -> Iterator[None]:
@@ -123,7 +71,7 @@ def _run_here(app: App, request: RunRequest, sink: LogSink) -> Outcome:
     return outcome
 
 
-async def _run_isolated(
+async def _execute(
     app: App, make_executor: MakeExecutor, job: Job, request: RunRequest, sink: LogSink
 ) -> Outcome:
     loop = asyncio.get_running_loop()
@@ -172,39 +120,3 @@ def _in_thread(work: Callable[[], T]) -> T:
     thread.start()
     thread.join()
     return ended.result()
-
-
-def _describe(outcome: Outcome, decision: Decision, logs: list[LogLine]) -> AttemptResult:
-    finish = decision if isinstance(decision, Finish) else Finish(Status.RUNNING)
-    status, error, result = finish.status, finish.exception, None
-    if isinstance(outcome, Completed):
-        result = guess_result(outcome.result) if outcome.is_json else outcome.result
-    elif isinstance(outcome, Failed | TimedOut):
-        status = Status.FAILED if isinstance(outcome, Failed) else Status.TIMED_OUT
-        error = error or outcome.error
-    return AttemptResult(
-        status=status,
-        result=result,
-        error=error,
-        logs=logs,
-        retry_in=decision.delay if isinstance(decision, RunAgain) else None,
-        retry_after=finish.retry_after,
-        dead_lettered=finish.dead_letter is not None,
-    )
-
-
-class _LogCollector:
-    is_full = False
-
-    def __init__(self) -> None:
-        self.lines: list[LogLine] = []
-
-    def add(self, occurrence_id: str, entry: LogEntry) -> None:
-        line = LogLine(
-            timestamp=datetime.fromtimestamp(entry.timestamp, UTC),
-            level=entry.level,
-            message=entry.message,
-            category=entry.category,
-            data=entry.data,
-        )
-        self.lines.append(line)

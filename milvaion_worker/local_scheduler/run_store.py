@@ -1,96 +1,136 @@
 """The embedded scheduler's record of runs, kept from a worker's messages as Milvaion keeps it."""
 
 import json
-import threading
-import uuid
-from collections import Counter
-from dataclasses import dataclass, field
+import math
+from collections import Counter, deque
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
-from milvaion_worker.client.records import DeadJob, LogLine, Stats, decode_data
-from milvaion_worker.protocol.incoming import RETRY_COUNT_HEADER, JobMessage
+from milvaion_worker.local_scheduler.records import (
+    Definition,
+    FailedRecord,
+    Ids,
+    Occurrence,
+    time_of,
+)
+from milvaion_worker.protocol.incoming import RETRY_COUNT_HEADER
 from milvaion_worker.protocol.outcomes import Status
 from milvaion_worker.protocol.outgoing import Outgoing, Stream
+from milvaion_worker.protocol.text import parse_time
 
 
-@dataclass
-class Occurrence:
-    job_name: str
-    raw_data: str | None = field(repr=False)
-    id: str = field(default_factory=lambda: str(uuid.uuid4()))
-    status: Status = Status.QUEUED
-    result: str | None = None
-    error: str | None = None
-    logs: list[LogLine] = field(default_factory=list)
-    ended: threading.Event = field(default_factory=threading.Event)
+class Retention(NamedTuple):
+    """How much is kept of the runs that have ended. The one that ended first goes first."""
+
+    runs: float = math.inf
+    size: float = math.inf
 
 
 class RunStore:
-    """The worker's event loop writes it, and any thread reads it."""
+    """Each mapping is by id, oldest first. The scheduler's lock guards it all."""
 
-    def __init__(self) -> None:
+    def __init__(self, retention: Retention) -> None:
+        self.definitions: dict[str, Definition] = {}
         self.occurrences: dict[str, Occurrence] = {}
-        self.dead_jobs: dict[str, DeadJob] = {}
-        self.keeps_history = True
-        """If false, no logs or dead jobs are kept, and a run is forgotten when it ends."""
+        self.occurrences_of: dict[str, dict[str, Occurrence]] = {}
+        """By the id of their definition."""
+        self.unfinished: dict[str, Occurrence] = {}
+        self.failed: dict[str, FailedRecord] = {}
+        self._recurring_ids: dict[tuple[str, str, str], str] = {}
+        self._retention = retention
+        self._ended: deque[Occurrence] = deque()
+        self._ended_size = 0
+        self._endings: Counter[Status] = Counter()
+        self._ids = Ids()
 
-    def stats(self) -> Stats:
-        counts = Counter(occurrence.status for occurrence in list(self.occurrences.values()))
-        return Stats(
-            queued=counts[Status.QUEUED],
-            running=counts[Status.RUNNING],
-            completed=counts[Status.COMPLETED],
-            failed=counts[Status.FAILED],
-            cancelled=counts[Status.CANCELLED],
-            timed_out=counts[Status.TIMED_OUT],
-            dead=len(self.unresolved()),
+    def counts(self) -> Counter[Status]:
+        """Runs that are no longer kept still count."""
+        return self._endings + Counter(run.status for run in self.unfinished.values())
+
+    def define(self, definition: Definition) -> Definition:
+        """A recurring definition replaces one of the same name, so racing clients share one."""
+        definition.id = self._ids.new()
+        if definition.cron_expression:
+            key = definition.worker_id, definition.display_name, definition.job_type
+            definition.id = self._recurring_ids.setdefault(key, definition.id)
+        self.definitions[definition.id] = definition
+        self.occurrences_of.setdefault(definition.id, {})
+        return definition
+
+    def add(self, definition: Definition, job_data: str | None) -> Occurrence:
+        """The only run of a one-off definition has that definition's id."""
+        run_id = self._ids.new() if definition.cron_expression else definition.id
+        run = Occurrence(
+            id=run_id,
+            job_id=definition.id,
+            job_name=definition.job_type,
+            worker_id=definition.worker_id,
+            created_at=time_of(run_id),
+            job_data=job_data,
+            due_at=definition.execute_at.timestamp() if definition.execute_at else 0,
+            size=len(job_data or ""),
         )
+        self.occurrences[run_id] = self.unfinished[run_id] = run
+        self.occurrences_of[definition.id][run_id] = run
+        return run
 
-    def unresolved(self) -> list[DeadJob]:
-        """Newest first."""
-        return [dead for dead in list(self.dead_jobs.values())[::-1] if not dead.resolved]
+    def end(self, run: Occurrence, status: Status, exception: str | None = None) -> None:
+        del self.unfinished[run.id]
+        run.status, run.exception = status, exception
+        run.end_time = run.end_time or datetime.now(UTC)
+        run.returned = run.final_report = None
+        run.size += len(run.result or "") + len(exception or "")
+        self._endings[status] += 1
+        self._ended.append(run)
+        self._ended_size += run.size
+        while len(self._ended) > self._retention.runs or self._ended_size > self._retention.size:
+            self._forget(self._ended.popleft())
+
+    def end_as_reported(self, run: Occurrence, report: dict[str, Any]) -> None:
+        run.start_time = parse_time(report["startTime"])
+        run.end_time = parse_time(report["endTime"])
+        run.duration_ms, run.result = report["durationMs"], report["result"]
+        self.end(run, Status(report["status"]), report["exception"])
 
     def on_message(self, message: Outgoing) -> None:
         match message.stream:
-            case Stream.STATUS if occurrence := self.occurrences.get(message.key):
-                self._on_status(occurrence, json.loads(message.body))
-            case Stream.LOGS if self.keeps_history:
-                for line in json.loads(message.body)["logs"]:
-                    self._on_log(self.occurrences[line["occurrenceId"]], line["log"])
-            case Stream.DEAD_LETTER if self.keeps_history:
-                self._on_dead_letter(message, json.loads(message.body))
+            case Stream.STATUS if run := self.unfinished.get(message.key):
+                self._on_status(run, json.loads(message.body))
+            case Stream.LOGS:
+                lines = json.loads(message.body)["logs"]
+                for line in lines:
+                    if run := self.unfinished.get(line["occurrenceId"]):
+                        run.logs.append(line["log"])
+                        run.size += len(message.body) // len(lines)
+            case Stream.DEAD_LETTER if run := self.unfinished.get(message.key):
+                self._on_dead_letter(run, message)
 
-    def on_ack(self, message: JobMessage) -> None:
-        # End the run at the ack, not at its final status, so that its dead letter is there too.
-        occurrence = self.occurrences.get(message.occurrence_id)
-        if occurrence and occurrence.status is not Status.RUNNING:
-            if not self.keeps_history:
-                del self.occurrences[occurrence.id]
-            occurrence.ended.set()
+    def _on_status(self, run: Occurrence, report: dict[str, Any]) -> None:
+        if report["status"] == Status.RUNNING:
+            run.status = Status.RUNNING
+            run.start_time = parse_time(report.get("startTime")) or run.start_time
+        else:  # Shown only at the ack, so that whoever sees the end finds the dead job too.
+            run.final_report = report
 
-    def _on_status(self, occurrence: Occurrence, fields: dict[str, Any]) -> None:
-        occurrence.result, occurrence.error = fields.get("result"), fields.get("exception")
-        occurrence.status = Status(fields["status"])
-
-    def _on_log(self, occurrence: Occurrence, fields: dict[str, Any]) -> None:
-        line = LogLine(
-            timestamp=datetime.fromisoformat(fields["timestamp"]),
-            level=fields["level"],
-            message=fields["message"],
-            category=fields["category"],
-            data=fields["data"],
-        )
-        occurrence.logs.append(line)
-
-    def _on_dead_letter(self, message: Outgoing, fields: dict[str, Any]) -> None:
-        dead = DeadJob(
-            id=str(uuid.uuid4()),
-            job_name=fields["jobNameInWorker"],
-            occurrence_id=message.key,
-            data=decode_data(fields["jobData"]),
-            error=fields["exception"],
+    def _on_dead_letter(self, run: Occurrence, message: Outgoing) -> None:
+        run.dead_id = self._ids.new()
+        self.failed[run.dead_id] = FailedRecord(
+            id=run.dead_id,
+            job_id=run.job_id,
+            occurrence_id=run.id,
+            job_display_name=self.definitions[run.job_id].display_name,
+            job_name_in_worker=run.job_name,
+            worker_id=run.worker_id,
+            job_data=run.job_data,
+            exception=json.loads(message.body)["exception"],
             retry_count=int((message.headers or {})[RETRY_COUNT_HEADER]),
             failed_at=datetime.now(UTC),
         )
-        self.dead_jobs[dead.id] = dead
+
+    def _forget(self, run: Occurrence) -> None:
+        self._ended_size -= run.size
+        del self.occurrences[run.id], self.occurrences_of[run.job_id][run.id]
+        if run.dead_id:
+            del self.failed[run.dead_id]
+        if run.job_id == run.id:
+            del self.definitions[run.id], self.occurrences_of[run.id]

@@ -24,10 +24,10 @@ def command(app: str, reload: bool, **flags: str | bool | None) -> None:
     if reload:
         with explained(WRONG_CALL):
             require_extra("reload", "watchfiles", "--reload")
-        from milvaion_worker.cli.reload import run_with_reload
+        from milvaion_worker.cli.reload import Reloader
 
-        words = sys.argv[sys.argv.index("run") + 1 :]
-        sys.exit(run_with_reload(app, [word for word in words if word != "--reload"]))
+        words = sys.argv[sys.argv.index("run") :]
+        sys.exit(Reloader([word for word in words if word != "--reload"]).run(app))
     # PID 1 gets only the signals that it handles, so a stop while the app loads would be lost.
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     try:

@@ -1,6 +1,7 @@
-"""`milvaion-worker try`: run one job with no broker."""
+"""`milvaion-worker try`: run one job and its follow-ups with no broker."""
 
 import sys
+from typing import Any
 
 import click
 
@@ -8,14 +9,14 @@ from milvaion_worker.cli.arguments.job_data import DATA_FILE_FLAG, job_data
 from milvaion_worker.cli.arguments.loading import load_offline_worker
 from milvaion_worker.cli.failures import FAILED, WRONG_CALL, Failure, explained
 from milvaion_worker.cli.local.debugging import debuggable, terminal_restored
-from milvaion_worker.cli.local.single_run import SingleRun
+from milvaion_worker.cli.local.single_run import RunReport, SingleRun
 from milvaion_worker.cli.output.live_view import LiveView
 from milvaion_worker.cli.output.reports import JSON_FLAG, outcome_facts, print_json, text_for
 from milvaion_worker.cli.output.terminal import reserve_stdout
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.jobs.data.dispatch_data import dispatch_data
-from milvaion_worker.local_scheduler.embedded import OFFLINE, find_job
-from milvaion_worker.protocol.outcomes import Status
+from milvaion_worker.local_scheduler.embedded_worker import OFFLINE
+from milvaion_worker.local_scheduler.messages import find_job
 from milvaion_worker.worker import warmed_app
 
 
@@ -36,9 +37,9 @@ def command(
     as_json: bool,
     in_process: bool,
 ) -> None:
-    """Run one job to its end, with no broker. Ctrl+C cancels it.
+    """Run one job and its follow-ups to their end, with no broker. Ctrl+C cancels them.
 
-    Exits with 0 if the job completed, 1 for any other outcome, and 2 if it could not be tried.
+    Exits with 0 if all that ran completed, 1 for any other outcome, and 2 if it could not be tried.
     """
     with explained(WRONG_CALL):
         raw_data = dispatch_data(job_data(json_text, data_file), allow_secret_references=True)
@@ -53,16 +54,22 @@ def command(
     single_run = SingleRun(app, job, view, skip_waits=not wait)
     try:
         with terminal_restored():
-            run = single_run.run(raw_data)
-        outcome = run.wait()
+            runs = single_run.run(raw_data)
     except ConfigurationError as refusal:
         raise Failure(str(refusal)) from None
     except RuntimeError as error:  # The worker could not go on.
         raise Failure(str(error), FAILED) from None
 
     if json_output:
-        history = {"attempts": single_run.attempts, "logs": run.logs()}
-        print_json({"job": job.name} | outcome_facts(outcome) | history, json_output)
-    elif outcome.result is not None:
-        view.say(job.name, "result", text_for(outcome.result), "green")
-    sys.exit(0 if outcome.status is Status.COMPLETED else FAILED)
+        first, *follow_ups = map(_facts, runs)
+        print_json(first | {"follow_ups": follow_ups}, json_output)
+    else:
+        for run in runs:
+            if run.outcome.result is not None:
+                view.say(run.job_name, "result", text_for(run.outcome.result), "green")
+    sys.exit(0 if single_run.has_succeeded(runs) else FAILED)
+
+
+def _facts(run: RunReport) -> dict[str, Any]:
+    history = {"attempts": run.attempts, "logs": run.logs}
+    return {"job": run.job_name} | outcome_facts(run.outcome) | history

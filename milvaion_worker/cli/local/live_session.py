@@ -1,4 +1,4 @@
-"""An embedded scheduler whose events the main thread shows."""
+"""An embedded worker whose events the main thread shows."""
 
 import dataclasses
 import logging
@@ -11,14 +11,15 @@ from milvaion_worker.cli.output.terminal import echo, lines_of, paint
 from milvaion_worker.events import JobEvent
 from milvaion_worker.execution.fork_safety.hazards import warn_of_hazards
 from milvaion_worker.jobs.registration.app import App
-from milvaion_worker.local_scheduler.embedded import EmbeddedScheduler
+from milvaion_worker.local_scheduler.embedded_worker import EmbeddedWorker
+from milvaion_worker.local_scheduler.link import Link
 from milvaion_worker.runtime.launch import stop_signals
 
 _MOST_UNSHOWN = 10_000
 
 
 class LiveSession:
-    def __init__(self, app: App, *, skip_waits: bool, is_endless: bool = False) -> None:
+    def __init__(self, app: App, link: Link, *, skip_waits: bool, is_endless: bool = False) -> None:
         """`is_endless` keeps memory from growing with the number of runs."""
         self._most_unshown = _MOST_UNSHOWN if is_endless else math.inf
         self._dropped = self._dropped_and_told = 0
@@ -30,8 +31,7 @@ class LiveSession:
             listeners=((JobEvent, self._keep), *app.listeners),
         )
         warn_of_hazards(watched)
-        self.scheduler = EmbeddedScheduler(watched, skip_waits=skip_waits)
-        self.scheduler.run_store.keeps_history = not is_endless
+        self.worker = EmbeddedWorker(watched, link, skip_waits=skip_waits, on_skipped=self._keep)
 
     def show_until(
         self,
@@ -39,7 +39,7 @@ class LiveSession:
         show: Callable[[JobEvent], None],
         on_signal: Callable[[], object],
     ) -> None:
-        """Closes the scheduler at the end."""
+        """Closes the worker at the end."""
         threading.Thread(target=self._mark_end, args=(wait_for_end,), daemon=True).start()
         try:
             with stop_signals(lambda _: on_signal()):
@@ -49,7 +49,7 @@ class LiveSession:
                     if self._events.empty():
                         self._tell_of_dropped()
         finally:
-            self.scheduler.close()
+            self.worker.close()
         # Closing has delivered the events that were still on their way.
         while not self._events.empty() and (event := self._events.get()):
             show(event)

@@ -1,49 +1,126 @@
-"""One job, run to its end on the embedded scheduler while the user watches."""
+"""One job and its follow-ups, run to their end on the embedded scheduler while the user watches."""
+
+from collections import Counter
+from contextlib import closing
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import msgspec
 
 from milvaion_worker.cli.local.live_session import LiveSession
 from milvaion_worker.cli.output.live_view import LiveView
-from milvaion_worker.client.blocking import Client, Run
+from milvaion_worker.client.records import LogLine, RunResult, stored_result
+from milvaion_worker.client.rest.definitions import Definitions
 from milvaion_worker.events import JobEvent, JobFinished, JobStarted
+from milvaion_worker.jobs.data.results import guess_result
 from milvaion_worker.jobs.registration.app import App, Job
-from milvaion_worker.local_scheduler.api import LocalApi
-from milvaion_worker.local_scheduler.backend import LocalBackend
+from milvaion_worker.local_scheduler.embedded import EmbeddedScheduler
+from milvaion_worker.local_scheduler.link import Link
+from milvaion_worker.local_scheduler.records import Definition, Occurrence
+from milvaion_worker.local_scheduler.rpc import LocalRpc
 from milvaion_worker.protocol.limits import INT32_MAX
+from milvaion_worker.protocol.outcomes import Status
 
 MOST_ENDLESS_WAITS = 20
 """How many waits are skipped before a job that could defer or retry for ever is cancelled."""
+MOST_ROUNDS = 20
+"""How often a job may follow itself, directly or through others, before all is cancelled."""
+MOST_LATE_ROUNDS = 500
+"""The same for all runs past a third round, since a job can dispatch itself twice each time."""
+
+
+class RunReport(NamedTuple):
+    job_name: str
+    outcome: RunResult[Any]
+    attempts: int
+    logs: list[LogLine]
 
 
 class SingleRun:
     def __init__(self, app: App, job: Job, view: LiveView, *, skip_waits: bool) -> None:
-        self.attempts = 0
+        self._attempts: Counter[str] = Counter()
+        """By the id of the run."""
+        self._was_cut_short = False
         self._app = app
         self._job = job
         self._view = view
         self._skip_waits = skip_waits
-        self._endless_waits = 0
+        self._scheduler = EmbeddedScheduler()
+        self._endless_waits: Counter[str] = Counter()
+        self._rounds: dict[str | None, Counter[str]] = {}
+        """For each run, how often each job occurs among it and the runs that led to it."""
+        self._late_rounds = 0
+        self._endless_job: str | None = None
 
-    def run(self, raw_data: str) -> Run:
-        """Return the run once it has ended and all its events are shown."""
-        session = LiveSession(self._app, skip_waits=self._skip_waits)
-        occurrence = session.scheduler.dispatch(self._job.name, raw_data, 0)
-        client = Client._on(LocalBackend(lambda: LocalApi(session.scheduler), blocks=True))
-        run = client.get_run(occurrence.id)
-        session.show_until(occurrence.ended.wait, lambda event: self._show(event, run), run.cancel)
-        return run
+    def run(self, raw_data: str) -> list[RunReport]:
+        """Return the job's run and its follow-ups, once all have ended and been shown."""
+        scheduler = self._scheduler
+        if self._skip_waits:
+            scheduler.on_dispatch = self._stop_if_endless_chain
+        with closing(LocalRpc(scheduler)) as rpc:
+            link = Link(rpc.address, scheduler)
+            session = LiveSession(self._app, link, skip_waits=self._skip_waits)
+            session.worker.stopped.add_done_callback(lambda end: scheduler.close(end.exception()))
+            rpc.serve()
+            fields = Definitions(self._app.options.worker_id).standing(self._job.name)
+            scheduler.dispatch(msgspec.convert(fields, Definition), raw_data)
+            session.show_until(scheduler.wait_until_idle, self._show, self._cancel_all)
+        if self._endless_job:
+            why = "Cancelled all runs, since this job kept following itself and"
+            self._warn(self._endless_job, why)
+        if scheduler.store.unfinished:
+            scheduler.raise_if_closed("The worker stopped before the job ended.")
+        return list(map(self._report_of, scheduler.store.occurrences.values()))
 
-    def _show(self, event: JobEvent, run: Run) -> None:
-        self.attempts += isinstance(event, JobStarted)
+    def has_succeeded(self, runs: list[RunReport]) -> bool:
+        """A follow-up that never ran is no failure, unless this command cancelled it."""
+        first, *follow_ups = runs
+        counted = [
+            run
+            for run in follow_ups
+            if run.attempts or (self._was_cut_short and run.outcome.status is not Status.SKIPPED)
+        ]
+        return all(run.outcome.status is Status.COMPLETED for run in (first, *counted))
+
+    def _report_of(self, run: Occurrence) -> RunReport:
+        stored = stored_result(run.job_name, run.status, run.result, run.exception)
+        outcome = replace(stored, result=guess_result(stored.result))
+        logs = msgspec.convert(run.logs, list[LogLine])
+        return RunReport(run.job_name, outcome, self._attempts[run.id], logs)
+
+    def _cancel_all(self) -> None:
+        self._was_cut_short = True
+        self._scheduler.cancel_all()
+
+    def _show(self, event: JobEvent) -> None:
+        self._attempts[event.occurrence_id] += isinstance(event, JobStarted)
+        if len(self._attempts) > 1:
+            self._view.make_room_for([event.job_name, *(j.name for j in self._app.jobs.values())])
         self._view.show(event)
         if self._skip_waits and isinstance(event, JobFinished) and event.retry_in is not None:
-            self._stop_if_endless(event, run)
+            self._stop_if_endless_waits(event)
 
-    def _stop_if_endless(self, event: JobFinished, run: Run) -> None:
-        if event.outcome == "deferred" or self._job.policy.max_retries == INT32_MAX:
-            self._endless_waits += 1
-            if self._endless_waits == MOST_ENDLESS_WAITS:
-                run.cancel()
-                why = (
-                    f"Cancelling after {MOST_ENDLESS_WAITS} skipped waits, since this could go on "
-                    "for ever. Use --wait to let it."
-                )
-                self._view.say(event.job_name, "warning", why, "yellow")
+    def _stop_if_endless_waits(self, event: JobFinished) -> None:
+        run = self._scheduler.store.occurrences[event.occurrence_id]
+        policy = self._app[event.job_name].policy_for(run.job_data)
+        if event.outcome == "deferred" or policy.max_retries == INT32_MAX:
+            self._endless_waits[run.id] += 1
+            if self._endless_waits[run.id] == MOST_ENDLESS_WAITS:
+                self._scheduler.cancel(run)
+                why = f"Cancelling after {MOST_ENDLESS_WAITS} skipped waits, since this"
+                self._warn(event.job_name, why)
+
+    def _stop_if_endless_chain(self, run: Occurrence) -> None:
+        """A fan-out is wide, but no job in it comes round again."""
+        name = run.job_name.lower()
+        rounds = self._rounds[run.id] = self._rounds.get(run.dispatched_by, Counter()).copy()
+        rounds[name] += 1
+        self._late_rounds += rounds[name] > 3
+        is_endless = rounds[name] > MOST_ROUNDS or self._late_rounds > MOST_LATE_ROUNDS
+        if is_endless and not self._was_cut_short:
+            self._endless_job = run.job_name
+            self._cancel_all()
+
+    def _warn(self, job_name: str, why: str) -> None:
+        text = f"{why} could go on for ever. Use --wait to let it."
+        self._view.say(job_name, "warning", text, "yellow")

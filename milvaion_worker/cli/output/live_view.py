@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from milvaion_worker.cli.output.terminal import echo, lines_of, paint
 from milvaion_worker.events import JobEvent, JobFailed, JobFinished, JobLogged, JobStarted
+from milvaion_worker.local_scheduler.messages import JobSkipped
 from milvaion_worker.protocol.outcomes import Status
 
 _LEVELS = {
@@ -43,6 +44,10 @@ class LiveView:
         self._began = time.monotonic()
         self._last_error = ""
 
+    def make_room_for(self, job_names: Iterable[str]) -> None:
+        """Add the column of names from here on, or widen it."""
+        self._name_width = max(self._name_width, *map(len, job_names))
+
     def show(self, event: JobEvent) -> None:
         match event:
             case JobStarted(retry_count=count):
@@ -57,6 +62,8 @@ class LiveView:
                 self.say(event.job_name, "error", text, "red")
             case JobFinished():
                 self.say(event.job_name, *self._ending(event))
+            case JobSkipped(error=why):
+                self.say(event.job_name, "Skipped", why, "yellow")
 
     def say(self, job_name: str, label: str, text: str, colour: str | None = None) -> None:
         margin = f"{time.monotonic() - self._began:6.2f}s  "

@@ -63,7 +63,7 @@ class App:
     overrides: Overrides
     clients: "JobClients"
     local_rpc: str | None = None
-    """The address at which spawned jobs reach the `LocalScheduler` that runs them."""
+    """The address at which spawned jobs reach the embedded scheduler, if that runs them."""
 
     @property
     def isolations(self) -> set[str]:

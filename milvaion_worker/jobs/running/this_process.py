@@ -10,7 +10,7 @@ class _ThisProcess:
     is_importing_app: bool = False
     """It was spawned, and must not start a worker of its own as it imports the app."""
     local_rpc: str | None = None
-    """If a `LocalScheduler` spawned it: the address at which that answers."""
+    """If it was spawned for a job that runs locally: the address of the embedded scheduler."""
 
 
 this_process = _ThisProcess()

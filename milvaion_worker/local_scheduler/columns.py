@@ -1,0 +1,61 @@
+"""Which fields of a record the API shows, in a list's row and in full."""
+
+from datetime import datetime
+from typing import Any
+
+
+class Columns:
+    """Fields, each with the type by which a list can filter on it."""
+
+    def __init__(self, **types: type) -> None:
+        self.types = types
+        self._by_spelling = {name.replace("_", ""): name for name in types}
+        self._keys = {name: _camel_case(name) for name in types}
+
+    def __or__(self, more: "Columns") -> "Columns":
+        return Columns(**self.types, **more.types)
+
+    def find(self, spelling: str) -> str | None:
+        return self._by_spelling.get(spelling.lower())
+
+    def row(self, record: object) -> dict[str, Any]:
+        return {key: getattr(record, name) for name, key in self._keys.items()}
+
+
+def _camel_case(name: str) -> str:
+    first, *rest = name.split("_")
+    return first + "".join(map(str.title, rest))
+
+
+JOB_ROW = Columns(
+    id=str,
+    display_name=str,
+    job_type=str,
+    job_data=str,
+    tags=str,
+    cron_expression=str,
+    is_active=bool,
+)
+JOB = JOB_ROW | Columns(worker_id=str, execute_at=datetime)
+RUN_ROW = Columns(
+    id=str,
+    job_id=str,
+    job_name=str,
+    worker_id=str,
+    status=int,
+    created_at=datetime,
+    start_time=datetime,
+    end_time=datetime,
+    duration_ms=int,
+)
+RUN = RUN_ROW | Columns(result=str, exception=str, logs=list)
+FAILED_ROW = Columns(
+    id=str,
+    job_display_name=str,
+    job_name_in_worker=str,
+    worker_id=str,
+    failed_at=datetime,
+    retry_count=int,
+    resolved=bool,
+)
+FAILED = FAILED_ROW | Columns(job_id=str, occurrence_id=str, job_data=str, exception=str)

@@ -1,0 +1,73 @@
+"""What the embedded scheduler and its worker tell each other, besides a worker's usual reports."""
+
+import json
+import uuid
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from milvaion_worker.errors import InvalidRequestError
+from milvaion_worker.events import JobEvent
+from milvaion_worker.jobs.registration.app import App, Job
+from milvaion_worker.options.fields import did_you_mean
+from milvaion_worker.transports.memory import Queued
+
+PLACEHOLDER_ID = "local"
+"""The worker id that `try` and `dev` give an app that has none."""
+
+
+@dataclass(frozen=True)
+class Registration:
+    worker_id: str
+    job_names: dict[str, str]
+    """By lower-cased name."""
+
+    @classmethod
+    def of(cls, app: App) -> Self:
+        return cls(app.options.worker_id, {key: job.name for key, job in app.jobs.items()})
+
+    def is_meant(self, worker_id: str, job_name: str) -> bool:
+        """Whether a dispatch is for this worker. If its real id is unknown, its jobs decide."""
+        has_job = job_name.lower() in self.job_names
+        return worker_id == self.worker_id or (self.worker_id == PLACEHOLDER_ID and has_job)
+
+    def check(self, worker_id: str, job_name: str) -> None:
+        if self.is_meant(worker_id, job_name) and job_name.lower() not in self.job_names:
+            known = list(self.job_names.values())
+            hint = did_you_mean(job_name, known) or f" It has: {', '.join(known)}."
+            raise InvalidRequestError(f"The worker has no job {job_name!r}.{hint}")
+
+
+class Deliver(NamedTuple):
+    occurrence_id: str
+    queued: Queued
+    due_at: float
+
+
+class Cancel(NamedTuple):
+    occurrence_id: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobSkipped(JobEvent):
+    """A run cannot run here, and has ended. The worker only shows it."""
+
+    error: str
+
+
+Command = Deliver | Cancel | JobSkipped
+
+
+def find_job(app: App, name: str) -> Job:
+    Registration.of(app).check(app.options.worker_id, name)
+    return app[name]
+
+
+def job_body(job_name: str, raw_data: str | None) -> str:
+    """The message that Milvaion would send."""
+    fields = {
+        "id": str(uuid.uuid5(uuid.NAMESPACE_OID, job_name)),
+        "displayName": job_name,
+        "jobNameInWorker": job_name,
+        "jobData": raw_data,
+    }
+    return json.dumps(fields)
