@@ -170,11 +170,14 @@ class EmbeddedWorker:
 
     def _deliver_when_due(self, command: Deliver) -> None:
         if not self._skip_waits and (delay := command.due_at - time.time()) > 0:
-            timer = self._loop.call_later(delay, self._deliver_when_due, command)
+            timer = self._loop.call_later(delay, self._deliver, command)
             self._delayed[command.occurrence_id] = timer
         else:
-            self._delayed.pop(command.occurrence_id, None)
-            self._transport.enqueue(command.queued)
+            self._deliver(command)
+
+    def _deliver(self, command: Deliver) -> None:
+        self._delayed.pop(command.occurrence_id, None)
+        self._transport.enqueue(command.queued)
 
     def _cancel(self, occurrence_id: str) -> None:
         if timer := self._delayed.pop(occurrence_id, None):

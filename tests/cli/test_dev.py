@@ -29,15 +29,17 @@ def test_dev_fires_the_schedules_and_stops_on_ctrl_c(cli, flags):
     assert not flags or json.loads(line)["event"] == "JobLogged"
 
 
-def test_dev_keeps_no_ended_run_log_line_or_dead_job(cli):
+def test_dev_forgets_the_oldest_ended_runs_and_shows_a_skipped_one(cli):
     cli.write("""
         import gc, os, signal
         from milvaion_worker import events
+        from milvaion_worker.cli.commands import dev
 
         def fail(ctx):
-            ctx.log("about to fail")
+            ctx.client.dispatch(JobRef("MailJob", worker_id="mailer"), delay=60)
             raise ValueError
 
+        dev._RETENTION = dev._RETENTION._replace(runs=2)
         worker.add_job("TickJob", fail, max_retries=0)
         for number in range(3):
             worker.schedule("TickJob", every="1s", name=str(number))
@@ -46,19 +48,21 @@ def test_dev_keeps_no_ended_run_log_line_or_dead_job(cli):
         @worker.on(events.JobFinished)
         def take_stock(_event):
             ended.append(None)
-            if len(ended) == 12:
+            if len(ended) == 9:
                 gc.collect()
                 kinds = [type(held).__name__ for held in gc.get_objects()]
                 with open("held", "w") as held:
-                    print(*map(kinds.count, ["Occurrence", "LogLine", "DeadJob"]), file=held)
+                    print(*map(kinds.count, ["Occurrence", "FailedRecord"]), file=held)
                 os.kill(os.getpid(), signal.SIGINT)
     """)
 
     done = cli("dev", "app.py")
 
-    runs, lines, dead_jobs = map(int, (cli.directory / "held").read_text().split())
-    assert 0 < runs <= 4  # One for each schedule, and one that is being dispatched.
-    assert (lines, dead_jobs, done.returncode, done.stderr) == (0, 0, 0, "")
+    runs, dead_jobs = map(int, (cli.directory / "held").read_text().split())
+    assert 0 < runs <= 6  # Two that have ended, one for each schedule, and one being dispatched.
+    assert dead_jobs <= 5
+    assert (done.returncode, done.stderr) == (0, "")
+    assert re.search(r"MailJob +Skipped +MailJob is for the worker 'mailer'", done.stdout)
 
 
 def test_events_that_nobody_reads_are_dropped_and_counted(cli):

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from milvaion_worker.protocol.limits import DATA_BYTES
+from tests.support.rest import LATE
 
 
 def test_it_shows_logs_retries_and_the_result_and_skips_the_waits(cli):
@@ -131,3 +132,92 @@ def test_a_failing_listener_is_reported_and_any_text_survives_a_narrow_encoding(
     assert done.returncode == 0
     assert r"\u0130zmir" in done.stdout
     assert "ZeroDivisionError" in done.stderr
+
+
+FOLLOW_UPS = """
+    @worker.job("OrderJob")
+    def order(ctx, problem: str):
+        ctx.client.dispatch(JobRef("PackJob", worker_id="shop"), problem, delay=3000)
+        ctx.client.dispatch(JobRef("MailJob", worker_id="mailer"))
+        return "ordered"
+
+    @worker.job("PackJob")
+    async def pack(ctx, problem: str):
+        await ctx.async_client.dispatch(ship, problem)
+
+    @worker.job("ShipJob", max_retries=0)
+    def ship(ctx, problem: str):
+        if problem:
+            raise OSError(problem)
+        return "shipped"
+"""
+
+
+@pytest.mark.parametrize("version", [LATE])
+def test_follow_ups_are_shown_to_their_end_and_none_leaves_the_machine(cli, api):
+    cli.write(FOLLOW_UPS)
+
+    done = cli("try", "app.py", "OrderJob", '""', env={"MILVAION_API_URL": api.url})
+
+    assert (done.returncode, done.stderr, api.calls) == (0, "", [])
+    shown = [" ".join(line.split()[1:]) for line in done.stdout.splitlines()]
+    assert {"PackJob Running", "OrderJob result ordered", "ShipJob result shipped"} <= set(shown)
+    assert "MailJob Skipped MailJob is for the worker 'mailer'" in "\n".join(shown)
+    assert "HTTP Request" not in done.stdout
+
+
+@pytest.mark.parametrize("flags", [[], ["--in-process"]])
+def test_a_failed_follow_up_fails_the_command_and_is_in_the_json(cli, flags):
+    cli.write(FOLLOW_UPS)
+
+    done = cli("try", "app.py", "OrderJob", '"no van"', "--json", *flags)
+
+    report = json.loads(done.stdout)
+    assert (done.returncode, report["status"]) == (1, "Completed")
+    assert sorted((run["job"], run["status"], run["attempts"]) for run in report["follow_ups"]) == [
+        ("MailJob", "Skipped", 0),
+        ("PackJob", "Completed", 1),
+        ("ShipJob", "Failed", 1),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("width", "depth", "is_endless"), [(1, 10**9, True), (3, 10**9, True), (50, 1, False)]
+)
+def test_an_endless_chain_is_cut_short_and_a_wide_fan_out_is_not(cli, width, depth, is_endless):
+    cli.write(f"""
+        from milvaion_worker.cli.local import single_run
+        single_run.MOST_LATE_ROUNDS = 30
+
+        @worker.job("SplitJob")
+        def split(ctx, depth: int):
+            for _ in range({width} if depth else 0):
+                ctx.client.dispatch(split, depth - 1)
+    """)
+
+    done = cli("try", "app.py", "SplitJob", str(depth), "--json", "--in-process")
+
+    assert (done.returncode, "Use --wait" in done.stderr) == (is_endless, is_endless)
+    assert is_endless or len(json.loads(done.stdout)["follow_ups"]) == width
+
+
+def test_ctrl_c_cancels_the_follow_ups_too(cli):
+    cli.write("""
+        import os, signal, time
+        command = os.getpid()
+
+        @worker.job("OrderJob")
+        def order(ctx):
+            ctx.client.dispatch("HangJob", delay=3000)
+            ctx.client.dispatch("HangJob")
+
+        @worker.job("HangJob")
+        def hang(ctx):
+            os.kill(command, signal.SIGINT)
+            time.sleep(3000)
+    """)
+
+    done = cli("try", "app.py", "OrderJob", "--wait", "--json")
+
+    statuses = [run["status"] for run in json.loads(done.stdout)["follow_ups"]]
+    assert (done.returncode, statuses) == (1, ["Cancelled", "Cancelled"])

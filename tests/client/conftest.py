@@ -1,11 +1,14 @@
 import asyncio
 import contextlib
 import inspect
+import sys
 
+import cloudpickle
 import pytest
 
 from milvaion_worker import AsyncBatch, AsyncClient, AsyncRun, Client
 from milvaion_worker.client.rest import dispatcher, session
+from tests.support.dev_server import DevServer
 from tests.support.rest.wiring import wire
 
 
@@ -68,6 +71,27 @@ def live_client(api, scheduler, connect):
     """Its dispatches reach the real workers that the test starts."""
     wire(api, scheduler)
     return connect(worker_id=scheduler.worker_id)
+
+
+@pytest.fixture
+def connect_to_dev(sandbox, waiter, tmp_path, client_class, awaited):
+    """`connect_to_dev(app)` returns a client of `dev`, after `app(worker)` has added its jobs."""
+
+    def connect(app):
+        cloudpickle.register_pickle_by_value(sys.modules[app.__module__])
+        (tmp_path / "app.py").write_text(
+            "import pickle\n"
+            "from milvaion_worker import Worker, WorkerOptions\n"
+            "worker = Worker(WorkerOptions(worker_id='shop', max_parallel_jobs=4))\n"
+            f"pickle.loads({cloudpickle.dumps(app)!r})(worker)\n"
+        )
+        dev = exits.enter_context(contextlib.closing(DevServer(sandbox, waiter, tmp_path)))
+        client = client_class(dev.url, worker_id="shop")
+        client = awaited(client) if client_class is AsyncClient else client
+        return exits.enter_context(contextlib.closing(client))
+
+    with contextlib.ExitStack() as exits:
+        yield connect
 
 
 @pytest.fixture

@@ -1,4 +1,7 @@
-"""One suite for every client. Those of the REST API reach a real worker through RabbitMQ."""
+"""One suite for every client and scheduler.
+
+The stand-in for Milvaion reaches a real worker through RabbitMQ, and `dev` is a real process.
+"""
 
 import dataclasses
 import uuid
@@ -20,6 +23,8 @@ from tests.support.messages import Kind
 from tests.support.rest import LATE, MAY
 from tests.support.waiting import DEADLINE
 
+DEV = "dev"
+
 pytestmark = pytest.mark.parametrize(
     ("kind", "version"),
     [
@@ -27,6 +32,8 @@ pytestmark = pytest.mark.parametrize(
         pytest.param("AsyncClient", LATE, marks=pytest.mark.late_broker),
         pytest.param("Client", LATE, marks=[pytest.mark.late_broker, pytest.mark.slow]),
         pytest.param("AsyncClient", MAY, marks=[pytest.mark.late_broker, pytest.mark.slow]),
+        ("Client", DEV),
+        pytest.param("AsyncClient", DEV, marks=pytest.mark.slow),
         ("LocalScheduler", None),
         ("async_client", None),
     ],
@@ -57,7 +64,9 @@ def client_class(kind):
 
 @pytest.fixture
 def client(request, kind, version, worker, awaited):
-    if kind.endswith("Client"):
+    if version == DEV:
+        yield request.getfixturevalue("connect_to_dev")(app)
+    elif kind.endswith("Client"):
         scheduler = request.getfixturevalue("scheduler")
         live_client = request.getfixturevalue("live_client")
         request.getfixturevalue("start_worker")(app)

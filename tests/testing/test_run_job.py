@@ -1,12 +1,22 @@
 import asyncio
 import os
 import sys
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import pytest
 
-from milvaion_worker import ConfigurationError, Defer, PermanentJobError, RetryAfter, Status
-from milvaion_worker.testing import run_job
+from milvaion_worker import (
+    ConfigurationError,
+    Defer,
+    InvalidRequestError,
+    JobRef,
+    PermanentJobError,
+    RetryAfter,
+    Status,
+    UnexpectedReplyError,
+)
+from milvaion_worker.testing import AttemptResult, run_job
 
 LATER = datetime(2100, 1, 1, tzinfo=UTC)
 
@@ -88,3 +98,35 @@ def test_it_warms_up_once_and_suggests_the_nearest_name(worker):
     with pytest.raises(ConfigurationError, match="Did you mean 'PredictJob'"):
         run_job(worker, "PredcitJob")
     assert run_job(worker, "predictjob").result == ["model"]
+
+
+@dataclass
+class Order:
+    cents: int
+
+
+def test_given_a_handler_or_a_ref_it_checks_the_data_and_types_the_result(worker):
+    @worker.job("DoubleJob")
+    def double(ctx, order: Order) -> Order:
+        return Order(2 * order.cents)
+
+    @worker.job("CodeJob")
+    def code(ctx):
+        return "12"
+
+    assert run_job(worker, double, Order(2)).result == Order(4)
+    assert run_job(worker, "DoubleJob", Order(2)).result == {"cents": 4}
+    for job in ("CodeJob", code, JobRef("CodeJob", result=str)):
+        assert run_job(worker, name=job).result == "12"
+    with pytest.raises(InvalidRequestError, match="does not fit DoubleJob"):
+        run_job(worker, double, {"cents": 2, "colour": "red"})
+    with pytest.raises(UnexpectedReplyError, match="does not have the type"):
+        run_job(worker, JobRef("CodeJob", result=Order))
+
+
+def test_a_result_can_be_built_without_dispatches():
+    unset = dict.fromkeys(("result", "error", "retry_in", "retry_after"))
+
+    assert (
+        AttemptResult(status=Status.FAILED, logs=[], dead_lettered=True, **unset).dispatched == []
+    )
