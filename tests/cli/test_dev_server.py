@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from milvaion_worker import Client, InvalidRequestError, Status
+from milvaion_worker import Client, InvalidRequestError, JobRef, Status
 from milvaion_worker.local_scheduler.http_server import BODY_BYTES
 from milvaion_worker.protocol.limits import DATA_BYTES
 from tests.support.dev_server import DevServer
@@ -155,6 +155,7 @@ def test_a_reload_and_a_broken_edit_lose_nothing(cli, start_dev):
     cli.write("raise OSError('a broken edit')")
     dev.wait_for_output('(?s)app.py", line 3.*a broken edit.*Waiting for a change')
     queued, new, unwanted = map(client.dispatch, ("EchoJob", "NewJob", "EchoJob"))
+    lacking = client.dispatch(JobRef("LackingJob", worker_id="local"))
     assert (unwanted.cancel(), queued.status()) == (True, Status.QUEUED)
     more = "worker.add_job('NewJob', lambda ctx: 'new')\nworker.schedule('NewJob', every='1s')"
     write_app(cli, 2, more)
@@ -162,6 +163,7 @@ def test_a_reload_and_a_broken_edit_lose_nothing(cli, start_dev):
     assert [run.wait(DEADLINE).result for run in (queued, new, deferred)] == [[2, None], "new", 2]
     assert client.get_run(running.wait(DEADLINE).result).wait(DEADLINE).result == [2, None]
     dev.wait_for_output("NewJob +Completed", count=2)
+    assert lacking.wait(DEADLINE).status is Status.FAILED
     assert early.wait(0).result == [1, "early"]
     assert [job.occurrence_id for job in client.dead_jobs()] == [dead.id]
     statuses = [run.status() for run in (delayed, retrying, unwanted)]
@@ -173,8 +175,8 @@ def test_a_reload_and_a_broken_edit_lose_nothing(cli, start_dev):
 
     write_app(cli, 3)
     dev.wait_for_output(READY, count=3)
-    with Client(dev.url, worker_id="local") as own, pytest.raises(InvalidRequestError):
-        own.dispatch("NewJob")
+    with pytest.raises(InvalidRequestError, match="NewJob"):
+        client.dispatch(JobRef("NewJob", worker_id="local"))
     assert client.dispatch("NewJob").wait(DEADLINE).status is Status.SKIPPED
     dev.process.send_signal(signal.SIGINT)
     assert dev.wait_until_gone() == 0

@@ -40,6 +40,7 @@ class SingleRun:
     def __init__(self, app: App, job: Job, view: LiveView, *, skip_waits: bool) -> None:
         self._attempts: Counter[str] = Counter()
         """By the id of the run."""
+        self._first_id = ""
         self._was_cut_short = False
         self._app = app
         self._job = job
@@ -63,7 +64,7 @@ class SingleRun:
             session.worker.stopped.add_done_callback(lambda end: scheduler.close(end.exception()))
             rpc.serve()
             fields = Definitions(self._app.options.worker_id).standing(self._job.name)
-            scheduler.dispatch(msgspec.convert(fields, Definition), raw_data)
+            self._first_id = scheduler.dispatch(msgspec.convert(fields, Definition), raw_data).id
             session.show_until(scheduler.wait_until_idle, self._show, self._cancel_all)
         if self._endless_job:
             why = "Cancelled all runs, since this job kept following itself and"
@@ -94,7 +95,7 @@ class SingleRun:
 
     def _show(self, event: JobEvent) -> None:
         self._attempts[event.occurrence_id] += isinstance(event, JobStarted)
-        if len(self._attempts) > 1:
+        if event.occurrence_id != self._first_id:
             self._view.make_room_for([event.job_name, *(j.name for j in self._app.jobs.values())])
         self._view.show(event)
         if self._skip_waits and isinstance(event, JobFinished) and event.retry_in is not None:
