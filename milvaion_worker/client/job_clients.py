@@ -1,6 +1,7 @@
 """The clients behind `ctx.client` and `ctx.async_client`."""
 
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -29,6 +30,14 @@ class JobClients:
     @cached_property
     def asynchronous(self) -> AsyncClient:
         return AsyncClient._on(self._backend(blocks=False))
+
+    def preload(self) -> None:
+        """Before a fork, or each job that dispatches would load httpx and the CA certificates."""
+        if self.options.api_url and not self.local_backend:
+            import httpcore  # noqa: F401 - httpx loads it only for its first connection pool
+
+            with suppress(ConfigurationError):  # A job that needs a client will be told.
+                _ = self.blocking, self.asynchronous
 
     def _backend(self, *, blocks: bool) -> Backend:
         backend = self.local_backend(blocks) if self.local_backend else self._remote(blocks)

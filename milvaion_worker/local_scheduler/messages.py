@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from milvaion_worker.errors import InvalidRequestError
 from milvaion_worker.events import JobEvent
 from milvaion_worker.jobs.registration.app import App, Job
-from milvaion_worker.options.fields import did_you_mean
+from milvaion_worker.jobs.registration.selection import hint_of_jobs
 from milvaion_worker.transports.memory import Queued
 
 PLACEHOLDER_ID = "local"
@@ -32,8 +32,7 @@ class Registration:
 
     def check(self, worker_id: str, job_name: str) -> None:
         if self.is_meant(worker_id, job_name) and job_name.lower() not in self.job_names:
-            known = list(self.job_names.values())
-            hint = did_you_mean(job_name, known) or f" It has: {', '.join(known)}."
+            hint = hint_of_jobs(job_name, self.job_names.values())
             raise InvalidRequestError(f"The worker has no job {job_name!r}.{hint}")
 
 

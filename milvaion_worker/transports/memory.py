@@ -2,15 +2,19 @@
 
 import asyncio
 import itertools
+import math
+import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, Protocol
 
 from milvaion_worker.protocol.incoming import (
     NOT_BEFORE_HEADER,
+    RETRY_COUNT_HEADER,
     JobMessage,
     UnreadableMessage,
     read_job,
+    read_not_before,
 )
 from milvaion_worker.protocol.outgoing import Headers, Outgoing, Stream
 from milvaion_worker.transports.connection_monitor import ConnectionMonitor
@@ -22,6 +26,8 @@ from milvaion_worker.transports.interface import (
     Receive,
     Stage,
 )
+
+_SKIPPED_DEFER = 0.25
 
 
 class Queued(NamedTuple):
@@ -96,6 +102,12 @@ class MemoryTransport:
     async def close(self) -> None:
         """There is no connection."""
 
+    def longest_wait(self, *, is_deferred: bool) -> float:
+        """A job may defer until another has ended, and would spin if that wait were skipped too."""
+        if self.holds_retries:
+            return math.inf
+        return _SKIPPED_DEFER if is_deferred and self._held > 1 else 0
+
     def settle(self, message: JobMessage, returned: Queued | None) -> None:
         self._held -= 1
         if returned:
@@ -135,6 +147,9 @@ class _MemoryDelivery(Delivery):
 
     async def publish_retry(self, headers: Headers) -> None:
         renewed = {**self._queued.headers, **headers}
-        if NOT_BEFORE_HEADER not in headers or not self._transport.holds_retries:
-            renewed.pop(NOT_BEFORE_HEADER, None)
+        renewed.pop(NOT_BEFORE_HEADER, None)
+        if due_at := read_not_before(headers):
+            is_deferred = headers[RETRY_COUNT_HEADER] == self.message.retry_count
+            if longest := self._transport.longest_wait(is_deferred=is_deferred):
+                renewed[NOT_BEFORE_HEADER] = str(round(1000 * min(due_at, time.time() + longest)))
         self._transport.enqueue(Queued(self.body, renewed))

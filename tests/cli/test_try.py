@@ -221,3 +221,32 @@ def test_ctrl_c_cancels_the_follow_ups_too(cli):
 
     statuses = [run["status"] for run in json.loads(done.stdout)["follow_ups"]]
     assert (done.returncode, statuses) == (1, ["Cancelled", "Cancelled"])
+
+
+def test_a_job_may_defer_for_as_long_as_the_run_that_it_waits_for_is_at_work(cli):
+    cli.write("""
+        import pathlib, time
+        from milvaion_worker.cli.local import single_run
+        single_run.MOST_ENDLESS_WAITS = 3
+        looks = pathlib.Path("looks")
+
+        @worker.job("SlowJob")
+        def slow(ctx):
+            while not looks.exists() or looks.stat().st_size < 5:
+                time.sleep(0.01)
+
+        @worker.job("CollectJob")
+        def collect(ctx, run_id: str):
+            with looks.open("a") as file:
+                file.write(".")
+            if ctx.client.get_run(run_id).status() is not Status.COMPLETED:
+                raise Defer(3600)
+
+        @worker.job("StartJob")
+        def start(ctx):
+            ctx.client.dispatch(collect, ctx.client.dispatch(slow).id)
+    """)
+
+    done = cli("try", "app.py", "StartJob")
+
+    assert done.returncode == 0, done.stdout + done.stderr

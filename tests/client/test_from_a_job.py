@@ -1,5 +1,7 @@
 """`ctx.client`, and the warnings that a job gets about its calls."""
 
+import json
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -39,6 +41,19 @@ def test_a_job_dispatches_with_its_workers_address_and_id(
     last = live_client.get_run(second).wait(DEADLINE).result
 
     assert live_client.get_run(last, JobRef("LastJob", result=str)).wait(DEADLINE).result == "12"
+
+
+@pytest.mark.parametrize(("version", "transport"), [(LATE, "memory")])
+@pytest.mark.parametrize("has_address", [True, False])
+def test_jobs_inherit_the_http_libraries_only_from_a_worker_that_has_an_address(
+    api, scheduler, start_worker, has_address
+):
+    def app(worker):
+        worker.add_job("PeekJob", lambda ctx: {"httpx", "httpcore"} <= sys.modules.keys())
+
+    start_worker(app, env={"FRESH_INTERPRETER": "1"}, **api.options if has_address else {})
+
+    assert scheduler.dispatch("PeekJob").wait_until_finished().result == json.dumps(has_address)
 
 
 @pytest.mark.parametrize("transport", ["memory"])

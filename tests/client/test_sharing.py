@@ -149,8 +149,9 @@ def test_only_the_apps_own_http_calls_reach_a_jobs_log(api, connect, make_worker
         ctx.log("now the app's own")
         httpx.get(f"{api.url}/own")
 
-    logs = run_job(worker, "ParentJob").logs
+    warning, *logs = run_job(worker, "ParentJob").logs
 
+    assert "a Client of its own" in warning.message
     assert logs[0].message == "now the app's own"
     (request,) = [line for line in logs if line.category == "httpx"]
     assert f"GET {api.url}/own" in request.message

@@ -12,6 +12,7 @@ from typing import NoReturn
 from milvaion_worker.cli.failures import WRONG_CALL, Failure, explained
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.jobs.registration.origin import import_script, name_for_script
+from milvaion_worker.local_scheduler.messages import PLACEHOLDER_ID
 from milvaion_worker.options.fields import did_you_mean, variable_text
 from milvaion_worker.worker import Worker
 
@@ -32,7 +33,7 @@ def load_worker(app: str) -> Worker:
 def load_offline_worker(app: str) -> Worker:
     """For commands that reach no broker, where the worker's id does not matter."""
     if not variable_text("MILVAION_WORKER_ID"):
-        os.environ["MILVAION_WORKER_ID"] = "local"
+        os.environ["MILVAION_WORKER_ID"] = PLACEHOLDER_ID
     with explained(WRONG_CALL):
         return load_worker(app)
 

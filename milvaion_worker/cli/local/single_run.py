@@ -20,6 +20,7 @@ from milvaion_worker.local_scheduler.records import Definition, Occurrence
 from milvaion_worker.local_scheduler.rpc import LocalRpc
 from milvaion_worker.protocol.limits import INT32_MAX
 from milvaion_worker.protocol.outcomes import Status
+from milvaion_worker.protocol.payload import read_options
 
 MOST_ENDLESS_WAITS = 20
 """How many waits are skipped before a job that could defer or retry for ever is cancelled."""
@@ -102,10 +103,14 @@ class SingleRun:
             self._stop_if_endless_waits(event)
 
     def _stop_if_endless_waits(self, event: JobFinished) -> None:
-        run = self._scheduler.store.occurrences[event.occurrence_id]
-        policy = self._app[event.job_name].policy_for(run.job_data)
+        store = self._scheduler.store
+        run = store.occurrences[event.occurrence_id]
+        attempts = read_options(run.job_data).max_attempts
+        policy = self._app[event.job_name].policy.with_attempts(attempts)
         if event.outcome == "deferred" or policy.max_retries == INT32_MAX:
-            self._endless_waits[run.id] += 1
+            with self._scheduler.lock:  # The job may be waiting for a run that is still at work.
+                is_idle = self._endless_waits.keys() >= store.unfinished.keys() - {run.id}
+            self._endless_waits[run.id] += is_idle
             if self._endless_waits[run.id] == MOST_ENDLESS_WAITS:
                 self._scheduler.cancel(run)
                 why = f"Cancelling after {MOST_ENDLESS_WAITS} skipped waits, since this"

@@ -40,12 +40,16 @@ def routed_to(log: JobLog, level: str | int | None, *, whole_process: bool) -> I
 
 @contextmanager
 def muted() -> Iterator[None]:
-    """Keep this context's records below WARNING out of the job's log. Other handlers get them."""
+    """Keep this context's records below WARNING from our handlers. The app's own get them."""
     token = _is_muted.set(True)
     try:
         yield
     finally:
         _is_muted.reset(token)
+
+
+def is_muted(record: logging.LogRecord) -> bool:
+    return record.levelno < logging.WARNING and _is_muted.get()
 
 
 @contextmanager
@@ -107,7 +111,7 @@ class _Bridge(logging.Handler):
             route = _routes_of_process[0]
         if route is None or record.levelno < route.lowest_level:
             return False
-        if record.levelno < logging.WARNING and _is_muted.get():
+        if is_muted(record):
             return False
         try:
             message: object = record.getMessage()

@@ -4,6 +4,7 @@ import json
 import logging
 import re
 
+from milvaion_worker.jobs.running.logging_bridge import is_muted
 from milvaion_worker.options import kinds
 from milvaion_worker.options.fields import read_variable
 from milvaion_worker.options.logger import reenabled
@@ -22,6 +23,8 @@ def configure_unless_done(logger: logging.Logger) -> None:
     if not reenabled(logger).hasHandlers():
         handler = logging.StreamHandler()
         handler.setFormatter(formatter)
+        # httpx logs each request of our clients, and one batch makes thousands.
+        handler.addFilter(lambda record: logging.root.level < logging.INFO or not is_muted(record))
         logging.basicConfig(level=level, handlers=[handler])
 
 
