@@ -11,18 +11,19 @@ KAFKA := .cache/kafka
 RABBITMQ4 := .cache/rabbitmq4
 WINDOWS := .cache/windows
 DEMO := .cache/demo
+DJANGO6 := .cache/django6
 # What `make quick` runs. A test here that asks for a server fails.
 QUICK := $(wildcard tests/unit tests/jobs tests/simulation)
 
 .PHONY: bench chaos clusters demo quick simulate slow soak test test-windows lint format servers
 
-test: lint servers $(KAFKA)/.fetched
+test: lint servers $(KAFKA)/.fetched $(DJANGO6)/.installed
 	$(BIN)/pytest -m "not slow" $(PYTEST_ARGS)
 
 quick: $(INSTALLED)
 	TEST_WITHOUT_SERVERS=1 $(BIN)/pytest -m "not slow" --numprocesses 2 --dist worksteal $(QUICK)
 
-slow: $(INSTALLED) servers $(KAFKA)/.fetched
+slow: $(INSTALLED) servers $(KAFKA)/.fetched $(DJANGO6)/.installed
 	$(BIN)/pytest -m slow $(PYTEST_ARGS)
 
 test-windows: $(WINDOWS)/.installed
@@ -93,6 +94,12 @@ $(WINDOWS)/.installed: $(INSTALLED) scripts/install_windows.sh
 		echo "Missing: micromamba, which fetches Python for Windows." >&2; exit 1; }
 	rm -rf $(WINDOWS)
 	scripts/install_windows.sh $(WINDOWS) $(BIN)/python
+	touch $@
+
+# Django 6 needs Python 3.12, and .venv may have 3.11.
+$(DJANGO6)/.installed: $(INSTALLED) scripts/install_django6.sh
+	rm -rf $(DJANGO6)
+	scripts/install_django6.sh $(DJANGO6) $(BIN)/python
 	touch $@
 
 $(INSTALLED): pyproject.toml

@@ -1,0 +1,6 @@
+from orders.jobs import jobs as order_jobs  # noqa: F401  Another app's, which is no mistake.
+
+from milvaion_worker import Jobs
+
+jobs = Jobs()
+jobs.add_job("PingJob", lambda ctx: "pong")

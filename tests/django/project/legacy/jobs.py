@@ -1,0 +1,3 @@
+"""As in an app that has nothing to do with Milvaion."""
+
+jobs = ["nightly"]

@@ -1,0 +1,6 @@
+from orders.jobs import jobs
+
+from milvaion_worker import Worker, WorkerOptions
+
+worker = Worker(WorkerOptions(worker_id="own", api_url="http://127.0.0.1:1", isolation="spawn"))
+worker.include(jobs)
