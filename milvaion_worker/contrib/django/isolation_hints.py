@@ -9,7 +9,7 @@ import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from django.core import mail
 from django.db import connections
@@ -28,8 +28,8 @@ _COMMIT = "@pytest.mark.django_db(transaction=True) or a TransactionTestCase"
 @dataclass
 class _State:
     was_spawned_by_test: bool = False
-    databases: WeakSet[Any] = field(default_factory=WeakSet)
-    """Those of all threads, since Django shows each thread only its own."""
+    databases: WeakValueDictionary[int, Any] = field(default_factory=WeakValueDictionary)
+    """By id. Those of all threads, since Django shows each thread only its own."""
     queried: WeakKeyDictionary[JobContext, set[tuple[str, bool]]] = field(
         default_factory=WeakKeyDictionary
     )
@@ -53,8 +53,8 @@ def install(worker: Worker) -> None:
 
 
 def _watch(connection: Any, **_details: Any) -> None:
-    if is_under_test() and connection not in state.databases:
-        state.databases.add(connection)
+    if is_under_test() and id(connection) not in state.databases:
+        state.databases[id(connection)] = connection
         # At the front, since a block of `execute_wrapper` removes the last one as it ends.
         connection.execute_wrappers.insert(0, _note_query)
 
@@ -97,7 +97,9 @@ def _hint(job_name: str, alias: str, is_copy: bool) -> str | None:
             f"writes. Use {_COMMIT}, and either give the database a file as its TEST NAME or pass "
             "isolated=False."
         )
-    if any(each.alias == alias and _is_in_test_transaction(each) for each in state.databases):
+    # A snapshot, since a job's thread may connect meanwhile.
+    databases = filter(None, (reference() for reference in state.databases.valuerefs()))
+    if any(each.alias == alias and _is_in_test_transaction(each) for each in databases):
         return (
             f"The test runs in a transaction on the database {alias!r}, and {job_name} has a "
             "connection of its own. It sees none of the test's rows, and may be locked out by "

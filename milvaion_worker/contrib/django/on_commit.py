@@ -85,7 +85,7 @@ def dispatch_on_commit(
 def _log_failure_of(send: Callable[[], object], job_name: str) -> None:
     """Django's own `robust` logs any error's text, which may quote the data.
 
-    In Django 4.2 it also fails on a partial, which has no `__qualname__`.
+    In Django 4.2 and 5.2 it also fails on a partial, which has no `__qualname__`.
     """
     try:
         send()
