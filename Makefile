@@ -69,7 +69,7 @@ format: $(INSTALLED)
 	$(BIN)/ruff format .
 
 servers:
-	@$(PYTHON) scripts/install_missing.py rabbitmq-server redis-server postgresql
+	@$(PYTHON) scripts/install_missing.py rabbitmq-server redis-server postgresql curl
 
 $(KAFKA)/.fetched: scripts/kafka-pom.xml
 	@echo "Fetching Apache Kafka into $(KAFKA)"

@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 IS_PRESENT = {
+    "curl": lambda: shutil.which("curl"),
     "default-jre-headless": lambda: shutil.which("java"),
     "maven": lambda: shutil.which("mvn"),
     "postgresql": lambda: (

@@ -12,7 +12,9 @@ from milvaion_worker.options import JobOptions
 from milvaion_worker.options.client import ClientOptions
 
 PROJECT = Path(__file__).parents[2]
-PAGES = sorted([*PROJECT.glob("*.md"), *PROJECT.glob("docs/*.md")])
+PAGES = sorted(
+    [*PROJECT.glob("*.md"), *PROJECT.glob("docs/*.md"), *PROJECT.glob("examples/*/*.md")]
+)
 CONFIGURATION = (PROJECT / "docs/configuration.md").read_text()
 VARIABLE = re.compile(r"\bMILVAION_[A-Z_]*[A-Z]\b")
 

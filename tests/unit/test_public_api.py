@@ -21,7 +21,9 @@ PUBLIC = {
         JobEvent JobStarted JobLogged JobFailed JobFinished
     """,
     "milvaion_worker.testing": "AttemptResult LocalScheduler run_job",
-    "milvaion_worker.contrib.django": "install dispatch_on_commit",
+    "milvaion_worker.contrib.django": """
+        install dispatch_on_commit get_client get_async_client use_client
+    """,
     "milvaion_worker.contrib.opentelemetry": "install instrument",
     "milvaion_worker.contrib.sentry": "install",
 }

@@ -1,10 +1,10 @@
 from django.db import transaction
 from django.http import HttpResponse
 from django.urls import path
-from orders.jobs import pay
-from orders.models import Order
 
 from milvaion_worker.contrib.django import dispatch_on_commit, get_client
+from orders.jobs import pay
+from orders.models import Order
 from shop.tasks_api import task
 
 

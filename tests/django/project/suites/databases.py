@@ -2,13 +2,13 @@
 
 import pytest
 from django.db import connection
-from orders.jobs import count, pay
-from orders.models import Order
 
 from milvaion_worker import Status
 from milvaion_worker.contrib.django import use_client
 from milvaion_worker.contrib.django.worker import worker
 from milvaion_worker.testing import LocalScheduler, run_job
+from orders.jobs import count, pay
+from orders.models import Order
 from tests.support.waiting import Waiter
 
 SETTINGS = connection.settings_dict

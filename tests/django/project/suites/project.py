@@ -8,7 +8,6 @@ from unittest import mock
 import pytest
 from django.core import checks
 from django.db import transaction
-from orders.jobs import count, pay
 
 from milvaion_worker import (
     AsyncClient,
@@ -30,6 +29,7 @@ from milvaion_worker.contrib.django import (
 )
 from milvaion_worker.contrib.django.worker import worker
 from milvaion_worker.testing import LocalScheduler, run_job
+from orders.jobs import count, pay
 
 URL = "http://127.0.0.1:1"
 

@@ -8,13 +8,13 @@ import pytest
 from django.conf import settings
 from django.core import checks
 from django.utils import timezone
-from orders import tasks
 from shop.tasks_api import exceptions, package, signals
 
 from milvaion_worker import JobAborted, JobContext, Run
 from milvaion_worker.contrib.django import TaskBackend, use_client
 from milvaion_worker.contrib.django.worker import worker
 from milvaion_worker.testing import LocalScheduler, run_job
+from orders import tasks
 from tests.support.waiting import Waiter
 
 
