@@ -118,4 +118,4 @@ class BatchDispatchError(ClientError):
 
 
 class UnexpectedReplyError(ClientError):
-    """What answered is not Milvaion's API, so the URL is probably wrong."""
+    """What answered is not Milvaion's API, or a result does not have its declared type."""

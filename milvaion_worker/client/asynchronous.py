@@ -1,5 +1,6 @@
 """The operations of a client. `Client` runs these same coroutines."""
 
+import itertools
 import json
 import uuid
 from collections.abc import Iterable, Mapping
@@ -8,13 +9,13 @@ from dataclasses import replace
 from typing import Any, Self, Unpack, overload
 
 from milvaion_worker.client.batch_dispatch import BatchDispatch
-from milvaion_worker.client.batches import AsyncBatch
+from milvaion_worker.client.batches import MOST_RUNS, AsyncBatch
 from milvaion_worker.client.connecting import Connecting
 from milvaion_worker.client.dispatches import DispatchKeywords, RunKeywords, When, checked_dispatch
 from milvaion_worker.client.job_warnings import warn_if_leaving_machine
 from milvaion_worker.client.records import DeadJob, Stats
 from milvaion_worker.client.runs import AsyncRun
-from milvaion_worker.errors import ClientError, NotFoundError, RefusedError
+from milvaion_worker.errors import ClientError, InvalidRequestError, NotFoundError, RefusedError
 from milvaion_worker.jobs.data.dispatch_data import refuse_secret_references
 from milvaion_worker.jobs.registration.job_ref import (
     AnyAsyncJob,
@@ -176,6 +177,24 @@ class AsyncClient(Connecting):
         if target and target.name.lower() != job_name.lower():
             raise NotFoundError(f"There is no run {handle.id} of {target.name}.")
         return AsyncRun(self._backend, handle, target or Target(job_name))
+
+    @overload
+    async def get_batch(
+        self, run_ids: Iterable[str | uuid.UUID], job: AnyAsyncJob[Result]
+    ) -> AsyncBatch[Result]: ...
+    @overload
+    async def get_batch(
+        self, run_ids: Iterable[str | uuid.UUID], job: AnyJob[Result]
+    ) -> AsyncBatch[Result]: ...
+    async def get_batch(self, run_ids: Iterable[str | uuid.UUID], job: AnyJob) -> AsyncBatch[Any]:
+        """Follow the runs of a `dispatch_many` again, as in another process. Sends no request."""
+        target = target_of(job, self._backend.own_jobs)
+        ids = [] if isinstance(run_ids, str) else list(itertools.islice(run_ids, MOST_RUNS + 1))
+        if isinstance(run_ids, str) or len(ids) > MOST_RUNS:
+            raise InvalidRequestError(f"run_ids must be a list of at most {MOST_RUNS:,} ids.")
+        handles = (self._backend.occurrence(_id_of("run", each)) for each in ids)
+        runs: list[AsyncRun] = [AsyncRun(self._backend, handle, target) for handle in handles]
+        return AsyncBatch(self._backend, target, runs)
 
     async def stats(self) -> Stats:
         return await self._backend.stats()

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Unpack
 
 from milvaion_worker.client.backend import Backend
-from milvaion_worker.client.batches import AsyncBatch
+from milvaion_worker.client.batches import MOST_RUNS, AsyncBatch
 from milvaion_worker.client.concurrency import for_each
 from milvaion_worker.client.dispatches import Dispatch, RunKeywords, checked_dispatch
 from milvaion_worker.client.runs import AsyncRun
@@ -17,7 +17,6 @@ from milvaion_worker.errors import (
 )
 from milvaion_worker.jobs.registration.target import Target
 
-MOST_ITEMS = 10_000
 _MOST_RANGES_SHOWN = 10
 
 
@@ -38,9 +37,9 @@ class BatchDispatch:
         # The options are checked alone, so that a mistake in them is not blamed on an item.
         checked_dispatch(Target(self._target.name), {}, trace, **options)
         for index, item in enumerate(_iterated(items)):
-            if index == MOST_ITEMS:
+            if index == MOST_RUNS:
                 raise InvalidRequestError(
-                    f"A batch holds at most {MOST_ITEMS:,} items. Nothing was sent. "
+                    f"A batch holds at most {MOST_RUNS:,} items. Nothing was sent. "
                     "Split the items into several batches, or give each run several of them."
                 )
             try:
@@ -59,6 +58,8 @@ class BatchDispatch:
             for group in (indexes[:1], indexes[1:]):
                 await for_each(group, self._send_item, blocks=self._backend.blocks)
         except ClientError as cause:
+            if isinstance(cause, InvalidRequestError) and not self._sent:
+                raise  # As for an unknown job. Sending the items again would not help.
             raise self._failure(cause) from cause
         except BaseException as interruption:
             interruption.add_note(self._account())

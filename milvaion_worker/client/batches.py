@@ -6,11 +6,13 @@ from typing import Generic
 from milvaion_worker.client.backend import Backend
 from milvaion_worker.client.records import RunResult, StoredResult
 from milvaion_worker.client.runs import AsyncRun, poll
-from milvaion_worker.errors import RefusedError
+from milvaion_worker.errors import RefusedError, UnexpectedReplyError
 from milvaion_worker.jobs.registration.job_ref import Result
 from milvaion_worker.jobs.registration.target import Target
 from milvaion_worker.options import Duration
 from milvaion_worker.protocol.outcomes import Status
+
+MOST_RUNS = 10_000
 
 
 class AsyncBatch(Generic[Result]):
@@ -38,7 +40,7 @@ class AsyncBatch(Generic[Result]):
 
         subject = f"The batch of {self._target.name}"
         stored = await poll(self._backend, self._target, subject, look, timeout)
-        return [run._decoded(each) for run, each in zip(self._runs, stored, strict=True)]
+        return [_decoded(run, each) for run, each in zip(self._runs, stored, strict=True)]
 
     async def cancel(self) -> bool:
         """Cancel all that can be. `False` if a run had ended in another way.
@@ -64,6 +66,13 @@ class AsyncBatch(Generic[Result]):
 
     def __repr__(self) -> str:
         return f"<AsyncBatch of {len(self._runs)} {self._target.name}>"
+
+
+def _decoded(run: AsyncRun, stored: StoredResult) -> RunResult:
+    try:
+        return run._decoded(stored)
+    except UnexpectedReplyError as error:  # Raising would cost the caller all other results.
+        return RunResult(status=stored.status, result=None, error=str(error))
 
 
 def _listed(counts: Counter[Status]) -> str:

@@ -155,6 +155,18 @@ class Client(Connecting):
         """Given the run's handler or `JobRef`, its result has the declared type."""
         return Run(complete(self._operations.get_run(run_id, job)))
 
+    @overload
+    def get_batch(
+        self, run_ids: Iterable[str | uuid.UUID], job: AnyAsyncJob[Result]
+    ) -> Batch[Result]: ...
+    @overload
+    def get_batch(
+        self, run_ids: Iterable[str | uuid.UUID], job: AnyJob[Result]
+    ) -> Batch[Result]: ...
+    def get_batch(self, run_ids: Iterable[str | uuid.UUID], job: AnyJob) -> Batch[Any]:
+        """Follow the runs of a `dispatch_many` again, as in another process. Sends no request."""
+        return Batch(complete(self._operations.get_batch(run_ids, job)))
+
     def stats(self) -> Stats:
         return complete(self._operations.stats())
 

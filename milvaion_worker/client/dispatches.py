@@ -17,6 +17,7 @@ from milvaion_worker.protocol.payload import RunOptions
 When: TypeAlias = Duration | datetime
 
 _DELAY = kinds.duration(at_most=364 * 86400, why=" (364 days)")
+_EXPIRY = kinds.duration(at_most=3650 * 86400, why=" (ten years)")
 _ATTEMPTS = kinds.whole_number(1, INT32_MAX).optional()
 
 
@@ -55,7 +56,7 @@ def checked_dispatch(
     now = time.time()
     due_at = _moment("delay", delay, now, _DELAY)
     due_at = None if due_at == now else due_at
-    expires_at = _moment("expires", expires, now, kinds.duration())
+    expires_at = _moment("expires", expires, now, _EXPIRY)
     if due_at and expires_at and expires_at <= due_at:
         raise InvalidRequestError(
             "The run would expire before its delay is over. Both count from the dispatch."

@@ -9,10 +9,8 @@ from milvaion_worker.errors import InvalidRequestError
 from milvaion_worker.events import JobEvent
 from milvaion_worker.jobs.registration.app import App, Job
 from milvaion_worker.jobs.registration.selection import hint_of_jobs
+from milvaion_worker.protocol.names import PLACEHOLDER_ID
 from milvaion_worker.transports.memory import Queued
-
-PLACEHOLDER_ID = "local"
-"""The worker id that `try` and `dev` give an app that has none."""
 
 
 @dataclass(frozen=True)

@@ -73,7 +73,7 @@ def duration(*, positive: bool = False, at_most: float = _LONGEST_SECONDS, why: 
 
     bounds = "above 0" if positive else "from 0"
     if at_most < _LONGEST_SECONDS:
-        bounds += f" up to {at_most:g}"
+        bounds += f" up to {at_most:.10g}"
     return Kind(f"a number of seconds {bounds}{why}, such as 30", check, float, "_SECONDS")
 
 

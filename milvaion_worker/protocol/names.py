@@ -7,6 +7,9 @@ DEFAULT_REDIS_KEY_PREFIX = "Milvaion:JobScheduler:"
 _HASH_TAG = re.compile(r"[^{]*\{[^}]+\}")
 """Redis Cluster hashes only what is between a key's first { and the next }, if there is any."""
 
+PLACEHOLDER_ID = "local"
+"""The worker id that `try` and `dev` give an app that has none."""
+
 
 def routing_pattern(worker_id: str, job_name: str) -> str:
     return f"{worker_id.lower()}.{_stem(job_name)}.*"

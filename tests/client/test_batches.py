@@ -6,12 +6,15 @@ from datetime import timedelta
 
 import pytest
 
-from milvaion_worker import AsyncClient, Batch, Client, JobRef, RefusedError, Status
-from milvaion_worker.client.batches import AsyncBatch
+from milvaion_worker import (
+    AsyncClient,
+    Client,
+    InvalidRequestError,
+    JobRef,
+    RefusedError,
+    Status,
+)
 from milvaion_worker.client.rest import tracker
-from milvaion_worker.client.rest.runs import OccurrenceRun
-from milvaion_worker.client.runs import AsyncRun
-from milvaion_worker.jobs.registration.target import Target
 from tests.support.rest import MAY, job_endpoints
 from tests.support.rest.store import CANCELLED, COMPLETED, FAILED, QUEUED, RUNNING
 from tests.support.waiting import DEADLINE
@@ -32,13 +35,7 @@ def start(api, client):
 
 @pytest.fixture
 def batch_of(client):
-    backend, target = client._backend, Target("MailJob")
-
-    def batch_of(ids):
-        runs = [AsyncRun(backend, OccurrenceRun(backend._api, each), target) for each in ids]
-        return Batch(AsyncBatch(backend, target, runs))
-
-    return batch_of
+    return lambda ids: client.get_batch(ids, "MailJob")
 
 
 @pytest.fixture
@@ -217,3 +214,22 @@ def test_cancel_is_true_once_all_runs_are_cancelled(api, client):
 
     assert batch.cancel() is True
     assert {outcome.status for outcome in batch.wait(0)} == {Status.CANCELLED}
+
+
+@both_clients
+def test_a_result_that_does_not_fit_costs_only_itself(api, client, start):
+    ids = start(2)
+    for run_id, result in zip(ids, ("1.5", "2"), strict=True):
+        api.store.end(run_id, COMPLETED, result=result)
+
+    unfit, fit, again = client.get_batch([*ids, ids[1]], JobRef("MailJob", result=int)).wait(
+        DEADLINE
+    )
+
+    assert (unfit.result, fit.result, again.result) == (None, 2, 2)
+    assert "does not have the type" in unfit.error
+
+
+def test_one_id_is_no_list_of_ids(client, start):
+    with pytest.raises(InvalidRequestError, match="run_ids must be a list"):
+        client.get_batch(start(1)[0], "MailJob")

@@ -114,6 +114,13 @@ def test_a_wrong_time_is_refused(api, client, options, problem):
     assert api.calls == []
 
 
+def test_an_expiry_within_the_shortest_delay_is_refused(api, client):
+    with pytest.raises(InvalidRequestError, match="by at least 7"):
+        client.dispatch("MailJob", delay=2, expires=6)
+
+    assert api.store.jobs == {}
+
+
 def test_a_dead_job_runs_again_with_its_attempts_and_without_its_expiry(api, client):
     first = client.dispatch("MailJob", [1], expires=60, max_attempts=2)
     api.store.end(first.id, FAILED)

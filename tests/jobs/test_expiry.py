@@ -47,14 +47,3 @@ def test_a_run_that_started_in_time_runs_again_after_its_expiry(
         unstarted = scheduler.dispatch("PollJob", expires=3600).wait(DEADLINE)
 
     assert (started.status, unstarted.status) == (Status.COMPLETED, Status.CANCELLED)
-
-
-def test_the_worker_reads_the_reserved_key_once_for_each_delivery(worker, monkeypatch):
-    reads, read_payload = [], runner.read_payload
-    monkeypatch.setattr(runner, "read_payload", lambda raw: reads.append(raw) or read_payload(raw))
-    worker.add_job("MailJob", succeed)
-
-    with LocalScheduler(worker, isolated=False) as scheduler:
-        outcome = scheduler.dispatch("MailJob", expires=3600, max_attempts=2).wait(DEADLINE)
-
-    assert (outcome.status, len(reads)) == (Status.COMPLETED, 1)

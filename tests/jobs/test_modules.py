@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass
+from typing import Annotated
 
 import pytest
 
@@ -106,12 +107,32 @@ def test_a_handler_must_agree_with_its_reference(worker, types, problem):
         worker.job(JobRef("ChargeJob", **types))(charge)
 
 
+def test_a_handler_may_spell_its_references_type_in_another_way(worker):
+    @worker.job(JobRef("ChargeJob", data=list[Order]))
+    def charge_all(ctx, orders: Annotated[list[Order], "the basket"]):
+        return orders[0].cents
+
+    assert run_job(worker, charge_all, [Order(5)]).result == 5
+
+
+def test_a_hook_can_give_the_context_a_client_of_its_own(worker):
+    @worker.around_job
+    def connect(ctx):
+        ctx.client = "the app's own"
+        yield
+
+    worker.add_job("PeekJob", lambda ctx: ctx.client)
+
+    assert run_job(worker, "PeekJob").result == "the app's own"
+
+
 @pytest.mark.parametrize(
     ("arguments", "problem"),
     [
         ({"name": ""}, "name cannot be ''"),
         ({"name": "A", "worker_id": "a b"}, "worker_id cannot be"),
         ({"name": "A", "data": Jobs}, "Cannot refer to 'A': Job data cannot be decoded as Jobs"),
+        ({"name": "A", "result": Jobs}, "Cannot refer to 'A': Its result cannot be built"),
         ({"name": "A", "data": Order(1)}, "Cannot refer to 'A': data takes a type"),
         ({"name": "A", "result": "Order"}, "Cannot refer to 'A': result takes a type"),
     ],

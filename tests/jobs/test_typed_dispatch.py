@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import re
 import uuid
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -76,6 +77,19 @@ class Renaming(pydantic.BaseModel):
         return {"count": data.get("amount")}
 
 
+class Account(pydantic.BaseModel, extra="forbid"):
+    user_id: int = pydantic.Field(0, serialization_alias="userId")
+    plan: str = pydantic.Field("free", validation_alias="tariff")
+
+    @pydantic.computed_field
+    def is_paying(self) -> bool:
+        return self.plan != "free"
+
+
+class Login(pydantic.BaseModel):
+    password: pydantic.SecretStr
+
+
 class Colour(enum.StrEnum):
     RED = "12"
 
@@ -95,6 +109,8 @@ def send(job, data=None, **options):
         (Customer, Customer(fullName="Ada")),
         (Open, {"extra": {"nested": 1}}),
         (Renaming, {"amount": 1}),
+        (Login, {"password": "as text"}),
+        (Customer, {"fullName": "**********"}),
         (dict, {"a": {"b": 1}}),
         (object, {"a": {"b": 1}}),
         (None, [{"a": 1}]),
@@ -118,6 +134,8 @@ def test_data_that_fits_is_sent_as_it_would_be_by_name(kind, data):
         (Card | Cash, {"type": "Cash", "lastDigits": "1"}, "no field 'lastDigits'"),
         (Customer, {"fullName": "Ada", "age": 1}, "no field 'age'"),
         (Open, {"customer": {"fullName": "Ada", "age": 1}}, "no field 'age'"),
+        (Account, Account(), "writes 'userId' at `.`, and reads only 'user_id'"),
+        (list[Login], [Login(password="hunter2")], "replaced a .* with asterisks"),
         (int, "12", "Expected `int`, got `str`"),
         (int, {"secret": 1}, "Expected `int`, got `object`"),
     ],
@@ -132,7 +150,7 @@ def test_a_misfit_or_an_unknown_field_is_refused_and_no_value_is_quoted(by, kind
     with pytest.raises(InvalidRequestError, match=f"does not fit AJob: .*{problem}") as caught:
         send(job, data, max_attempts=2)
 
-    assert "secret" not in str(caught.value)
+    assert not re.search("['`.]secret|hunter2", str(caught.value))
     assert send("AJob", data).target.name == jobs._definitions["ajob"].name
 
 
@@ -208,6 +226,10 @@ def test_text_comes_back_as_it_was_returned(kind, text):
         (dict[int, tuple[str, ...]], {1: ("12",)}),
         (Order, Order([Line("12")])),
         (Card | Cash, Cash()),
+        (Line | GiftLine, GiftLine("a")),
+        (Order | Line | None, Line("a")),
+        (Customer | Account, Account(user_id=5)),
+        (dict[str, Account], {"userId": Account(user_id=5, tariff="pro")}),
         (Customer, Customer(fullName="Ada")),
         (list[Path], [Path("12")]),
         (Path, Path("a/12")),
@@ -220,7 +242,12 @@ def test_a_result_comes_back_with_its_declared_type(kind, value):
 
 
 def test_a_result_with_no_usable_type_is_read_as_by_name():
-    assert [round_trip(kind, "12") for kind in (None, Any, Jobs)] == [12, 12, 12]
+    def handler(ctx) -> Jobs: ...
+
+    (jobs := Jobs()).add_job("AJob", handler)
+
+    assert [round_trip(kind, "12") for kind in (None, Any)] == [12, 12]
+    assert target_of(handler, jobs._definitions.values()).result_decoder.decode("12") == 12
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """How a wait is cut into hops, and what an attempt does between two of them."""
 
 import json
+import math
 import time
 
 import pytest
@@ -64,6 +65,7 @@ def between_hops():
         is_later_attempt=True,
         is_scheduler_remote=True,
         key_reused_until=0,
+        expires_at=math.inf,
         due_at=3600,
         beat_at=0.05,
         claim=Claim(lease=15, max_crashes=3, take_at=None, has_hopped=True),

@@ -29,7 +29,7 @@ PUBLIC = {
 }
 CLIENT = """
     from_env dispatch get_run stats dead_jobs get_dead_job retry_dead_job resolve_dead_job close
-    dispatch_many runs
+    dispatch_many get_batch runs
 """
 SCHEDULED_JOB = "id name display_name raw_data execute_at execution_timeout zombie_timeout"
 RUN = "status logs cancel wait"

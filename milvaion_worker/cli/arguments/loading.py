@@ -12,8 +12,8 @@ from typing import NoReturn
 from milvaion_worker.cli.failures import WRONG_CALL, Failure, explained
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.jobs.registration.origin import import_script, name_for_script
-from milvaion_worker.local_scheduler.messages import PLACEHOLDER_ID
 from milvaion_worker.options.fields import did_you_mean, variable_text
+from milvaion_worker.protocol.names import PLACEHOLDER_ID
 from milvaion_worker.worker import Worker
 
 

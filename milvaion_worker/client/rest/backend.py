@@ -67,6 +67,9 @@ class RestBackend:
         query = RunQuery(name, worker_id or self.worker_id, status, limit)
         return await RunSearch(self._api, query, blocks=self.blocks).run()
 
+    def occurrence(self, occurrence_id: str) -> RunHandle:
+        return OccurrenceRun(self._api, occurrence_id)
+
     def track(self, occurrence_ids: list[str]) -> RunTracker:
         return RunTracker(self._api, occurrence_ids, blocks=self.blocks)
 

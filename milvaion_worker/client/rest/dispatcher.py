@@ -18,6 +18,7 @@ from milvaion_worker.errors import (
     UnavailableError,
 )
 from milvaion_worker.options.fields import did_you_mean
+from milvaion_worker.protocol.payload import read_options
 from milvaion_worker.protocol.text import parse_time
 
 _WAIT_FOR_WORKER = 5.0
@@ -73,6 +74,11 @@ class Dispatcher:
             raise RefusedError(f"Job is not active: {standing.display_name} is paused.")
         if self._shortest_delay is not None:  # Milvaion would cut off the fraction of a second.
             due_at = math.ceil(max(due_at, time.time() + self._shortest_delay))
+            if (read_options(raw_data).expires_at or math.inf) <= due_at:
+                raise InvalidRequestError(
+                    "The run would expire before its delay is over, since Milvaion delays by "
+                    f"whole seconds, and by at least {self._shortest_delay:g}."
+                )
         definition = self._definitions.delayed(name, raw_data, due_at)
         job_id = await self._create(definition)
         return DelayedRun(self._api, job_id, parse_time(definition["executeAt"]))

@@ -54,7 +54,7 @@ class RunTracker:
         await self.refresh(deadline)
         ended = [i for i in self._ids if i not in self._results and self._status(i) in ENDED]
         await self._fetch_all(ended, deadline)
-        if len(self._results) < len(self._ids):
+        if self._results.keys() < set(self._ids):
             return None
         return [self._results[run_id] for run_id in self._ids]
 

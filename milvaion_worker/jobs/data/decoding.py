@@ -13,14 +13,16 @@ from milvaion_worker.jobs.data import pydantic_input
 from milvaion_worker.jobs.data.dataclass_defaults import store_defaults
 from milvaion_worker.jobs.data.decimals import quote_decimals
 from milvaion_worker.jobs.data.field_names import AmbiguousKey, MatchedData
+from milvaion_worker.jobs.data.model_output import as_input
 from milvaion_worker.jobs.data.places import Place, parts_of
-from milvaion_worker.jobs.data.pydantic_schema import has_decimal, is_pydantics
+from milvaion_worker.jobs.data.pydantic_schema import has_decimal, has_secret, is_pydantics
 from milvaion_worker.jobs.data.unknown_fields import unknown_fields
 from milvaion_worker.jobs.registration.annotations import DEFINE_IT_FIRST
 
 _PATH = re.compile(r" - at `(key` in `)?\$[^`]*`$")
 _QUOTES_VALUE = re.compile(r"(Invalid (enum )?value|Object contains unknown field)\b.*", re.DOTALL)
 _MAY_BE_ABOUT_AN_ENUM = re.compile(r"got `int`|\(enum\)")
+_MASKED_SECRET = '"**********"'
 _FAILED_CHECKS = (AssertionError, LookupError, ArithmeticError, AttributeError, TypeError)
 """Errors that a type's own validation may raise, and that msgspec or Pydantic does not wrap."""
 
@@ -57,13 +59,27 @@ class DataDecoder:
         return self._convert(data.for_type(self._run_validators), raw_data)
 
     def check(self, data: Any, raw_data: str | None) -> None:
-        """Raises `UnfitData` as `decode` does, and also for a key that it would ignore."""
-        self.refuse_unknown_fields(data)
+        """Raises `UnfitData` as `decode` does, and also for what the job would not receive."""
+        self.refuse_losses(data, raw_data)
         self.decode(self.match_names(data), raw_data)
 
-    def refuse_unknown_fields(self, data: Any) -> None:
+    def refuse_losses(self, data: Any, raw_data: str | None) -> None:
         if problem := next(unknown_fields(data, Place.root(self._type)), None):
             raise UnfitData(problem)
+        if _MASKED_SECRET in (raw_data or "") and any(map(has_secret, self._models)):
+            raise UnfitData(
+                "Pydantic has replaced a secret field with asterisks. The dashboard shows a job's "
+                "data, so let the job look the secret up, or send a {{secret:name}} reference."
+            )
+
+    def decode_output(self, value: Any, raw: str | None) -> Any:
+        """As `decode`, for a value that an instance of the type has been encoded as."""
+        value = as_input(value, Place.root(self._type)) if self._models else value
+        return self.decode(self.match_names(value), raw)
+
+    def drops_keys_of(self, value: Any) -> bool:
+        root = Place.root(self._type)
+        return any(unknown_fields(as_input(value, root), root))
 
     def _run_validators(self, data: Any) -> None:
         hook = pydantic_input.validate_objects

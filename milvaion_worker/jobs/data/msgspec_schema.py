@@ -58,7 +58,10 @@ class Node:
         keys = [*self.tags(), *(field.encode_name for field in self._named_fields())]
         return {key: key for key in keys if isinstance(key, str)}
 
-    def takes_other_key(self, key: str) -> bool:
+    def output_names(self) -> dict[str, str | None]:
+        return {}
+
+    def takes_other_keys(self) -> bool:
         return isinstance(self.info, types.DictType | types.CustomType | types.RawType)
 
     def position_count(self) -> int:

@@ -42,6 +42,12 @@ class Place:
         return {key: name for choice in self.choices for key, name in choice.names().items()}
 
     @cached_property
+    def output_names(self) -> dict[str, str | None]:
+        """Each key that a model writes and cannot read here, with the key that it reads, if any."""
+        pairs = (pair for choice in self.choices for pair in choice.output_names().items())
+        return {key: name for key, name in pairs if key not in self.names}
+
+    @cached_property
     def position_count(self) -> int:
         """How many of an array's first items have places of their own, as in a tuple."""
         return max((choice.position_count() for choice in self.choices), default=0)

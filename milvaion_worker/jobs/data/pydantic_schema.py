@@ -29,6 +29,12 @@ def has_strict_part(model: Any) -> bool:
 
 
 @functools.cache
+def has_secret(model: Any) -> bool:
+    names = (getattr(p.get("function"), "__name__", "") for p in _parts_of(root_of(model).schema))
+    return any(name.startswith("_serialize_secret") for name in names)
+
+
+@functools.cache
 def root_of(model: Any) -> "Node":
     schema = model.__pydantic_core_schema__
     definitions = {p["ref"]: p for p in _parts_of(schema) if isinstance(p.get("ref"), str)}
@@ -106,13 +112,22 @@ class Node:
                 names[key] = key if rest else first_names.setdefault(field, key)
         return names
 
-    def takes_other_key(self, key: str) -> bool:
-        """Whether a key that names no field is kept, may be read, or is the model's own output."""
-        if self.kind in ("dict", "validator"):
-            return True
+    def output_names(self) -> dict[str, str | None]:
+        """Each key that the model writes, with the key that it reads. A computed field has none."""
         computed = self.schema.get("computed_fields") or ()
+        names: dict[str, str | None] = {
+            c.get("alias") or c["property_name"]: None for c in computed
+        }
+        if isinstance(fields := self.schema.get("fields"), dict):
+            for name, (key, *rest) in self.first_paths().items():
+                if not rest:
+                    names[fields[name].get("serialization_alias") or name] = str(key)
+        return names
+
+    def takes_other_keys(self) -> bool:
+        """Whether a key that names no field is kept, or may be read by a validator."""
         extra = self.schema.get("extra_behavior") or self._config.get("extra_fields_behavior")
-        return extra == "allow" or key in (c.get("alias") or c["property_name"] for c in computed)
+        return self.kind in ("dict", "validator") or extra == "allow"
 
     def first_paths(self) -> dict[str, _Path]:
         """The path at which the model looks first, by the name that each field has in Python."""

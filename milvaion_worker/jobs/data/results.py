@@ -1,8 +1,8 @@
 """Turn the text that Milvaion keeps of a result back into the value that the job returned."""
 
 import json
-from contextlib import suppress
-from typing import Any
+from types import UnionType
+from typing import Any, Union, get_args, get_origin
 
 import msgspec
 
@@ -19,21 +19,23 @@ def guess_result(text: str | None) -> Any:
     except (ValueError, RecursionError):
         return text
     # "NaN", or a hash such as "12e345", parses as a float but does not round-trip, so it is text.
-    is_text = isinstance(value, float) and msgspec.json.encode(value).decode() != text
-    return text if is_text else value
+    is_inexact = isinstance(value, float) and msgspec.json.encode(value).decode() != text
+    return text if is_inexact else value
 
 
 class ResultDecoder:
     def __init__(self, annotation: Any) -> None:
-        self._decoder = None
-        if annotation not in (Any, object):
-            # A handler may return what cannot be built from JSON, such as a NumPy array.
-            with suppress(ConfigurationError):
-                self._decoder = DataDecoder(annotation, builds_paths=True)
+        self.problem: ConfigurationError | None = None
+        """Why the type cannot be built from JSON, as a NumPy array cannot. It is then ignored."""
+        self._decoders: list[DataDecoder] = []
+        try:
+            self._decoders = [] if annotation in (Any, object) else _decoders_of(annotation)
+        except ConfigurationError as problem:
+            self.problem = problem.with_traceback(None)
 
     def decode(self, text: str | None) -> Any:
         """Raises `UnfitData` if the text is no value of the type."""
-        if text is None or self._decoder is None:
+        if text is None or not self._decoders:
             return guess_result(text)
         # A worker stores a text as it is, and any other value as JSON.
         as_text, as_json = self._read(text, None), self._read(*_as_json(text))
@@ -45,11 +47,25 @@ class ResultDecoder:
 
     def _read(self, value: Any, raw: str | None) -> Any:
         """Returns an `UnfitData` and does not raise it, since the other reading may fit."""
-        assert self._decoder
-        try:
-            return self._decoder.decode(self._decoder.match_names(value), raw)
-        except UnfitData as problem:
-            return problem
+        problems, decoders = [], self._decoders
+        if len(decoders) > 1:  # A class that has all the keys beats one that would drop some.
+            decoders = sorted(decoders, key=lambda each: each.drops_keys_of(value))
+        for decoder in decoders:
+            try:
+                return decoder.decode_output(value, raw)
+            except UnfitData as problem:
+                problems.append(problem)
+        return problems[0]
+
+
+def _decoders_of(annotation: Any) -> list[DataDecoder]:
+    try:
+        return [DataDecoder(annotation, builds_paths=True)]
+    except ConfigurationError:
+        if get_origin(annotation) not in (Union, UnionType):
+            raise
+    # msgspec cannot tell classes without a tag apart, so each is tried in turn.
+    return [DataDecoder(member, builds_paths=True) for member in get_args(annotation)]
 
 
 def _as_json(text: str) -> tuple[Any, str | None]:

@@ -18,8 +18,14 @@ def unknown_fields(value: Any, place: Place) -> Iterator[str]:
         names = [key] if isinstance(key, int) or key in place.names else None
         if names := names or place.names_in_any_case(key):
             yield from unknown_fields(item, place.at(names[0]))
-        elif not place.names or any(choice.takes_other_key(key) for choice in place.choices):
+        elif not place.names or any(choice.takes_other_keys() for choice in place.choices):
             yield from unknown_fields(item, place.at(key))
+        elif key in place.output_names:
+            if name := place.output_names[key]:  # Otherwise it is a computed field.
+                yield (
+                    f"The model writes {key!r} at `{place.path}`, and reads only {name!r}. "
+                    "Give that field one alias= for both."
+                )
         else:
             hint = did_you_mean(key[:_LONGEST_KEY], place.names)
             yield f"There is no field {key[:_LONGEST_KEY]!r} at `{place.path}`.{hint}"

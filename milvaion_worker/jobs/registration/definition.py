@@ -9,6 +9,8 @@ from inspect import Parameter, formatannotation
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
+from msgspec.inspect import type_info
+
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.jobs.data.decoding import DataDecoder, UnfitData
 from milvaion_worker.jobs.data.flattening import Schema, flatten
@@ -95,7 +97,7 @@ class JobDefinition:
         is_described = self._data_rules or self.shape.data_type is not Any
         if data is not None and not (self.shape.data_parameter or is_described):
             raise UnfitData("Its handler takes no data. Give it a parameter, or pass its name.")
-        self._decoder.refuse_unknown_fields(data)
+        self._decoder.refuse_losses(data, raw_data)
         self.arguments_for(data, raw_data)
 
     def _decode(self, data: Any, raw_data: str | None) -> tuple[Any, ...]:
@@ -123,18 +125,27 @@ def _with_types_of(ref: "JobRef", shape: HandlerShape) -> HandlerShape:
     """The reference supplies a type that the handler leaves open, and must agree on the other."""
 
     def agreed(role: str, declared: Any, own: Any) -> Any:
-        if declared is not None and own not in (Any, declared):
+        if declared is None or _is_same_type(declared, own):
+            return own
+        if own is not Any:
             raise ConfigurationError(
                 f"Its JobRef has {role}={formatannotation(declared)}, and its handler has "
                 f"{formatannotation(own)}. Make them the same."
             )
-        return own if declared is None else declared
+        return declared
 
     return replace(
         shape,
         data_type=agreed("data", ref.data, shape.data_type),
         result_type=agreed("result", ref.result, shape.result_type),
     )
+
+
+def _is_same_type(first: Any, second: Any) -> bool:
+    """However each is spelt, as with `List` for `list`."""
+    with suppress(TypeError, NameError, RecursionError):
+        return bool(first == second or type_info(first) == type_info(second))
+    return False
 
 
 def _check_name(name: str) -> None:

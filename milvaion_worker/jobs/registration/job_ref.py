@@ -50,7 +50,9 @@ class JobRef(Generic[_Data_contra, Result]):
             for role, given in (("data", self.data), ("result", self.result)):
                 if not (given is None or callable(given) or type(given).__module__ in _TYPING):
                     raise ConfigurationError(f"{role} takes a type, not a {type(given).__name__}.")
-            _ = self._data_decoder, self._result_decoder
+            _ = self._data_decoder
+            if problem := self._result_decoder.problem:
+                raise ConfigurationError(f"Its result cannot be built. Leave result out. {problem}")
         except ConfigurationError as error:
             raise ConfigurationError(f"Cannot refer to {self.name!r}: {error}") from None
 

@@ -44,7 +44,7 @@ def target_of(job: AnyJob, preferred: Collection[JobDefinition] = ()) -> Target:
     if isinstance(job, JobRef):
         return Target(job.name, job.worker_id, job._data_decoder.check, job._result_decoder)
     if not callable(job):
-        return Target(checked_argument("name", job, kinds.TEXT))
+        return Target(checked_argument("The job's name", job, kinds.TEXT))
     found = _definition_of(job, preferred)
     return Target(found.name, found.worker_id, found.check_data, found.result_decoder)
 

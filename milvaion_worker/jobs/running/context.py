@@ -1,6 +1,7 @@
 """What a handler is told about its job, and how it writes to the dashboard."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from milvaion_worker.errors import AbortReason
@@ -48,12 +49,12 @@ class JobContext:
         self._stop = stop
         self._clients = clients
 
-    @property
+    @cached_property  # So that a hook can still set an attribute of this name.
     def client(self) -> "Client":
         """A client of the scheduler that runs this job, which is a local one in development."""
         return self._clients.blocking
 
-    @property
+    @cached_property
     def async_client(self) -> "AsyncClient":
         return self._clients.asynchronous
 
