@@ -32,4 +32,4 @@ fi
 
 # With the backport too, which a project on Django 6 may still have.
 "$directory/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile \
-    --editable . 'django>=6,<7' django-tasks pytest-django
+    --editable . 'django>=6,<7' django-tasks freezegun pytest-django

@@ -24,6 +24,7 @@ class Reloader:
     """`arguments` are those of `milvaion-worker` in the child.
 
     After a change, running jobs get `patience` seconds before the worker is told to hurry.
+    With `outlives_worker`, it waits for a change even after the worker has stopped in order.
     """
 
     def __init__(
@@ -31,11 +32,13 @@ class Reloader:
         arguments: Sequence[str],
         *,
         patience: float = math.inf,
+        outlives_worker: bool = False,
         on_change: Callable[[], object] = lambda: None,
         on_exit: Callable[[], object] = lambda: None,
     ) -> None:
         self._command = [sys.executable, "-P", "-m", "milvaion_worker", *arguments]
         self._patience = patience
+        self._outlives_worker = outlives_worker
         self._on_change = on_change
         self._on_exit = on_exit
         self._worker: subprocess.Popen[bytes] | None = None
@@ -74,11 +77,13 @@ class Reloader:
         for path in changed:  # Python misses an edit that keeps the file's size and its second.
             with suppress(OSError):
                 os.remove(importlib.util.cache_from_source(path))
+        # A second signal interrupts the running jobs. With no deadline, only another change can.
+        if not self._is_outdated or self._patience == math.inf:
+            self._drain()
         if not self._is_outdated:
             self._hurry_at = time.monotonic() + self._patience
             self._kill_at = self._hurry_at + _TIME_TO_EXIT
         self._is_outdated = True
-        self._drain()
 
     def _supervise(self) -> int | None:
         """Start the worker if it is outdated. Returns an exit code when it is time to exit."""
@@ -96,7 +101,7 @@ class Reloader:
             self._hurry_at = self._kill_at = math.inf
             # A new session, or Ctrl+C plus our SIGTERM would cut the worker's drain short.
             self._worker = subprocess.Popen(self._command, start_new_session=True)
-        elif exit_code:
+        elif exit_code or (has_exited and self._outlives_worker):
             _say(f"The worker exited with code {exit_code}. Waiting for a change.")
         elif has_exited:  # The worker met a stop condition.
             return 0

@@ -13,7 +13,7 @@ from milvaion_worker.jobs.registration.definition import JobDefinition
 from milvaion_worker.options.worker import WorkerOptions, client_options_of
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class JobClients:
     """Each client is made at its first use, and then serves all jobs of the process."""
 

@@ -1,13 +1,14 @@
 """Which fields of a record the API shows, in a list's row and in full."""
 
-from datetime import datetime
 from typing import Any
+
+from milvaion_worker.local_scheduler.records import AwareTime
 
 
 class Columns:
     """Fields, each with the type by which a list can filter on it."""
 
-    def __init__(self, **types: type) -> None:
+    def __init__(self, **types: Any) -> None:
         self.types = types
         self._by_spelling = {name.replace("_", ""): name for name in types}
         self._keys = {name: _camel_case(name) for name in types}
@@ -36,16 +37,16 @@ JOB_ROW = Columns(
     cron_expression=str,
     is_active=bool,
 )
-JOB = JOB_ROW | Columns(worker_id=str, execute_at=datetime)
+JOB = JOB_ROW | Columns(worker_id=str, execute_at=AwareTime)
 RUN_ROW = Columns(
     id=str,
     job_id=str,
     job_name=str,
     worker_id=str,
     status=int,
-    created_at=datetime,
-    start_time=datetime,
-    end_time=datetime,
+    created_at=AwareTime,
+    start_time=AwareTime,
+    end_time=AwareTime,
     duration_ms=int,
 )
 RUN = RUN_ROW | Columns(result=str, exception=str, logs=list)
@@ -54,7 +55,7 @@ FAILED_ROW = Columns(
     job_display_name=str,
     job_name_in_worker=str,
     worker_id=str,
-    failed_at=datetime,
+    failed_at=AwareTime,
     retry_count=int,
     resolved=bool,
 )

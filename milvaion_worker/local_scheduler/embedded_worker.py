@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from milvaion_worker.execution.isolations import MakeExecutor, prepared_executor
 from milvaion_worker.jobs.registration.app import App
+from milvaion_worker.jobs.running.current import as_local_clients
 from milvaion_worker.local_scheduler.cron_trigger import fire_schedule
 from milvaion_worker.local_scheduler.embedded import EmbeddedScheduler
 from milvaion_worker.local_scheduler.link import Link, with_local_clients
@@ -71,6 +72,7 @@ class EmbeddedWorker:
         self._exits = ExitStack()
         self._has_started_or_stopped = threading.Event()
         make_executor = self._exits.enter_context(prepared_executor(app))
+        self._exits.enter_context(as_local_clients(app.clients))
         self._thread = threading.Thread(
             target=self._run, args=(make_executor,), name="milvaion", daemon=True
         )

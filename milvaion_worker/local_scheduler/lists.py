@@ -4,7 +4,6 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from datetime import datetime
 from typing import Annotated, Any, TypeVar
 
 from msgspec import Meta, Struct, convert, field
@@ -17,11 +16,11 @@ T = TypeVar("T")
 _Positive = Annotated[int, Meta(ge=1, le=2**31 - 1)]
 _EQUALS, _DESCENDING = 5, 1
 _EQUALITY: dict[int, Callable[[Any, Any], bool]] = {_EQUALS: operator.eq, 6: operator.ne}
-_OPERATORS: dict[type, dict[int, Callable[[Any, Any], bool]]] = {
+_OPERATORS: dict[Any, dict[int, Callable[[Any, Any], bool]]] = {
     str: {1: operator.contains, 3: str.startswith, **_EQUALITY},
     int: _EQUALITY,
     bool: _EQUALITY,
-    datetime: {7: operator.gt, 8: operator.ge, 9: operator.lt, 10: operator.le},
+    AwareTime: {7: operator.gt, 8: operator.ge, 9: operator.lt, 10: operator.le},
 }
 
 
@@ -91,9 +90,9 @@ class ListRequest(Struct, rename="camel"):
         return matching
 
 
-def _test_of(name: str, kind: type, criterion: _Criterion) -> Callable[[object], bool] | None:
+def _test_of(name: str, kind: Any, criterion: _Criterion) -> Callable[[object], bool] | None:
     if not (compare := _OPERATORS.get(kind, {}).get(criterion.type)):
         return None
-    value: Any = convert(criterion.value, AwareTime if kind is datetime else kind)
+    value: Any = convert(criterion.value, kind)
     value = value.strip() if kind is str else value
     return lambda record: (found := getattr(record, name)) is not None and compare(found, value)

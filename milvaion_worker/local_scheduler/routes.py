@@ -7,6 +7,7 @@ from urllib.parse import parse_qsl
 import msgspec
 
 from milvaion_worker.client.rest.definitions import Definitions
+from milvaion_worker.jobs.data.encoding import to_plain
 from milvaion_worker.local_scheduler import columns
 from milvaion_worker.local_scheduler.embedded import EmbeddedScheduler
 from milvaion_worker.local_scheduler.lists import ListRequest
@@ -77,7 +78,7 @@ def answer(scheduler: EmbeddedScheduler, request: Request) -> Reply:
     try:
         with scheduler.lock:
             fields = {"isSuccess": True, "statusCode": 200} | route(scheduler, request)
-            return Reply(200, msgspec.json.encode(fields))
+            return Reply(200, msgspec.json.encode(fields, enc_hook=to_plain))
     except _Refused as refusal:
         return failure(400, str(refusal))._replace(status=200)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:

@@ -15,6 +15,8 @@ from multiprocessing import connection
 from typing import Any
 
 _TIME_TO_ANSWER = 1.0
+_LONGEST_DIRECTORY = 80
+"""The path of a socket has at most 103 bytes on macOS."""
 
 
 class LocalRpc:
@@ -22,7 +24,9 @@ class LocalRpc:
 
     def __init__(self, target: object) -> None:
         self._target = target
-        self._directory = tempfile.mkdtemp(prefix="milvaion-")
+        is_too_long = len(os.fsencode(tempfile.gettempdir())) > _LONGEST_DIRECTORY
+        parent = "/tmp" if is_too_long and sys.platform != "win32" else None
+        self._directory = tempfile.mkdtemp(prefix="milvaion-", dir=parent)
         self.address = os.path.join(self._directory, "rpc")
         if sys.platform == "win32":
             self.address = rf"\\.\pipe\{os.path.basename(self._directory)}"

@@ -24,9 +24,11 @@ from milvaion_worker.jobs.registration.job_ref import (
 )
 from milvaion_worker.jobs.registration.signature import Overrides
 from milvaion_worker.jobs.registration.target import Target, target_of
+from milvaion_worker.jobs.running.current import as_local_clients
 from milvaion_worker.jobs.running.invoker import RunRequest
 from milvaion_worker.jobs.running.job_log import LogItem
 from milvaion_worker.local_scheduler.embedded import EmbeddedScheduler
+from milvaion_worker.local_scheduler.link import Link, with_local_clients
 from milvaion_worker.local_scheduler.messages import Registration, find_job, job_body
 from milvaion_worker.local_scheduler.one_attempt import run_here, run_isolated
 from milvaion_worker.options import kinds
@@ -132,15 +134,16 @@ def run_job(
     duration = time.monotonic() - began
     decision = decide(outcome, retry_count, job.policy)
 
+    runs = list(scheduler.store.occurrences.values())
     logs = _LogCollector()
     message = JobMessage(request.occurrence_id, retry_count, None, ScheduledJob(request.body))
-    with observers_of(app) as (logger, listeners):
+    for_listeners = with_local_clients(app, Link(None, scheduler)).clients
+    with as_local_clients(for_listeners), observers_of(app) as (logger, listeners):
         reporter = AttemptReporter(job.name, message, logs, logger, listeners)
         reporter.started(is_redelivered=False)
         for entry in entries:
             reporter.on_log(entry)
         reporter.finished(outcome, decision, duration)
-    runs = list(scheduler.store.occurrences.values())
     dispatched = [Dispatched(run.job_name, decode_data(run.job_data)) for run in runs]
     return _describe(outcome, decision, target, logs.lines, dispatched)
 

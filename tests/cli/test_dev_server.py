@@ -192,6 +192,12 @@ def test_a_killed_worker_loses_no_run_and_a_killed_dev_leaves_no_process(cli, st
     dev.wait_for_output("Waiting for a change")
     write_app(cli, more="# Saved again.")
     dev.wait_for_output("long job of edition 1", count=2)
+    worker = psutil.Process(dev.process.pid).children()[0]
+    worker.terminate()
+    worker.send_signal(signal.SIGINT)
+    dev.wait_for_output("exited with code 0. Waiting for a change")
+    write_app(cli, more="# And again.")
+    dev.wait_for_output("long job of edition 1", count=3)
     dev.process.send_signal(signal.SIGKILL)
 
     assert dev.wait_until_gone() == -signal.SIGKILL

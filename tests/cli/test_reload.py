@@ -1,6 +1,11 @@
+import math
 import os
 import signal
+from unittest import mock
 
+import pytest
+
+from milvaion_worker.cli.reload import Reloader
 from tests.support.workers import READY
 
 
@@ -44,3 +49,14 @@ def test_a_worker_that_stops_by_itself_ends_the_command(cli, start_script):
     reloader = start_script("-m", "milvaion_worker", "run", app, "--reload", "--stop-when-empty")
 
     assert reloader.wait_for_exit() == 0
+
+
+@pytest.mark.parametrize(("patience", "signals"), [(3, 1), (math.inf, 2)])
+def test_a_second_change_cuts_short_only_a_drain_with_no_deadline(patience, signals):
+    reloader, worker = Reloader([], patience=patience), mock.Mock()
+    reloader._worker, reloader._is_outdated = worker, False
+
+    for _ in range(2):
+        reloader._restart(["app.py"])
+
+    assert worker.terminate.call_count == signals

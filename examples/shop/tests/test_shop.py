@@ -34,7 +34,7 @@ def test_a_charge_dispatches_its_receipt(order):
 
 
 @pytest.mark.parametrize(("error", "is_retried"), [(ConnectionError, True), (KeyError, False)])
-def test_a_charge_is_retried_only_while_the_gateway_is_away(order, error, is_retried):
+def test_a_charge_is_retried_only_after_an_outage(order, error, is_retried):
     gateway = Mock(**{"charge.side_effect": error})
 
     attempt = run_job(worker, charge, order.pk, overrides={Gateway: lambda: gateway})

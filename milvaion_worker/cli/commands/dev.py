@@ -73,6 +73,7 @@ def _run_with_reload(app_name: str, port: int | None, as_json: bool) -> int:
         reloader = Reloader(
             ["dev", f"--scheduler={rpc.address}", *flags, "--", app_name],
             patience=_TIME_TO_FINISH,
+            outlives_worker=True,
             on_change=scheduler.expect_next_worker,
             on_exit=scheduler.detach,
         )

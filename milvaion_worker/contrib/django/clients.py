@@ -9,7 +9,7 @@ from django.core.signals import setting_changed
 
 from milvaion_worker import AsyncClient, Client, ConfigurationError
 from milvaion_worker.contrib.django.conf import SETTING, client_options
-from milvaion_worker.jobs.running.current import current_job
+from milvaion_worker.jobs.running.current import current_job, local_clients
 
 AnyClient = TypeVar("AnyClient", bound=Client)
 
@@ -17,10 +17,15 @@ _replacements: list[tuple[Client, AsyncClient | None]] = []
 
 
 def get_client() -> Client:
-    """In a job, `ctx.client`. Elsewhere, the process's one client, made from the settings."""
+    """The process's one client, made from the settings. In a job it is `ctx.client`.
+
+    While a local scheduler runs in this process, it reaches that one and never the real server.
+    """
     if ctx := current_job():
         return ctx.client
-    return _replacements[-1][0] if _replacements else _shared_client()
+    if _replacements:
+        return _replacements[-1][0]
+    return local.blocking if (local := local_clients()) else _shared_client()
 
 
 def get_async_client() -> AsyncClient:
@@ -28,7 +33,7 @@ def get_async_client() -> AsyncClient:
     if ctx := current_job():
         return ctx.async_client
     if not _replacements:
-        return _shared_async_client()
+        return local.asynchronous if (local := local_clients()) else _shared_async_client()
     if (replacement := _replacements[-1][1]) is None:
         raise ConfigurationError(
             "use_client was given no async client, and the one from the settings would reach the "

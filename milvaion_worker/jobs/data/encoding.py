@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Mapping
+from datetime import date
 from enum import Enum
 from typing import Any
 
@@ -76,6 +77,8 @@ def _to_builtins(value: Any, fallback: Callable[[Any], Any]) -> Any:
             return item.tolist()
         if isinstance(item, os.PathLike):
             return os.fspath(item)
+        if isinstance(item, date):  # A subclass, as of pendulum or of freezegun.
+            return item.isoformat()
         if isinstance(item, Mapping):
             store_defaults(members := dict(item))
             return members

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
-import msgspec
 from asgiref.sync import sync_to_async
 from django.utils import timezone
 
@@ -15,6 +14,7 @@ from milvaion_worker.client.rest.definitions import Definitions
 from milvaion_worker.contrib.django.task_backend import api, registry, results
 from milvaion_worker.contrib.django.task_backend.records import Raised, Returned, Started, TaskCall
 from milvaion_worker.contrib.django.task_backend.results import TaskStatus
+from milvaion_worker.jobs.data.encoding import encode_result, to_plain
 from milvaion_worker.jobs.running.tracebacks import describe_exception
 
 _NO_ARGUMENTS = TaskCall()
@@ -27,11 +27,11 @@ def handler_for(task: Any, alias: str, sender: type) -> Callable[..., Any]:
         attempt = _Attempt(ctx, registry.tasks[name], call, alias, sender)
         try:
             attempt.start()
-            value = api.normalize_json(attempt.call())
+            returned = attempt.record_of(attempt.call())
         except BaseException as error:
             attempt.fail(error)
             raise
-        return attempt.succeed(value)
+        return attempt.succeed(returned)
 
     # Awaited on the job's own loop, so that a stop cancels it. Receivers may use the ORM, which
     # refuses to run on a loop.
@@ -39,11 +39,11 @@ def handler_for(task: Any, alias: str, sender: type) -> Callable[..., Any]:
         attempt = _Attempt(ctx, registry.tasks[name], call, alias, sender)
         try:
             await sync_to_async(attempt.start)()
-            value = api.normalize_json(await attempt.call())
+            returned = attempt.record_of(await attempt.call())
         except BaseException as error:
             await sync_to_async(attempt.fail)(error)
             raise
-        return await sync_to_async(attempt.succeed)(value)
+        return await sync_to_async(attempt.succeed)(returned)
 
     return run_async if inspect.iscoroutinefunction(task.func) else run
 
@@ -68,7 +68,7 @@ class _Attempt:
         results.note_start(self._result, self._started)
 
     def start(self) -> None:
-        self._ctx.debug("The task started", data=msgspec.to_builtins(self._started))
+        self._ctx.debug("The task started", data=to_plain(self._started))
         api.signals.task_started.send(self._sender, task_result=self._result)
 
     def call(self) -> Any:
@@ -76,10 +76,14 @@ class _Attempt:
         context = [api.base.TaskContext(task_result=result)] if task.takes_context else []
         return task.func(*context, *result.args, **result.kwargs)
 
-    def succeed(self, value: Any) -> Any:
-        returned = Returned(value, timezone.now(), self._started)
-        self._finish(TaskStatus.SUCCESSFUL, returned.at, _return_value=value)
-        return msgspec.to_builtins(returned)
+    def record_of(self, value: Any) -> Returned:
+        returned = Returned(api.normalize_json(value), timezone.now(), self._started)
+        encode_result(returned)  # A result that is too large must fail before success is signalled.
+        return returned
+
+    def succeed(self, returned: Returned) -> Returned:
+        self._finish(TaskStatus.SUCCESSFUL, returned.at, _return_value=returned.return_value)
+        return returned
 
     def fail(self, error: BaseException) -> None:
         """Call it while `error` is being handled, since receivers log the current exception."""
@@ -93,7 +97,7 @@ class _Attempt:
             self._started.attempt, timezone.now(), path, describe_exception(error).traceback
         )
         if not reason:
-            self._ctx.debug("The task raised", data=msgspec.to_builtins(raised))
+            self._ctx.debug("The task raised", data=to_plain(raised))
         self._finish(TaskStatus.FAILED, raised.at, errors=[results.error_of(raised)])
 
     def _finish(self, status: Any, at: datetime, **fields: Any) -> None:

@@ -3,11 +3,14 @@
 import dataclasses
 import importlib
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import pytest
 from django.core import checks
 from django.db import transaction
+from freezegun import freeze_time
+from orders.tasks import echo
 
 from milvaion_worker import (
     AsyncClient,
@@ -28,6 +31,7 @@ from milvaion_worker.contrib.django import (
     use_client,
 )
 from milvaion_worker.contrib.django.worker import worker
+from milvaion_worker.events import JobFinished
 from milvaion_worker.testing import LocalScheduler, run_job
 from orders.jobs import count, pay
 
@@ -192,3 +196,30 @@ def test_a_robust_dispatch_that_fails_is_logged_and_later_callbacks_run(caplog):
         dispatch_on_commit(client, pay, 1)
     dispatch_on_commit(client, pay, 1, robust=True)
     assert "pears" not in caplog.text
+
+
+def test_the_threads_and_listeners_of_a_local_job_stay_local(settings):
+    settings.MILVAION = {"worker_id": "shop", "api_url": URL}
+    local, seen = new_worker(), []
+    local.on(JobFinished)(lambda _event: seen.append(get_client()._backend.is_local))
+
+    @local.job("PoolJob")
+    def pool(ctx):
+        with ThreadPoolExecutor() as threads:
+            seen.append(threads.submit(get_async_client).result()._backend.is_local)
+
+    run_job(local, pool)
+    with LocalScheduler(local, isolated=False) as scheduler:
+        scheduler.dispatch(pool).wait(30)
+
+    assert seen == [True] * 4
+    assert not get_client()._backend.is_local
+
+
+def test_a_task_is_enqueued_and_run_while_time_is_frozen():
+    with freeze_time("2020-01-01", real_asyncio=True), LocalScheduler(worker) as scheduler:
+        result = echo.enqueue(only=1)
+        scheduler.drain(30)
+        result.refresh()
+
+    assert (result.return_value, result.enqueued_at.year) == (1, 2020)

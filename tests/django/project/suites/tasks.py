@@ -219,3 +219,11 @@ def test_a_complete_set_up_passes_the_system_checks(settings):
     settings.MILVAION = {"worker_id": "shop", "api_url": "http://127.0.0.1:1"}
 
     assert checks.run_checks() == []
+
+
+def test_a_result_that_is_too_large_is_not_signalled_as_a_success():
+    attempt = run_job(worker, tasks.echo.module_path, {"args": ["x" * 1_000_000]})
+
+    assert "too large" in attempt.error
+    finished = [line.message for line in attempt.logs if "signal finished" in line.message]
+    assert finished == ["signal finished TaskBackend FAILED"]
