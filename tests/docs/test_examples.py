@@ -1,8 +1,10 @@
 import json
 import os
+import re
 import runpy
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -53,7 +55,13 @@ def test_an_example_does_its_work(servers, tmp_path, name, job, data, expected):
 
 
 def test_the_demo_prints_the_summary_in_the_readme(tmp_path):
-    done = python(EXAMPLES / "demo.py", cwd=tmp_path, env={})
+    """It runs without those of the SDK's dependencies that `make demo` does not install."""
+    project = tomllib.loads((EXAMPLES.parent / "pyproject.toml").read_text())["project"]
+    needed = {re.split("[<>]", each)[0] for each in project["dependencies"]}
+    for absent in needed - set((EXAMPLES / "requirements.txt").read_text().splitlines()):
+        (tmp_path / f"{absent.replace('-', '_')}.py").write_text("raise ModuleNotFoundError")
+
+    done = python(EXAMPLES / "demo.py", cwd=tmp_path, env={"PYTHONPATH": str(tmp_path)})
 
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout.count("Retrying") == 2
