@@ -7,7 +7,6 @@ from typing import Any, Self, Unpack, overload
 from milvaion_worker.client.asynchronous import AsyncClient
 from milvaion_worker.client.batches import AsyncBatch
 from milvaion_worker.client.blocking_runs import Batch, Run
-from milvaion_worker.client.concurrency import complete
 from milvaion_worker.client.connecting import Connecting
 from milvaion_worker.client.dispatches import DispatchKeywords, RunKeywords, When
 from milvaion_worker.client.records import DeadJob, Stats
@@ -23,6 +22,7 @@ from milvaion_worker.jobs.registration.job_ref import (
     JobWithoutData,
     Result,
 )
+from milvaion_worker.jobs.running.coroutines import complete
 from milvaion_worker.protocol.outcomes import Status
 
 __all__ = ["Batch", "Client", "Run", "complete"]

@@ -4,10 +4,10 @@ from collections import Counter
 from typing import Generic
 
 from milvaion_worker.client.batches import AsyncBatch
-from milvaion_worker.client.concurrency import complete
 from milvaion_worker.client.records import LogLine, RunResult
 from milvaion_worker.client.runs import AsyncRun
 from milvaion_worker.jobs.registration.job_ref import Result
+from milvaion_worker.jobs.running.coroutines import complete
 from milvaion_worker.options import Duration
 from milvaion_worker.protocol.outcomes import Status
 

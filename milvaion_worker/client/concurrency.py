@@ -1,4 +1,4 @@
-"""Runs the client's coroutines: with no event loop, and several at once.
+"""Runs several of the client's coroutines at once, in threads or in tasks.
 
 The caller starts each call itself, so whatever interrupts the caller also stops all further calls.
 """
@@ -7,20 +7,12 @@ import contextvars
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any, TypeAlias, TypeVar
 
+from milvaion_worker.jobs.running.coroutines import complete
+
 T = TypeVar("T")
 _Call: TypeAlias = Callable[[T], Coroutine[Any, Any, None]]
 
 MOST_IN_FLIGHT = 8
-
-
-def complete(operation: Coroutine[Any, Any, T]) -> T:
-    """Run a coroutine with no event loop. Over a blocking backend, it never suspends."""
-    try:
-        operation.send(None)
-    except StopIteration as done:
-        result: T = done.value
-        return result
-    raise RuntimeError("A blocking operation was suspended.")
 
 
 async def for_each(

@@ -23,7 +23,8 @@ from milvaion_worker import (
     Status,
     UnavailableError,
 )
-from milvaion_worker.client.concurrency import MOST_IN_FLIGHT, complete, for_each
+from milvaion_worker.client.concurrency import MOST_IN_FLIGHT, for_each
+from milvaion_worker.jobs.running.coroutines import complete
 from tests.support.rest import LATE
 from tests.support.waiting import DEADLINE
 

@@ -9,13 +9,13 @@ from unittest.mock import Mock
 import pytest
 
 from milvaion_worker import NotFoundError, RefusedError, Status
-from milvaion_worker.client.blocking import complete
 from milvaion_worker.client.rest import repeats
 from milvaion_worker.client.rest.api import Api
 from milvaion_worker.client.rest.definitions import Definitions
 from milvaion_worker.client.rest.http_pool import BlockingHttpPool
 from milvaion_worker.client.rest.pruning import plan_pruning
 from milvaion_worker.client.rest.sync import Sync
+from milvaion_worker.jobs.running.coroutines import complete
 from milvaion_worker.options.client import ClientOptions
 from milvaion_worker.protocol.incoming import read_job
 from milvaion_worker.runtime.lifecycle.api_access import ApiAccess

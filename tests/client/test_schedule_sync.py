@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from milvaion_worker import InvalidRequestError, RefusedError, UnavailableError
-from milvaion_worker.client.blocking import complete
 from milvaion_worker.client.rest.api import Api
 from milvaion_worker.client.rest.http_pool import AsyncHttpPool, BlockingHttpPool
 from milvaion_worker.client.rest.sync import Sync
+from milvaion_worker.jobs.running.coroutines import complete
 from milvaion_worker.options.worker import client_options_of
 from milvaion_worker.worker import app_of
 from tests.support.jobs import succeed

@@ -12,7 +12,6 @@ from milvaion_worker.cli.failures import WRONG_CALL, Failure, explained
 from milvaion_worker.cli.output.reports import JSON_FLAG, clock_time, print_json
 from milvaion_worker.cli.output.terminal import echo, paint, reserve_stdout
 from milvaion_worker.cli.remote.connection import client_errors_explained
-from milvaion_worker.client.blocking import complete
 from milvaion_worker.client.rest.api import Api
 from milvaion_worker.client.rest.changes import Change, make_all, raise_first
 from milvaion_worker.client.rest.http_pool import BlockingHttpPool
@@ -21,6 +20,7 @@ from milvaion_worker.client.rest.sync import Sync, why_unsupported
 from milvaion_worker.errors import PermissionDeniedError
 from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.jobs.registration.schedule import Schedule
+from milvaion_worker.jobs.running.coroutines import complete
 from milvaion_worker.options.fields import variable_text
 from milvaion_worker.options.worker import client_options_of
 from milvaion_worker.worker import app_of

@@ -98,8 +98,10 @@ class RestBackend:
         raw_data, worker_id = for_another_run(record.job_data or "{}"), owner_of(record)
         if (record.job_display_name or "").startswith(Definitions(worker_id).prefix("delayed")):
             # A delayed dispatch's one-off definition may be inactive, and will be pruned.
-            dispatcher = Dispatcher(self._api, worker_id, self.shortest_delay)
-            return await dispatcher.dispatch(record.job_name_in_worker or "", raw_data, None)
+            name = record.job_name_in_worker or ""
+            return await self._dispatcher_for(Target(name, worker_id)).dispatch(
+                name, raw_data, None
+            )
         occurrence_id = await self._api.trigger(record.job_id or "", raw_data, force=True)
         return OccurrenceRun(self._api, occurrence_id)
 
@@ -118,8 +120,9 @@ class RestBackend:
                 f"The client does not know which worker runs {target.name}. "
                 "Set MILVAION_WORKER_ID, or pass worker_id."
             )
-        new = Dispatcher(self._api, worker_id, self.shortest_delay)
-        return self._dispatchers.setdefault(worker_id, new)
+        return self._dispatchers.get(worker_id) or self._dispatchers.setdefault(
+            worker_id, Dispatcher(self._api, worker_id, self.shortest_delay)
+        )
 
     async def _failed(self, dead_id: str) -> FailedRow:
         if record := await self._api.failed(dead_id):

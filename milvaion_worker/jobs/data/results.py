@@ -38,9 +38,10 @@ class ResultDecoder:
         if text is None or not self._decoders:
             return guess_result(text)
         # A worker stores a text as it is, and any other value as JSON.
-        as_text, as_json = self._read(text, None), self._read(*_as_json(text))
-        is_other_value = not (isinstance(as_json, UnfitData | None) or is_text(as_json))
-        value = as_json if is_other_value or isinstance(as_text, UnfitData) else as_text
+        value = self._read(*_as_json(text))
+        if isinstance(value, UnfitData | None) or is_text(value):
+            as_text = self._read(text, None)
+            value = value if isinstance(as_text, UnfitData) else as_text
         if isinstance(value, UnfitData):
             raise value
         return value

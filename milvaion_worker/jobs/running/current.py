@@ -1,36 +1,26 @@
 """The job and the local scheduler around the calling code, if that was given no context."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING
 
 from milvaion_worker.jobs.running.context import JobContext
+from milvaion_worker.jobs.running.job_local import JobLocal
 
 if TYPE_CHECKING:
     from milvaion_worker.client.job_clients import JobClients
 
-_of_context: ContextVar[JobContext | None] = ContextVar("milvaion_job", default=None)
-_of_process: list[JobContext] = []
+_jobs: JobLocal[JobContext] = JobLocal("milvaion_job")
 _local_clients: list["JobClients"] = []
 
 
 def current_job() -> JobContext | None:
-    return _of_context.get() or next(reversed(_of_process), None)
+    return _jobs.of_context.get() or next(reversed(_jobs.of_process), None)
 
 
-@contextmanager
-def running(ctx: JobContext, *, whole_process: bool) -> Iterator[None]:
+def running(ctx: JobContext, *, whole_process: bool) -> AbstractContextManager[None]:
     """With `whole_process`, the threads that the job starts belong to it as well."""
-    token = _of_context.set(ctx)
-    if whole_process:
-        _of_process.append(ctx)
-    try:
-        yield
-    finally:
-        if whole_process:
-            _of_process.remove(ctx)
-        _of_context.reset(token)
+    return _jobs.set_to(ctx, whole_process=whole_process)
 
 
 def local_clients() -> "JobClients | None":

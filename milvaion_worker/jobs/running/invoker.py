@@ -15,6 +15,7 @@ from milvaion_worker.jobs.data.encoding import UnsendableResult, encode_result, 
 from milvaion_worker.jobs.registration.app import App, Job
 from milvaion_worker.jobs.running import logging_bridge
 from milvaion_worker.jobs.running.context import JobContext
+from milvaion_worker.jobs.running.coroutines import complete
 from milvaion_worker.jobs.running.current import running
 from milvaion_worker.jobs.running.job_log import JobLog
 from milvaion_worker.jobs.running.scopes import Scope, enter
@@ -143,12 +144,7 @@ class Invoker:
             return self._on_loop(work, stop)
         # With nothing async in it the coroutine never suspends. So a plain handler runs outside
         # any event loop, and may start its own.
-        try:
-            work.send(None)
-        except StopIteration as done:
-            result: T = done.value
-            return result
-        raise RuntimeError("A dependency returned a coroutine. Declare it with `async def`.")
+        return complete(work, "A dependency returned a coroutine. Declare it with `async def`.")
 
     def _on_loop(self, work: Awaitable[T], stop: StopRequest) -> T:
         return self.event_loop().run(work, stop)

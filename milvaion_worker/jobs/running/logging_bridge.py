@@ -3,10 +3,11 @@
 import logging
 import math
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
+from milvaion_worker.jobs.running.job_local import JobLocal
 from milvaion_worker.jobs.running.job_log import JobLog
 from milvaion_worker.protocol.logs import Level
 
@@ -18,24 +19,15 @@ class _Route(NamedTuple):
     lowest_level: float
 
 
-_route_of_context: ContextVar[_Route | None] = ContextVar("milvaion_job_log", default=None)
-_routes_of_process: list[_Route] = []
+_routes: JobLocal[_Route] = JobLocal("milvaion_job_log")
 _is_muted = ContextVar("milvaion_job_log_is_muted", default=False)
 
 
-@contextmanager
-def routed_to(log: JobLog, level: str | int | None, *, whole_process: bool) -> Iterator[None]:
+def routed_to(
+    log: JobLog, level: str | int | None, *, whole_process: bool
+) -> AbstractContextManager[None]:
     """Send this context's records to `log`; with `whole_process`, those of other threads too."""
-    route = _Route(log, _number_of(level))
-    token = _route_of_context.set(route)
-    if whole_process:
-        _routes_of_process.append(route)
-    try:
-        yield
-    finally:
-        if whole_process:
-            _routes_of_process.remove(route)
-        _route_of_context.reset(token)
+    return _routes.set_to(_Route(log, _number_of(level)), whole_process=whole_process)
 
 
 @contextmanager
@@ -106,9 +98,9 @@ class _Bridge(logging.Handler):
 
     def handle(self, record: logging.LogRecord) -> bool:
         # Not emit(), which runs under one lock that a job being aborted could leave held.
-        route = _route_of_context.get()
-        if route is None and len(_routes_of_process) == 1:
-            route = _routes_of_process[0]
+        route = _routes.of_context.get()
+        if route is None and len(_routes.of_process) == 1:
+            route = _routes.of_process[0]
         if route is None or record.levelno < route.lowest_level:
             return False
         if is_muted(record):
