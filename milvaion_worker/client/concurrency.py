@@ -4,6 +4,7 @@ The caller starts each call itself, so whatever interrupts the caller also stops
 """
 
 import contextvars
+import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any, TypeAlias, TypeVar
 
@@ -47,7 +48,12 @@ def _in_threads(items: Iterable[T], call: _Call[T], errors: list[BaseException])
         complete(call(item))
 
     in_flight: set[Future[None]] = set()
-    with ThreadPoolExecutor(MOST_IN_FLIGHT, "milvaion-client") as threads:
+    # The executor does not join a thread whose start was interrupted, so each thread notes itself.
+    started: list[threading.Thread] = []
+    threads = ThreadPoolExecutor(
+        MOST_IN_FLIGHT, "milvaion-client", lambda: started.append(threading.current_thread())
+    )
+    try:
         for item in items:
             if len(in_flight) == MOST_IN_FLIGHT:
                 _, in_flight = wait(in_flight, return_when=FIRST_COMPLETED)
@@ -55,6 +61,13 @@ def _in_threads(items: Iterable[T], call: _Call[T], errors: list[BaseException])
                 break
             in_flight.add(threads.submit(contextvars.copy_context().run, run, item))
         wait(in_flight)
+    except BaseException as interruption:
+        errors.append(interruption)  # So that a call which has not begun never does.
+        raise
+    finally:
+        threads.shutdown()
+        for thread in started:
+            thread.join()
 
 
 async def _in_tasks(items: Iterable[T], call: _Call[T], errors: list[BaseException]) -> None:

@@ -179,6 +179,28 @@ def test_an_interruption_leaves_no_thread_sending(api, client, interruption):
     assert all_data(api) == list(range(9))
 
 
+def test_an_interruption_during_a_threads_start_waits_for_its_call(version, monkeypatch):
+    begun, joined, start = threading.Event(), threading.Event(), threading.Thread.start
+    join, ended = threading.Thread.join, []
+
+    def interrupted_start(thread):
+        start(thread)
+        begun.wait(DEADLINE)
+        raise KeyboardInterrupt
+
+    async def call(item):
+        begun.set()
+        joined.wait(DEADLINE)
+        ended.append(item)
+
+    monkeypatch.setattr(threading.Thread, "start", interrupted_start)
+    monkeypatch.setattr(threading.Thread, "join", lambda thread: joined.set() or join(thread))
+    with pytest.raises(KeyboardInterrupt):
+        complete(for_each(range(3), call, blocks=True))
+
+    assert ended == [0]
+
+
 def test_cancelling_the_task_leaves_no_task_sending(api):
     numbers, released = itertools.count(), threading.Event()
 
