@@ -21,6 +21,9 @@ class Reservation(Protocol):
     ) -> HandlerOutcome:
         """Run the attempt. Once `stop` is done, end it soon and return `Interrupted`."""
 
+    def kill(self, because: str) -> None:
+        """Cut short the grace of a job that was told to stop."""
+
     def still_running(self) -> asyncio.Future[HandlerOutcome] | None:
         """After `run`: if the handler could not be stopped, a future that is done when it ends."""
 

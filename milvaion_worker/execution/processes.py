@@ -63,6 +63,9 @@ class _ProcessReservation:
             if stop.done():
                 return Interrupted()
 
+    def kill(self, because: str) -> None:
+        self._child.kill(because)
+
     def still_running(self) -> None:
         """Always `None`, since a process can be killed."""
 

@@ -143,6 +143,9 @@ class _JobThread:
             f"so it may still be running.\n{stack}"
         )
 
+    def kill(self, because: str) -> None:
+        """A thread cannot be killed."""
+
     def still_running(self) -> asyncio.Future[HandlerOutcome] | None:
         return self._ended if self._is_stuck else None
 

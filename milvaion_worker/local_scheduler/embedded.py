@@ -2,6 +2,7 @@
 
 import queue
 import threading
+import time
 from collections.abc import Callable, Iterable
 
 from milvaion_worker.local_scheduler.messages import (
@@ -16,6 +17,8 @@ from milvaion_worker.local_scheduler.records import Definition, Occurrence
 from milvaion_worker.local_scheduler.run_store import Retention, RunStore
 from milvaion_worker.protocol.outcomes import Status
 from milvaion_worker.protocol.outgoing import Outgoing
+from milvaion_worker.runtime.records.client import Call, Reply
+from milvaion_worker.runtime.records.memory import MemoryRecords
 from milvaion_worker.transports.memory import Queued
 
 
@@ -36,6 +39,8 @@ class EmbeddedScheduler:
         self.on_dispatch: Callable[[Occurrence], object] = lambda _run: None
         self._why_nothing_runs = why_nothing_runs
         self._commands: queue.SimpleQueue[Command | None] = queue.SimpleQueue()
+        self._records = MemoryRecords()
+        """What Redis would hold. It is here so that it outlasts a reload of the worker."""
         self._cancels_all = False
         self._is_closed = False
         self._failure: BaseException | None = None
@@ -134,6 +139,11 @@ class EmbeddedScheduler:
                 return False
             self.dispatch(schedule, schedule.job_data)
             return True
+
+    def apply_to_records(self, calls: list[Call]) -> list[Reply]:
+        with self.lock:
+            now = round(1000 * time.time())
+            return [self._records.apply(call, now) for call in calls]
 
     def on_message(self, message: Outgoing) -> None:
         with self.lock:

@@ -4,7 +4,7 @@ import asyncio
 import dataclasses
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
@@ -20,6 +20,7 @@ from milvaion_worker.protocol.incoming import JobMessage
 from milvaion_worker.protocol.outgoing import Outgoing
 from milvaion_worker.runtime.assembly import assemble
 from milvaion_worker.runtime.lifecycle.event_loop import run_on_new_loop
+from milvaion_worker.runtime.records.client import Call, Reply
 from milvaion_worker.runtime.supervisor import Supervisor
 from milvaion_worker.transports.interface import Logger
 from milvaion_worker.transports.memory import MemoryTransport
@@ -122,6 +123,7 @@ class EmbeddedWorker:
 
         self._loop = asyncio.get_running_loop()
         with assemble(self._app, make_executor, make_transport) as self._supervisor:
+            self._supervisor.keep_records_with(self._apply_to_records)
             self._is_assembled.set()
             starting = asyncio.create_task(self._supervisor.has_started.wait())
             starting.add_done_callback(self._on_started)
@@ -154,6 +156,11 @@ class EmbeddedWorker:
     def _tell(self, method: Callable[..., object], *arguments: object) -> None:
         with suppress(EOFError, OSError):  # The scheduler has gone, so the worker is stopping.
             self._link.call(method, *arguments)
+
+    def _apply_to_records(self, calls: list[Call]) -> Sequence[Reply | None]:
+        with suppress(EOFError, OSError):
+            return self._link.call(EmbeddedScheduler.apply_to_records, calls)
+        return [None] * len(calls)
 
     def _hurry(self, reason: str) -> None:
         self._on_loop(lambda: self._supervisor.stop(reason, hurry=True))

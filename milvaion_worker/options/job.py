@@ -31,6 +31,8 @@ class JobOptions(Options):
     routing_pattern: str | None = option(kinds.TEXT.or_none(), default=None)
     consumer_id: str | None = option(kinds.TEXT.or_none(), default=None)
     max_parallel_jobs: int | None = option(kinds.whole_number(1).or_none(), default=None)
+    rate_limit: str | None = option(kinds.matching(r"\d+/s", "like 5/s").or_none(), default=None)
+    concurrency_limit: int | None = option(kinds.whole_number(1).or_none(), default=None)
     jobs_per_process: int | None = option(kinds.whole_number(0).or_none(), default=None)
     memory_limit_mb: int | None = option(kinds.whole_number(1).or_none(), default=None)
     isolation: Literal["fork", "spawn"] | None = option(
@@ -59,6 +61,8 @@ class JobKeywords(TypedDict, total=False):
     routing_pattern: str | None
     consumer_id: str | None
     max_parallel_jobs: int | None
+    rate_limit: str | None
+    concurrency_limit: int | None
     jobs_per_process: int | None
     memory_limit_mb: int | None
     isolation: Literal["fork", "spawn"] | None

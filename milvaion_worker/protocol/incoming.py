@@ -14,6 +14,8 @@ from milvaion_worker.protocol.text import clean, parse_time
 RETRY_COUNT_HEADER = "x-retry-count"
 MAX_RETRIES_HEADER = "MaxRetries"
 NOT_BEFORE_HEADER = "x-not-before"
+HELD_SINCE_HEADER = "x-held-since"
+HAS_STARTED_HEADER = "x-has-started"
 
 _GUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _EMPTY_GUID = "00000000-0000-0000-0000-000000000000"
@@ -99,7 +101,9 @@ class JobMessage:
     """Unix time before which the job must not run."""
     job: ScheduledJob
     follows_attempt: bool = False
-    """A worker published it, after a failure or a `Defer`."""
+    """A worker published it, after a failure, a `Defer` or an interrupted run."""
+    held_since: float | None = None
+    """The Unix time at which a limit first held this attempt."""
 
 
 def read_job(
@@ -116,13 +120,15 @@ def read_job(
         not_before=read_not_before(headers),
         job=job,
         # A Defer may have neither a count nor a wait, but only workers write this header.
-        follows_attempt=retry_count > 0 or MAX_RETRIES_HEADER in headers,
+        follows_attempt=retry_count > 0
+        or MAX_RETRIES_HEADER in headers
+        or HAS_STARTED_HEADER in headers,
+        held_since=_unix_time(headers.get(HELD_SINCE_HEADER)),
     )
 
 
 def read_not_before(headers: Mapping[str, object]) -> float | None:
-    unix_ms = _integer(headers.get(NOT_BEFORE_HEADER)) or 0
-    return unix_ms / 1000 if 0 < unix_ms < _LAST_UNIX_MS else None
+    return _unix_time(headers.get(NOT_BEFORE_HEADER))
 
 
 def read_occurrence_id(headers: Mapping[str, object], correlation_id: object = None) -> str | None:
@@ -182,6 +188,11 @@ def _integer(value: object) -> int | None:
         return int(value)
     except (ValueError, OverflowError):
         return None
+
+
+def _unix_time(milliseconds: object) -> float | None:
+    unix_ms = _integer(milliseconds) or 0
+    return unix_ms / 1000 if 0 < unix_ms < _LAST_UNIX_MS else None
 
 
 def _within_int32(number: int) -> int:

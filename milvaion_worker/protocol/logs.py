@@ -37,6 +37,11 @@ def redelivery_note() -> LogEntry:
     return LogEntry("Warning", message, "Redelivery")
 
 
+def held_note(limit: str, *, is_redis_away: bool) -> LogEntry:
+    until = "Redis can count it again" if is_redis_away else "its turn"
+    return LogEntry("Information", f"The job is held by its {limit}, until {until}.", "Limit")
+
+
 def dropped_note(count: int) -> LogEntry:
     message = f"{count} log entries were dropped, because the job passed a limit on its logs."
     return LogEntry("Warning", message, "Worker", {"DroppedEntries": count})
@@ -103,8 +108,8 @@ def _what_happens_next(outcome: Outcome, decision: Decision) -> LogEntry | None:
             )
             return LogEntry("Warning", message, "Retry", {"RetryAfter": at})
         case Requeue():
-            message = "The worker is shutting down, so the job goes back to the queue."
-            return LogEntry("Warning", message, "Worker")
+            cause = (outcome if isinstance(outcome, Interrupted) else Interrupted()).cause
+            return LogEntry("Warning", f"{cause}, so the job goes back to the queue.", "Worker")
     return None
 
 

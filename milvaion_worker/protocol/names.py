@@ -27,6 +27,11 @@ def cancellation_channel(key_prefix: str) -> str:
     return f"{key_prefix}cancellation_channel"
 
 
+def announcement_channel(key_prefix: str, worker_id: str) -> str:
+    """Where an instance tells the others that a limit has a free place."""
+    return f"{coordination_prefix(key_prefix, worker_id)}announcements"
+
+
 def coordination_prefix(key_prefix: str, worker_id: str, *, is_cluster: bool = False) -> str:
     """The prefix of this SDK's own Redis keys, which must stay the same across releases.
 

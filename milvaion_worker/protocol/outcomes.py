@@ -6,6 +6,8 @@ from typing import ClassVar, Literal
 
 from msgspec import Struct
 
+from milvaion_worker.protocol.text import clean, shorten
+
 OutcomeName = Literal[
     "completed",
     "failed",
@@ -101,6 +103,7 @@ class Interrupted(Struct, frozen=True, tag=True):
     name: ClassVar[OutcomeName] = "interrupted"
     detail: str = ""
     """What it took to stop the job, if asking was not enough."""
+    cause: str = "The worker is shutting down"
 
 
 HandlerOutcome = Completed | Failed | RetryRequested | Deferred | Interrupted
@@ -117,6 +120,14 @@ def timed_out(timeout: float, duration: float, detail: str) -> TimedOut:
 def expired(seconds_late: float) -> Expired:
     lateness = f" It was {seconds_late:,.0f} s past its expiry." if seconds_late >= 1 else ""
     return Expired(f"The run expired before it could start.{lateness}")
+
+
+def lost_place(detail: str) -> Interrupted:
+    return Interrupted(detail, "The worker could not renew the job's place in its limit with Redis")
+
+
+def unfit_data(problem: Exception) -> Failed:
+    return Failed(shorten(clean(f"The job data does not fit: {problem}"), 2000), permanent=True)
 
 
 def crashed_too_often(name: str, crashes: int) -> Failed:

@@ -26,6 +26,7 @@ class RunOptions(NamedTuple):
     """Unix time after which the run must not start."""
     trace: Mapping[str, str] = MappingProxyType({})
     """The headers that carry the caller's trace."""
+    idempotency_key: str | None = None
 
 
 NO_OPTIONS = RunOptions()

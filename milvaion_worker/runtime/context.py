@@ -10,6 +10,8 @@ from milvaion_worker.protocol.outgoing import Instance
 from milvaion_worker.runtime.attempt.pauses import PauseDetector
 from milvaion_worker.runtime.attempt.slots import Slots
 from milvaion_worker.runtime.claims.client import ClaimClient
+from milvaion_worker.runtime.limits.limiter import Limiter
+from milvaion_worker.runtime.records.client import RecordClient
 from milvaion_worker.runtime.telemetry.log_shipper import LogShipper
 from milvaion_worker.runtime.telemetry.observers import Listeners
 from milvaion_worker.transports.interface import Logger, Transport
@@ -23,6 +25,8 @@ class WorkerContext:
     executor: Executor
     slots: Slots
     claims: ClaimClient
+    records: RecordClient
+    limiter: Limiter
     pauses: PauseDetector
     shipper: LogShipper
     logger: Logger

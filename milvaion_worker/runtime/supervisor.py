@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -27,6 +27,8 @@ from milvaion_worker.runtime.lifecycle.repeat_guard import RepeatGuard
 from milvaion_worker.runtime.lifecycle.schedule_sync import sync_schedules
 from milvaion_worker.runtime.lifecycle.side_tasks import restart_on_error
 from milvaion_worker.runtime.lifecycle.stop_conditions import stop_conditions
+from milvaion_worker.runtime.limits.limiter import Limiter
+from milvaion_worker.runtime.records.client import Call, RecordClient, Reply
 from milvaion_worker.runtime.telemetry.connection_events import (
     WITHOUT_REDIS,
     report_connection_change,
@@ -64,6 +66,7 @@ class Supervisor:
         self._fleet = Fleet(app, self._instance.instance_id)
         self._heartbeat = WorkerHeartbeat(app, self._instance, transport, self._fleet, logger)
         self._slots = Slots(options.max_parallel_jobs, self._heartbeat.count_jobs)
+        lease, records = seconds(options.claim_timeout), RecordClient()
         self._context = WorkerContext(
             app=app,
             instance=self._instance,
@@ -71,7 +74,11 @@ class Supervisor:
             executor=executor,
             slots=self._slots,
             claims=ClaimClient(),
-            pauses=PauseDetector(renewal_interval(seconds(options.claim_timeout))),
+            records=records,
+            limiter=Limiter(
+                self._instance.instance_id, lease, records, self._slots, transport, logger
+            ),
+            pauses=PauseDetector(renewal_interval(lease)),
             shipper=LogShipper(self._instance, transport),
             logger=logger,
             listeners=listeners,
@@ -112,6 +119,11 @@ class Supervisor:
         resolve(self._stopping)
         if hurry:
             resolve(self._hurrying)
+
+    def keep_records_with(self, apply: Callable[[list[Call]], Sequence[Reply | None]]) -> None:
+        """For an embedded worker, which has no Redis."""
+        self._context.records.answer_with(apply)
+        self._context.limiter.open()
 
     def on_signal(self, name: str) -> None:
         self.stop(name, hurry=self._context.is_signalled)

@@ -24,6 +24,8 @@ class Stage(Enum):
     """It waits for a slot."""
     PARKED = auto()
     """It waits until it is due, or until another run of the same message has ended."""
+    LIMITED = auto()
+    """It waits for a place in a rate limit or a concurrency limit."""
     RUNNING = auto()
     REPORTING = auto()
     """It has run, and its slot is free again."""
@@ -51,7 +53,7 @@ class Identity(NamedTuple):
 
 
 class Delivery(ABC):
-    """One message, held until exactly one of `ack`, `requeue` and `hand_back` settles it."""
+    """One message, held until exactly one of `ack`, `requeue`, `hand_back` and `hold` ends it."""
 
     identity: Identity
 
@@ -92,6 +94,10 @@ class Delivery(ABC):
 
         One that is not due goes on waiting in the broker.
         """
+
+    @abstractmethod
+    async def hold(self, headers: Headers) -> None:
+        """As `hand_back`, with these headers. It stays the same message, with the same key."""
 
     @abstractmethod
     async def publish_retry(self, headers: Headers) -> None:

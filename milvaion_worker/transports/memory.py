@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple, Protocol
 
 from milvaion_worker.protocol.incoming import (
+    HELD_SINCE_HEADER,
     NOT_BEFORE_HEADER,
     RETRY_COUNT_HEADER,
     JobMessage,
@@ -56,6 +57,7 @@ class MemoryTransport:
         self._logger = logger
         self._receive: Receive | None = None
         self._held = 0
+        self._limited: set[Delivery] = set()
         self._keys = itertools.count()
 
     def enqueue(self, queued: Queued) -> None:
@@ -70,7 +72,12 @@ class MemoryTransport:
         self._deliver()
 
     def note_stage(self, delivery: Delivery, stage: Stage) -> None:
-        """Only `MOST_HELD` limits how many messages are delivered."""
+        """The jobs that a limit holds have no broker to wait in, so they must not fill up."""
+        if stage is not Stage.LIMITED:
+            self._limited.discard(delivery)
+        else:
+            self._limited.add(delivery)
+            self._deliver()
 
     def request_turn(self, delivery: Delivery) -> None:
         """The slots alone decide the order."""
@@ -108,16 +115,17 @@ class MemoryTransport:
             return math.inf
         return _SKIPPED_DEFER if is_deferred and self._held > 1 else 0
 
-    def settle(self, message: JobMessage, returned: Queued | None) -> None:
+    def settle(self, delivery: Delivery, returned: Queued | None) -> None:
         self._held -= 1
+        self._limited.discard(delivery)
         if returned:
             self.queue.appendleft(returned)
         else:
-            self._scheduler.on_ack(message)
+            self._scheduler.on_ack(delivery.message)
         self._deliver()
 
     def _deliver(self) -> None:
-        while self._receive and self.queue and self._held < MOST_HELD:
+        while self._receive and self.queue and self._held - len(self._limited) < MOST_HELD:
             queued = self.queue.popleft()
             try:
                 delivery = _MemoryDelivery(self, queued, key=str(next(self._keys)))
@@ -137,17 +145,22 @@ class _MemoryDelivery(Delivery):
         self._queued = queued
 
     async def ack(self) -> None:
-        self._transport.settle(self.message, None)
+        self._transport.settle(self, None)
 
     async def requeue(self) -> None:
-        self._transport.settle(self.message, self._queued._replace(is_redelivered=True))
+        self._transport.settle(self, self._queued._replace(is_redelivered=True))
 
     async def hand_back(self) -> None:
-        self._transport.settle(self.message, self._queued)
+        self._transport.settle(self, self._queued)
+
+    async def hold(self, headers: Headers) -> None:
+        held = self._queued._replace(headers={**self._queued.headers, **headers})
+        self._transport.settle(self, held)
 
     async def publish_retry(self, headers: Headers) -> None:
         renewed = {**self._queued.headers, **headers}
         renewed.pop(NOT_BEFORE_HEADER, None)
+        renewed.pop(HELD_SINCE_HEADER, None)
         if due_at := read_not_before(headers):
             is_deferred = headers[RETRY_COUNT_HEADER] == self.message.retry_count
             if longest := self._transport.longest_wait(is_deferred=is_deferred):

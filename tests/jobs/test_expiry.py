@@ -29,13 +29,13 @@ def test_an_expired_run_is_cancelled_and_says_why(worker):
 def test_a_run_that_started_in_time_runs_again_after_its_expiry(
     worker, monkeypatch, skip_waits, error
 ):
-    errors, new_attempt = [error], runner._new_attempt
+    errors, new_attempt = [error], runner.new_attempt
 
-    def two_hours_later_once_started(delivery, job, context, now, expires_at):
+    def two_hours_later_once_started(delivery, job, options, context, now):
         monkeypatch.setattr(context, "wall_clock", lambda: time.time() + 7200 * (not errors))
-        return new_attempt(delivery, job, context, now, expires_at)
+        return new_attempt(delivery, job, options, context, now)
 
-    monkeypatch.setattr(runner, "_new_attempt", two_hours_later_once_started)
+    monkeypatch.setattr(runner, "new_attempt", two_hours_later_once_started)
 
     @worker.job("PollJob", base_retry_delay=0)
     def poll(ctx):

@@ -12,6 +12,8 @@ from milvaion_worker.runtime.attempt.slots import Slots
 from milvaion_worker.runtime.claims.client import ClaimClient
 from milvaion_worker.runtime.claims.machine import renewal_interval
 from milvaion_worker.runtime.context import WorkerContext
+from milvaion_worker.runtime.limits.limiter import Limiter
+from milvaion_worker.runtime.records.client import RecordClient
 from milvaion_worker.worker import warmed_app
 from tests.simulation.clock import EPOCH, Loop
 from tests.simulation.lease_store import RedisClient
@@ -109,6 +111,7 @@ class Instance:
         self.is_draining = False
         self.stopped_at = None
         self.claims = ClaimClient()
+        self.records = RecordClient()
         self.slots = Slots(self.world.scenario.slots, lambda _: None)
         self.transport = self.world.transport_type(self)
         self.redis = RedisClient(self)
@@ -150,6 +153,10 @@ class Instance:
             executor=self,
             slots=self.slots,
             claims=self.claims,
+            records=self.records,
+            limiter=Limiter(
+                self.name, scenario.claim_timeout, self.records, self.slots, self.transport, silent
+            ),
             pauses=PauseDetector(renewal_interval(scenario.claim_timeout)),
             shipper=silent,
             logger=silent,

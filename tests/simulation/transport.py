@@ -66,6 +66,9 @@ class SimulatedDelivery(Delivery):
         self.identity = identity
         self.stage = None
 
+    async def hold(self, headers):
+        raise NotImplementedError("No simulated job has a limit.")
+
     def next_work(self, headers):
         work = self.held.work
         return self.transport.world.scheduler.new_work(

@@ -61,7 +61,7 @@ def between_hops():
         is_known=True,
         timeout=0,
         heartbeat_interval=60,
-        is_retry=True,
+        is_shown_running=True,
         is_later_attempt=True,
         is_scheduler_remote=True,
         key_reused_until=0,

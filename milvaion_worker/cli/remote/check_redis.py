@@ -11,8 +11,8 @@ from milvaion_worker.options.kinds import without_login
 from milvaion_worker.protocol.names import cancellation_channel
 from milvaion_worker.runtime.claims.client import Request, Verb
 from milvaion_worker.runtime.claims.commands import COMMAND_NAMES, Commands, reason_for
-from milvaion_worker.runtime.redis.cancellation import CancellationListener
 from milvaion_worker.runtime.redis.discovery import SentinelAddress
+from milvaion_worker.runtime.redis.listener import ChannelListener
 from milvaion_worker.runtime.redis.locator import Locator
 from milvaion_worker.runtime.redis.master import Master
 from milvaion_worker.runtime.redis.tasks import race
@@ -33,9 +33,9 @@ async def inspect(url: str, options: WorkerOptions) -> AsyncIterator[Finding]:
             yield Finding("fail", "Redis", f"Cannot use {without_login(url)}: {mistake}")
             return
         subscribed = asyncio.Event()
-        listener = CancellationListener(locator, options, on_messages=lambda _: None)
-        await race(listener.session(subscribed.set), subscribed.wait())
         channel = cancellation_channel(options.redis_key_prefix)
+        listener = ChannelListener(locator, channel, on_messages=lambda _: None)
+        await race(listener.session(subscribed.set), subscribed.wait())
         text = f"Subscribed to {channel} at {without_login(url)}{_describe(topology)}"
         yield Finding("ok", "Redis", text)
         if options.coordination:

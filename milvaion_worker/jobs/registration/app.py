@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from milvaion_worker.events import Event, NoteLeft
 from milvaion_worker.jobs.registration.definition import JobDefinition
+from milvaion_worker.jobs.registration.limits import JobLimit, limits_of
 from milvaion_worker.jobs.registration.origin import Origin
 from milvaion_worker.jobs.registration.signature import (
     Dependency,
@@ -42,6 +43,8 @@ class Job:
     timeout: float
     """0 means none."""
     max_parallel: int
+    limits: tuple[JobLimit, ...]
+    """The concurrency limit comes before the rate limit."""
     isolation: str
     jobs_per_process: int
     memory_limit_mb: int | None
@@ -110,6 +113,7 @@ def resolve_job(definition: JobDefinition, worker: WorkerOptions, overrides: Ove
         policy=_retry_policy(definition.name, own, worker),
         timeout=seconds(_first(own.execution_timeout, worker.execution_timeout)),
         max_parallel=min(own.max_parallel_jobs or INT32_MAX, worker.max_parallel_jobs),
+        limits=limits_of(definition),
         isolation=own.isolation or worker.isolation,
         jobs_per_process=_first(own.jobs_per_process, worker.jobs_per_process),
         memory_limit_mb=own.memory_limit_mb,

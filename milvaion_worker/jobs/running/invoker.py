@@ -17,7 +17,7 @@ from milvaion_worker.jobs.running import logging_bridge
 from milvaion_worker.jobs.running.context import JobContext
 from milvaion_worker.jobs.running.coroutines import complete
 from milvaion_worker.jobs.running.current import running
-from milvaion_worker.jobs.running.job_log import JobLog
+from milvaion_worker.jobs.running.job_log import HANDLER_CALLED, JobLog
 from milvaion_worker.jobs.running.scopes import Scope, enter
 from milvaion_worker.jobs.running.stopping import StopRequest
 from milvaion_worker.jobs.running.tracebacks import describe_exception
@@ -29,9 +29,10 @@ from milvaion_worker.protocol.outcomes import (
     HandlerOutcome,
     Interrupted,
     RetryRequested,
+    unfit_data,
 )
 from milvaion_worker.protocol.payload import read_payload
-from milvaion_worker.protocol.text import clean, shorten
+from milvaion_worker.protocol.text import shorten
 
 if TYPE_CHECKING:
     from milvaion_worker.jobs.running.event_loop import EventLoop
@@ -88,7 +89,7 @@ class Invoker:
                 try:
                     stop.interruptible = True
                     stop.interrupt()
-                    return self._call_within_hooks(job, ctx, stop)
+                    return self._call_within_hooks(job, ctx, log, stop)
                 finally:
                     stop.interruptible = False
             except BaseException as error:
@@ -119,19 +120,23 @@ class Invoker:
         except (Exception, SystemExit):  # From a task that the job left behind.
             self._app.options.logger.exception("A job's event loop failed to close")
 
-    def _call_within_hooks(self, job: Job, ctx: JobContext, stop: StopRequest) -> Completed:
+    def _call_within_hooks(
+        self, job: Job, ctx: JobContext, log: JobLog, stop: StopRequest
+    ) -> Completed:
         with ExitStack() as exits:
             for hook in self._app.hooks:
                 enter(exits, hook(ctx))
-            return self._complete(self._call(job, ctx, stop), stop, on_loop=job.needs_event_loop)
+            call = self._call(job, ctx, log, stop)
+            return self._complete(call, stop, on_loop=job.needs_event_loop)
 
-    async def _call(self, job: Job, ctx: JobContext, stop: StopRequest) -> Completed:
+    async def _call(self, job: Job, ctx: JobContext, log: JobLog, stop: StopRequest) -> Completed:
         arguments = job.definition.arguments_for(ctx.data, ctx.raw_data)
         scope = Scope(ctx, self._process_scope)
         async with scope.exits:
-            result = job.definition.handler(
-                ctx, *arguments, **await scope.provide(job.dependencies)
-            )
+            dependencies = await scope.provide(job.dependencies)
+            if any(limit.period for limit in job.limits):
+                log.leave_note(HANDLER_CALLED, "")
+            result = job.definition.handler(ctx, *arguments, **dependencies)
             if inspect.isawaitable(result):
                 result = await result if job.needs_event_loop else self._on_loop(result, stop)
             # The abort check and the encoding stay inside the scope, so that a transaction commits
@@ -154,7 +159,7 @@ def _outcome_of(error: BaseException, retry_on: _RetryOn) -> HandlerOutcome:
     if isinstance(error, Defer):
         return Deferred(max(0.0, error.run_at.timestamp() - time.time()))
     if isinstance(error, UnfitData):
-        return Failed(shorten(clean(f"The job data does not fit: {error}"), 2000), permanent=True)
+        return unfit_data(error)
     if isinstance(error, UnsendableResult):
         return Failed(shorten(str(error), 2000), permanent=True)
     raised = describe_exception(error)

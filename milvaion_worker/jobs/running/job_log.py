@@ -29,6 +29,9 @@ class Note(msgspec.Struct, frozen=True, tag=True):
     text: str
 
 
+HANDLER_CALLED = "handler called"
+"""The topic of a note to the worker itself, which counts a rate's period from then."""
+
 LogItem = LogEntry | Dropped | Note
 LogSink = Callable[[LogItem], None]
 

@@ -17,6 +17,7 @@ from milvaion_worker.protocol.policy import Decision, RunAgain
 from milvaion_worker.runtime.attempt.states import TRANSITIONS, Attempt, Phase
 from milvaion_worker.runtime.claims import machine as claims
 from milvaion_worker.runtime.claims.client import Verb
+from milvaion_worker.runtime.limits import permit
 from milvaion_worker.transports.interface import Stage
 
 _BEAT_AFTER_FAILURE = 1.0
@@ -27,8 +28,8 @@ _TIME_TO_SAVE_STATUS = 0.3
 _TIME_TO_SAVE_CANCEL = 0.5
 """A Cancelled that overtakes the scheduler's own counts twice, and erases who cancelled."""
 _REPEATED_BY_WORKFLOWS = (Status.FAILED, Status.TIMED_OUT)
-_WAITING = (Phase.SCHEDULED, Phase.WAITING_FOR_SLOT)
-_STARTED = (Phase.RUNNING, Phase.STOPPING, Phase.RETRY_WAIT)
+_WAITING = (Phase.SCHEDULED, Phase.LIMITED, Phase.WAITING_FOR_SLOT)
+_STARTED = (Phase.RUNNING, Phase.STOPPING, Phase.KILLING, Phase.RETRY_WAIT)
 _SETTLING = (Phase.DEAD_LETTERING, Phase.ACKING, Phase.RESENDING, Phase.DROPPING, Phase.RETURNING)
 
 
@@ -53,6 +54,12 @@ class PlaceInLine(NamedTuple):
     are_all_lost: bool
 
 
+class Checked(NamedTuple):
+    """`outcome` says why the job is not to run. Without one, it has no limit to wait for."""
+
+    outcome: Outcome | None
+
+
 class Ended(NamedTuple):
     outcome: Outcome
 
@@ -75,10 +82,12 @@ class Errored(NamedTuple):
 class Action(Enum):
     """An effect without arguments. The runner reads what it needs from the state."""
 
+    CHECK = auto()
     ADMIT = auto()
     RUN = auto()
     ABORT = auto()
-    WITHDRAW = auto()  # Stop the action under way, and give up any slot and process.
+    KILL = auto()
+    WITHDRAW = auto()  # Stop the action under way, and give up any place, slot and process.
     DECIDE = auto()
     SEND_HEARTBEAT = auto()
     WITHDRAW_HEARTBEAT = auto()
@@ -89,14 +98,17 @@ class Action(Enum):
     RETURN = auto()
 
 
-Event = Signal | Cancel | PlaceInLine | Ended | Decided | HeartbeatSent | Errored | claims.Event
+_OwnEvent = Signal | Cancel | PlaceInLine | Checked | Ended | Decided | HeartbeatSent | Errored
+Event = _OwnEvent | claims.Event | permit.Event
 Effect = Action | Stage | claims.Effect
 
 _ON_ENTRY: dict[Phase, list[Action | claims.Event]] = {
     Phase.CLAIMING: [Action.WITHDRAW, claims.Signal.ACQUIRE],
+    Phase.CHECKING: [Action.CHECK],
     Phase.WAITING_FOR_SLOT: [Action.ADMIT],
     Phase.RUNNING: [claims.Signal.BEGIN_RUN, Action.RUN],
     Phase.STOPPING: [Action.ABORT],
+    Phase.KILLING: [Action.KILL],
     Phase.DECIDING: [Action.WITHDRAW, claims.Signal.END_RUN, Action.DECIDE],
     Phase.REPORT_HELD: [Action.WITHDRAW, claims.Signal.BEGIN_REPORT],
     Phase.REPORTING: [Action.REPORT],
@@ -109,6 +121,8 @@ _ON_ENTRY: dict[Phase, list[Action | claims.Event]] = {
 }
 _PARKED = (Phase.BEHIND_DUPLICATE, Phase.SCHEDULED, Phase.CLAIMING, Phase.RETRY_WAIT)
 _STAGES = dict.fromkeys(_PARKED, Stage.PARKED) | {
+    Phase.CHECKING: Stage.WAITING,
+    Phase.LIMITED: Stage.LIMITED,
     Phase.WAITING_FOR_SLOT: Stage.WAITING,
     Phase.RUNNING: Stage.RUNNING,
     Phase.DECIDING: Stage.REPORTING,
@@ -141,7 +155,14 @@ def next_timer(attempt: Attempt) -> float:
     claim = attempt.claim
     beat_at = attempt.beat_at if _sends_heartbeats(attempt) else inf
     own = attempt.wake_at, beat_at, attempt.paused_until, attempt.expires_at
-    times = (*own, claim.ask_at, claim.safe_until, claim.other_lease_ends, inf)
+    leases = (
+        claim.ask_at,
+        claim.safe_until,
+        claim.other_lease_ends,
+        attempt.stop_at,
+        attempt.kill_at,
+    )
+    times = (*own, *leases, inf)
     return min([time for time in times if time > attempt.now])
 
 
@@ -155,8 +176,8 @@ def _next_phase(attempt: Attempt) -> Phase | None:
 def _sends_heartbeats(attempt: Attempt) -> bool:
     if attempt.phase is Phase.SCHEDULED and attempt.may_be_due_elsewhere:
         return False
-    is_shown_running = attempt.phase in _STARTED or (attempt.is_retry and attempt.phase in _WAITING)
-    return is_shown_running and attempt.may_send_status
+    is_waiting = attempt.is_shown_running and attempt.phase in _WAITING
+    return (is_waiting or attempt.phase in _STARTED) and attempt.may_send_status
 
 
 def _is_heartbeat_due(attempt: Attempt) -> bool:
@@ -179,6 +200,16 @@ def _record(a: Attempt, event: Event, effects: list[Effect]) -> Attempt:
             if are_all_lost != a.claim.is_delivery_lost:
                 custody = claims.Signal.LOST if are_all_lost else claims.Signal.REGAINED
                 a = _tell_claim(a, custody, effects)
+        case Checked(outcome):
+            a = replace(a, outcome=outcome, is_permitted=not outcome)
+        case permit.Permitted(stop_at, kill_at):
+            a = replace(a, is_permitted=True, stop_at=stop_at, kill_at=kill_at)
+        case permit.Held():
+            # Milvaion cannot cancel a run that it shows as Queued, and gives it up after a while.
+            a = replace(a, is_held=True, is_shown_running=True)
+        case permit.Postponed(until):
+            expires_at = a.expires_at if a.now < a.expires_at else inf
+            a = replace(a, is_postponed=True, due_at=min(until, expires_at))
         case Ended(outcome):
             a = replace(
                 a, outcome=_resolve_interruption(a, outcome), duration=a.now - a.claim.started_at
@@ -208,6 +239,8 @@ def _resolve_interruption(a: Attempt, outcome: Outcome) -> Outcome:
         return Cancelled(outcome.detail)
     if isinstance(outcome, Interrupted) and a.stop_reason == "timeout":
         return outcomes.timed_out(a.timeout, a.now - a.claim.started_at, outcome.detail)
+    if isinstance(outcome, Interrupted) and a.has_lost_place:
+        return outcomes.lost_place(outcome.detail)
     return outcome
 
 
@@ -227,6 +260,8 @@ def _enter(a: Attempt, phase: Phase, effects: list[Effect]) -> Attempt:
     match phase:
         case Phase.SCHEDULED:
             a = replace(a, wake_at=a.due_at)
+        case Phase.CLAIMING:
+            a = replace(a, is_permitted=False, is_held=False, stop_at=inf, kill_at=inf)
         case Phase.RUNNING:
             a = replace(a, wake_at=now + (a.timeout or inf), beat_at=now, is_start_unconfirmed=True)
         case Phase.STOPPING:

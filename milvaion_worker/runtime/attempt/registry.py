@@ -68,6 +68,7 @@ class Attempts:
     def renew_claims(self) -> None:
         self._context.pauses.check()
         self.post(claims.Signal.RENEW)
+        self._context.limiter.renew()
 
     async def keep_renewing(self) -> NoReturn:
         while True:

@@ -64,6 +64,11 @@ class AttemptReporter:
         if is_redelivered:
             self._ship(logs.redelivery_note())
 
+    def held(self, limit: str, *, is_redis_away: bool) -> None:
+        note = logs.held_note(limit, is_redis_away=is_redis_away)
+        self._print(logging.INFO, f"held by its {limit}")
+        self._ship(note)
+
     def on_log(self, entry: LogItem) -> None:
         """Take a log entry from the job, a note, or its count of dropped entries."""
         if isinstance(entry, Dropped):

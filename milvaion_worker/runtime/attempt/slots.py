@@ -32,6 +32,10 @@ class Slots:
     def is_idle(self) -> bool:
         return not (self.running or self._queues or self._exclusive)
 
+    def has_room_for(self, job: Job) -> bool:
+        is_full = self.running + self._blocked >= self._capacity
+        return not is_full and self._taken_by[job] < job.max_parallel
+
     def request(self, job: Job, *, exclusive: bool = False) -> Grant:
         """The future is done once the slot is the caller's. Either way, `leave` must follow."""
         grant: Grant = asyncio.get_running_loop().create_future()
@@ -84,9 +88,7 @@ class Slots:
         if self._exclusive:
             grant, job = next(iter(self._exclusive.items()))
             return None if self.running else (job, grant)
-        if self.running + self._blocked >= self._capacity:
-            return None
-        with_room = (job for job in self._queues if self._taken_by[job] < job.max_parallel)
+        with_room = filter(self.has_room_for, self._queues)
         if not (first := min(with_room, key=lambda job: job.rank or 0, default=None)):
             return None
         queue = self._queues.pop(first)

@@ -24,9 +24,12 @@ class Phase(IntEnum):  # Each step looks phases up in tables, and a plain Enum i
     BEHIND_DUPLICATE = auto()  # Behind an earlier delivery with the same key, on this instance.
     SCHEDULED = auto()
     CLAIMING = auto()
+    CHECKING = auto()
+    LIMITED = auto()
     WAITING_FOR_SLOT = auto()
     RUNNING = auto()
     STOPPING = auto()
+    KILLING = auto()
     DECIDING = auto()
     RETRY_WAIT = auto()
     REPORT_HELD = auto()
@@ -47,9 +50,10 @@ class Attempt(Struct, frozen=True, kw_only=True):
 
     job_name: str
     is_known: bool
+    needs_check: bool = False  # The job has a limit, or the run an idempotency key.
     timeout: float
     heartbeat_interval: float
-    is_retry: bool  # The scheduler shows it as Running before it starts.
+    is_shown_running: bool  # Before it starts, as a retry or a held job is.
     is_later_attempt: bool
     is_scheduler_remote: bool
     key_reused_until: float
@@ -71,6 +75,11 @@ class Attempt(Struct, frozen=True, kw_only=True):
     is_interrupted: bool = False
     is_broker_away: bool = False
     holds_retry: bool = False
+    is_permitted: bool = False
+    is_held: bool = False  # By a limit.
+    is_postponed: bool = False  # It is held until `due_at`, and waits for that in the broker.
+    stop_at: float = inf  # Its place in a limit may lapse soon after, unless it is renewed.
+    kill_at: float = inf
     is_start_unconfirmed: bool = False
     beats_in_flight: int = 0
     first_status_at: float = inf  # When the broker confirmed it.
@@ -97,8 +106,12 @@ class Attempt(Struct, frozen=True, kw_only=True):
         return self.now >= self.expires_at and not self.claim.may_have_run_elsewhere
 
     @property
+    def has_lost_place(self) -> bool:
+        return self.now >= self.stop_at
+
+    @property
     def must_return(self) -> bool:
-        return self.is_recalled or self.is_draining
+        return self.is_recalled or self.is_draining or self.is_postponed
 
     @property
     def is_wait_over(self) -> bool:
@@ -140,7 +153,9 @@ class Attempt(Struct, frozen=True, kw_only=True):
     def reason_to_stop(self) -> AbortReason | None:
         if self.is_cancelled:
             return "cancelled"
-        return "shutdown" if self.is_interrupted else "timeout" if self.is_due else None
+        if self.is_interrupted or self.has_lost_place:
+            return "shutdown"
+        return "timeout" if self.is_due else None
 
     @property
     def status(self) -> Status | None:
@@ -174,7 +189,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     @property
     def must_withdraw_heartbeat(self) -> bool:
         """A waiting job has no claim, so only its delivery keeps it from ending elsewhere."""
-        is_unclaimed = self.claim.phase is claims.Phase.NEW
+        is_unclaimed = self.claim.phase is claims.Phase.NEW or self.claim.safe_until == inf
         return self.is_superseded or (is_unclaimed and self.claim.is_delivery_lost)
 
     @property
@@ -193,12 +208,14 @@ class Transition(NamedTuple):
 _T = Transition
 _REFUSED = _T("cancelled, expired or unrunnable", lambda a: a.outcome_without_run, Phase.DECIDING)
 _RETURNED = _T(
-    "recalled or draining",
+    "recalled, draining or postponed",
     lambda a: a.must_return and not (a.owes_heartbeat or a.awaits_claim_to_cancel),
     Phase.RETURN_HELD,
 )
 _DONE = _T("done elsewhere", lambda a: a.claim.phase is claims.Phase.DONE_ELSEWHERE, Phase.DROPPING)
 _ENDED = _T("ended", lambda a: a.outcome, Phase.DECIDING)
+_DISPLACED = _T("claimed by another", lambda a: not a.claim.is_ours, Phase.CLAIMING)
+_PERMITTED = _T("permitted", lambda a: a.is_permitted, Phase.WAITING_FOR_SLOT)
 _SETTLED = _T("finished", lambda a: a.is_finished, Phase.SETTLED)
 
 TRANSITIONS: dict[Phase, list[Transition]] = {
@@ -216,19 +233,35 @@ TRANSITIONS: dict[Phase, list[Transition]] = {
         _DONE,
         _REFUSED,
         _RETURNED,
+        _T(
+            "claimed, with a limit or a key",
+            lambda a: a.claim.is_ours and a.needs_check,
+            Phase.CHECKING,
+        ),
         _T("claimed", lambda a: a.claim.is_ours, Phase.WAITING_FOR_SLOT),
     ],
+    Phase.CHECKING: [
+        _REFUSED,
+        _T("duplicate or unfit", lambda a: a.outcome, Phase.DECIDING),
+        _RETURNED,
+        _DISPLACED,
+        _PERMITTED,
+        _T("held", lambda a: a.is_held, Phase.LIMITED),
+    ],
+    Phase.LIMITED: [_REFUSED, _RETURNED, _DISPLACED, _PERMITTED],
     Phase.WAITING_FOR_SLOT: [
         _REFUSED,
         _RETURNED,
-        _T("claimed by another", lambda a: not a.claim.is_ours, Phase.CLAIMING),
+        _DISPLACED,
+        _T("place lost", lambda a: a.has_lost_place, Phase.CLAIMING),
         _T("admitted", lambda a: a.is_finished and a.may_send_status, Phase.RUNNING),
     ],
     Phase.RUNNING: [
         _ENDED,
-        _T("cancel, timeout or shutdown", lambda a: a.reason_to_stop, Phase.STOPPING),
+        _T("cancel, timeout, shutdown or place lost", lambda a: a.reason_to_stop, Phase.STOPPING),
     ],
-    Phase.STOPPING: [_ENDED],
+    Phase.STOPPING: [_ENDED, _T("place lapsing", lambda a: a.now >= a.kill_at, Phase.KILLING)],
+    Phase.KILLING: [_ENDED],
     Phase.DECIDING: [
         _T("finish", lambda a: isinstance(a.decision, Finish), Phase.REPORT_HELD),
         _T("run again", lambda a: isinstance(a.decision, RunAgain), Phase.RETRY_WAIT),

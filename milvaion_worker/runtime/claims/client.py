@@ -7,6 +7,7 @@ from enum import IntEnum
 from typing import Any, Literal, NamedTuple
 
 from milvaion_worker.runtime.bounded_set import BoundedSet
+from milvaion_worker.runtime.request_queue import RequestQueue
 
 MOST_CANCELS = 250_000
 """How many an instance remembers, and Redis too. Each job that waits in the broker may need one."""
@@ -51,34 +52,20 @@ class Request(NamedTuple):
     on_answer: Callable[[Answer | None], None] = lambda _: None
 
 
-class ClaimClient:
-    """Requests are answered in order. While Redis is away or off, the answer is `None`, at once."""
-
+class ClaimClient(RequestQueue[Request]):
     def __init__(self) -> None:
-        self.is_available = False
+        super().__init__()
         self.is_death_expected = False  # Being killed is then part of a deploy, and no job's fault.
-        self.on_work: Callable[[], None] = lambda: None
-        self.requests: list[Request] = []
         self.done = BoundedSet()
         self.cancelled = BoundedSet(MOST_CANCELS)
         self.unsaved_cancels = BoundedSet(MOST_CANCELS)
         self._unrecorded: deque[tuple[str, float]] = deque(maxlen=_ACKS_IN_DOUBT)
 
     def ask(self, request: Request) -> None:
-        if not self.is_available:
-            return request.on_answer(None)
-        risk = Risk.NONE if self.is_death_expected else request.risk
-        self.requests.append(request._replace(risk=risk))
-        return self.on_work()
+        super().ask(request._replace(risk=Risk.NONE) if self.is_death_expected else request)
 
     def answer(self, replies: Sequence[Any]) -> None:
-        batch, self.requests = self.requests[: len(replies)], self.requests[len(replies) :]
-        for request, reply in zip(batch, replies, strict=True):
-            request.on_answer(reply and Answer(*reply))
-
-    def fail_all(self) -> None:
-        self.is_available = False
-        self.answer([None] * len(self.requests))
+        super().answer([reply and Answer(*reply) for reply in replies])
 
     def save_cancel(self, occurrence_id: str) -> None:
         self.unsaved_cancels.add(occurrence_id)

@@ -8,10 +8,12 @@ from typing import Any
 from redis.exceptions import ResponseError
 
 from milvaion_worker.options import WorkerOptions
-from milvaion_worker.protocol.names import coordination_prefix
+from milvaion_worker.protocol.names import announcement_channel, coordination_prefix
 from milvaion_worker.runtime.claims.client import MOST_CANCELS, Request
 from milvaion_worker.runtime.claims.lapses import KEEP_LAPSED, Snapshot
-from milvaion_worker.runtime.redis.connection import as_dict
+from milvaion_worker.runtime.records import script as records
+from milvaion_worker.runtime.records.client import Call, Reply
+from milvaion_worker.runtime.redis.connection import Argument, as_dict
 from milvaion_worker.runtime.redis.master import KeysApart, Master
 
 CANCELS_PER_PAGE = 500
@@ -23,8 +25,13 @@ _SAVE_CANCELS = _FILES.joinpath("save_cancels.lua").read_text()
 _READ_CANCELS = _FILES.joinpath("read_cancels.lua").read_text()
 _JOIN_FLEET = _FILES.joinpath("join_fleet.lua").read_text()
 _SCRIPTS = (_CLAIM_RECORDS, _JOIN_FLEET, _SAVE_CANCELS, _READ_CANCELS)
-_CALLED_BY_SCRIPTS = re.findall(r"redis\.call\('(\w+)'", "".join(_SCRIPTS))
-COMMAND_NAMES = sorted({"EVALSHA", "SCRIPT LOAD", "ZREM", *_CALLED_BY_SCRIPTS})
+
+
+def commands_in(*scripts: str) -> set[str]:
+    return set(re.findall(r"redis\.call\('(\w+)'", "".join(scripts)))
+
+
+COMMAND_NAMES = sorted({"EVALSHA", "SCRIPT LOAD", "ZREM", *commands_in(*_SCRIPTS)})
 
 
 class Commands:
@@ -35,13 +42,14 @@ class Commands:
         self._master = master
         self._fleet_key = f"{self.prefix}fleet"
         self._cancels_key = f"{self.prefix}cancelled"
+        self._channel = announcement_channel(options.redis_key_prefix, options.worker_id)
 
     async def disconnect(self) -> None:
         await self._master.close()
 
     async def load_scripts(self) -> None:
         """This also happens by itself, whenever Redis has forgotten a script."""
-        for script in _SCRIPTS:
+        for script in (*_SCRIPTS, records.SCRIPT):
             await self._master.execute("SCRIPT", "LOAD", script)
 
     async def join_fleet(self, entry: bytes, lease_ms: int) -> Snapshot:
@@ -79,7 +87,19 @@ class Commands:
             return await self.apply_to_claims(caller, lease_ms, requests[:1])
         return [[state.decode(), *numbers] for state, *numbers in replies]
 
+    async def apply_to_records(self, caller: str, calls: Sequence[Call]) -> list[Reply | str]:
+        """It answers as many as `apply_to_claims`. A text is the reason why a call was refused."""
+        keys = [self.prefix + call.key for call in calls]
+        arguments: list[Argument] = [self._channel, caller, *records.write_calls(calls)]
+        try:
+            _, replies = await self._master.evaluate(records.SCRIPT, keys, *arguments)
+        except KeysApart:
+            if len(calls) == 1:
+                raise
+            return await self.apply_to_records(caller, calls[:1])
+        return list(map(records.read_reply, replies))
 
-def reason_for(refusal: ResponseError) -> str:
+
+def reason_for(refusal: ResponseError | str) -> str:
     """Redis's words, without the script's hash and line."""
     return re.sub(r"\.? script: \w{40}.*", "", str(refusal)).rstrip(".")

@@ -1,4 +1,4 @@
-"""Writes to Redis: the claims, the cancels that were heard, and the list of live instances."""
+"""Writes to Redis: the claims, the other records, the cancels heard, and the live instances."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -17,6 +17,7 @@ from milvaion_worker.runtime.claims.commands import Commands, reason_for
 from milvaion_worker.runtime.claims.fleet import Fleet
 from milvaion_worker.runtime.claims.lapses import grace_period
 from milvaion_worker.runtime.context import WorkerContext
+from milvaion_worker.runtime.records.client import Call, Reply
 from milvaion_worker.runtime.telemetry.connection_events import WITHOUT_COORDINATION
 
 _ANSWER_TIMEOUT = 2.0
@@ -29,13 +30,15 @@ class LeaseStore:
     ) -> None:
         self._context = context
         self._claims = context.claims
+        self._records = context.records
         self._fleet = fleet
         self._renew_claims = renew_claims
         self._commands: Commands | None = None
         self._lease_ms = round(seconds(context.app.options.claim_timeout) * 1000)
         self._has_work, self._is_idle = asyncio.Event(), asyncio.Event()
-        self._claims.on_work = self._has_work.set
+        self._claims.on_work = self._records.on_work = self._has_work.set
         self._is_refused = False
+        self._refused_kinds: set[str] = set()
         self._has_left = False
         self._is_first_connection = True
         self._grace_ends_at = -inf
@@ -68,18 +71,24 @@ class LeaseStore:
 
     def give_up(self) -> None:
         self._is_first_connection = False
+        self._context.limiter.close()
         self._claims.fail_all()
+        self._records.fail_all()
         self._fleet.note_failed_renewal()
         self._is_idle.set()
 
     async def leave(self) -> None:
         self._has_left = True
-        if self._claims.is_available and (self._claims.requests or self._claims.unsaved_cancels):
+        if self._claims.is_available and self._has_unsent:
             self._is_idle.clear()
             await self._is_idle.wait()
         if self._commands and self._claims.is_available:
             with suppress(ResponseError, OSError, ConfigurationError):
                 await self._commands.leave_fleet(self._fleet.own_entry)
+
+    @property
+    def _has_unsent(self) -> bool:
+        return bool(self._claims.requests or self._claims.unsaved_cancels or self._records.requests)
 
     async def _join_fleet(self, commands: Commands) -> None:
         if not self._has_left:
@@ -91,9 +100,11 @@ class LeaseStore:
         if not self._is_first_connection:
             grace = grace_period(self._lease_ms / 1000)
             self._grace_ends_at = asyncio.get_running_loop().time() + grace
+            self._context.limiter.close()
         self._is_first_connection = False
-        self._claims.is_available = True
+        self._claims.is_available = self._records.is_available = True
         self._renew_claims()
+        self._context.limiter.open()
 
     async def _send_for_one_round(self, commands: Commands) -> None:
         loop = asyncio.get_running_loop()
@@ -106,6 +117,8 @@ class LeaseStore:
 
     async def _send_batch(self, commands: Commands) -> None:
         claims = self._claims
+        if calls := [request.call for request in self._records.requests[:_LARGEST_BATCH]]:
+            self._records.answer(await self._apply_to_records(commands, calls))
         if batch := claims.requests[:_LARGEST_BATCH]:
             claims.answer(await self._apply(commands, batch))
             self._is_refused = False
@@ -113,7 +126,7 @@ class LeaseStore:
             await self._call(partial(commands.save_cancels, cancels))
             for occurrence_id in cancels:
                 claims.unsaved_cancels.discard(occurrence_id)
-        if not (claims.requests or claims.unsaved_cancels):
+        if not self._has_unsent:
             self._has_work.clear()
             self._is_idle.set()
 
@@ -131,6 +144,16 @@ class LeaseStore:
             ["taken", ceil(grace_ms), 0, 0] if grace_ms > 0 and reply[0] == "free" else reply
             for reply in replies
         ]
+
+    async def _apply_to_records(self, commands: Commands, calls: list[Call]) -> list[Reply | None]:
+        caller = self._context.instance.instance_id
+        replies = await self._call(partial(commands.apply_to_records, caller, calls))
+        for call, reply in zip(calls, replies, strict=False):
+            if isinstance(reply, str) and call.kind not in self._refused_kinds:
+                self._refused_kinds.add(call.kind)
+                text = "Redis refuses a change to the keys %s%s:* (%s)."
+                self._context.logger.warning(text, commands.prefix, call.kind, reason_for(reply))
+        return [None if isinstance(reply, str) else reply for reply in replies]
 
     async def _call(self, command: Callable[[], Awaitable[Any]]) -> Any:
         """A timeout that a pause of the worker caused is retried.

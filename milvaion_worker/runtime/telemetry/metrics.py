@@ -37,13 +37,19 @@ class Metrics:
         self._dropped_logs = Counter(
             "milvaion_dropped_logs", "Log entries past a limit", ["job_name"], registry=registry
         )
+        held = Counter(
+            "milvaion_jobs_held",
+            "Attempts that a limit held",
+            ["job_name", "limit"],
+            registry=registry,
+        )
         reconnects = Counter(
             "milvaion_reconnects", "Connections that were restored", ["service"], registry=registry
         )
         running = Gauge("milvaion_jobs_running", "Jobs that have a slot", registry=registry)
         waiting = Gauge(
             "milvaion_jobs_waiting",
-            "Jobs held for a slot or until later",
+            "Jobs held for a slot, by a limit or until later",
             ["on"],
             registry=registry,
         )
@@ -56,11 +62,15 @@ class Metrics:
         for job, outcome in itertools.product(context.app.jobs.values(), get_args(OutcomeName)):
             self._attempts.labels(job.name, outcome)
             self._dropped_logs.labels(job.name)
+            for limit in job.limits:
+                held.labels(job.name, limit.option)
+        context.limiter.on_held = lambda job, limit: held.labels(job.name, limit.option).inc()
         reconnects.labels(context.transport.connection.service)
         if context.app.options.redis_url:
             reconnects.labels("Redis")
         running.set_function(lambda: context.slots.running)
         waiting.labels("slot").set_function(lambda: attempts.count(Stage.WAITING))
+        waiting.labels("limit").set_function(lambda: attempts.count(Stage.LIMITED))
         waiting.labels("time").set_function(lambda: attempts.count(Stage.PARKED))
         context.listeners.watch(JobFinished, self._count)
         context.listeners.watch(

@@ -7,6 +7,7 @@ from typing import Protocol
 from confluent_kafka import Message
 
 from milvaion_worker.protocol.incoming import (
+    HELD_SINCE_HEADER,
     NOT_BEFORE_HEADER,
     UnreadableMessage,
     read_job,
@@ -21,6 +22,7 @@ REDELIVERED_HEADER = "x-redelivered"
 """Marks a record's copy, and gives the place of the original."""
 _MOVED_HEADER = "x-moved"
 """Marks a copy that was made to go on waiting, so whose job has not been interrupted."""
+_OF_ONE_ATTEMPT = (NOT_BEFORE_HEADER, HELD_SINCE_HEADER, REDELIVERED_HEADER, _MOVED_HEADER)
 _PLACE_CHARACTERS = 300
 _CLOCK_SKEW = 5.0
 _TIME_TO_COMMIT = 1.0
@@ -108,15 +110,22 @@ class KafkaDelivery(Delivery):
             await self.ack()
 
     async def hand_back(self) -> None:
-        if self.partition.is_revoked or not self._must_move:
+        if self._must_move:
+            await self.hold({})
+        else:
+            self._leave_uncommitted()
+
+    async def hold(self, headers: Headers) -> None:
+        if self.partition.is_revoked:
             self._leave_uncommitted()
         else:
-            place = self._windows.place_to_wait(self, self.message.not_before or 0)
-            await self._write({REDELIVERED_HEADER: self._first_place, _MOVED_HEADER: 1}, *place)
+            not_before = read_not_before(headers) or self.message.not_before or 0
+            marks: Headers = {REDELIVERED_HEADER: self._first_place, _MOVED_HEADER: 1}
+            await self._write({**marks, **headers}, *self._windows.place_to_wait(self, not_before))
             await self.ack()
 
     async def publish_retry(self, headers: Headers) -> None:
-        removed = dict.fromkeys((NOT_BEFORE_HEADER, REDELIVERED_HEADER, _MOVED_HEADER))
+        removed = dict.fromkeys(_OF_ONE_ATTEMPT)
         place = self._windows.place_to_wait(self, read_not_before(headers) or 0)
         await self._write(removed | headers, *place)
 

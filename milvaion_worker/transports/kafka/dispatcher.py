@@ -113,6 +113,11 @@ class RecordDispatcher:
             window.woken.pop(delivery, None)
             self._dispatch(delivery.partition)
 
+    def step_aside(self, delivery: KafkaDelivery) -> None:
+        """A job that a limit holds sleeps like a retry, so that later records can pass it."""
+        self.end_turn(delivery)
+        self._sleeping[delivery] = self._loop.call_later(_LONGEST_SLEEP, delivery.move)
+
     def forget(self, delivery: KafkaDelivery) -> None:
         if window := self._windows.get(delivery.partition):
             window.held.discard(delivery)

@@ -81,6 +81,8 @@ class KafkaTransport:
         delivery.stage = stage
         if stage is Stage.REPORTING:
             self._dispatcher.end_turn(delivery)
+        elif stage is Stage.LIMITED:
+            self._dispatcher.step_aside(delivery)
 
     def request_turn(self, delivery: KafkaDelivery) -> asyncio.Future[None] | None:
         return self._dispatcher.request_turn(delivery)

@@ -8,7 +8,7 @@ from typing import Any
 
 from aiormq.abc import DeliveredMessage
 
-from milvaion_worker.protocol.incoming import NOT_BEFORE_HEADER, read_job
+from milvaion_worker.protocol.incoming import HELD_SINCE_HEADER, NOT_BEFORE_HEADER, read_job
 from milvaion_worker.protocol.outgoing import Headers
 from milvaion_worker.transports.interface import Delivery, Identity, Stage
 from milvaion_worker.transports.rabbitmq.connection import try_call
@@ -67,7 +67,7 @@ class RabbitMQDelivery(Delivery):
     @property
     def is_idle(self) -> bool:
         """It waits for something other than a slot, so it must not keep other messages out."""
-        return self.stage in (Stage.PARKED, Stage.HELD)
+        return self.stage in (Stage.PARKED, Stage.LIMITED, Stage.HELD)
 
     def move(self) -> None:
         """Recall a waiting job, so that it goes on its next hop, or to its queue if it is due."""
@@ -81,18 +81,22 @@ class RabbitMQDelivery(Delivery):
         await self._settle(self._raw.channel.basic_nack)
 
     async def hand_back(self) -> None:
+        await self.hold({})
+
+    async def hold(self, headers: Headers) -> None:
         # A nack would count toward a quorum queue's delivery limit.
-        if self._is_between_hops:
+        if self._is_between_hops or NOT_BEFORE_HEADER in headers:
             mark = _COPY_THAT_HAS_NOT_RUN if self.identity.is_redelivered else {}
         else:
             mark = {_COPY_HEADER: self.identity.is_redelivered}
-        properties = self._copy_properties(mark)
+        properties = self._copy_properties({**mark, **headers})
         while not self.is_lost and not await self._try_to_publish(properties):
             await self._publisher.wait_to_try_again(self._queue)
         await self.ack()
 
     async def publish_retry(self, headers: Headers) -> None:
-        changes = {NOT_BEFORE_HEADER: None, _TOKEN_HEADER: secrets.token_hex(8), **headers}
+        removed = dict.fromkeys((NOT_BEFORE_HEADER, HELD_SINCE_HEADER))
+        changes = {**removed, _TOKEN_HEADER: secrets.token_hex(8), **headers}
         mark: dict[str, bool | None] = {_COPY_HEADER: None}
         while not await self._try_to_publish(self._copy_properties({**changes, **mark})):
             mark = _COPY_THAT_HAS_NOT_RUN  # The unconfirmed retry may have arrived.

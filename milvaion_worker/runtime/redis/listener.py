@@ -1,7 +1,7 @@
-"""Listens on Redis for the scheduler's requests to cancel.
+"""Listens on a channel of Redis, such as that of the scheduler's requests to cancel.
 
 Redis does not replay a channel, so an instance that moved its subscription after a failover would
-miss the cancels in between. It subscribes on several servers instead, and hears most cancels from
+miss the messages in between. It subscribes on several servers instead, and hears most messages from
 each of them.
 """
 
@@ -9,8 +9,6 @@ import asyncio
 from collections.abc import Callable
 from typing import NoReturn
 
-from milvaion_worker.options import WorkerOptions
-from milvaion_worker.protocol import names
 from milvaion_worker.runtime.redis.connection import Address, Connection
 from milvaion_worker.runtime.redis.locator import Locator
 from milvaion_worker.runtime.redis.subscription import Subscription
@@ -18,12 +16,12 @@ from milvaion_worker.runtime.redis.tasks import race, stop
 from milvaion_worker.runtime.redis.topology import Topology
 
 
-class CancellationListener:
+class ChannelListener:
     def __init__(
-        self, locator: Locator, options: WorkerOptions, on_messages: Callable[[list[bytes]], None]
+        self, locator: Locator, channel: str, on_messages: Callable[[list[bytes]], None]
     ) -> None:
         self._locator = locator
-        self._channel = names.cancellation_channel(options.redis_key_prefix)
+        self._channel = channel
         self._hear = on_messages
         self._subscriptions: dict[Address | None, tuple[Subscription, asyncio.Task[None]]] = {}
         self._has_changed = asyncio.Event()

@@ -1,0 +1,115 @@
+"""All that an attempt holds in order to run: its places in limits, a slot and a process."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from functools import partial
+from typing import cast
+
+from milvaion_worker.errors import AbortReason
+from milvaion_worker.execution.interface import Reservation
+from milvaion_worker.jobs.data.decoding import UnfitData
+from milvaion_worker.jobs.registration.app import Job
+from milvaion_worker.jobs.running.invoker import RunRequest
+from milvaion_worker.jobs.running.job_log import LogSink
+from milvaion_worker.protocol import outcomes
+from milvaion_worker.protocol.outcomes import HandlerOutcome
+from milvaion_worker.runtime.attempt.machine import Checked, Event
+from milvaion_worker.runtime.attempt.reporter import AttemptReporter
+from milvaion_worker.runtime.context import WorkerContext
+from milvaion_worker.runtime.idempotency.key import IdempotencyKey
+from milvaion_worker.runtime.limits import permit
+from milvaion_worker.runtime.limits.permit import Permit
+from milvaion_worker.transports.interface import Delivery
+
+
+class Admission:
+    reservation: Reservation
+
+    def __init__(
+        self,
+        delivery: Delivery,
+        job: Job | None,
+        key: IdempotencyKey | None,
+        context: WorkerContext,
+        reporter: AttemptReporter,
+        post: Callable[[Event], None],
+    ) -> None:
+        self.held_since: float | None = None
+        """If a limit has held the job on this instance: the Unix time at which one first did."""
+        self._delivery = delivery
+        self._job = cast(Job, job)  # An unknown job is never admitted.
+        self._key = key
+        self._context = context
+        self._reporter = reporter
+        self._post = post
+        self._permit: Permit | None = None
+        if job and job.limits:
+            self._permit = Permit(context.limiter, job, delivery.message, self._on_permit_event)
+        self._exits: ExitStack | None = None
+        self._has_run = False
+        self._stuck: asyncio.Future[HandlerOutcome] | None = None
+
+    async def check(self) -> Checked | None:
+        """Without a result, the permit will say when the job may go on."""
+        if self._key and (duplicate := await self._key.acquire()):
+            return Checked(duplicate)
+        if not self._permit:
+            return Checked(None)
+        try:
+            self._permit.request()
+        except UnfitData as problem:
+            return Checked(outcomes.unfit_data(problem))
+        return None
+
+    async def admit(self, *, exclusive: bool) -> None:
+        """Acquire, in this order, the rest of what a job needs in order to start."""
+        context, job = self._context, self._job
+        if turn := context.transport.request_turn(self._delivery):
+            await asyncio.shield(turn)
+        grant = context.slots.request(job, exclusive=exclusive)
+        self._exits = exits = ExitStack()
+        exits.callback(context.slots.leave, job, grant)
+        await asyncio.shield(grant)
+        self.reservation = exits.enter_context(closing(context.executor.reserve(job)))
+        await asyncio.shield(self.reservation.ready)
+
+    async def run(
+        self, request: RunRequest, sink: LogSink, stop: asyncio.Future[AbortReason]
+    ) -> HandlerOutcome:
+        self._has_run = True
+        outcome = await self.reservation.run(request, sink, stop)
+        if stuck := self.reservation.still_running():
+            self._stuck = stuck
+            self._context.slots.block(self._job, until=stuck)
+        return outcome
+
+    def note_handler_called(self) -> None:
+        if self._permit:
+            self._permit.note_start()
+
+    def release(self, task: asyncio.Task[None] | None, back_in: float | None) -> None:
+        """`task` may still be using the process. With `back_in`, the job keeps its turn in line."""
+        exits, self._exits = self._exits, None
+        if exits:
+            _after(task, exits.close)
+        if self._permit:
+            release = partial(self._permit.release, has_started=self._has_run, back_in=back_in)
+            _after(self._stuck or (task if self._has_run else None), release)
+
+    def _on_permit_event(self, event: permit.Event) -> None:
+        if isinstance(event, permit.Held) and self._permit and self.held_since is None:
+            self.held_since = self._permit.held_since
+            if self._delivery.message.held_since is None:
+                self._context.limiter.on_held(self._job, event.limit)
+                self._reporter.held(event.limit.describe(), is_redis_away=event.is_redis_away)
+        self._post(event)
+
+
+def _after(
+    work: asyncio.Future[None] | asyncio.Future[HandlerOutcome] | None, action: Callable[[], None]
+) -> None:
+    if work and not work.done():
+        work.add_done_callback(lambda _: action())
+    else:
+        action()

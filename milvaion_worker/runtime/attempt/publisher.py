@@ -1,0 +1,75 @@
+"""What an attempt sends to the broker: its statuses, its retry, and the end of its delivery."""
+
+import asyncio
+from typing import cast
+
+from milvaion_worker.protocol import outgoing
+from milvaion_worker.protocol.policy import DeadLetter, Finish, Requeue, RunAgain
+from milvaion_worker.runtime.attempt.states import Attempt
+from milvaion_worker.runtime.context import WorkerContext
+from milvaion_worker.runtime.idempotency.key import IdempotencyKey
+from milvaion_worker.transports.interface import Delivery
+
+_TIME_FOR_LOGS = 5.0
+
+
+class AttemptPublisher:
+    _logs_sent: asyncio.Future[bool] | None = None
+
+    def __init__(
+        self, delivery: Delivery, key: IdempotencyKey | None, context: WorkerContext
+    ) -> None:
+        self.started_at: float | None = None
+        """The Unix time at which the job started."""
+        self._delivery = delivery
+        self._message = delivery.message
+        self._key = key
+        self._context = context
+
+    def send_heartbeat(self, *, with_start: bool) -> asyncio.Future[bool]:
+        start = self.started_at if with_start else None
+        status = outgoing.running(self._context.instance, self._message, start)
+        return self._context.transport.send(status)
+
+    async def report(self, state: Attempt, *, has_logged: bool) -> None:
+        context, message = self._context, self._message
+        if isinstance(again := state.decision, RunAgain):
+            is_due = state.holds_retry and state.due_at <= asyncio.get_running_loop().time()
+            not_before = None if is_due else self._unix_time(state.due_at)
+            headers = outgoing.retry_headers(
+                message.occurrence_id, again.retry_count, again.max_retries, not_before=not_before
+            )
+            await self._delivery.publish_retry(headers)
+        elif isinstance(finish := state.decision, Finish):
+            if self._key:  # Whoever sees the status may dispatch again at once.
+                await self._key.settle(finish.status)
+            self._logs_sent = context.shipper.flush() if has_logged else None
+            started_at = self.started_at or context.wall_clock()
+            await context.transport.send(
+                outgoing.final_status(context.instance, message, finish, started_at, state.duration)
+            )
+
+    async def send_dead_letter(self, state: Attempt) -> None:
+        transport, letter = self._context.transport, cast(DeadLetter, state.dead_letter)
+        await transport.send(
+            outgoing.dead_letter(self._message, letter, transport.max_message_bytes)
+        )
+
+    async def ack(self) -> None:
+        if self._logs_sent and not self._logs_sent.done():
+            await asyncio.wait((self._logs_sent,), timeout=_TIME_FOR_LOGS)
+        await self._delivery.ack()
+
+    async def give_back(self, state: Attempt, held_since: float | None) -> None:
+        """A job that a limit has held takes its turn in line along, and any new due time."""
+        if isinstance(state.decision, Requeue):
+            await self._delivery.requeue()
+        elif held_since is None:
+            await self._delivery.hand_back()
+        else:
+            not_before = self._unix_time(state.due_at) if state.is_postponed else None
+            has_started = self._delivery.identity.is_redelivered or state.claim.may_have_started
+            await self._delivery.hold(outgoing.held_headers(held_since, not_before, has_started))
+
+    def _unix_time(self, time: float) -> float:
+        return self._context.wall_clock() + time - asyncio.get_running_loop().time()

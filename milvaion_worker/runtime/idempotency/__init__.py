@@ -1,0 +1,1 @@
+"""Of the dispatches of one job with one idempotency key, one runs."""

@@ -1,0 +1,155 @@
+"""All the lines and permits of an instance, and which held jobs it keeps."""
+
+import asyncio
+import itertools
+import random
+import time
+from collections.abc import Callable
+from functools import partial
+from math import inf
+from typing import TYPE_CHECKING
+
+from milvaion_worker.jobs.registration.app import Job
+from milvaion_worker.jobs.registration.limits import JobLimit
+from milvaion_worker.runtime.attempt.slots import Slots
+from milvaion_worker.runtime.limits import waits
+from milvaion_worker.runtime.limits.line import Line, Waiter
+from milvaion_worker.runtime.limits.record import Answer
+from milvaion_worker.runtime.records.client import RecordClient
+from milvaion_worker.transports.interface import Logger, Transport
+
+if TYPE_CHECKING:
+    from milvaion_worker.runtime.limits.permit import Permit
+
+MOST_KEPT = 400
+"""Held jobs that an instance keeps. Other waits need the rest of what a transport allows."""
+FEWEST_KEPT = 50
+"""Of each line, whatever their turn, so that a place finds a job even if those ahead are late."""
+
+
+class Limiter:
+    """It grants nothing until `open` is called."""
+
+    def __init__(
+        self,
+        instance_id: str,
+        lease: float,
+        records: RecordClient,
+        slots: Slots,
+        transport: Transport,
+        logger: Logger,
+        wall_clock: Callable[[], float] = time.time,
+        roll: Callable[[], float] = random.random,
+    ) -> None:
+        self.lease = lease
+        self.records = records
+        self.slots = slots
+        self.wall_clock = wall_clock
+        self.is_open = False
+        self.on_held: Callable[[Job, JobLimit], None] = lambda _job, _limit: None
+        self.permits: dict[Permit, None] = {}
+        """Those that have a place."""
+        self._transport = transport
+        self._logger = logger
+        self._roll = roll
+        self._loop = asyncio.get_running_loop()
+        self._place_ids = (f"{instance_id[-8:]}:{number}" for number in itertools.count())
+        self._lines: dict[str, Line] = {}
+        self._kept: set[Waiter] = set()
+        self._last_return_at = -inf
+        self._closed_at = -inf
+        self._opening: asyncio.TimerHandle | None = None
+        self._has_warned = False
+
+    def close(self) -> None:
+        """Redis is away, or has been. It may come back without the places of running jobs."""
+        if self._opening:
+            self._opening.cancel()
+        if self.is_open or self._opening or self._closed_at == -inf:
+            self._closed_at = self._loop.time()
+        self.is_open, self._opening = False, None
+
+    def open(self) -> None:
+        """After an outage, this waits until each running job has renewed its place or stopped."""
+        if (opens_at := self._closed_at + self.lease) > self._loop.time():
+            self._opening = self._loop.call_at(opens_at, self._open_now)
+        else:
+            self._open_now()
+
+    def renew(self) -> None:
+        for permit in list(self.permits):
+            permit.renew()
+
+    def wake(self, record: str) -> None:
+        if line := self._lines.get(record):
+            line.wake()
+
+    def wake_all(self) -> None:
+        for line in list(self._lines.values()):
+            line.wake()
+
+    def new_place_id(self) -> str:
+        return next(self._place_ids)
+
+    def join(self, waiter: Waiter) -> None:
+        if (record := waiter.place.record) not in self._lines:
+            self._lines[record] = Line(self, on_empty=partial(self._lines.pop, record))
+        self._lines[record].join(waiter)
+
+    def leave(self, waiter: Waiter) -> None:
+        self._lines[waiter.place.record].leave(waiter)
+
+    def forget(self, waiter: Waiter) -> None:
+        self._kept.discard(waiter)
+
+    def hold(self, waiter: Waiter, line: Line, answer: Answer | None) -> None:
+        """A job got no place at its first try. It waits here, or it is sent to the broker."""
+        now, wait = self._loop.time(), 0.0
+        if answer:
+            is_rate, held_for = bool(waiter.place.limit.period), self._time_held(waiter)
+            wait = waits.time_to_wait(answer, is_rate=is_rate, held_for=held_for, roll=self._roll())
+        else:
+            self._warn_of_outage()
+        waiter.is_held, waiter.needed_at = True, now + wait
+        self._kept.add(waiter)
+        waiter.on_held(answer is not None)
+        if waiter.is_gone or not self._transport.is_scheduler_remote:
+            return
+        if self._transport.holds_retries:
+            return
+        if wait > waits.SHORTEST_WAIT and len(line.waiters) > FEWEST_KEPT:
+            self._postpone(waiter, until=now + wait)
+        elif len(self._kept) > MOST_KEPT:
+            self._make_room()
+
+    def _make_room(self) -> None:
+        """The longest line gives way, so that no key can crowd another out."""
+        lasts = (
+            (len(line.waiters), last.needed_at, last)
+            for line in self._lines.values()
+            if (last := next((each for each in reversed(line.waiters) if each.is_held), None))
+        )
+        *_, waiter = max(lasts, key=lambda entry: entry[:2])
+        now = self._loop.time()
+        self._last_return_at = max(self._last_return_at, now) + 1 / waits.RETURNS_PER_SECOND
+        wait = max(waits.SHORTEST_WAIT, waits.backoff(self._time_held(waiter) / 4, self._roll()))
+        self._postpone(waiter, until=max(waiter.needed_at, self._last_return_at, now + wait))
+
+    def _postpone(self, waiter: Waiter, until: float) -> None:
+        self.leave(waiter)
+        waiter.on_postponed(until)
+
+    def _time_held(self, waiter: Waiter) -> float:
+        return max(0.0, self.wall_clock() - waiter.held_since / 1000)
+
+    def _open_now(self) -> None:
+        self.is_open, self._opening, self._has_warned = True, None, False
+        self.wake_all()
+
+    def _warn_of_outage(self) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            self._logger.warning(
+                "Jobs with a rate_limit or a concurrency_limit wait until Redis can count them "
+                "again. Other jobs run."
+            )

@@ -1,0 +1,188 @@
+"""One attempt's places, of which it needs one of each of its job's limits."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property, partial
+from math import ceil, inf
+from typing import TYPE_CHECKING, NamedTuple
+
+from milvaion_worker.jobs.data.decoding import UnfitData
+from milvaion_worker.jobs.registration.app import Job
+from milvaion_worker.jobs.registration.limits import JobLimit
+from milvaion_worker.protocol.incoming import JobMessage
+from milvaion_worker.runtime.limits.line import Waiter
+from milvaion_worker.runtime.records.client import Call, Reply, Request
+
+if TYPE_CHECKING:
+    from milvaion_worker.runtime.limits.limiter import Limiter
+
+_STOP_AT_SHARE, _KILL_AT_SHARE = 0.7, 0.85
+"""Of a lease. Two renewals are due before the first, and the job is gone before the lease ends."""
+_MARGIN_SHARE, _LONGEST_MARGIN = 0.03, 0.1
+"""Of a rate's period. A job's first line can run a little after the job has said that it starts."""
+_TIME_TO_COME_BACK = 60.0
+
+
+class Permitted(NamedTuple):
+    """The attempt has all its places. Unless this comes again, they are safe only so long."""
+
+    stop_at: float
+    kill_at: float
+
+
+class Held(NamedTuple):
+    limit: JobLimit
+    is_redis_away: bool
+
+
+class Postponed(NamedTuple):
+    """The job should wait in the broker."""
+
+    until: float
+
+
+Event = Permitted | Held | Postponed
+
+
+class Place:
+    def __init__(self, limiter: "Limiter", limit: JobLimit, record: str) -> None:
+        self.limit = limit
+        self.record = record
+        self.leased_at = inf
+        """Redis began the lease at some time after this, however late its answer was."""
+        self._limiter = limiter
+        self._id = limiter.new_place_id()
+        period = limit.period + min(_MARGIN_SHARE * limit.period, _LONGEST_MARGIN)
+        self._period_ms, self._lease_ms = ceil(1000 * period), ceil(1000 * limiter.lease)
+
+    def take(
+        self,
+        job_id: str,
+        held_since: int,
+        priority: int,
+        insists: bool,
+        front: int,
+        on_answer: Callable[[Reply | None], None],
+    ) -> None:
+        terms = self.limit.amount, self._period_ms, self._lease_ms
+        standing = held_since, priority, int(insists), front
+        self.send("take", self._id, job_id, *terms, *standing, on_answer=on_answer)
+
+    def renew(self, on_answer: Callable[[Reply | None], None]) -> None:
+        self.send("keep", self._id, self._lease_ms + self._period_ms, on_answer=on_answer)
+
+    def give_up(self, *, has_started: bool) -> None:
+        if has_started and self.limit.period:
+            self.send("keep", self._id, self._period_ms)
+        else:
+            self.send("release", self._id)
+            self._limiter.wake(self.record)
+
+    def send(
+        self, *arguments: str | int, on_answer: Callable[[Reply | None], None] = lambda _: None
+    ) -> None:
+        self._limiter.records.ask(Request(Call("limit", self.record, arguments), on_answer))
+
+
+class Permit:
+    """It takes its places in the order of the limits, so that two jobs cannot block each other."""
+
+    def __init__(
+        self, limiter: "Limiter", job: Job, message: JobMessage, post: Callable[[Event], None]
+    ) -> None:
+        self.held_since = message.held_since or limiter.wall_clock()
+        self._limiter = limiter
+        self._job = job
+        self._message = message
+        self._post = post
+        self._loop = asyncio.get_running_loop()
+        self._places: list[Place] = []
+        self._waiter: Waiter | None = None
+        self._may_be_in_line = message.held_since is not None
+
+    def request(self) -> None:
+        """Raises `UnfitData` if the data lacks the key of a limit."""
+        wanted = [Place(self._limiter, limit, record) for limit, record in self._records.items()]
+        self._take_next(wanted)
+
+    def renew(self) -> None:
+        """A place that may have lapsed is not renewed, since another job may have it."""
+        for place in self._places:
+            if self._is_safe(place):
+                place.renew(partial(self._on_renewed, place, self._loop.time()))
+
+    def note_start(self) -> None:
+        """The handler is being called, so each rate's period begins."""
+        for place in [place for place in self._places if place.limit.period]:
+            self._places.remove(place)
+            place.give_up(has_started=True)
+        self._post_terms()
+
+    def release(self, *, has_started: bool, back_in: float | None) -> None:
+        """With `back_in`, the job keeps its turn in line for about so long."""
+        waiter, self._waiter = self._waiter, None
+        places, self._places = self._places, []
+        self._limiter.permits.pop(self, None)
+        if waiter and waiter.is_asking:
+            places.append(waiter.place)
+        if self._may_be_in_line:
+            self._leave_lines(waiter, back_in)
+        if waiter and not waiter.is_gone:
+            self._limiter.leave(waiter)
+        for place in places:
+            place.give_up(has_started=has_started)
+
+    @cached_property
+    def _records(self) -> dict[JobLimit, str]:
+        raw_data = self._message.job.raw_data
+        return {limit: limit.record_for(raw_data) for limit in self._job.limits}
+
+    def _take_next(self, wanted: list[Place]) -> None:
+        if not wanted:
+            self._waiter, self._may_be_in_line = None, False
+            self._post_terms()
+            return
+        place, *rest = wanted
+        self._may_be_in_line = True
+        self._waiter = Waiter(
+            place=place,
+            job_id=self._message.occurrence_id,
+            held_since=round(1000 * self.held_since),
+            has_slot=partial(self._limiter.slots.has_room_for, self._job),
+            on_granted=partial(self._on_granted, place, rest),
+            on_held=lambda has_answer: self._post(Held(place.limit, not has_answer)),
+            on_postponed=lambda until: self._post(Postponed(until)),
+        )
+        self._limiter.join(self._waiter)
+
+    def _on_granted(self, place: Place, rest: list[Place]) -> None:
+        self._places.append(place)
+        self._limiter.permits[self] = None
+        self._take_next(rest)
+
+    def _on_renewed(self, place: Place, asked_at: float, reply: Reply | None) -> None:
+        if reply is not None and place in self._places and self._is_safe(place):
+            place.leased_at = asked_at
+            if not self._waiter:
+                self._post_terms()
+
+    def _is_safe(self, place: Place) -> bool:
+        return self._loop.time() < place.leased_at + _STOP_AT_SHARE * self._limiter.lease
+
+    def _post_terms(self) -> None:
+        leased_at = min((place.leased_at for place in self._places), default=inf)
+        lease = self._limiter.lease
+        self._post(
+            Permitted(leased_at + _STOP_AT_SHARE * lease, leased_at + _KILL_AT_SHARE * lease)
+        )
+
+    def _leave_lines(self, waiter: Waiter | None, back_in: float | None) -> None:
+        job_id = self._message.occurrence_id
+        if back_in is None:
+            self._may_be_in_line = False
+            with suppress(UnfitData):
+                for record in self._records.values():
+                    self._limiter.records.ask(Request(Call("limit", record, ("leave", job_id))))
+        elif waiter:
+            waiter.place.send("step_back", job_id, ceil(1000 * (back_in + _TIME_TO_COME_BACK)))
