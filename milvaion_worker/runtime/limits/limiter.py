@@ -55,7 +55,7 @@ class Limiter:
         self._loop = asyncio.get_running_loop()
         self._place_ids = (f"{instance_id[-8:]}:{number}" for number in itertools.count())
         self._lines: dict[str, Line] = {}
-        self._kept: set[Waiter] = set()
+        self._kept: dict[Waiter, None] = {}
         self._last_return_at = -inf
         self._closed_at = -inf
         self._opening: asyncio.TimerHandle | None = None
@@ -79,6 +79,13 @@ class Limiter:
     def renew(self) -> None:
         for permit in list(self.permits):
             permit.renew()
+        is_cut_off = (
+            not self.records.is_available and self._loop.time() > self._closed_at + self.lease
+        )
+        if is_cut_off and self._can_postpone:
+            # Another instance may still reach Redis.
+            for waiter in list(self._kept):
+                self._evict(waiter)
 
     def wake(self, record: str) -> None:
         if line := self._lines.get(record):
@@ -100,7 +107,7 @@ class Limiter:
         self._lines[waiter.place.record].leave(waiter)
 
     def forget(self, waiter: Waiter) -> None:
-        self._kept.discard(waiter)
+        self._kept.pop(waiter, None)
 
     def hold(self, waiter: Waiter, line: Line, answer: Answer | None) -> None:
         """A job got no place at its first try. It waits here, or it is sent to the broker."""
@@ -111,33 +118,39 @@ class Limiter:
         else:
             self._warn_of_outage()
         waiter.is_held, waiter.needed_at = True, now + wait
-        self._kept.add(waiter)
+        self._kept[waiter] = None
         waiter.on_held(answer is not None)
-        if waiter.is_gone or not self._transport.is_scheduler_remote:
-            return
-        if self._transport.holds_retries:
+        if not self._can_postpone:
             return
         if wait > waits.SHORTEST_WAIT and len(line.waiters) > FEWEST_KEPT:
             self._postpone(waiter, until=now + wait)
         elif len(self._kept) > MOST_KEPT:
-            self._make_room()
+            self._evict(self._last_of_longest_line())
 
-    def _make_room(self) -> None:
-        """The longest line gives way, so that no key can crowd another out."""
+    @property
+    def _can_postpone(self) -> bool:
+        return self._transport.is_scheduler_remote and not self._transport.holds_retries
+
+    def _last_of_longest_line(self) -> Waiter:
+        """That one gives way, so that no key can crowd another out."""
         lasts = (
             (len(line.waiters), last.needed_at, last)
             for line in self._lines.values()
             if (last := next((each for each in reversed(line.waiters) if each.is_held), None))
         )
-        *_, waiter = max(lasts, key=lambda entry: entry[:2])
+        return max(lasts, key=lambda entry: entry[:2])[-1]
+
+    def _evict(self, waiter: Waiter) -> None:
+        """Its turn may be near or unknown, so only a backoff keeps it from coming right back."""
         now = self._loop.time()
         self._last_return_at = max(self._last_return_at, now) + 1 / waits.RETURNS_PER_SECOND
         wait = max(waits.SHORTEST_WAIT, waits.backoff(self._time_held(waiter) / 4, self._roll()))
         self._postpone(waiter, until=max(waiter.needed_at, self._last_return_at, now + wait))
 
     def _postpone(self, waiter: Waiter, until: float) -> None:
-        self.leave(waiter)
-        waiter.on_postponed(until)
+        if not waiter.is_gone:
+            self.leave(waiter)
+            waiter.on_postponed(until)
 
     def _time_held(self, waiter: Waiter) -> float:
         return max(0.0, self.wall_clock() - waiter.held_since / 1000)

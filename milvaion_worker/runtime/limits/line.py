@@ -8,8 +8,8 @@ from functools import partial
 from math import inf
 from typing import TYPE_CHECKING
 
+from milvaion_worker.runtime.limits import waits
 from milvaion_worker.runtime.limits.record import Answer
-from milvaion_worker.runtime.limits.waits import FRONT
 from milvaion_worker.runtime.records.client import Reply
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ class Line:
         waiter.is_asking = True
         if self._limiter.is_open:
             insists = bool(priority) and now >= self._free_since + _PATIENCE
-            front = FRONT + (0 if place.limit.period else place.limit.amount)
+            front = waits.FRONT + (0 if place.limit.period else place.limit.amount)
             place.take(waiter.job_id, waiter.held_since, priority, insists, front, on_answer)
         else:
             self._loop.call_soon(on_answer, None)
@@ -96,7 +96,9 @@ class Line:
         waiter.is_asking = False
         if waiter.is_gone:  # Its permit has given up whatever place this granted.
             return
-        answer = Answer(*reply) if reply else None
+        if reply and not self._limiter.is_open:  # A new connection has sent the request again.
+            waiter.place.give_up(has_started=False)
+        answer = Answer(*reply) if reply and self._limiter.is_open else None
         if answer:
             self._free_since = min(self._free_since, self._loop.time()) if answer.free else inf
         if answer and answer.is_granted:
