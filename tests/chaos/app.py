@@ -9,6 +9,9 @@ from functools import partial
 
 from milvaion_worker import Defer
 from milvaion_worker.runtime.attempt.runner import Runner
+from milvaion_worker.runtime.limits import limiter, waits
+from tests.chaos import limits
+from tests.chaos.checkpoints import ROW_SECONDS
 
 _NOTE_INTERVAL = 0.1
 _RETRY_DELAY = 1
@@ -59,6 +62,19 @@ def defer_once(journal, ctx, note):
         defer(ctx, note)
 
 
+def import_rows(ctx, note):
+    """Its first attempt fails half-way."""
+    rows, first_row = round(ctx.data["seconds"] / ROW_SECONDS), ctx.checkpoint or 0
+    note(first_row=first_row, next_row=first_row)
+    for row in range(first_row, rows):
+        if row == rows // 2 and not ctx.retry_count:
+            raise ConnectionError("the source is down")
+        time.sleep(ROW_SECONDS)
+        note(next_row=row + 1)
+        ctx.progress(row + 1, rows)
+        ctx.save_checkpoint(row + 1)
+
+
 def make_app(journal, worker_name, *, acks_early=False):
     handlers = {
         "Short": work,
@@ -70,6 +86,9 @@ def make_app(journal, worker_name, *, acks_early=False):
         "Retried": fail_once_and_wait,
         "Deferred": partial(defer_once, journal),
         "CancelledWaiting": defer,
+        "Concurrent": work,
+        "Rated": work,
+        "Import": import_rows,
     }
 
     def journaled(handler):
@@ -82,7 +101,9 @@ def make_app(journal, worker_name, *, acks_early=False):
     def app(worker):
         for name, handler in handlers.items():
             delay = _LONG_RETRY_DELAY if handler is fail_once_and_wait else _RETRY_DELAY
-            worker.add_job(name, journaled(handler), max_retries=1, base_retry_delay=delay)
+            options = {"max_retries": 1, "base_retry_delay": delay, **limits.OPTIONS.get(name, {})}
+            worker.add_job(name, journaled(handler), **options)
+        _postpone_held_jobs_soon()
         if worker.options.transport == "kafka":
             _use_the_delay_topic_soon()
         if acks_early:
@@ -94,6 +115,12 @@ def make_app(journal, worker_name, *, acks_early=False):
 def _start_a_child():
     """It outlasts any chaos run, unless the worker ends it."""
     subprocess.Popen(["sleep", "3600"])
+
+
+def _postpone_held_jobs_soon():
+    """A run's lines are too short to reach the broker otherwise."""
+    assert min(limiter.FEWEST_KEPT, waits.FRONT) > _MOST_ASLEEP
+    limiter.FEWEST_KEPT = waits.FRONT = _MOST_ASLEEP
 
 
 def _use_the_delay_topic_soon():

@@ -21,6 +21,9 @@ class Run:
     """If the run asked for a wait, the earliest time at which the next attempt may begin."""
     is_deferred: bool = False
     """Whether that wait is a `Defer`, which costs no retry."""
+    first_row: int = 0
+    """Of an import: the checkpoint that it began with."""
+    next_row: int = 0
 
 
 class Journal:

@@ -4,7 +4,7 @@ import itertools
 import statistics
 from typing import NamedTuple
 
-from tests.chaos import waits
+from tests.chaos import checkpoints, limits, waits
 from tests.chaos.fleet import CLAIM_TIMEOUT
 from tests.support.messages import Status
 
@@ -51,6 +51,10 @@ def judge(evidence):
         for wait in waits.measure_waits(evidence)
         if wait.unexplained_lateness > waits.MOST_LATENESS
     ]
+    repeats = {True: [], False: []}
+    for case in evidence.cases:
+        for is_allowed in checkpoints.repeats_after_lost_checkpoints(case, incidents):
+            repeats[is_allowed].append(case)
     return [
         Finding("jobs lost", cases_where(_is_lost)),
         Finding("jobs with the wrong ending", cases_where(_has_wrong_ending)),
@@ -68,6 +72,11 @@ def judge(evidence):
             "wrong retry counts after a wait", cases_where(waits.has_wrong_retry_count, incidents)
         ),
         Finding("runs after a cancel in a wait", cases_where(waits.ran_after_its_cancel)),
+        Finding("concurrency limit exceeded", limits.over_the_concurrency_limit(evidence.cases)),
+        Finding("rate exceeded", limits.over_the_rate(evidence.cases)),
+        Finding("rows skipped", cases_where(checkpoints.skipped_rows)),
+        Finding("rows done twice, Redis in trouble", repeats[True], is_allowed=True),
+        Finding("rows done twice, checkpoint lost", repeats[False]),
         Finding("messages left", ["never acknowledged"] * evidence.messages_left),
         Finding("processes left", evidence.processes_left),
         Finding("bad exits of workers", evidence.bad_exits),

@@ -21,7 +21,7 @@ class Sort(NamedTuple):
 
 
 SORTS = {
-    "Short": Sort(82, (0, 0.02), Status.COMPLETED),
+    "Short": Sort(76, (0, 0.02), Status.COMPLETED),
     "Long": Sort(3, (0.5, 7), Status.COMPLETED),
     "Flaky": Sort(4, (0, 0.2), Status.COMPLETED),
     "Failing": Sort(2, (0, 0.2), Status.FAILED),
@@ -30,6 +30,9 @@ SORTS = {
     "Retried": Sort(2, (0, 0), Status.COMPLETED),
     "Deferred": Sort(2, (3, 25), Status.COMPLETED),
     "CancelledWaiting": Sort(1, (6, 25), Status.CANCELLED),
+    "Concurrent": Sort(3, (0, 0.8), Status.COMPLETED),
+    "Rated": Sort(2, (0, 0.02), Status.COMPLETED),
+    "Import": Sort(1, (1, 7), Status.COMPLETED),
 }
 
 

@@ -23,6 +23,8 @@ def report(evidence, findings):
         yield f"{finding.title:<34}{len(finding.examples):>6}{'  FAILED' * finding.is_failure}"
     yield ""
     yield from _describe_waits(evidence)
+    resumed = sum(run.first_row > 0 for case in evidence.cases for run in case.runs)
+    yield f"{resumed} runs resumed from a checkpoint.\n"
     yield from _chart(evidence.samples, zero)
     if failures := [finding for finding in findings if finding.is_failure]:
         yield from _explain(failures, evidence.incidents, zero)
@@ -85,6 +87,8 @@ def _tell(case, zero):
         end = "returned" if run.returned else "last seen"
         events.append((run.began, f"began on {run.worker}, retry count {run.retry_count}"))
         events.append((run.last_seen, f"{end} on {run.worker}"))
+        if run.next_row:
+            events.append((run.last_seen, f"did rows {run.first_row} to {run.next_row - 1}"))
         if run.due_at:
             events.append((run.due_at, f"due, as asked at {run.last_seen - zero:.2f}"))
     if case.cancelled_at:

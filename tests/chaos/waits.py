@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from tests.chaos import limits
 from tests.chaos.fleet import CLAIM_TIMEOUT
 
 MOST_LATENESS = 2
@@ -101,7 +102,8 @@ def _outages(incidents):
 
 def _backlogs(cases):
     """The times in which a new job had to wait too."""
-    delays = [(case.dispatched_at, case.runs[0].began) for case in cases if case.runs]
+    unlimited = [case for case in cases if case.runs and case.job.name not in limits.OPTIONS]
+    delays = [(case.dispatched_at, case.runs[0].began) for case in unlimited]
     return [(start, end) for start, end in delays if end - start > _LONGEST_START_WITHOUT_BACKLOG]
 
 
