@@ -12,6 +12,7 @@ from milvaion_worker.execution.frames import Abort, FromJob, Load, LoadFailed, R
 from milvaion_worker.execution.process_source import UNKILLABLE_AFTER, ProcessHandle, ProcessSource
 from milvaion_worker.jobs.running.invoker import RunRequest
 from milvaion_worker.jobs.running.job_log import LogItem, LogSink
+from milvaion_worker.jobs.running.stopping import Drain
 from milvaion_worker.protocol.logs import LogEntry
 from milvaion_worker.protocol.outcomes import Failed, HandlerOutcome, Interrupted
 
@@ -46,6 +47,7 @@ class Child:
         self._started_at = 0.0
         self._got_last_job = False
         self._is_stopping = False
+        self._is_draining = False
         self._killed_because: str | None = None
 
     @property
@@ -86,6 +88,10 @@ class Child:
             raise
         finally:
             self._sink = None
+
+    def announce_drain(self, drain: Drain) -> None:
+        self._is_draining = True
+        self._socket.send(drain)
 
     def retire(self) -> None:
         """Let the process close its dependencies and exit. Kill it if that outlasts the grace."""
@@ -191,7 +197,9 @@ class Child:
     def _outcome_of_exit(self, code: int | None) -> Failed | Interrupted | None:
         if code is None:
             return Interrupted()
-        if code < 0 and self._socket.has_undelivered and not self._killed_because:
+        # A running job leaves the frames of a drain unread, so those prove nothing.
+        is_request_unread = self._socket.has_undelivered and not self._is_draining
+        if code < 0 and is_request_unread and not self._killed_because:
             return None
         after = f"after {self._loop.time() - self._started_at:.1f} s"
         if self._killed_because:

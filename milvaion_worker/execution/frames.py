@@ -13,6 +13,7 @@ from milvaion_worker.errors import AbortReason
 from milvaion_worker.execution.spawn.code_stamps import Stamp
 from milvaion_worker.jobs.running.invoker import RunRequest
 from milvaion_worker.jobs.running.job_log import LogItem
+from milvaion_worker.jobs.running.stopping import Drain
 from milvaion_worker.protocol.outcomes import HandlerOutcome
 
 T = TypeVar("T")
@@ -79,7 +80,7 @@ class Abort(Struct, frozen=True, tag=True):
 
 ToTemplate = Fork | Ping
 FromTemplate = Forked | ForkFailed | Exited | Ping
-ToJob = Load | Run | Abort
+ToJob = Load | Run | Abort | Drain
 FromJob = Ready | LoadFailed | LogItem | HandlerOutcome
 
 TO_TEMPLATE: msgspec.json.Decoder[ToTemplate] = msgspec.json.Decoder(ToTemplate)

@@ -7,6 +7,7 @@ from milvaion_worker.errors import AbortReason
 from milvaion_worker.jobs.registration.app import Job
 from milvaion_worker.jobs.running.invoker import RunRequest
 from milvaion_worker.jobs.running.job_log import LogSink
+from milvaion_worker.jobs.running.stopping import Drain
 from milvaion_worker.protocol.outcomes import HandlerOutcome
 
 
@@ -20,6 +21,9 @@ class Reservation(Protocol):
         self, request: RunRequest, sink: LogSink, stop: asyncio.Future[AbortReason]
     ) -> HandlerOutcome:
         """Run the attempt. Once `stop` is done, end it soon and return `Interrupted`."""
+
+    def announce_drain(self, drain: Drain) -> None:
+        """Let the job know without interrupting it. This may come just before `run`."""
 
     def kill(self, because: str) -> None:
         """Cut short the grace of a job that was told to stop."""

@@ -14,7 +14,7 @@ from milvaion_worker.execution.prewarm import Prewarm
 from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.jobs.running.invoker import Invoker
 from milvaion_worker.jobs.running.job_log import JobLog
-from milvaion_worker.jobs.running.stopping import StopRequest
+from milvaion_worker.jobs.running.stopping import Drain, StopRequest
 from milvaion_worker.jobs.running.this_process import this_process
 from milvaion_worker.options import seconds
 
@@ -40,6 +40,7 @@ class JobProcess(ABC):
         self._is_exiting = False
         self._stop: StopRequest | None = None
         self._log: JobLog | None = None
+        self._drain: Drain | None = None
         self._main_thread = threading.get_ident()
         self._main_thread_is_sending = False
         self._interrupt_is_due = False
@@ -71,7 +72,10 @@ class JobProcess(ABC):
 
     @abstractmethod
     def receive(self, *, wait: bool = True) -> ToJob | None:
-        """`None` once the worker has hung up, or if nothing has come and `wait` is false."""
+        """`None` once the worker has hung up, or if nothing has come and `wait` is false.
+
+        A `Drain` is not returned, but kept for `_read_drain`.
+        """
 
     def send(self, frame: FromJob) -> None:
         """Needs no lock, since `JobLog` lets only one thread at a time call it."""
@@ -85,6 +89,9 @@ class JobProcess(ABC):
             self._main_thread_is_sending = False
         if in_main_thread and self._interrupt_is_due:
             self._interrupt()
+
+    def _read_drain(self) -> Drain | None:
+        return self._drain
 
     @abstractmethod
     def _handle_signals(self) -> None: ...
@@ -112,6 +119,7 @@ class JobProcess(ABC):
 
     def _run(self, frame: Run) -> None:
         self._log, self._stop = JobLog(self.send), StopRequest(cooperative=False)
+        self._stop.read_drain = self._read_drain
         self._read_abort()  # The abort signal may have come while the request was being read.
         try:
             outcome = self._invoker.run(frame.request, self._log, self._stop)

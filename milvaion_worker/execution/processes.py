@@ -9,6 +9,7 @@ from milvaion_worker.execution.process_pool import ProcessPool
 from milvaion_worker.jobs.registration.app import Job
 from milvaion_worker.jobs.running.invoker import RunRequest
 from milvaion_worker.jobs.running.job_log import LogSink
+from milvaion_worker.jobs.running.stopping import Drain
 from milvaion_worker.protocol.outcomes import HandlerOutcome, Interrupted
 
 
@@ -47,6 +48,7 @@ class _ProcessReservation:
         self._job = job
         self._pool = pool
         self._memory_limits = memory_limits
+        self._drain: Drain | None = None
         self._request()
 
     async def run(
@@ -62,6 +64,10 @@ class _ProcessReservation:
             await asyncio.wait((self.ready, stop), return_when=asyncio.FIRST_COMPLETED)
             if stop.done():
                 return Interrupted()
+
+    def announce_drain(self, drain: Drain) -> None:
+        self._drain = drain
+        self._child.announce_drain(drain)
 
     def kill(self, because: str) -> None:
         self._child.kill(because)
@@ -81,4 +87,6 @@ class _ProcessReservation:
 
     def _receive(self, child: Child) -> None:
         self._child = child
+        if self._drain:
+            child.announce_drain(self._drain)
         self.ready.set_result(None)

@@ -10,11 +10,9 @@ from types import AsyncGeneratorType, CoroutineType, FrameType, GeneratorType
 
 from milvaion_worker.jobs.running import invoker
 from milvaion_worker.jobs.running.stopping import StopRequest
+from milvaion_worker.jobs.running.this_process import OWN_THREAD
 from milvaion_worker.protocol import limits
 from milvaion_worker.protocol.text import shorten
-
-OWN_THREAD = "milvaion-frames"
-"""The name of a thread that the SDK runs in a job's process, whose stack is of no interest."""
 
 _RUNNING = "Stack (most recent call first):\n"
 _AWAITING = "Awaiting (most recent call first):\n"

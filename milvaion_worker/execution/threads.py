@@ -16,7 +16,7 @@ from milvaion_worker.jobs.registration.app import App, Job
 from milvaion_worker.jobs.running import logging_bridge
 from milvaion_worker.jobs.running.invoker import Invoker, RunRequest
 from milvaion_worker.jobs.running.job_log import JobLog, LogItem, LogSink
-from milvaion_worker.jobs.running.stopping import StopRequest
+from milvaion_worker.jobs.running.stopping import Drain, StopRequest
 from milvaion_worker.options import seconds
 from milvaion_worker.protocol.outcomes import HandlerOutcome, Interrupted
 
@@ -142,6 +142,9 @@ class _JobThread:
             f"The job did not stop within {grace:g} s. A thread cannot be killed, "
             f"so it may still be running.\n{stack}"
         )
+
+    def announce_drain(self, drain: Drain) -> None:
+        self._stop_request.read_drain = lambda: drain
 
     def kill(self, because: str) -> None:
         """A thread cannot be killed."""

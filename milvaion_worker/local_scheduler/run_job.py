@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from types import NoneType
 from typing import Any, Generic, NamedTuple, TypedDict, Unpack, overload
@@ -24,9 +24,10 @@ from milvaion_worker.jobs.registration.job_ref import (
 )
 from milvaion_worker.jobs.registration.signature import Overrides
 from milvaion_worker.jobs.registration.target import Target, target_of
+from milvaion_worker.jobs.running.checkpoints import decode_checkpoint, encode_checkpoint
 from milvaion_worker.jobs.running.current import as_local_clients
 from milvaion_worker.jobs.running.invoker import RunRequest
-from milvaion_worker.jobs.running.job_log import LogItem
+from milvaion_worker.jobs.running.job_log import CheckpointSaved, LogItem
 from milvaion_worker.local_scheduler.embedded import EmbeddedScheduler
 from milvaion_worker.local_scheduler.link import Link, with_local_clients
 from milvaion_worker.local_scheduler.messages import Registration, find_job, job_body
@@ -37,6 +38,7 @@ from milvaion_worker.protocol.incoming import JobMessage, ScheduledJob
 from milvaion_worker.protocol.logs import LogEntry
 from milvaion_worker.protocol.outcomes import Completed, Failed, Outcome, Status, TimedOut
 from milvaion_worker.protocol.policy import Decision, Finish, RunAgain, decide
+from milvaion_worker.protocol.progress import Progress, read_progress
 from milvaion_worker.runtime.attempt.reporter import AttemptReporter
 from milvaion_worker.runtime.telemetry.observers import observers_of
 from milvaion_worker.worker import Worker, warmed_app
@@ -67,12 +69,17 @@ class AttemptResult(Generic[Result]):
     dead_lettered: bool
     dispatched: list[Dispatched] = field(default_factory=list)
     """What the job dispatched through `ctx.client`, in order. None of it has run."""
+    checkpoint: Any = None
+    """The last that the job saved, also if it has completed, or else the one that it was given."""
+    progress: Progress | None = None
+    """What the job last passed to `ctx.progress`."""
 
 
 class _Keywords(TypedDict, total=False):
     retry_count: int
     overrides: Overrides | None
     isolated: bool
+    checkpoint: Any
 
 
 @overload
@@ -109,6 +116,7 @@ def run_job(
     retry_count: int = 0,
     overrides: Overrides | None = None,
     isolated: bool = False,
+    checkpoint: Any = None,
 ) -> AttemptResult[Any]:
     """Run one attempt through the worker's own decoding, hooks and retry policy.
 
@@ -117,6 +125,7 @@ def run_job(
 
     It runs in the calling process with no timeout, so mocks and breakpoints work. With
     `isolated=True` it runs as in production. `overrides` maps a factory to its replacement.
+    The job finds `checkpoint` in `ctx.checkpoint`, as if an earlier attempt had saved it.
     """
     app = warmed_app(worker, overrides, in_process=not isolated)
     target = None if isinstance(name, str) else target_of(name, app.clients.jobs)
@@ -125,7 +134,8 @@ def run_job(
     raw_data = to_json(data)
     if target:
         target.check_data(raw_data)
-    request = RunRequest(job.name, str(uuid.uuid4()), retry_count, job_body(job.name, raw_data), {})
+    body, given = job_body(job.name, raw_data), encode_checkpoint(checkpoint)
+    request = RunRequest(job.name, str(uuid.uuid4()), retry_count, body, {}, given)
     scheduler = EmbeddedScheduler(why_nothing_runs=_WHY_NOTHING_RUNS)
     scheduler.attach(Registration.of(app))
     entries: list[LogItem] = []
@@ -145,7 +155,13 @@ def run_job(
             reporter.on_log(entry)
         reporter.finished(outcome, decision, duration)
     dispatched = [Dispatched(run.job_name, decode_data(run.job_data)) for run in runs]
-    return _describe(outcome, decision, target, logs.lines, dispatched)
+    saved = [entry.text for entry in entries if isinstance(entry, CheckpointSaved)]
+    shown = (read_progress(line.category, line.data) for line in reversed(logs.lines))
+    return replace(
+        _describe(outcome, decision, target, logs.lines, dispatched),
+        checkpoint=decode_checkpoint(saved[-1] if saved else given),
+        progress=next(filter(None, shown), None),
+    )
 
 
 def _describe(

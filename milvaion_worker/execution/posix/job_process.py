@@ -6,14 +6,21 @@ import select
 import signal
 import socket
 import threading
+import time
 from collections import deque
+from contextlib import suppress
+
+import msgspec
 
 from milvaion_worker.execution import frames
 from milvaion_worker.execution.frames import ToJob
 from milvaion_worker.execution.job_process import JobProcess
 from milvaion_worker.execution.posix.signals import ABORT_SIGNAL, ignore_stop_signals
+from milvaion_worker.jobs.running.stopping import Drain
 
 _IDLE_AFTER_MS = 8
+_PEEK_INTERVAL = 0.005
+_PEEK = socket.MSG_PEEK | socket.MSG_DONTWAIT
 
 
 class PosixJobProcess(JobProcess):
@@ -21,6 +28,7 @@ class PosixJobProcess(JobProcess):
         super().__init__()
         self._reader = frames.FrameReader(frames.TO_JOB)
         self._received: deque[ToJob] = deque()
+        self._peek_at = 0.0
         self._mask_of_thread: dict[int, set[int | signal.Signals]] = {}
         os.register_at_fork(
             before=self._hold_sigterm,
@@ -39,8 +47,25 @@ class PosixJobProcess(JobProcess):
                 return None
             if not data:
                 return None
-            self._received += self._reader.feed(data)
+            self._received += self._without_drains(self._reader.feed(data))
         return self._received.popleft()
+
+    def _read_drain(self) -> Drain | None:
+        """This only peeks, so that the signal handler still finds an `Abort` in the socket."""
+        if (now := time.monotonic()) >= self._peek_at:
+            self._peek_at = now + _PEEK_INTERVAL
+            # If the signal handler reads between these lines, the frames may not fit together.
+            with suppress(OSError, msgspec.DecodeError):
+                data = self._connection.recv(frames.READ_SIZE, _PEEK)
+                reader = frames.FrameReader(frames.TO_JOB)
+                self._without_drains(reader.feed(bytes(self._reader.partial) + data))
+        return self._drain
+
+    def _without_drains(self, received: list[ToJob]) -> list[ToJob]:
+        """Keeps the newest of them."""
+        if drains := [frame for frame in received if isinstance(frame, Drain)]:
+            self._drain = drains[-1]
+        return [frame for frame in received if not isinstance(frame, Drain)]
 
     def _handle_signals(self) -> None:
         ignore_stop_signals()

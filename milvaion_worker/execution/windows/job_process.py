@@ -17,6 +17,8 @@ from contextlib import suppress
 from milvaion_worker.execution import frames, stacks
 from milvaion_worker.execution.frames import Abort, ToJob
 from milvaion_worker.execution.job_process import JobProcess
+from milvaion_worker.jobs.running.stopping import Drain
+from milvaion_worker.jobs.running.this_process import OWN_THREAD
 
 
 class WindowsJobProcess(JobProcess):
@@ -28,7 +30,7 @@ class WindowsJobProcess(JobProcess):
         stack = os.open(stack_path, os.O_WRONLY | os.O_TEMPORARY | os.O_BINARY | os.O_NOINHERIT)
         self._connect(socket.fromshare(shared_socket), stack)
         self._connection.set_inheritable(False)
-        threading.Thread(target=self._read_frames, name=stacks.OWN_THREAD, daemon=True).start()
+        threading.Thread(target=self._read_frames, name=OWN_THREAD, daemon=True).start()
 
     def receive(self, *, wait: bool = True) -> ToJob | None:
         try:
@@ -72,6 +74,9 @@ class WindowsJobProcess(JobProcess):
         self._received.put(None)
 
     def _pass_on(self, frame: ToJob) -> None:
+        if isinstance(frame, Drain):
+            self._drain = frame
+            return
         if isinstance(frame, Abort):
             # From this thread, since the main one may be in a wait that no signal ends.
             self._write_stack(stacks.of_thread(self._main_thread))

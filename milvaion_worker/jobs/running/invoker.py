@@ -14,12 +14,14 @@ from milvaion_worker.jobs.data.decoding import UnfitData
 from milvaion_worker.jobs.data.encoding import UnsendableResult, encode_result, is_text
 from milvaion_worker.jobs.registration.app import App, Job
 from milvaion_worker.jobs.running import logging_bridge
+from milvaion_worker.jobs.running.checkpoints import HANDED_OVER, JobCheckpoint
 from milvaion_worker.jobs.running.context import JobContext
 from milvaion_worker.jobs.running.coroutines import complete
 from milvaion_worker.jobs.running.current import running
 from milvaion_worker.jobs.running.job_log import HANDLER_CALLED, JobLog
 from milvaion_worker.jobs.running.scopes import Scope, enter
 from milvaion_worker.jobs.running.stopping import StopRequest
+from milvaion_worker.jobs.running.throttle import Throttle
 from milvaion_worker.jobs.running.tracebacks import describe_exception
 from milvaion_worker.protocol.incoming import ScheduledJob, read_data
 from milvaion_worker.protocol.outcomes import (
@@ -49,6 +51,8 @@ class RunRequest(msgspec.Struct, frozen=True, tag=True):
     retry_count: int
     body: str
     headers: dict[str, str]
+    checkpoint: str = ""
+    """As JSON. Empty if the run has none."""
 
 
 class Invoker:
@@ -67,6 +71,7 @@ class Invoker:
             data = read_data(raw_data)
         except ValueError as error:
             return Failed(str(error), permanent=True)
+        checkpoint, progress = JobCheckpoint(request.checkpoint, log, stop), Throttle(log)
         ctx = JobContext(
             job=scheduled,
             occurrence_id=request.occurrence_id,
@@ -76,6 +81,8 @@ class Invoker:
             headers={**request.headers, **options.trace},
             log=log,
             stop=stop,
+            checkpoint=checkpoint,
+            progress=progress,
             clients=self._app.clients,
         )
         job = self._app[request.job_name]
@@ -96,8 +103,12 @@ class Invoker:
                 # This is a fork of the job's own, whose exit code the error decides.
                 if os.getpid() != pid:
                     raise
+                if checkpoint.is_handed_over:
+                    return HANDED_OVER
                 return Interrupted() if stop.reason else _outcome_of(error, retry_on)
             finally:
+                checkpoint.throttle.flush()
+                progress.flush()
                 log.close()
 
     def event_loop(self) -> "EventLoop":

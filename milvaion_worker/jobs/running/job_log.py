@@ -32,18 +32,38 @@ class Note(msgspec.Struct, frozen=True, tag=True):
 HANDLER_CALLED = "handler called"
 """The topic of a note to the worker itself, which counts a rate's period from then."""
 
-LogItem = LogEntry | Dropped | Note
+
+class CheckpointSaved(msgspec.Struct, frozen=True, tag=True):
+    text: str
+    handover: int = 0
+    """If the job waits to hear whether this is stored: how many times it has done so."""
+
+
+class ProgressMade(msgspec.Struct, frozen=True, tag=True):
+    done: int | float
+    total: int | float | None
+    message: str | None
+
+
+Update = CheckpointSaved | ProgressMade
+"""Only the newest of each kind matters. It counts toward no limit."""
+
+LogItem = LogEntry | Dropped | Note | Update
 LogSink = Callable[[LogItem], None]
 
 
 class JobLog:
     def __init__(self, sink: LogSink) -> None:
         self._sink: LogSink | None = sink
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         self._entries_left = limits.LOG_ENTRIES_PER_ATTEMPT
         self._bytes_left = limits.LOG_BYTES_PER_ATTEMPT
         self._dropped = 0
         self._next_drop_report = 0.0
+
+    @property
+    def is_open(self) -> bool:
+        return self._sink is not None
 
     def write(
         self,
@@ -60,22 +80,25 @@ class JobLog:
             return
         entry = _entry(level, message, error, data, category)
         size = len(msgspec.json.encode(entry))
-        with self._lock:
+        with self.lock:
             self._entries_left -= 1
             self._bytes_left -= size
             if self._sink is not None:  # Another thread may have closed the log since.
                 self._sink(entry)
 
     def leave_note(self, topic: str, text: str) -> None:
+        self.send(Note(topic, text))
+
+    def send(self, item: Note | Update) -> None:
         if self._sink is None:  # Checked before the lock too, which a fork may have left held.
             return
-        with self._lock:
+        with self.lock:
             if self._sink is not None:
-                self._sink(Note(topic, text))
+                self._sink(item)
 
     def close(self) -> None:
         """Ignore what a leftover thread writes from now on."""
-        with self._lock:
+        with self.lock:
             sink, self._sink = self._sink, None
         if sink and self._dropped:
             sink(Dropped(self._dropped))
@@ -85,7 +108,7 @@ class JobLog:
         self._sink = None
 
     def _drop(self) -> None:
-        with self._lock:
+        with self.lock:
             self._dropped += 1
             # Reported along the way too, because a job that is killed sends no last count.
             if self._sink and time.monotonic() >= self._next_drop_report:

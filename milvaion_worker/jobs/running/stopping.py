@@ -3,7 +3,18 @@
 import sys
 from collections.abc import Callable
 
+from msgspec import Struct
+
 from milvaion_worker.errors import AbortReason, JobAborted
+
+
+class Drain(Struct, frozen=True, tag=True):
+    """The worker is stopping. It says so again whenever a field changes."""
+
+    can_store: bool
+    """Whether its last try to store the job's checkpoint, if any, has worked."""
+    handover: int = 0
+    """The last `CheckpointSaved.handover` that it has tried to store."""
 
 
 class StopRequest:
@@ -15,6 +26,8 @@ class StopRequest:
         """Returns the job's coroutine, then those of its other tasks. Empty while a task runs."""
         self.interruptible = False
         """Whether the job's own code is running, and has not yet been interrupted or cancelled."""
+        self.read_drain: Callable[[], Drain | None] = lambda: None
+        """A drain does not interrupt the job, so the job asks. Any of its threads may do so."""
         self._cooperative = cooperative
 
     def make(self, reason: AbortReason) -> None:
@@ -32,7 +45,7 @@ class StopRequest:
             self.interruptible = False
             raise JobAborted(self.reason)
 
-    def checkpoint(self) -> None:
+    def raise_if_cooperative(self) -> None:
         """Stop a job in a thread, which no signal can reach, unless it is already unwinding."""
         if self._cooperative and sys.exception() is None:
             self.raise_if_made()

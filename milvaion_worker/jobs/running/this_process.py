@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+OWN_THREAD = "milvaion-frames"
+"""The name of a thread that the SDK runs in a job's process, whose stack is of no interest."""
+
 
 @dataclass
 class _ThisProcess:

@@ -85,6 +85,7 @@ class Action(Enum):
     CHECK = auto()
     ADMIT = auto()
     RUN = auto()
+    ANNOUNCE_DRAIN = auto()
     ABORT = auto()
     KILL = auto()
     WITHDRAW = auto()  # Stop the action under way, and give up any place, slot and process.
@@ -192,6 +193,8 @@ def _record(a: Attempt, event: Event, effects: list[Effect]) -> Attempt:
             a = replace(a, **{event.value: True})
             if event is Signal.FINISHED and a.phase is Phase.WAITING_FOR_SLOT:
                 a = _tell_claim(a, claims.Signal.ADMITTED, effects)
+            elif event is Signal.DRAIN:
+                effects.append(Action.ANNOUNCE_DRAIN)
         case Cancel(heard_at):
             a = replace(a, cancelled_at=heard_at)
         case PlaceInLine(is_first, is_reported_here, is_recalled, are_all_lost):

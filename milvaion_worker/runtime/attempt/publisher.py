@@ -3,9 +3,11 @@
 import asyncio
 from typing import cast
 
+from milvaion_worker.jobs.running.checkpoints import HANDED_OVER
 from milvaion_worker.protocol import outgoing
 from milvaion_worker.protocol.policy import DeadLetter, Finish, Requeue, RunAgain
 from milvaion_worker.runtime.attempt.states import Attempt
+from milvaion_worker.runtime.checkpoints.checkpoint import Checkpoint
 from milvaion_worker.runtime.context import WorkerContext
 from milvaion_worker.runtime.idempotency.key import IdempotencyKey
 from milvaion_worker.transports.interface import Delivery
@@ -17,13 +19,18 @@ class AttemptPublisher:
     _logs_sent: asyncio.Future[bool] | None = None
 
     def __init__(
-        self, delivery: Delivery, key: IdempotencyKey | None, context: WorkerContext
+        self,
+        delivery: Delivery,
+        key: IdempotencyKey | None,
+        checkpoint: Checkpoint,
+        context: WorkerContext,
     ) -> None:
         self.started_at: float | None = None
         """The Unix time at which the job started."""
         self._delivery = delivery
         self._message = delivery.message
         self._key = key
+        self._checkpoint = checkpoint
         self._context = context
 
     def send_heartbeat(self, *, with_start: bool) -> asyncio.Future[bool]:
@@ -34,12 +41,13 @@ class AttemptPublisher:
     async def report(self, state: Attempt, *, has_logged: bool) -> None:
         context, message = self._context, self._message
         if isinstance(again := state.decision, RunAgain):
+            await self._checkpoint.flush()
             is_due = state.holds_retry and state.due_at <= asyncio.get_running_loop().time()
             not_before = None if is_due else self._unix_time(state.due_at)
             headers = outgoing.retry_headers(
                 message.occurrence_id, again.retry_count, again.max_retries, not_before=not_before
             )
-            await self._delivery.publish_retry(headers)
+            await self._delivery.publish_retry(headers | self._checkpoint.headers())
         elif isinstance(finish := state.decision, Finish):
             if self._key:  # Whoever sees the status may dispatch again at once.
                 await self._key.settle(finish.status)
@@ -55,14 +63,18 @@ class AttemptPublisher:
             outgoing.dead_letter(self._message, letter, transport.max_message_bytes)
         )
 
-    async def ack(self) -> None:
+    async def ack(self, state: Attempt) -> None:
         if self._logs_sent and not self._logs_sent.done():
             await asyncio.wait((self._logs_sent,), timeout=_TIME_FOR_LOGS)
         await self._delivery.ack()
+        if isinstance(state.decision, Finish):  # Until the ack, the job could have run again.
+            self._checkpoint.discard()
 
     async def give_back(self, state: Attempt, held_since: float | None) -> None:
         """A job that a limit has held takes its turn in line along, and any new due time."""
-        if isinstance(state.decision, Requeue):
+        if state.outcome == HANDED_OVER:
+            await self._hand_over(state)
+        elif isinstance(state.decision, Requeue):
             await self._delivery.requeue()
         elif held_since is None:
             await self._delivery.hand_back()
@@ -70,6 +82,17 @@ class AttemptPublisher:
             not_before = self._unix_time(state.due_at) if state.is_postponed else None
             has_started = self._delivery.identity.is_redelivered or state.claim.may_have_started
             await self._delivery.hold(outgoing.held_headers(held_since, not_before, has_started))
+
+    async def _hand_over(self, state: Attempt) -> None:
+        """No work is in doubt, so this is no redelivery, which a quorum queue would count."""
+        message, policy = self._message, self._context.app[state.job_name].policy
+        headers = outgoing.retry_headers(
+            message.occurrence_id,
+            message.retry_count,
+            policy.max_retries,
+            self._context.wall_clock(),
+        )
+        await self._delivery.hold(headers | self._checkpoint.headers())
 
     def _unix_time(self, time: float) -> float:
         return self._context.wall_clock() + time - asyncio.get_running_loop().time()

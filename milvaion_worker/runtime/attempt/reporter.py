@@ -5,12 +5,13 @@ from datetime import UTC, datetime
 from typing import Any, Protocol
 
 from milvaion_worker import events
-from milvaion_worker.jobs.running.job_log import Dropped, LogItem, Note
+from milvaion_worker.jobs.running.job_log import Dropped, LogItem, Note, ProgressMade
 from milvaion_worker.protocol import logs
 from milvaion_worker.protocol.incoming import JobMessage
 from milvaion_worker.protocol.logs import USER_CATEGORY, LogEntry
 from milvaion_worker.protocol.outcomes import Expired, Failed, Outcome, Status, TimedOut
 from milvaion_worker.protocol.policy import Decision, Finish, Requeue, RunAgain
+from milvaion_worker.protocol.progress import Progress, progress_entry
 from milvaion_worker.protocol.text import shorten
 from milvaion_worker.runtime.telemetry.observers import Listeners
 from milvaion_worker.transports.interface import Logger
@@ -69,18 +70,20 @@ class AttemptReporter:
         self._print(logging.INFO, f"held by its {limit}")
         self._ship(note)
 
+    def checkpoint_problem(self, warning: str) -> None:
+        self._print(logging.WARNING, warning)
+        self._ship(LogEntry("Warning", warning, "Checkpoint"))
+
     def on_log(self, entry: LogItem) -> None:
-        """Take a log entry from the job, a note, or its count of dropped entries."""
+        """Take a log entry from the job, a note, its progress, or its count of dropped entries."""
         if isinstance(entry, Dropped):
             self._dropped_by_job = entry.count
         elif isinstance(entry, Note):
             self._emit(events.NoteLeft, topic=entry.topic, text=entry.text)
-        elif self._shipper.is_full:
-            self._dropped_here += 1
-        else:
-            self._ship(entry)
-            if entry.category == USER_CATEGORY:  # The job has printed its `logging` records itself.
-                self._print(_LEVELS[entry.level], shorten(entry.message, _CONSOLE_CHARACTERS))
+        elif isinstance(entry, ProgressMade):
+            self._ship(progress_entry(Progress(entry.done, entry.total, entry.message)))
+        elif isinstance(entry, LogEntry):
+            self._on_entry(entry)
 
     def finished(self, outcome: Outcome, decision: Decision, duration: float) -> None:
         self.has_finished = True
@@ -121,6 +124,14 @@ class AttemptReporter:
     def internal_error(self, error: Exception) -> None:
         text = "%s: an internal error of the worker"
         self._logger.error(text, self._label, exc_info=error, extra=self._about)
+
+    def _on_entry(self, entry: LogEntry) -> None:
+        if self._shipper.is_full:
+            self._dropped_here += 1
+            return
+        self._ship(entry)
+        if entry.category == USER_CATEGORY:  # The job has printed its `logging` records itself.
+            self._print(_LEVELS[entry.level], shorten(entry.message, _CONSOLE_CHARACTERS))
 
     def _ship(self, entry: LogEntry) -> None:
         self.has_logged = True

@@ -14,16 +14,25 @@ from milvaion_worker.errors import AbortReason
 from milvaion_worker.events import WorkerIdle
 from milvaion_worker.jobs.registration.app import Job
 from milvaion_worker.jobs.running.invoker import RunRequest
-from milvaion_worker.jobs.running.job_log import HANDLER_CALLED, LogItem, Note
+from milvaion_worker.jobs.running.job_log import (
+    HANDLER_CALLED,
+    CheckpointSaved,
+    LogItem,
+    Note,
+    ProgressMade,
+)
+from milvaion_worker.protocol.outcomes import Completed
 from milvaion_worker.protocol.payload import read_options
 from milvaion_worker.protocol.policy import RetryPolicy, RunAgain, decide
 from milvaion_worker.runtime.attempt import machine
 from milvaion_worker.runtime.attempt.admission import Admission
 from milvaion_worker.runtime.attempt.arrival import new_attempt
 from milvaion_worker.runtime.attempt.machine import Action, Effect, Event, Signal
+from milvaion_worker.runtime.attempt.progress_log import EMBEDDED_PACE, REMOTE_PACE, ProgressLog
 from milvaion_worker.runtime.attempt.publisher import AttemptPublisher
 from milvaion_worker.runtime.attempt.reporter import AttemptReporter
 from milvaion_worker.runtime.attempt.states import Phase
+from milvaion_worker.runtime.checkpoints.checkpoint import Checkpoint
 from milvaion_worker.runtime.claims import machine as claims
 from milvaion_worker.runtime.claims.client import Answer, Request
 from milvaion_worker.runtime.context import WorkerContext
@@ -56,7 +65,12 @@ class Runner:
         given_key = self._run_options.idempotency_key
         key = IdempotencyKey(given_key, message, context) if given_key else None
         self._admission = Admission(delivery, self._job, key, context, self._reporter, self.post)
-        self._publisher = AttemptPublisher(delivery, key, context)
+        self._checkpoint = Checkpoint(
+            delivery, context, lambda: self.state.claim, self._reporter.checkpoint_problem
+        )
+        pace = REMOTE_PACE if self.state.is_scheduler_remote else EMBEDDED_PACE
+        self._progress = ProgressLog(self._reporter.on_log, pace)
+        self._publisher = AttemptPublisher(delivery, key, self._checkpoint, context)
         self._events: deque[Event] = deque()
         self._is_busy = False
         self._timer: asyncio.TimerHandle | None = None
@@ -80,6 +94,7 @@ class Runner:
     def close(self) -> None:
         self._is_busy = True
         self._withdraw()
+        self._checkpoint.close()
         if self._timer:
             self._timer.cancel()
 
@@ -111,10 +126,12 @@ class Runner:
             case Action.CHECK:
                 self._begin(self._admission.check)
             case Action.ADMIT:
-                self._begin(partial(self._admission.admit, exclusive=state.claim.is_exclusive))
+                self._begin(partial(self._admit, exclusive=state.claim.is_exclusive))
             case Action.RUN:
                 publisher.started_at = context.wall_clock()
                 self._begin(self._run)
+            case Action.ANNOUNCE_DRAIN:
+                self._checkpoint.drain()
             case Action.ABORT:
                 self._stop.set_result(state.stop_reason or "shutdown")
             case Action.KILL:
@@ -130,7 +147,7 @@ class Runner:
             case Action.SEND_DEAD_LETTER:
                 self._begin(partial(publisher.send_dead_letter, state))
             case Action.ACK:
-                self._begin(publisher.ack)
+                self._begin(partial(publisher.ack, state))
             case Action.DROP:
                 self._begin(delivery.ack)
                 self._reporter.dropped(has_run=state.outcome is not None)
@@ -144,19 +161,40 @@ class Runner:
             case _:
                 assert_never(effect)
 
+    async def _admit(self, *, exclusive: bool) -> None:
+        self._checkpoint.begin_loading()
+        await self._admission.admit(exclusive=exclusive)
+        await self._checkpoint.finish_loading()
+
     async def _run(self) -> Event:
         delivery, message, job = self.delivery, self._message, cast(Job, self._job)
         body = delivery.body.decode("utf-8-sig")
         request = RunRequest(
-            job.name, message.occurrence_id, message.retry_count, body, delivery.headers
+            job.name,
+            message.occurrence_id,
+            message.retry_count,
+            body,
+            delivery.headers,
+            self._checkpoint.text,
         )
         is_redelivered = delivery.identity.is_redelivered or self.state.claim.is_contested
         self._reporter.started(is_redelivered=is_redelivered)
-        return machine.Ended(await self._admission.run(request, self._on_item, self._stop))
+        self._checkpoint.start(self._admission.reservation.announce_drain)
+        try:
+            outcome = await self._admission.run(request, self._on_item, self._stop)
+        finally:
+            self._progress.flush()
+        if not isinstance(outcome, Completed):
+            await self._checkpoint.flush()  # Now, since the claim ends when the message goes back.
+        return machine.Ended(outcome)
 
     def _on_item(self, item: LogItem) -> None:
         if isinstance(item, Note) and item.topic == HANDLER_CALLED:
             self._admission.note_handler_called()
+        elif isinstance(item, CheckpointSaved):
+            self._checkpoint.save(item)
+        elif isinstance(item, ProgressMade):
+            self._progress.put(item)
         else:
             self._reporter.on_log(item)
 
@@ -188,6 +226,7 @@ class Runner:
         if has_just_run and context.slots.is_idle:
             context.listeners.emit(WorkerIdle)
         if isinstance(decision, RunAgain):
+            self._checkpoint.outlast(decision.delay)
             context.shipper.flush()
         transport = context.transport
         self.post(

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
+from milvaion_worker.runtime.checkpoints.record import CheckpointRecord
 from milvaion_worker.runtime.limits.record import LimitRecord
 from milvaion_worker.runtime.records.client import Reply
 
@@ -23,5 +24,6 @@ class Kind(NamedTuple):
 
 
 KINDS = {
+    "checkpoint": Kind("checkpoints/record.lua", CheckpointRecord),
     "limit": Kind("limits/record.lua", LimitRecord),
 }

@@ -1,0 +1,1 @@
+"""Keeps the checkpoints of runs in shared records."""
