@@ -6,7 +6,7 @@ import contextlib
 import re
 import sys
 
-from benchmarks import plan, report, waits
+from benchmarks import long_jobs, plan, report, waits
 from benchmarks.site import PROJECT, Site
 from tests.support.processes import Sandbox
 
@@ -15,7 +15,7 @@ _PAGE = PROJECT / "docs/performance.md"
 
 def main():
     in_rounds = [*plan.CONTENDERS, "ours"]
-    everything = [*in_rounds, "waits"]
+    everything = [*in_rounds, "long-jobs", "waits"]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=everything, default=everything)
@@ -30,6 +30,10 @@ def main():
         if arguments.write and set(keys) == set(in_rounds):
             write("figures", tables)
             report.draw_chart(results, _PAGE.with_suffix(".svg"))
+    if "long-jobs" in arguments.only:
+        print(table := report.table_of_calls(long_jobs.measure(arguments.rounds)))
+        if arguments.write:
+            write("calls", table)
     if "waits" in arguments.only:
         print(table := report.table_of_waits(dict(measure_waits())))
         if arguments.write:

@@ -3,6 +3,7 @@
 import operator
 import statistics
 
+from benchmarks import long_jobs
 from benchmarks.plan import CONTENDERS, GROWTH
 
 _COLUMNS = {
@@ -80,6 +81,14 @@ def table_of_waits(figures_by_broker):
         for title, name, bound, goal in _WAITS
     ]
     return _table(["", *figures_by_broker, "Goal"], rows)
+
+
+def table_of_calls(figures):
+    rows = [
+        _verdict(title, figures[kind], "at most", long_jobs.GOAL_MICROSECONDS)
+        for kind, title in long_jobs.TITLES.items()
+    ]
+    return _table(["", "µs a call", "Goal", "Met"], rows)
 
 
 def draw_chart(results, path):

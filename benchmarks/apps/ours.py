@@ -1,14 +1,30 @@
 import os
 from typing import Any
 
-from benchmarks.apps.work import work
+from benchmarks.apps.work import note, work
 from milvaion_worker import Defer, JobContext, Worker, WorkerOptions
 
 worker = Worker(WorkerOptions.from_env())
 warmed_state: list[bytes] = []
 
 
+def make_calls(ctx: JobContext, call: str, count: int) -> None:
+    """The time includes that of the loop, and of one more function call for each row."""
+    for_row = {
+        "number": ctx.save_checkpoint,
+        "dict": lambda row: ctx.save_checkpoint({"file": "orders.csv", "row": row, "errors": 0}),
+        "progress": lambda row: ctx.progress(row, count, "Importing orders"),
+    }[call]
+    note()
+    for row in range(1, count + 1):
+        for_row(row)
+    note()
+
+
 def handle(ctx: JobContext, data: dict[str, Any]) -> None:
+    if data["kind"] == "calls":
+        make_calls(ctx, data["call"], data["count"])
+        raise Defer(3600)
     for number in range(data.get("lines", 0)):
         ctx.log(f"Line {number}")
     work(data["kind"])
