@@ -97,6 +97,10 @@ class Admission:
             release = partial(self._permit.release, has_started=self._has_run, back_in=back_in)
             _after(self._stuck or (task if self._has_run else None), release)
 
+    def close(self) -> None:
+        """After `release`, so that the attempt is freed without the garbage collector."""
+        self._permit, self._post = None, lambda _: None
+
     def _on_permit_event(self, event: permit.Event) -> None:
         if isinstance(event, permit.Held) and self._permit and self.held_since is None:
             self.held_since = self._permit.held_since

@@ -66,7 +66,7 @@ class Runner:
         key = IdempotencyKey(given_key, message, context) if given_key else None
         self._admission = Admission(delivery, self._job, key, context, self._reporter, self.post)
         self._checkpoint = Checkpoint(
-            delivery, context, lambda: self.state.claim, self._reporter.checkpoint_problem
+            delivery, context, self.state.claim, self._reporter.checkpoint_problem
         )
         pace = REMOTE_PACE if self.state.is_scheduler_remote else EMBEDDED_PACE
         self._progress = ProgressLog(self._reporter.on_log, pace)
@@ -94,6 +94,7 @@ class Runner:
     def close(self) -> None:
         self._is_busy = True
         self._withdraw()
+        self._admission.close()
         self._checkpoint.close()
         if self._timer:
             self._timer.cancel()
@@ -101,6 +102,7 @@ class Runner:
     def _step(self, event: Event) -> None:
         state = replace(self.state, paused_until=self._context.pauses.check())
         self.state, effects = machine.step(state, event, self._loop.time())
+        self._checkpoint.claim = self.state.claim
         for effect in effects:
             try:
                 self._perform(effect)

@@ -32,14 +32,15 @@ class Checkpoint:
         self,
         delivery: Delivery,
         context: WorkerContext,
-        claim: Callable[[], Claim],
+        claim: Claim,
         warn: Callable[[str], None],
     ) -> None:
         self.text = ""
         """The JSON of the newest checkpoint. Empty if there is none."""
+        self.claim = claim
+        """The runner keeps this up to date."""
         self._delivery = delivery
         self._context = context
-        self._claim = claim
         self._warn = warn
         self._name = _record_name(delivery, context)
         self._writer = CheckpointWriter(
@@ -70,7 +71,7 @@ class Checkpoint:
         self._is_blind = self._may_exist and not self._is_loaded
         if self._is_blind and self._delivery.headers.get(CHECKPOINT_HEADER):
             self._warn_once(_NOT_LOADED)
-        if self.text or self._is_blind or self._claim().is_contested:
+        if self.text or self._is_blind or self.claim.is_contested:
             self._writer.put(self.text)
         self._handover.open(tell_job)
 
@@ -119,12 +120,12 @@ class Checkpoint:
             or identity.is_redelivered
             or identity.may_be_duplicate
             or delivery.message.held_since  # A hold drops the broker's mark of a redelivery.
-            or self._claim().is_contested
+            or self.claim.is_contested
         )
 
     def _has_claim(self) -> bool:
         """An embedded worker has records but no claims."""
-        claim, now = self._claim(), asyncio.get_running_loop().time()
+        claim, now = self.claim, asyncio.get_running_loop().time()
         return claim.is_ours and (now < claim.safe_until or not self._context.claims.is_available)
 
     def _on_loaded(self, reply: Reply | None) -> None:

@@ -59,7 +59,9 @@ class CheckpointWriter:
             await asyncio.shield(self._answered)
 
     def close(self) -> None:
+        """This drops the callbacks, so that the attempt is freed without the garbage collector."""
         self._is_closed = True
+        self._has_claim, self._on_result = lambda: False, lambda _: None
         if self._timer:
             self._timer.cancel()
 
