@@ -61,8 +61,8 @@ def encode_checkpoint(value: Any) -> str:
     """No error quotes the value, which is job data."""
     try:
         try:
-            encoded = msgspec.json.encode(value)
-        except (TypeError, UnicodeEncodeError):  # A NumPy number, say, or an undecodable file name.
+            encoded = msgspec.json.encode(value, enc_hook=_from_numpy)
+        except (TypeError, UnicodeEncodeError):  # Rarer values, such as a model, take a slower way.
             encoded = json.dumps(to_plain(value), separators=(",", ":")).encode()
     except TypeError as error:
         raise TypeError(f"A checkpoint must be JSON, such as a number or a dict: {error}") from None
@@ -74,6 +74,12 @@ def encode_checkpoint(value: Any) -> str:
             f"{limits.CHECKPOINT_BYTES:,}. Save a position, such as the last id, and not the data."
         )
     return encoded.decode()
+
+
+def _from_numpy(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise TypeError
+    return value.tolist()
 
 
 def decode_checkpoint(text: str) -> Any:
