@@ -89,6 +89,7 @@ class JobFinished(JobEvent):
     """An attempt has ended, whatever its outcome."""
 
     outcome: OutcomeName
+    """With `duplicate` or `expired`, no `JobStarted` came before it."""
     duration: float
     """In seconds."""
     status: Status

@@ -11,7 +11,13 @@ from typing import Any, Self, Unpack, overload
 from milvaion_worker.client.batch_dispatch import BatchDispatch
 from milvaion_worker.client.batches import MOST_RUNS, AsyncBatch
 from milvaion_worker.client.connecting import Connecting
-from milvaion_worker.client.dispatches import DispatchKeywords, RunKeywords, When, checked_dispatch
+from milvaion_worker.client.dispatches import (
+    DispatchKeywords,
+    Key,
+    RunKeywords,
+    When,
+    checked_dispatch,
+)
 from milvaion_worker.client.job_warnings import warn_if_leaving_machine
 from milvaion_worker.client.records import DeadJob, Stats
 from milvaion_worker.client.runs import AsyncRun
@@ -77,11 +83,13 @@ class AsyncClient(Connecting):
         delay: When | None = None,
         expires: When | None = None,
         max_attempts: int | None = None,
+        idempotency_key: Key | None = None,
         allow_secret_references: bool = False,
     ) -> AsyncRun[Any]:
         """Have a job run. `name` is its name, its handler or a `JobRef`.
 
         With a handler or a `JobRef`, the data is checked first and the result has its type.
+        Of the dispatches of one job with one `idempotency_key` within a day, one runs.
         """
         target = target_of(name, self._backend.own_jobs)
         with self._sending(target) as trace:
@@ -92,6 +100,7 @@ class AsyncClient(Connecting):
                 delay=delay,
                 expires=expires,
                 max_attempts=max_attempts,
+                idempotency_key=idempotency_key,
                 allow_secret_references=allow_secret_references,
             )
             return AsyncRun(self._backend, await self._backend.dispatch(dispatch), target)

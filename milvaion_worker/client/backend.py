@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 from milvaion_worker.client.records import LogLine, StoredResult
 from milvaion_worker.protocol.outcomes import Status
+from milvaion_worker.protocol.progress import Progress
 
 if TYPE_CHECKING:
     from milvaion_worker.client.rest.backend import RestBackend
@@ -22,6 +23,8 @@ class RunHandle(Protocol):
     async def status(self) -> Status: ...
 
     async def logs(self) -> list[LogLine]: ...
+
+    async def progress(self) -> Progress | None: ...
 
     async def cancel(self) -> bool: ...
 

@@ -1,6 +1,7 @@
 """The runs of one `dispatch_many`, as its caller sees them."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import Generic
 
 from milvaion_worker.client.backend import Backend
@@ -72,7 +73,7 @@ def _decoded(run: AsyncRun, stored: StoredResult) -> RunResult:
     try:
         return run._decoded(stored)
     except UnexpectedReplyError as error:  # Raising would cost the caller all other results.
-        return RunResult(status=stored.status, result=None, error=str(error))
+        return replace(stored, result=None, error=str(error))
 
 
 def _listed(counts: Counter[Status]) -> str:

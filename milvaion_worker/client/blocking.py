@@ -8,7 +8,7 @@ from milvaion_worker.client.asynchronous import AsyncClient
 from milvaion_worker.client.batches import AsyncBatch
 from milvaion_worker.client.blocking_runs import Batch, Run
 from milvaion_worker.client.connecting import Connecting
-from milvaion_worker.client.dispatches import DispatchKeywords, RunKeywords, When
+from milvaion_worker.client.dispatches import DispatchKeywords, Key, RunKeywords, When
 from milvaion_worker.client.records import DeadJob, Stats
 from milvaion_worker.errors import BatchDispatchError
 from milvaion_worker.jobs.registration.job_ref import (
@@ -67,11 +67,13 @@ class Client(Connecting):
         delay: When | None = None,
         expires: When | None = None,
         max_attempts: int | None = None,
+        idempotency_key: Key | None = None,
         allow_secret_references: bool = False,
     ) -> Run[Any]:
         """Have a job run. `name` is its name, its handler or a `JobRef`.
 
         With a handler or a `JobRef`, the data is checked first and the result has its type.
+        Of the dispatches of one job with one `idempotency_key` within a day, one runs.
         """
         job: Any = name  # The overloads have checked it against the data.
         dispatching = self._operations.dispatch(
@@ -80,6 +82,7 @@ class Client(Connecting):
             delay=delay,
             expires=expires,
             max_attempts=max_attempts,
+            idempotency_key=idempotency_key,
             allow_secret_references=allow_secret_references,
         )
         return Run(complete(dispatching))

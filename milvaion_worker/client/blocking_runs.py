@@ -10,10 +10,11 @@ from milvaion_worker.jobs.registration.job_ref import Result
 from milvaion_worker.jobs.running.coroutines import complete
 from milvaion_worker.options import Duration
 from milvaion_worker.protocol.outcomes import Status
+from milvaion_worker.protocol.progress import Progress
 
 
 class Run(Generic[Result]):
-    """One dispatch of a job, through all its retries."""
+    """One dispatch of a job, through all its retries. A duplicate stands for its original."""
 
     def __init__(self, run: AsyncRun[Result]) -> None:
         self.id = run.id
@@ -27,6 +28,10 @@ class Run(Generic[Result]):
     def logs(self) -> list[LogLine]:
         """Oldest first."""
         return complete(self._run.logs())
+
+    def progress(self) -> Progress | None:
+        """What the job last passed to `ctx.progress`, as far as its log shows, or `None`."""
+        return complete(self._run.progress())
 
     def cancel(self) -> bool:
         """`False` if the run had ended in another way. Milvaion cannot cancel a queued run."""

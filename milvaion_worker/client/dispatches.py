@@ -1,9 +1,11 @@
 """From a caller's arguments to a dispatch that is fit to be sent."""
 
 import time
+import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from decimal import Decimal
 from typing import Any, TypeAlias, TypedDict
 
 from milvaion_worker.errors import InvalidRequestError
@@ -12,10 +14,12 @@ from milvaion_worker.jobs.registration.target import Target
 from milvaion_worker.options import Duration, kinds
 from milvaion_worker.options.fields import checked_argument
 from milvaion_worker.protocol.limits import INT32_MAX
-from milvaion_worker.protocol.payload import RunOptions
+from milvaion_worker.protocol.payload import RunOptions, key_digest
 
 When: TypeAlias = Duration | datetime
+Key: TypeAlias = str | int | uuid.UUID
 
+_LONGEST_KEY = 1000
 _DELAY = kinds.duration(at_most=364 * 86400, why=" (364 days)")
 _EXPIRY = kinds.duration(at_most=3650 * 86400, why=" (ten years)")
 _ATTEMPTS = kinds.whole_number(1, INT32_MAX).optional()
@@ -31,6 +35,7 @@ class RunKeywords(TypedDict, total=False):
 
 class DispatchKeywords(RunKeywords, total=False):
     delay: When | None
+    idempotency_key: Key | None
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,8 @@ class Dispatch:
     """With the reserved key, if any option needs it."""
     due_at: float | None = None
     """The Unix time at which a delayed run is due."""
+    has_key: bool = False
+    """With an idempotency key, it is safe to send twice."""
 
 
 def checked_dispatch(
@@ -50,6 +57,7 @@ def checked_dispatch(
     delay: When | None = None,
     expires: When | None = None,
     max_attempts: int | None = None,
+    idempotency_key: Key | None = None,
     allow_secret_references: bool = False,
 ) -> Dispatch:
     """Raises `InvalidRequestError`."""
@@ -65,13 +73,35 @@ def checked_dispatch(
         max_attempts=checked_argument("max_attempts", max_attempts, _ATTEMPTS),
         expires_at=expires_at,
         trace=trace,
+        idempotency_key=None if idempotency_key is None else key_digest(_text_of(idempotency_key)),
     )
     if trace and target.worker_id and not is_object_data(data):
         # That worker may use another SDK, which cannot unwrap the data from the reserved key.
         options = options._replace(trace={})
     raw_data = dispatch_data(data, options, allow_secret_references=allow_secret_references)
     target.check_data(raw_data)
-    return Dispatch(target, raw_data, due_at)
+    return Dispatch(target, raw_data, due_at, has_key=idempotency_key is not None)
+
+
+def _text_of(key: object) -> str:
+    """`42` is the same key as `"42"`. No error quotes the key, which may name a customer."""
+    if isinstance(key, bool) or not isinstance(key, Key):
+        raise InvalidRequestError(
+            f"idempotency_key must be text, an int or a UUID, not {type(key).__name__}. "
+            'Build a text from the parts, such as f"charge-{order.id}".'
+        )
+    if isinstance(key, uuid.UUID):
+        return str(key)
+    # An enum's member stands for its value. Unlike an int, a Decimal prints any number of digits.
+    text = key if isinstance(key, str) else str(Decimal(key))
+    if not text.strip():
+        raise InvalidRequestError("idempotency_key is empty. For a dispatch with no key, omit it.")
+    if len(text) > _LONGEST_KEY:
+        raise InvalidRequestError(
+            f"idempotency_key has {len(text):,} characters, where the limit is {_LONGEST_KEY:,}. "
+            "Pass an id, or a hash of the content."
+        )
+    return text
 
 
 def _moment(name: str, when: When | None, now: float, span: kinds.Kind) -> float | None:

@@ -1,5 +1,6 @@
 """What a scheduler tells about runs."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Generic, TypeAlias
@@ -9,6 +10,7 @@ from milvaion_worker.protocol.incoming import read_data
 from milvaion_worker.protocol.outcomes import Status
 from milvaion_worker.protocol.outgoing import stock_result
 from milvaion_worker.protocol.payload import read_payload
+from milvaion_worker.protocol.progress import Progress, read_progress
 
 ENDED = (Status.COMPLETED, Status.FAILED, Status.CANCELLED, Status.TIMED_OUT, Status.SKIPPED)
 """The final statuses. `UNKNOWN` is not one, since such a run may only be late."""
@@ -20,6 +22,8 @@ class RunResult(Generic[Result]):
     result: Result
     """What the job returned, if it has completed. Otherwise it is `None`, whatever its type."""
     error: str | None
+    duplicate_of: str | None = field(default=None, compare=False)
+    """If the run was a duplicate: the id of the run that it repeats, whose outcome this is."""
 
 
 StoredResult: TypeAlias = RunResult[str | None]
@@ -70,6 +74,13 @@ def stored_result(
 ) -> StoredResult:
     returned = status is Status.COMPLETED and result != stock_result(job_name)
     return RunResult(status=status, result=result if returned else None, error=error or None)
+
+
+def newest_progress(lines: Iterable[LogLine]) -> Progress | None:
+    """Milvaion keeps no order among the lines of one millisecond, so the furthest of them wins."""
+    read = ((line.timestamp, read_progress(line.category, line.data)) for line in lines)
+    found = [(timestamp, progress) for timestamp, progress in read if progress]
+    return max(found, key=lambda pair: (pair[0], pair[1].done))[1] if found else None
 
 
 def decode_data(raw_data: str | None) -> Any:

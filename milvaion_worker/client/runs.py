@@ -3,7 +3,8 @@
 import math
 import time
 from collections.abc import Awaitable, Callable
-from typing import Generic, TypeVar
+from dataclasses import replace
+from typing import Generic, TypeVar, cast
 
 from milvaion_worker.client.backend import Backend, RunHandle
 from milvaion_worker.client.job_warnings import warn_if_waiting_for_own_worker
@@ -14,6 +15,7 @@ from milvaion_worker.jobs.registration.job_ref import Result
 from milvaion_worker.jobs.registration.target import Target
 from milvaion_worker.options import Duration, seconds
 from milvaion_worker.protocol.outcomes import Status
+from milvaion_worker.protocol.progress import Progress
 
 T = TypeVar("T")
 
@@ -21,7 +23,7 @@ _FIRST_PAUSE = 0.02
 
 
 class AsyncRun(Generic[Result]):
-    """One dispatch of a job, through all its retries."""
+    """One dispatch of a job, through all its retries. A duplicate stands for its original."""
 
     def __init__(self, backend: Backend, handle: RunHandle, target: Target) -> None:
         self.id = handle.id
@@ -37,6 +39,10 @@ class AsyncRun(Generic[Result]):
     async def logs(self) -> list[LogLine]:
         """Oldest first."""
         return await self._handle.logs()
+
+    async def progress(self) -> Progress | None:
+        """What the job last passed to `ctx.progress`, as far as its log shows, or `None`."""
+        return await self._handle.progress()
 
     async def cancel(self) -> bool:
         """`False` if the run had ended in another way. Milvaion cannot cancel a queued run."""
@@ -60,7 +66,7 @@ class AsyncRun(Generic[Result]):
                 f"The run {self.id} has completed, but its result does not have the type that "
                 f"{self.job_name} declares: {problem}. client.get_run(id) reads it with no type."
             ) from None
-        return RunResult(status=stored.status, result=result, error=stored.error)
+        return replace(cast(RunResult[Result], stored), result=result)
 
     def __repr__(self) -> str:
         return f"<AsyncRun {self.id}>"

@@ -17,6 +17,8 @@ from milvaion_worker.local_scheduler.records import Definition, Occurrence
 from milvaion_worker.local_scheduler.run_store import Retention, RunStore
 from milvaion_worker.protocol.outcomes import Status
 from milvaion_worker.protocol.outgoing import Outgoing
+from milvaion_worker.protocol.payload import read_options
+from milvaion_worker.runtime.idempotency.record import key_call
 from milvaion_worker.runtime.records.client import Call, Reply
 from milvaion_worker.runtime.records.memory import MemoryRecords
 from milvaion_worker.transports.memory import Queued
@@ -159,6 +161,8 @@ class EmbeddedScheduler:
         """For a run that no attempt is left to report."""
         with self.lock:
             if run := self.store.unfinished.get(occurrence_id):
+                if key := read_options(run.job_data).idempotency_key:
+                    self.apply_to_records([key_call(run.job_name, key, "release", run.id)])
                 self.store.end(run, Status.CANCELLED)
                 self.lock.notify_all()
 

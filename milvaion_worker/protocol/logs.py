@@ -9,6 +9,7 @@ from milvaion_worker.protocol.limits import INT32_MAX
 from milvaion_worker.protocol.outcomes import (
     Cancelled,
     Deferred,
+    Duplicate,
     Expired,
     Failed,
     Interrupted,
@@ -42,6 +43,14 @@ def held_note(limit: str, *, is_redis_away: bool) -> LogEntry:
     return LogEntry("Information", f"The job is held by its {limit}, until {until}.", "Limit")
 
 
+def unchecked_key_note() -> LogEntry:
+    message = (
+        "The idempotency key could not be checked, because Redis is off or not answering. "
+        "The job runs, and may repeat another run."
+    )
+    return LogEntry("Warning", message, "Idempotency")
+
+
 def dropped_note(count: int) -> LogEntry:
     message = f"{count} log entries were dropped, because the job passed a limit on its logs."
     return LogEntry("Warning", message, "Worker", {"DroppedEntries": count})
@@ -72,6 +81,8 @@ def _what_went_wrong(outcome: Outcome) -> LogEntry | None:
 
 def _what_happens_next(outcome: Outcome, decision: Decision) -> LogEntry | None:
     match decision:
+        case Finish() if isinstance(outcome, Duplicate):
+            return LogEntry("Information", f"{outcome.reason} It does not run.", "Idempotency")
         case RunAgain(delay) if isinstance(outcome, Deferred):
             data = {"DelaySeconds": delay, "NextRunTime": format_time(time.time() + delay)}
             message = f"Job deferred. Running again in {_seconds(delay)}s..."

@@ -1,5 +1,6 @@
 """The ways in which one attempt at a job can end."""
 
+import re
 from datetime import datetime
 from enum import IntEnum
 from typing import ClassVar, Literal
@@ -17,7 +18,10 @@ OutcomeName = Literal[
     "cancelled",
     "interrupted",
     "expired",
+    "duplicate",
 ]
+
+_DUPLICATE_OF = re.compile(r"Duplicate of run ([0-9A-Fa-f-]{36}),")
 
 
 class Status(IntEnum):
@@ -97,6 +101,18 @@ class Expired(Struct, frozen=True, tag=True):
     reason: str
 
 
+class Duplicate(Struct, frozen=True, tag=True):
+    """Another run of the job has the same idempotency key, so this one does not run."""
+
+    name: ClassVar[OutcomeName] = "duplicate"
+    original_id: str
+
+    @property
+    def reason(self) -> str:
+        """Clients of every release read the id from this text."""
+        return f"Duplicate of run {self.original_id}, which has the same idempotency key."
+
+
 class Interrupted(Struct, frozen=True, tag=True):
     """The job was stopped before it ended, through no fault of its own."""
 
@@ -109,7 +125,16 @@ class Interrupted(Struct, frozen=True, tag=True):
 HandlerOutcome = Completed | Failed | RetryRequested | Deferred | Interrupted
 """What running a handler yields. Only the worker knows why it interrupted one."""
 
-Outcome = HandlerOutcome | TimedOut | Cancelled | Expired
+Outcome = HandlerOutcome | TimedOut | Cancelled | Expired | Duplicate
+
+
+def original_named_in(status: Status, exception: str | None) -> str | None:
+    """The id of the run that a final status says it repeats.
+
+    No job can write the text of a Cancelled, and Milvaion's own begins with who cancelled.
+    """
+    found = _DUPLICATE_OF.match(exception or "") if status is Status.CANCELLED else None
+    return found[1].lower() if found else None
 
 
 def timed_out(timeout: float, duration: float, detail: str) -> TimedOut:

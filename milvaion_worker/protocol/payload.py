@@ -3,6 +3,7 @@
 Every release drops the whole key and ignores the members that it does not know.
 """
 
+import hashlib
 import json
 from collections.abc import Mapping
 from types import MappingProxyType
@@ -27,6 +28,7 @@ class RunOptions(NamedTuple):
     trace: Mapping[str, str] = MappingProxyType({})
     """The headers that carry the caller's trace."""
     idempotency_key: str | None = None
+    """The `key_digest` of the caller's key, since Milvaion copies job data into the run's log."""
 
 
 NO_OPTIONS = RunOptions()
@@ -44,10 +46,16 @@ class _Reserved(msgspec.Struct, rename="camel"):
     max_attempts: Any = None
     expires_at: Any = None
     trace: Any = None
+    idempotency_key: Any = None
 
 
 class _Data(msgspec.Struct):
     reserved: _Reserved = msgspec.field(name=RESERVED_KEY)
+
+
+def key_digest(key: str) -> str:
+    """Every release must give the same digest, or a deploy would forget the keys."""
+    return hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()[:32]
 
 
 def write_payload(raw_data: str, options: RunOptions) -> str:
@@ -55,6 +63,7 @@ def write_payload(raw_data: str, options: RunOptions) -> str:
         "maxAttempts": options.max_attempts,
         "expiresAt": options.expires_at and format_time(options.expires_at),
         "trace": dict(options.trace),
+        "idempotencyKey": options.idempotency_key,
     }
     reserved = {name: json.dumps(value) for name, value in members.items() if value}
     if not reserved:
@@ -83,11 +92,11 @@ def read_payload(raw_data: str | None) -> Payload:
 
 
 def for_another_run(raw_data: str) -> str:
-    """The same data and attempts, without the expiry and the trace of the first dispatch."""
+    """Without the first dispatch's expiry and trace. The key stays, as the work is the same."""
     own, options = read_payload(raw_data)
     if options.expires_at is None and not options.trace:
         return raw_data
-    return write_payload(own or "null", RunOptions(options.max_attempts))
+    return write_payload(own or "null", options._replace(expires_at=None, trace={}))
 
 
 def read_options(raw_data: str | None) -> RunOptions:
@@ -100,8 +109,10 @@ def read_options(raw_data: str | None) -> RunOptions:
         return NO_OPTIONS
     attempts, expiry = reserved.max_attempts, parse_time(reserved.expires_at)
     headers = reserved.trace.items() if isinstance(reserved.trace, dict) else ()
+    key = reserved.idempotency_key
     return RunOptions(
         max_attempts=attempts if type(attempts) is int and attempts >= 1 else None,
         expires_at=expiry.timestamp() if expiry else None,
         trace={name: value for name, value in headers if isinstance(value, str)},
+        idempotency_key=key if key and isinstance(key, str) else None,
     )

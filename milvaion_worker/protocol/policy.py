@@ -12,6 +12,7 @@ from milvaion_worker.protocol.outcomes import (
     Cancelled,
     Completed,
     Deferred,
+    Duplicate,
     Expired,
     Failed,
     Interrupted,
@@ -127,6 +128,9 @@ def decide(
         case Expired(reason):
             # Nobody has cancelled the run, so the scheduler has no note that this could replace.
             return Finish(Status.CANCELLED, exception=reason)
+        case Duplicate():
+            # Failed would raise an alert, and Completed would claim work that may yet fail.
+            return Finish(Status.CANCELLED, exception=outcome.reason)
         case Interrupted():
             return Requeue()
         case _:

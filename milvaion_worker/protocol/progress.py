@@ -1,5 +1,6 @@
 """A job's progress, which travels as a log entry, since Milvaion has no field for it."""
 
+import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -29,6 +30,11 @@ def progress_entry(progress: Progress) -> LogEntry:
 
 def read_progress(category: str | None, data: Mapping[str, Any] | None) -> Progress | None:
     """`None` for any other entry, such as one of an app's own logger of this name."""
-    if category != CATEGORY or not data or not isinstance(data.get("Done"), int | float):
+    if category != CATEGORY or not data or (done := _number(data.get("Done"))) is None:
         return None
-    return Progress(data["Done"], data.get("Total"), data.get("Message"))
+    message = data.get("Message")
+    return Progress(done, _number(data.get("Total")), message if isinstance(message, str) else None)
+
+
+def _number(value: Any) -> float | None:
+    return value if type(value) in (int, float) and abs(value) <= sys.float_info.max else None

@@ -7,7 +7,7 @@ import cloudpickle
 import pytest
 
 from milvaion_worker import AsyncBatch, AsyncClient, AsyncRun, Client
-from milvaion_worker.client.rest import dispatcher, session
+from milvaion_worker.client.rest import dispatcher, resending, session
 from tests.support.dev_server import DevServer
 from tests.support.rest.wiring import wire
 
@@ -39,6 +39,7 @@ class Awaited:
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
     monkeypatch.setattr(session, "_PAUSES", (0, 0))
+    monkeypatch.setattr(resending, "_PAUSES", (0, 0))
     monkeypatch.setattr(dispatcher, "_WAIT_FOR_WORKER", 0)
 
 

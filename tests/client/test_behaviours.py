@@ -13,6 +13,7 @@ from milvaion_worker import (
     AsyncClient,
     Client,
     InvalidRequestError,
+    JobRef,
     NotFoundError,
     RefusedError,
     Status,
@@ -20,6 +21,7 @@ from milvaion_worker import (
 from milvaion_worker.testing import LocalScheduler
 from tests.support.jobs import fail, hang
 from tests.support.messages import Kind
+from tests.support.progress import report_progress
 from tests.support.rest import LATE, MAY
 from tests.support.waiting import DEADLINE
 
@@ -50,6 +52,11 @@ def app(worker):
     def echo(ctx):
         ctx.log("first", data={"n": 1})
         return {"data": ctx.data, "raw": ctx.raw_data}
+
+    @worker.job("ImportJob")
+    def import_rows(ctx):
+        report_progress(ctx, 3, 8, "orders")
+        hang(ctx)
 
     worker.add_job("ParrotJob", lambda ctx: ctx.data)
     worker.add_job("BadJob", fail, max_retries=1, backoff=0)
@@ -126,6 +133,34 @@ def test_max_attempts_replaces_the_jobs_retries_and_is_hidden_from_it(client, wa
     for data, raw in (({"n": 1}, '{"n": 1}'), ({}, "{}"), ([1], "[1]"), (None, None)):
         outcome = client.dispatch("EchoJob", data, max_attempts=2).wait(DEADLINE)
         assert outcome.result == {"data": data, "raw": raw}
+
+
+def test_a_duplicate_stands_for_its_original_until_that_is_cancelled_or_has_failed(client, waiter):
+    parrot = JobRef("ParrotJob", result=Email)
+    first = client.dispatch(parrot, Email("ada"), idempotency_key=42)
+    first.wait(DEADLINE)
+    second = client.dispatch("parrotjob", Email("bob"), idempotency_key="42")
+
+    outcome = client.get_run(second.id, parrot).wait(DEADLINE)
+
+    assert (outcome.result, outcome.duplicate_of) == (Email("ada"), first.id)
+    both = client.get_batch([second.id, first.id], parrot).wait(DEADLINE)
+    assert (both, [each.duplicate_of for each in both]) == ([outcome] * 2, [first.id, None])
+
+    original = client.dispatch("ImportJob", idempotency_key=42)
+    assert waiter.until(original.progress, "the progress") == (3, 8, "orders")
+    duplicate = client.dispatch("ImportJob", idempotency_key=42)
+    waiter.until(lambda: original.id in str(duplicate.logs()), "the duplicate's note")
+    waiter.until(duplicate.progress, "the original's progress")
+    assert (duplicate.status(), first.progress()) == (Status.RUNNING, None)
+    assert duplicate.cancel() is True
+    successor = client.dispatch("ImportJob", idempotency_key=42)
+    waiter.until(lambda: "started" in str(successor.logs()), "the next run to start")
+    assert (original.wait(DEADLINE).status, successor.cancel()) == (Status.CANCELLED, True)
+
+    for _ in range(2):
+        failure = client.dispatch("BadJob", idempotency_key=42).wait(DEADLINE)
+        assert ("Max retries (1)" in failure.error, failure.duplicate_of) == (True, None)
 
 
 def test_a_delayed_run_waits_and_can_be_found_and_cancelled(client):

@@ -195,6 +195,9 @@ def test_a_dispatch_waits_for_the_commit_and_a_rollback_drops_it(in_new_interpre
             committed, delayed = runs
             assert committed.wait(30).result == {"order": 1}
             assert delayed.status() is Status.QUEUED
+            for order in (2, 3):
+                dispatch_on_commit(client, "EchoJob", order, idempotency_key="receipt")
+                assert runs[-1].wait(30).result == 2
         with pytest.raises(TypeError, match="not an async one"):
             dispatch_on_commit(Async(), "EchoJob")
 
@@ -221,6 +224,7 @@ def test_a_wrong_dispatch_is_refused_while_the_transaction_can_still_roll_back(i
                 (local, "EchoJob", {"countdown": 60}, TypeError, "countdown"),
                 (mock, "EchoJob", {"countdown": 60}, TypeError, "countdown"),
                 (mock, "EchoJob", {"delay": -1}, InvalidRequestError, "delay"),
+                (mock, "EchoJob", {"idempotency_key": ""}, InvalidRequestError, "is empty"),
                 (local, "EchoJob", {"max_attempts": 0}, InvalidRequestError, "max_attempts"),
                 (local, "", {}, InvalidRequestError, "name"),
                 (local, "EchoJbo", {}, InvalidRequestError, "Did you mean"),

@@ -93,7 +93,7 @@ def test_a_redelivery_waits_for_another_releases_claim_and_is_dropped_at_its_mar
 
 
 @pytest.mark.parametrize("transport", ["rabbitmq"])
-def test_the_first_release_ignores_an_expiry_and_a_trace_and_keeps_to_max_attempts(
+def test_the_first_release_ignores_an_expiry_a_trace_and_a_key_and_keeps_to_max_attempts(
     start_release, scheduler
 ):
     def app(worker):
@@ -104,8 +104,9 @@ def test_the_first_release_ignores_an_expiry_and_a_trace_and_keeps_to_max_attemp
 
     start_release("old", app)
     trace = {"traceparent": "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"}
+    options = RunOptions(expires_at=1e9, trace=trace, idempotency_key="order-7")
     sent = [
-        (data, attempts, dispatch_data(data, RunOptions(attempts, expires_at=1e9, trace=trace)))
+        (data, attempts, dispatch_data(data, options._replace(max_attempts=attempts)))
         for data in ({"to": "ada", "data": 1}, {}, [1, 2], "text", 0, None)
         for attempts in (2, None)
     ]
@@ -115,6 +116,7 @@ def test_the_first_release_ignores_an_expiry_and_a_trace_and_keeps_to_max_attemp
     for (data, attempts, text), occurrence in zip(sent, occurrences, strict=True):
         assert "expiresAt" in text
         assert "traceparent" in text
+        assert "order-7" in text
         assert occurrence.wait_until_finished().status is Status.FAILED
         seen = [json.loads(log["message"]) for log in occurrence.logs if log["message"][0] == "["]
         assert seen == [[data, None if data is None else json.dumps(data)]] * (attempts or 4)

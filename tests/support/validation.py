@@ -86,8 +86,8 @@ def _check_status(body):
     yield from _check_instance(body)
     if body.get("correlationId", body["occurrenceId"]) != body["occurrenceId"]:
         yield "correlationId differs from occurrenceId."
-    error = body.get("exception")
-    if body["status"] == Status.CANCELLED and error and not error.startswith("The run expired"):
+    error, by_nobody = body.get("exception"), ("The run expired", "Duplicate of run")
+    if body["status"] == Status.CANCELLED and error and not error.startswith(by_nobody):
         yield "The exception would replace the scheduler's note of who cancelled."
 
 

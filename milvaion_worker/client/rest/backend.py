@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection
+from functools import partial
 
 from milvaion_worker.client.backend import RunHandle, Tracer
 from milvaion_worker.client.dispatches import Dispatch
@@ -10,6 +11,7 @@ from milvaion_worker.client.rest.api import Api
 from milvaion_worker.client.rest.definitions import SHORTEST_DELAY, Definitions, owner_of
 from milvaion_worker.client.rest.dispatcher import Dispatcher
 from milvaion_worker.client.rest.http_pool import AsyncHttpPool, BlockingHttpPool, HttpPool
+from milvaion_worker.client.rest.resending import send_until_known
 from milvaion_worker.client.rest.runs import DelayedRun, OccurrenceRun
 from milvaion_worker.client.rest.search import FoundRun, RunQuery, RunSearch
 from milvaion_worker.client.rest.shapes import NO_TIME, FailedRow
@@ -50,7 +52,10 @@ class RestBackend:
 
     async def dispatch(self, dispatch: Dispatch) -> RunHandle:
         dispatcher = self._dispatcher_for(dispatch.target)
-        return await dispatcher.dispatch(dispatch.target.name, dispatch.raw_data, dispatch.due_at)
+        send = partial(
+            dispatcher.dispatch, dispatch.target.name, dispatch.raw_data, dispatch.due_at
+        )
+        return await (send_until_known(send, self.sleep) if dispatch.has_key else send())
 
     async def find_run(self, run_id: str) -> tuple[RunHandle, str]:
         """The run, and the name of its job."""

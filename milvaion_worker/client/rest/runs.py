@@ -2,37 +2,43 @@
 
 import math
 from datetime import UTC, datetime
-from typing import TypeVar
 
-from milvaion_worker.client.records import ENDED, LogLine, RunResult, StoredResult, stored_result
+from milvaion_worker.client.records import ENDED, LogLine, RunResult, StoredResult, newest_progress
 from milvaion_worker.client.rest.api import Api
 from milvaion_worker.client.rest.definitions import is_marked_fired
-from milvaion_worker.client.rest.shapes import NO_TIME, JobRow, LogRow
+from milvaion_worker.client.rest.duplicates import may_be_duplicate, original_details, outcome_for
+from milvaion_worker.client.rest.shapes import NO_TIME, JobRow, LogRow, OccurrenceRow
 from milvaion_worker.errors import NotFoundError, RefusedError
 from milvaion_worker.protocol.outcomes import Status
+from milvaion_worker.protocol.progress import Progress
 from milvaion_worker.protocol.text import parse_time
-
-T = TypeVar("T")
 
 
 class OccurrenceRun:
     def __init__(self, api: Api, occurrence_id: str) -> None:
         self.id = occurrence_id
         self._api = api
+        self._followed_id = occurrence_id
+        """The original's id, once this run is known to be a duplicate."""
 
     async def status(self, deadline: float = math.inf) -> Status:
         # The list lacks the row if it was deleted, but also if the server ignored our filter.
-        row = await self._api.occurrence_row(self.id, deadline)
-        return self._found(row or await self._api.occurrence(self.id, deadline)).status
+        row = await self._api.occurrence_row(self._followed_id, deadline)
+        if row is None or may_be_duplicate(row):
+            row = await self._details(deadline)
+        return row.status
 
     async def logs(self) -> list[LogLine]:
-        rows = self._found(await self._api.occurrence(self.id)).logs or []
-        distinct = {row.id or id(row): row for row in rows}.values()
-        return sorted(map(_log_line, distinct), key=lambda line: line.timestamp)
+        if not (row := await self._api.occurrence(self.id)):
+            raise NotFoundError(f"The run {self.id} has been deleted.")
+        return _log_of(row)
+
+    async def progress(self) -> Progress | None:
+        return newest_progress(_log_of(await self._details()))
 
     async def cancel(self) -> bool:
         try:
-            await self._api.cancel(self.id)
+            await self._api.cancel(self._followed_id)
         except RefusedError as refusal:
             status = await self.status()
             if status in ENDED:
@@ -44,18 +50,19 @@ class OccurrenceRun:
                 ) from None
             if status is not Status.RUNNING:
                 raise RefusedError(f"Milvaion cancels only running jobs: {refusal}") from None
-            await self._api.cancel(self.id)  # The run has started since the refusal.
+            # The run has started since the refusal, or has turned out to repeat a running one.
+            await self._api.cancel(self._followed_id)
         return True
 
     async def outcome(self, deadline: float) -> StoredResult | Status:
         if (status := await self.status(deadline)) not in ENDED:
             return status
-        row = self._found(await self._api.occurrence(self.id, deadline))
-        return stored_result(row.job_name or "", row.status, row.result, row.exception)
+        row = await self._details(deadline)
+        return outcome_for(self.id, row.id, row.outcome()) if row.status in ENDED else row.status
 
-    def _found(self, row: T | None) -> T:
-        if row is None:
-            raise NotFoundError(f"The run {self.id} has been deleted.")
+    async def _details(self, deadline: float = math.inf) -> OccurrenceRow:
+        row = await original_details(self._api, self._followed_id, deadline)
+        self._followed_id = row.id
         return row
 
 
@@ -84,6 +91,10 @@ class DelayedRun:
     async def logs(self) -> list[LogLine]:
         state = await self._refresh()
         return [] if isinstance(state, Status) else await state.logs()
+
+    async def progress(self) -> Progress | None:
+        state = await self._refresh()
+        return None if isinstance(state, Status) else await state.progress()
 
     async def cancel(self) -> bool:
         if await self._refresh() is Status.QUEUED:
@@ -121,6 +132,11 @@ class DelayedRun:
         # Before its time, a job that is missing was cancelled, and Redis lost a missing next run.
         has_no_next_run = not job or (job.is_active and not job.execute_at)
         return has_no_next_run and datetime.now(UTC) >= self._due_at
+
+
+def _log_of(run: OccurrenceRow) -> list[LogLine]:
+    distinct = {row.id or id(row): row for row in run.logs or ()}.values()
+    return sorted(map(_log_line, distinct), key=lambda line: line.timestamp)
 
 
 def _log_line(row: LogRow) -> LogLine:

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from msgspec import UNSET, Struct, UnsetType, ValidationError, convert
 
+from milvaion_worker.client.records import StoredResult, stored_result
 from milvaion_worker.errors import UnexpectedReplyError
 from milvaion_worker.protocol.outcomes import Status
 
@@ -54,6 +55,9 @@ class OccurrenceRow(Struct, rename="camel"):
     """This field and those below are absent from the rows of list endpoints."""
     exception: str | None = None
     logs: list[LogRow] | None = None
+
+    def outcome(self) -> StoredResult:
+        return stored_result(self.job_name or "", self.status, self.result, self.exception)
 
 
 class FailedRow(Struct, rename="camel"):

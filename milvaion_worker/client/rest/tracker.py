@@ -11,11 +11,12 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from milvaion_worker.client.concurrency import for_each
-from milvaion_worker.client.records import ENDED, RunResult, StoredResult, stored_result
+from milvaion_worker.client.records import ENDED, RunResult, StoredResult
 from milvaion_worker.client.rest.api import Api, may_be_verdict_of_restart
+from milvaion_worker.client.rest.duplicates import may_be_duplicate, original_details, outcome_for
 from milvaion_worker.client.rest.lists import Criterion, Operator
 from milvaion_worker.client.rest.shapes import NO_TIME, OccurrenceRow
-from milvaion_worker.errors import RefusedError
+from milvaion_worker.errors import NotFoundError, RefusedError
 from milvaion_worker.protocol.outcomes import Status
 from milvaion_worker.protocol.text import parse_time
 
@@ -30,11 +31,18 @@ class RunTracker:
 
     def __init__(self, api: Api, run_ids: list[str], *, blocks: bool) -> None:
         self._api = api
-        self._ids = run_ids
+        self._given_ids = run_ids
+        self._originals: dict[str, str] = {}
+        """The id of each known duplicate, with that of the run that it repeats."""
         self._blocks = blocks
         self._rows: dict[str, OccurrenceRow] = {}
         self._created: dict[str, datetime] = {}
         self._results: dict[str, StoredResult] = {}
+
+    @property
+    def _ids(self) -> list[str]:
+        """The runs to follow. A duplicate's original takes its place."""
+        return list(map(self._followed_id, self._given_ids))
 
     def counts(self, run_ids: Iterable[str] | None = None) -> Counter[Status]:
         """As last seen."""
@@ -54,9 +62,11 @@ class RunTracker:
         await self.refresh(deadline)
         ended = [i for i in self._ids if i not in self._results and self._status(i) in ENDED]
         await self._fetch_all(ended, deadline)
-        if self._results.keys() < set(self._ids):
+        ids = self._ids
+        if not self._results.keys() >= set(ids):
             return None
-        return [self._results[run_id] for run_id in self._ids]
+        pairs = zip(self._given_ids, ids, strict=True)
+        return [outcome_for(given, found, self._results[found]) for given, found in pairs]
 
     async def cancel(self) -> None:
         """Cancel runs until none is running. Each makes room for a queued one to start."""
@@ -74,7 +84,7 @@ class RunTracker:
         await self.refresh()
         # The oldest queued runs may have started by now. The first refusal shows where that ends.
         with suppress(RefusedError):
-            await self._for_each(self._with_status(Status.QUEUED), cancel)
+            await self._for_each(dict.fromkeys(self._with_status(Status.QUEUED)), cancel)
         while True:
             await self._for_each(set(self._with_status(Status.RUNNING)) - tried, try_to_cancel)
             await self.refresh()
@@ -130,6 +140,8 @@ class RunTracker:
 
     def _accept(self, row: OccurrenceRow) -> bool:
         """Remember a row of the list. `False` if only the run's details can tell its status."""
+        if may_be_duplicate(row):
+            return False
         if not may_be_verdict_of_restart(row):
             self._remember(row)
             return True
@@ -148,15 +160,22 @@ class RunTracker:
         await self._for_each(in_time, lambda run_id: self._fetch(run_id, deadline))
 
     async def _fetch(self, run_id: str, deadline: float) -> None:
-        if not (row := await self._api.occurrence(run_id, deadline)):
-            # Raising here would cost the caller the results of all other runs.
-            error = f"The run {run_id} has been deleted."
-            self._results[run_id] = RunResult(status=Status.UNKNOWN, result=None, error=error)
+        try:
+            row = await original_details(self._api, run_id, deadline)
+        except NotFoundError as error:  # Raising would cost the caller all other results.
+            self._results[run_id] = RunResult(status=Status.UNKNOWN, result=None, error=str(error))
             return
         self._remember(row)
         if row.status in ENDED:
-            name = row.job_name or ""
-            self._results[run_id] = stored_result(name, row.status, row.result, row.exception)
+            self._results[row.id] = row.outcome()
+        if row.id != run_id:
+            self._originals[run_id] = row.id
+            self._originals.pop(row.id, None)  # A duplicate that was delivered again may have run.
+
+    def _followed_id(self, run_id: str) -> str:
+        while original_id := self._originals.get(run_id):
+            run_id = original_id
+        return run_id
 
     async def _for_each(
         self, run_ids: Iterable[str], call: Callable[[str], Awaitable[None]]
