@@ -16,6 +16,7 @@ from milvaion_worker.cli.output.reports import (
 )
 from milvaion_worker.cli.output.terminal import echo
 from milvaion_worker.cli.remote.connection import WORKER_FLAG, connected
+from milvaion_worker.cli.remote.run_progress import showing_progress
 from milvaion_worker.protocol.outcomes import Status
 
 
@@ -26,6 +27,7 @@ from milvaion_worker.protocol.outcomes import Status
 @click.option("--delay", type=duration, help="Run it later: seconds, or such as 20m.")
 @click.option("--expires", type=duration, help="Cancel it if it has not started by then.")
 @click.option("--max-attempts", type=int, help="In place of the job's own retries.")
+@click.option("--idempotency-key", metavar="KEY", help="Of dispatches with this key, one runs.")
 @click.option("--allow-secret-references", is_flag=True, help="Let {{secret:name}} be expanded.")
 @click.option("--wait", is_flag=True, help="Wait for the outcome. Exits with 0 if it completed.")
 @click.option("--timeout", type=duration, help="Wait at most this long.")
@@ -38,6 +40,7 @@ def command(
     delay: float | None,
     expires: float | None,
     max_attempts: int | None,
+    idempotency_key: str | None,
     allow_secret_references: bool,
     wait: bool,
     timeout: float | None,
@@ -53,6 +56,7 @@ def command(
             delay=delay,
             expires=expires,
             max_attempts=max_attempts,
+            idempotency_key=idempotency_key,
             allow_secret_references=allow_secret_references,
         )
         if not wait and timeout is None:
@@ -60,8 +64,10 @@ def command(
             return
         echo(f"Waiting for {run.id}. Ctrl+C leaves it running.", err=True)
         try:
-            outcome = run.wait(timeout)
+            with showing_progress(run):
+                outcome = run.wait(timeout)
         except TimeoutError as error:
             raise Failure(str(error), FAILED) from None
-    (print_json if as_json else print_facts)({"id": run.id} | outcome_facts(outcome))
+    original = {"duplicate_of": outcome.duplicate_of} if outcome.duplicate_of else {}
+    (print_json if as_json else print_facts)({"id": run.id} | original | outcome_facts(outcome))
     sys.exit(0 if outcome.status is Status.COMPLETED else FAILED)

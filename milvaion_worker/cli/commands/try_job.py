@@ -1,6 +1,7 @@
 """`milvaion-worker try`: run one job and its follow-ups with no broker."""
 
 import sys
+from contextlib import closing
 from typing import Any
 
 import click
@@ -53,7 +54,7 @@ def command(
     view = LiveView(skips_waits=not wait, err=as_json)
     single_run = SingleRun(app, job, view, skip_waits=not wait)
     try:
-        with terminal_restored():
+        with terminal_restored(), closing(view):
             runs = single_run.run(raw_data)
     except ConfigurationError as refusal:
         raise Failure(str(refusal)) from None

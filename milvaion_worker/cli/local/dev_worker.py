@@ -1,6 +1,6 @@
 """The worker of `dev`. It is the same whether the scheduler is in its process or its parent's."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 
 import msgspec
@@ -44,7 +44,7 @@ class DevWorker:
         self._announce()
         worker = self._session.worker
         worker.fire_schedules()
-        with explained(FAILED):
+        with explained(FAILED), closing(self._view):
             self._session.show_until(worker.stopped.exception, self._show, worker.on_signal)
 
     def close(self) -> None:

@@ -1,13 +1,16 @@
 """Shows what jobs do as it happens, one event after another."""
 
 import json
+import sys
 import time
 from collections.abc import Iterable
 
+from milvaion_worker.cli.output.progress_view import ProgressView
 from milvaion_worker.cli.output.terminal import echo, lines_of, paint
 from milvaion_worker.events import JobEvent, JobFailed, JobFinished, JobLogged, JobStarted
 from milvaion_worker.local_scheduler.messages import JobSkipped
 from milvaion_worker.protocol.outcomes import Status
+from milvaion_worker.protocol.progress import read_progress
 
 _LEVELS = {
     "Debug": ("debug", "bright_black"),
@@ -43,15 +46,25 @@ class LiveView:
         self._err = err
         self._began = time.monotonic()
         self._last_error = ""
+        self._progress = ProgressView(
+            sys.stderr if err else sys.stdout, lambda name, text: self.say(name, "progress", text)
+        )
+
+    def close(self) -> None:
+        self._progress.close()
 
     def make_room_for(self, job_names: Iterable[str]) -> None:
         """Add the column of names from here on, or widen it."""
         self._name_width = max(self._name_width, *map(len, job_names))
 
     def show(self, event: JobEvent) -> None:
+        if isinstance(event, JobFailed | JobFinished):
+            self._progress.end(event.occurrence_id)
         match event:
             case JobStarted(retry_count=count):
                 self.say(event.job_name, "Running", f"retry {count}" if count else "", "cyan")
+            case JobLogged() if progress := read_progress(event.category, event.data):
+                self._progress.update(event.occurrence_id, event.job_name, progress)
             case JobLogged() if event.category not in _NOTES_ON_OUTCOMES:
                 label, colour = _LEVELS[event.level]
                 self.say(event.job_name, label, _log_text(event), colour)
@@ -82,6 +95,8 @@ class LiveView:
             return label, f"in {round(event.retry_in, 1):g} s{skipped}", "yellow"
         if event.status is Status.RUNNING:
             return "Queued", "because the worker is stopping", "yellow"
+        if event.outcome == "duplicate":
+            return "Duplicate", "", "yellow"
         text = f"after {event.duration:.2f} s"
         if event.outcome == "retry_after":
             text += ", by RetryAfter. Milvaion reruns only workflow steps; other jobs raise Defer."

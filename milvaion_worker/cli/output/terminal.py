@@ -17,9 +17,12 @@ def paint(text: str, colour: str | None = None, *, bold: bool = False) -> str:
 
 def echo(painted: str = "", *, err: bool = False) -> None:
     """Write a line that `paint` made. Click drops the colours unless it goes to a terminal."""
-    encoding = (sys.stderr if err else sys.stdout).encoding
-    encodable = painted.encode(encoding, "backslashreplace").decode(encoding)
-    click.echo(encodable, err=err, color=False if os.environ.get("NO_COLOR") else None)
+    line = encodable(painted, sys.stderr if err else sys.stdout)
+    click.echo(line, err=err, color=False if os.environ.get("NO_COLOR") else None)
+
+
+def encodable(text: str, stream: TextIO) -> str:
+    return text.encode(stream.encoding, "backslashreplace").decode(stream.encoding)
 
 
 def lines_of(text: str) -> list[str]:
