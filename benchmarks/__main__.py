@@ -6,7 +6,7 @@ import contextlib
 import re
 import sys
 
-from benchmarks import long_jobs, plan, report, waits
+from benchmarks import limits, long_jobs, plan, report, waits
 from benchmarks.site import PROJECT, Site
 from tests.support.processes import Sandbox
 
@@ -15,7 +15,7 @@ _PAGE = PROJECT / "docs/performance.md"
 
 def main():
     in_rounds = [*plan.CONTENDERS, "ours"]
-    everything = [*in_rounds, "long-jobs", "waits"]
+    everything = [*in_rounds, "long-jobs", "limits", "waits"]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=everything, default=everything)
@@ -34,10 +34,11 @@ def main():
         print(table := report.table_of_calls(long_jobs.measure(arguments.rounds)))
         if arguments.write:
             write("calls", table)
-    if "waits" in arguments.only:
-        print(table := report.table_of_waits(dict(measure_waits())))
-        if arguments.write:
-            write("waits", table)
+    for name, module in (("limits", limits), ("waits", waits)):
+        if name in arguments.only:
+            print(table := report.table_by_broker(module.ROWS, dict(measure_each_broker(module))))
+            if arguments.write:
+                write(name, table)
 
 
 def write(part, text):
@@ -45,11 +46,11 @@ def write(part, text):
     _PAGE.write_text(between_marks.sub(lambda _: f"{text}\n", _PAGE.read_text()))
 
 
-def measure_waits():
+def measure_each_broker(module):
     """Only once, since each broker takes over seven minutes."""
-    for broker in waits.BROKERS:
-        figures = waits.measure(broker, waits.WAITING_JOBS)
-        print(f"Waits, {broker}: {_show(figures)}", file=sys.stderr)
+    for broker in module.BROKERS:
+        figures = module.measure(broker)
+        print(f"{module.__name__}, {broker}: {_show(figures)}", file=sys.stderr)
         yield broker, figures
 
 

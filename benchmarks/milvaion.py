@@ -71,6 +71,7 @@ class Floor(OnRabbitMQ):
 
 @dataclass(kw_only=True)
 class Ours(OnRabbitMQ):
+    app: str = "benchmarks.apps.ours"
     jobs_per_process: int = 1
     isolation: str = "fork"
     warm_mb: int = 0
@@ -90,7 +91,7 @@ class Ours(OnRabbitMQ):
             "BENCH_WARM_MB": self.warm_mb,
             "BENCH_MEMORY_LIMIT_MB": self.memory_limit_mb,
         }
-        self.launch.start(["-m", "benchmarks.apps.ours"], variables | self.variables)
+        self.launch.start(["-m", self.app], variables | self.variables)
         self.launch.wait_until(lambda: "is ready" in self.launch.process.output, "the worker")
 
     def cancel_last(self, redis):
@@ -108,7 +109,7 @@ class OursOnKafka(Ours):
         self.site.kafka.start()
         self._settings = {"bootstrap.servers": f"{HOST}:{self.site.kafka.port}", "log_level": 0}
         self._producer = Producer(self._settings | {"linger.ms": 0})
-        self.variables = {
+        self.variables = self.variables | {
             "MILVAION_TRANSPORT": "kafka",
             "MILVAION_KAFKA_BOOTSTRAP_SERVERS": self._settings["bootstrap.servers"],
         }

@@ -31,16 +31,6 @@ _OWN = [
     ("Cancel to the job's `finally`, ms", "cancel", None),
     ("With 500 MB warmed, ms a job in a drain", "warm_gap", None),
 ]
-_WAITS = [
-    ("A new job starts, p50, ms", "p50", "at most", 100),
-    ("A new job starts, p99, ms", "p99", "at most", 100),
-    ("A new job starts, the slowest, ms", "slowest", "at most", 100),
-    ("A 1 s retry starts, the earliest, s", "earliest_retry", "at least", 1),
-    ("A 1 s retry starts, the latest, s", "latest_retry", "at most", 2),
-    ("The worker's peak RSS above idle, MB", "added_mb", "at most", 20),
-    ("The worker's CPU, % of a core", "cpu", "at most", 50),
-    ("Longest time without a status, s", "silence", "at most", 240),
-]
 _COMPARE = {"at least": operator.ge, "at most": operator.le}
 
 
@@ -68,17 +58,18 @@ def tables(results):
     return "\n\n".join(_table(header, rows) for header, rows in sections if rows)
 
 
-def table_of_waits(figures_by_broker):
+def table_by_broker(rows, figures_by_broker):
     def cell(value, bound, goal):
-        return _number(value, value) + ("" if _COMPARE[bound](value, goal) else " **(missed)**")
+        is_met = not bound or _COMPARE[bound](value, goal)
+        return _number(value, value) + ("" if is_met else " **(missed)**")
 
     rows = [
         [
             title,
             *(cell(figures[name], bound, goal) for figures in figures_by_broker.values()),
-            f"{bound} {goal}",
+            f"{bound} {goal}" if bound else "",
         ]
-        for title, name, bound, goal in _WAITS
+        for title, name, bound, goal in rows
     ]
     return _table(["", *figures_by_broker, "Goal"], rows)
 

@@ -20,11 +20,21 @@ BROKERS = {
     "RabbitMQ, quorum": (Ours, "quorum"),
     "Kafka": (OursOnKafka, "classic"),
 }
+ROWS = [
+    ("A new job starts, p50, ms", "p50", "at most", 100),
+    ("A new job starts, p99, ms", "p99", "at most", 100),
+    ("A new job starts, the slowest, ms", "slowest", "at most", 100),
+    ("A 1 s retry starts, the earliest, s", "earliest_retry", "at least", 1),
+    ("A 1 s retry starts, the latest, s", "latest_retry", "at most", 2),
+    ("The worker's peak RSS above idle, MB", "added_mb", "at most", 20),
+    ("The worker's CPU, % of a core", "cpu", "at most", 50),
+    ("Longest time without a status, s", "silence", "at most", 240),
+]
 _BATCH = 50
 _PAUSE_BETWEEN_JOBS = 0.2
 
 
-def measure(broker, count):
+def measure(broker, count=WAITING_JOBS):
     contender_type, queue_type = BROKERS[broker]
     contender = contender_type(title=broker, backlog=count, names=2, jobs_per_process=0)
     with (

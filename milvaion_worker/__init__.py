@@ -28,6 +28,7 @@ from milvaion_worker.jobs.registration.signature import Depends
 from milvaion_worker.jobs.running.context import JobContext
 from milvaion_worker.options import KafkaOptions, WorkerOptions
 from milvaion_worker.protocol.outcomes import Status
+from milvaion_worker.protocol.progress import Progress
 from milvaion_worker.version import __version__
 from milvaion_worker.worker import Worker
 
@@ -55,6 +56,7 @@ __all__ = [
     "OutcomeUnknownError",
     "PermanentJobError",
     "PermissionDeniedError",
+    "Progress",
     "RefusedError",
     "RetryAfter",
     "Run",

@@ -101,7 +101,7 @@ class UnavailableError(ClientError):
 
 
 class OutcomeUnknownError(ClientError):
-    """A dispatch was sent and no clear answer came. Sending it again may run the job twice."""
+    """A dispatch got no clear answer. Only an idempotency key makes it safe to send again."""
 
 
 class BatchDispatchError(ClientError):

@@ -16,6 +16,9 @@ MAX_RETRIES_HEADER = "MaxRetries"
 NOT_BEFORE_HEADER = "x-not-before"
 HELD_SINCE_HEADER = "x-held-since"
 HAS_STARTED_HEADER = "x-has-started"
+"""On a held job's message, whose other headers do not tell whether the job has run."""
+HEADERS_OF_ONE_ATTEMPT = (NOT_BEFORE_HEADER, HELD_SINCE_HEADER, HAS_STARTED_HEADER)
+"""A retry does not inherit these."""
 
 _GUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _EMPTY_GUID = "00000000-0000-0000-0000-000000000000"
@@ -114,15 +117,14 @@ def read_job(
     if occurrence_id is None:
         raise UnreadableMessage("it has no occurrence id")
     retry_count = _within_int32(_integer(headers.get(RETRY_COUNT_HEADER)) or 0)
+    # A Defer may have neither a count nor a wait, but only workers write this header.
+    is_deferred = MAX_RETRIES_HEADER in headers and HELD_SINCE_HEADER not in headers
     return JobMessage(
         occurrence_id=occurrence_id,
         retry_count=retry_count,
         not_before=read_not_before(headers),
         job=job,
-        # A Defer may have neither a count nor a wait, but only workers write this header.
-        follows_attempt=retry_count > 0
-        or MAX_RETRIES_HEADER in headers
-        or HAS_STARTED_HEADER in headers,
+        follows_attempt=retry_count > 0 or is_deferred or HAS_STARTED_HEADER in headers,
         held_since=_unix_time(headers.get(HELD_SINCE_HEADER)),
     )
 

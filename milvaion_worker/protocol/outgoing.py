@@ -11,7 +11,6 @@ from msgspec import Raw
 from msgspec.json import encode
 
 from milvaion_worker.protocol.incoming import (
-    HAS_STARTED_HEADER,
     HELD_SINCE_HEADER,
     MAX_RETRIES_HEADER,
     NOT_BEFORE_HEADER,
@@ -165,17 +164,13 @@ def retry_headers(
         RETRY_COUNT_HEADER: retry_count,
         MAX_RETRIES_HEADER: max_retries,
     }
-    return headers | _due_time(not_before)
+    if not_before is not None:
+        headers[NOT_BEFORE_HEADER] = str(math.ceil(not_before * 1000))
+    return headers
 
 
-def held_headers(held_since: float, not_before: float | None, has_started: bool) -> Headers:
-    """Hops drop a broker's mark of a redelivery, so a job that has started needs its own."""
-    headers: Headers = {HELD_SINCE_HEADER: str(round(held_since * 1000))}
-    return headers | _due_time(not_before) | ({HAS_STARTED_HEADER: 1} if has_started else {})
-
-
-def _due_time(not_before: float | None) -> Headers:
-    return {} if not_before is None else {NOT_BEFORE_HEADER: str(math.ceil(not_before * 1000))}
+def held_header(held_since: float) -> Headers:
+    return {HELD_SINCE_HEADER: str(round(held_since * 1000))}
 
 
 def _status_fields(instance: Instance, message: JobMessage, status: Status) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 from milvaion_worker.execution.interface import Executor
 from milvaion_worker.jobs.registration.app import App
@@ -10,6 +11,7 @@ from milvaion_worker.protocol.outgoing import Instance
 from milvaion_worker.runtime.attempt.pauses import PauseDetector
 from milvaion_worker.runtime.attempt.slots import Slots
 from milvaion_worker.runtime.claims.client import ClaimClient
+from milvaion_worker.runtime.idempotency.endings import KeyEndings
 from milvaion_worker.runtime.limits.limiter import Limiter
 from milvaion_worker.runtime.records.client import RecordClient
 from milvaion_worker.runtime.telemetry.log_shipper import LogShipper
@@ -33,3 +35,7 @@ class WorkerContext:
     listeners: Listeners
     wall_clock: Callable[[], float] = time.time
     is_signalled: bool = False
+
+    @cached_property
+    def key_endings(self) -> KeyEndings:
+        return KeyEndings(self.records, has_redis=bool(self.app.options.redis_url))

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple, Protocol
 
 from milvaion_worker.protocol.incoming import (
-    HELD_SINCE_HEADER,
+    HEADERS_OF_ONE_ATTEMPT,
     NOT_BEFORE_HEADER,
     RETRY_COUNT_HEADER,
     JobMessage,
@@ -159,8 +159,8 @@ class _MemoryDelivery(Delivery):
 
     async def publish_retry(self, headers: Headers) -> None:
         renewed = {**self._queued.headers, **headers}
-        renewed.pop(NOT_BEFORE_HEADER, None)
-        renewed.pop(HELD_SINCE_HEADER, None)
+        for name in HEADERS_OF_ONE_ATTEMPT:
+            renewed.pop(name, None)
         if due_at := read_not_before(headers):
             is_deferred = headers[RETRY_COUNT_HEADER] == self.message.retry_count
             if longest := self._transport.longest_wait(is_deferred=is_deferred):

@@ -53,12 +53,11 @@ def test_each_run_has_a_bar_below_the_rows_that_scroll(monkeypatch):
 def test_try_prints_the_first_and_last_progress_into_a_pipe_and_keeps_its_json_clean(cli):
     cli.write(
         f"""
-        from tests.support.progress import report_progress
 
         @worker.job("ImportJob")
         def import_rows(ctx):
             for row in range(1, 51):
-                report_progress(ctx, row, 50, {CLEAR_SCREEN!r})
+                ctx.progress(row, 50, {CLEAR_SCREEN!r})
         """
     )
 

@@ -21,7 +21,6 @@ from milvaion_worker import (
 from milvaion_worker.testing import LocalScheduler
 from tests.support.jobs import fail, hang
 from tests.support.messages import Kind
-from tests.support.progress import report_progress
 from tests.support.rest import LATE, MAY
 from tests.support.waiting import DEADLINE
 
@@ -55,7 +54,7 @@ def app(worker):
 
     @worker.job("ImportJob")
     def import_rows(ctx):
-        report_progress(ctx, 3, 8, "orders")
+        ctx.progress(3, 8, "orders")
         hang(ctx)
 
     worker.add_job("ParrotJob", lambda ctx: ctx.data)

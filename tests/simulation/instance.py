@@ -93,6 +93,9 @@ class Reservation:
         instance.world.note("{} ends {}: {}", instance.name, work, outcome.name)
         return outcome
 
+    def announce_drain(self, drain):
+        pass
+
     def still_running(self):
         return None
 

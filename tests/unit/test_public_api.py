@@ -11,7 +11,7 @@ PUBLIC = {
     "milvaion_worker": """
         Worker WorkerOptions KafkaOptions JobContext Jobs JobRef Depends Status __version__
         ConfigurationError Defer JobAborted PermanentJobError RetryAfter
-        Client AsyncClient Run AsyncRun Batch AsyncBatch RunResult LogLine DeadJob Stats
+        Client AsyncClient Run AsyncRun Batch AsyncBatch RunResult Progress LogLine DeadJob Stats
         ClientError AuthenticationError InvalidRequestError NotFoundError OutcomeUnknownError
         PermissionDeniedError RefusedError UnavailableError UnexpectedReplyError
         BatchDispatchError
@@ -32,7 +32,7 @@ CLIENT = """
     dispatch_many get_batch runs
 """
 SCHEDULED_JOB = "id name display_name raw_data execute_at execution_timeout zombie_timeout"
-RUN = "status logs cancel wait"
+RUN = "status logs progress cancel wait"
 JOB_EVENT = "job_name occurrence_id retry_count"
 LOG_LINE = "timestamp level message category data"
 MEMBERS = {
@@ -41,7 +41,7 @@ MEMBERS = {
     "JobRef": "name data result worker_id",
     "JobContext": """
         abort_reason is_aborted raise_if_aborted debug info log warn warning error
-        client async_client
+        client async_client checkpoint save_checkpoint is_draining progress
     """,
     "Depends": "factory scope",
     "Client": CLIENT,
@@ -51,11 +51,13 @@ MEMBERS = {
     "AsyncRun": RUN,
     "Batch": "counts wait cancel",
     "AsyncBatch": "counts wait cancel",
-    "RunResult": "status result error",
+    "RunResult": "status result error duplicate_of",
     "LogLine": LOG_LINE,
     "DeadJob": "id job_name occurrence_id data raw_data error retry_count failed_at resolved",
     "Stats": "queued running completed failed cancelled timed_out dead",
-    "AttemptResult": "status result error logs retry_in retry_after dead_lettered dispatched",
+    "AttemptResult": """
+        status result error logs retry_in retry_after dead_lettered dispatched checkpoint progress
+    """,
     "WorkerStarted": "worker_id instance_id",
     "WorkerStopping": "reason",
     "ConnectionLost": "service reason",

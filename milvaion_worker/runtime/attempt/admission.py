@@ -52,7 +52,7 @@ class Admission:
 
     async def check(self) -> Checked | None:
         """Without a result, the permit will say when the job may go on."""
-        if self._key and (duplicate := await self._key.acquire()):
+        if self._key and (duplicate := await self._key.acquire(self._reporter.on_log)):
             return Checked(duplicate)
         if not self._permit:
             return Checked(None)

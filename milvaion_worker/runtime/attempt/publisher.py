@@ -5,6 +5,7 @@ from typing import cast
 
 from milvaion_worker.jobs.running.checkpoints import HANDED_OVER
 from milvaion_worker.protocol import outgoing
+from milvaion_worker.protocol.incoming import HAS_STARTED_HEADER
 from milvaion_worker.protocol.policy import DeadLetter, Finish, Requeue, RunAgain
 from milvaion_worker.runtime.attempt.states import Attempt
 from milvaion_worker.runtime.checkpoints.checkpoint import Checkpoint
@@ -71,28 +72,27 @@ class AttemptPublisher:
             self._checkpoint.discard()
 
     async def give_back(self, state: Attempt, held_since: float | None) -> None:
-        """A job that a limit has held takes its turn in line along, and any new due time."""
+        """A handover leaves no work in doubt, so it is no redelivery, which a queue would count."""
         if state.outcome == HANDED_OVER:
-            await self._hand_over(state)
+            await self._hold(state, self._checkpoint.headers())
         elif isinstance(state.decision, Requeue):
             await self._delivery.requeue()
         elif held_since is None:
             await self._delivery.hand_back()
         else:
-            not_before = self._unix_time(state.due_at) if state.is_postponed else None
-            has_started = self._delivery.identity.is_redelivered or state.claim.may_have_started
-            await self._delivery.hold(outgoing.held_headers(held_since, not_before, has_started))
+            await self._hold(state, outgoing.held_header(held_since))
 
-    async def _hand_over(self, state: Attempt) -> None:
-        """No work is in doubt, so this is no redelivery, which a quorum queue would count."""
+    async def _hold(self, state: Attempt, headers: outgoing.Headers) -> None:
+        """To other SDKs and the first release, the message looks like a `Defer`."""
         message, policy = self._message, self._context.app[state.job_name].policy
-        headers = outgoing.retry_headers(
-            message.occurrence_id,
-            message.retry_count,
-            policy.max_retries,
-            self._context.wall_clock(),
+        not_before = self._unix_time(state.due_at if state.is_postponed else state.now)
+        headers |= outgoing.retry_headers(
+            message.occurrence_id, message.retry_count, policy.max_retries, not_before
         )
-        await self._delivery.hold(headers | self._checkpoint.headers())
+        is_redelivered = self._delivery.identity.is_redelivered  # Hops drop the mark of that.
+        if message.follows_attempt or is_redelivered or state.claim.may_have_started:
+            headers[HAS_STARTED_HEADER] = 1
+        await self._delivery.hold(headers)
 
     def _unix_time(self, time: float) -> float:
         return self._context.wall_clock() + time - asyncio.get_running_loop().time()

@@ -9,7 +9,7 @@ from milvaion_worker.jobs.running.job_log import Dropped, LogItem, Note, Progres
 from milvaion_worker.protocol import logs
 from milvaion_worker.protocol.incoming import JobMessage
 from milvaion_worker.protocol.logs import USER_CATEGORY, LogEntry
-from milvaion_worker.protocol.outcomes import Expired, Failed, Outcome, Status, TimedOut
+from milvaion_worker.protocol.outcomes import Duplicate, Expired, Failed, Outcome, Status, TimedOut
 from milvaion_worker.protocol.policy import Decision, Finish, Requeue, RunAgain
 from milvaion_worker.protocol.progress import Progress, progress_entry
 from milvaion_worker.protocol.text import shorten
@@ -153,7 +153,7 @@ class AttemptReporter:
 
 
 def _summary(outcome: Outcome, decision: Decision, duration: float) -> str:
-    if isinstance(outcome, Expired):
+    if isinstance(outcome, Expired | Duplicate):
         return f"cancelled. {outcome.reason}"
     text = f"{outcome.name.replace('_', ' ')} after {duration:.3f} s"
     if isinstance(outcome, Failed):

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from milvaion_worker.jobs.running.job_log import CheckpointSaved
 from milvaion_worker.jobs.running.stopping import Drain
+from milvaion_worker.protocol.incoming import HAS_STARTED_HEADER
 from milvaion_worker.protocol.outgoing import Headers
 from milvaion_worker.runtime.checkpoints.handover import Handover
 from milvaion_worker.runtime.checkpoints.writer import FENCE_MS, CheckpointWriter
@@ -119,7 +120,7 @@ class Checkpoint:
             delivery.headers.get(CHECKPOINT_HEADER)
             or identity.is_redelivered
             or identity.may_be_duplicate
-            or delivery.message.held_since  # A hold drops the broker's mark of a redelivery.
+            or HAS_STARTED_HEADER in delivery.headers
             or self.claim.is_contested
         )
 

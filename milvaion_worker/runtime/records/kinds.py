@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 from milvaion_worker.runtime.checkpoints.record import CheckpointRecord
+from milvaion_worker.runtime.idempotency.record import KeyRecord
 from milvaion_worker.runtime.limits.record import LimitRecord
 from milvaion_worker.runtime.records.client import Reply
 
@@ -25,5 +26,6 @@ class Kind(NamedTuple):
 
 KINDS = {
     "checkpoint": Kind("checkpoints/record.lua", CheckpointRecord),
+    "idempotency": Kind("idempotency/record.lua", KeyRecord),
     "limit": Kind("limits/record.lua", LimitRecord),
 }

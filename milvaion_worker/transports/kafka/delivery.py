@@ -7,8 +7,7 @@ from typing import Protocol
 from confluent_kafka import Message
 
 from milvaion_worker.protocol.incoming import (
-    HELD_SINCE_HEADER,
-    NOT_BEFORE_HEADER,
+    HEADERS_OF_ONE_ATTEMPT,
     UnreadableMessage,
     read_job,
     read_not_before,
@@ -22,7 +21,7 @@ REDELIVERED_HEADER = "x-redelivered"
 """Marks a record's copy, and gives the place of the original."""
 _MOVED_HEADER = "x-moved"
 """Marks a copy that was made to go on waiting, so whose job has not been interrupted."""
-_OF_ONE_ATTEMPT = (NOT_BEFORE_HEADER, HELD_SINCE_HEADER, REDELIVERED_HEADER, _MOVED_HEADER)
+_OF_ONE_ATTEMPT = (*HEADERS_OF_ONE_ATTEMPT, REDELIVERED_HEADER, _MOVED_HEADER)
 _PLACE_CHARACTERS = 300
 _CLOCK_SKEW = 5.0
 _TIME_TO_COMMIT = 1.0

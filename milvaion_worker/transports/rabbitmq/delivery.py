@@ -8,7 +8,7 @@ from typing import Any
 
 from aiormq.abc import DeliveredMessage
 
-from milvaion_worker.protocol.incoming import HELD_SINCE_HEADER, NOT_BEFORE_HEADER, read_job
+from milvaion_worker.protocol.incoming import HEADERS_OF_ONE_ATTEMPT, read_job
 from milvaion_worker.protocol.outgoing import Headers
 from milvaion_worker.transports.interface import Delivery, Identity, Stage
 from milvaion_worker.transports.rabbitmq.connection import try_call
@@ -85,7 +85,7 @@ class RabbitMQDelivery(Delivery):
 
     async def hold(self, headers: Headers) -> None:
         # A nack would count toward a quorum queue's delivery limit.
-        if self._is_between_hops or NOT_BEFORE_HEADER in headers:
+        if self._is_between_hops or headers:
             mark = _COPY_THAT_HAS_NOT_RUN if self.identity.is_redelivered else {}
         else:
             mark = {_COPY_HEADER: self.identity.is_redelivered}
@@ -95,7 +95,7 @@ class RabbitMQDelivery(Delivery):
         await self.ack()
 
     async def publish_retry(self, headers: Headers) -> None:
-        removed = dict.fromkeys((NOT_BEFORE_HEADER, HELD_SINCE_HEADER))
+        removed = dict.fromkeys(HEADERS_OF_ONE_ATTEMPT)
         changes = {**removed, _TOKEN_HEADER: secrets.token_hex(8), **headers}
         mark: dict[str, bool | None] = {_COPY_HEADER: None}
         while not await self._try_to_publish(self._copy_properties({**changes, **mark})):
