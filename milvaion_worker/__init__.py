@@ -27,6 +27,7 @@ from milvaion_worker.jobs.registration.registry import Jobs
 from milvaion_worker.jobs.registration.signature import Depends
 from milvaion_worker.jobs.running.context import JobContext
 from milvaion_worker.options import KafkaOptions, WorkerOptions
+from milvaion_worker.options.limit import Limit
 from milvaion_worker.protocol.outcomes import Status
 from milvaion_worker.protocol.progress import Progress
 from milvaion_worker.version import __version__
@@ -51,6 +52,7 @@ __all__ = [
     "JobRef",
     "Jobs",
     "KafkaOptions",
+    "Limit",
     "LogLine",
     "NotFoundError",
     "OutcomeUnknownError",

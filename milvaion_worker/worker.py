@@ -109,6 +109,8 @@ def app_of(worker: Worker, overrides: Overrides | None = None, **changes: Any) -
     check_selection(options, jobs.values())
     for definition in worker._definitions.values():
         _check_isolation(definition, worker.options)
+        for limit in definition.limits:
+            limit.check_key()
     return App(
         options=options,
         jobs=jobs,

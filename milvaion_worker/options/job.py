@@ -8,6 +8,7 @@ from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.options import kinds
 from milvaion_worker.options.fields import Options, option
 from milvaion_worker.options.kinds import Backoff, Duration, ExceptionClasses
+from milvaion_worker.options.limit import CONCURRENCY_LIMIT, RATE_LIMIT, Limit
 
 Schema = dict[str, Any] | str
 
@@ -31,8 +32,8 @@ class JobOptions(Options):
     routing_pattern: str | None = option(kinds.TEXT.or_none(), default=None)
     consumer_id: str | None = option(kinds.TEXT.or_none(), default=None)
     max_parallel_jobs: int | None = option(kinds.whole_number(1).or_none(), default=None)
-    rate_limit: str | None = option(kinds.matching(r"\d+/s", "like 5/s").or_none(), default=None)
-    concurrency_limit: int | None = option(kinds.whole_number(1).or_none(), default=None)
+    rate_limit: str | Limit | None = option(RATE_LIMIT.optional(), default=None)
+    concurrency_limit: int | Limit | None = option(CONCURRENCY_LIMIT.optional(), default=None)
     jobs_per_process: int | None = option(kinds.whole_number(0).or_none(), default=None)
     memory_limit_mb: int | None = option(kinds.whole_number(1).or_none(), default=None)
     isolation: Literal["fork", "spawn"] | None = option(
@@ -61,8 +62,8 @@ class JobKeywords(TypedDict, total=False):
     routing_pattern: str | None
     consumer_id: str | None
     max_parallel_jobs: int | None
-    rate_limit: str | None
-    concurrency_limit: int | None
+    rate_limit: str | Limit | None
+    concurrency_limit: int | Limit | None
     jobs_per_process: int | None
     memory_limit_mb: int | None
     isolation: Literal["fork", "spawn"] | None

@@ -17,6 +17,7 @@ from milvaion_worker.execution.isolations import MakeExecutor, prepared_executor
 from milvaion_worker.execution.orphans import OrphanReaper
 from milvaion_worker.execution.resources import find_descriptor_shortage
 from milvaion_worker.jobs.registration.app import App
+from milvaion_worker.jobs.registration.limits import require_redis
 from milvaion_worker.options.logger import reenabled
 from milvaion_worker.runtime.lifecycle.blocked_output import unblock_output
 from milvaion_worker.runtime.telemetry.stderr_log import configure_unless_done
@@ -53,6 +54,7 @@ def launch(warm_app: Callable[[], App], make_transport: "MakeTransport | None" =
         with suppress(_StoppedWhileStarting), stop_signals(interrupt):
             reaper = OrphanReaper()
             app = warm_app()
+            require_redis(app.limits, app.options)
             configure_unless_done(app.options.logger)
             exits.callback(unblock_output, reenabled(app.options.logger))
             app = _fit_to_descriptor_limit(app)

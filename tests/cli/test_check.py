@@ -119,6 +119,17 @@ def test_a_missing_redis_permission_fails_it_and_leaves_no_key(check, scheduler,
     assert scheduler.redis.keys() == []
 
 
+@pytest.mark.parametrize("missing", [None, "zrank", "zscore", "publish"])
+def test_it_tries_what_limits_need_of_redis_and_leaves_no_key(cli, check, scheduler, missing):
+    cli.write("worker.add_job('PingJob', lambda ctx: None, rate_limit='5/s')")
+
+    code, lines = check(redis_url=scheduler.redis_server.url_without(missing or "flushall"))
+
+    assert (code, verdicts(lines)["counting"]) == ((1, "fail") if missing else (0, "ok"))
+    assert (missing or "").upper() in lines["counting"]
+    assert scheduler.redis.keys() == []
+
+
 def test_a_live_fleet_finds_redis_as_it_left_it(check, scheduler):
     fleet = f"{KEY_PREFIX}python:{scheduler.worker_id}:fleet"
     now_ms = scheduler.redis.time()[0] * 1000

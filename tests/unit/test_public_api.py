@@ -9,7 +9,7 @@ from milvaion_worker.testing import run_job
 
 PUBLIC = {
     "milvaion_worker": """
-        Worker WorkerOptions KafkaOptions JobContext Jobs JobRef Depends Status __version__
+        Worker WorkerOptions KafkaOptions JobContext Jobs JobRef Depends Limit Status __version__
         ConfigurationError Defer JobAborted PermanentJobError RetryAfter
         Client AsyncClient Run AsyncRun Batch AsyncBatch RunResult Progress LogLine DeadJob Stats
         ClientError AuthenticationError InvalidRequestError NotFoundError OutcomeUnknownError
@@ -51,6 +51,7 @@ MEMBERS = {
     "AsyncRun": RUN,
     "Batch": "counts wait cancel",
     "AsyncBatch": "counts wait cancel",
+    "Limit": "amount key name",
     "RunResult": "status result error duplicate_of",
     "LogLine": LOG_LINE,
     "DeadJob": "id job_name occurrence_id data raw_data error retry_count failed_at resolved",

@@ -14,6 +14,7 @@ from milvaion_worker.cli.output.terminal import echo, lines_of, paint
 from milvaion_worker.cli.remote import check_redis
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.jobs.registration.app import App
+from milvaion_worker.jobs.registration.limits import require_redis
 from milvaion_worker.options import KafkaOptions, WorkerOptions, seconds
 from milvaion_worker.options.client import ClientOptions
 from milvaion_worker.options.fields import did_you_mean
@@ -49,6 +50,7 @@ def _load(source: str, flags: Flags) -> tuple[App | None, Finding]:
             if has_use_for_warm_ups(worker):
                 run_warm_ups(worker)
             app = app_of(worker)
+            require_redis(app.limits, app.options)
             configure_unless_done(app.options.logger)
     except Failure as failure:
         if failure.exit_code != FAILED:
@@ -130,7 +132,7 @@ async def _inspect_redis(app: App) -> list[Finding]:
     if not (url := app.options.redis_url):
         text = f"It is off, so {WITHOUT_REDIS}. Set redis_url (MILVAION_REDIS_URL)."
         return [Finding("warn", "Redis", text)]
-    inspection, setting = check_redis.inspect(url, app.options), "redis_url (MILVAION_REDIS_URL)"
+    inspection, setting = check_redis.inspect(url, app), "redis_url (MILVAION_REDIS_URL)"
     return await _gather(inspection, app.options, "Redis", without_login(url), setting)
 
 

@@ -1,4 +1,4 @@
-"""Tries what the worker needs of Redis: to hear cancellations and to write its claims."""
+"""Tries what the worker needs of Redis: to hear cancellations, and to write claims and limits."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -6,11 +6,15 @@ from contextlib import aclosing
 
 from redis.exceptions import ResponseError
 
+from milvaion_worker.errors import ConfigurationError
+from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.options import WorkerOptions
 from milvaion_worker.options.kinds import without_login
-from milvaion_worker.protocol.names import cancellation_channel
+from milvaion_worker.protocol.names import announcement_channel, cancellation_channel
 from milvaion_worker.runtime.claims.client import Request, Verb
-from milvaion_worker.runtime.claims.commands import COMMAND_NAMES, Commands, reason_for
+from milvaion_worker.runtime.claims.commands import COMMAND_NAMES, Commands, commands_in, reason_for
+from milvaion_worker.runtime.records.client import Call
+from milvaion_worker.runtime.records.script import SOURCES
 from milvaion_worker.runtime.redis.discovery import SentinelAddress
 from milvaion_worker.runtime.redis.listener import ChannelListener
 from milvaion_worker.runtime.redis.locator import Locator
@@ -22,26 +26,62 @@ from milvaion_worker.transports.findings import Finding
 _CALLER = "check"
 _KEYS = ["check-1", "check-2"]
 """The worker sends several claims in one call, which a proxy in front of shards may refuse."""
+_LIMIT_CALLS = [
+    *(Call("limit", _CALLER, ("take", job, job, 1, 0, 1000, 1, 1, 0, 0)) for job in _KEYS),
+    Call("limit", _CALLER, ("step_back", _KEYS[1], 1000)),
+]
+"""The second job finds the only place taken, so these use each command of the script."""
 
 
-async def inspect(url: str, options: WorkerOptions) -> AsyncIterator[Finding]:
+async def inspect(url: str, app: App) -> AsyncIterator[Finding]:
     """Raises if it cannot subscribe."""
+    options = app.options
     async with aclosing(Locator(url, options)) as locator:
         try:
             topology = await locator.locate()
         except SentinelAddress as mistake:
             yield Finding("fail", "Redis", f"Cannot use {without_login(url)}: {mistake}")
             return
-        subscribed = asyncio.Event()
         channel = cancellation_channel(options.redis_key_prefix)
-        listener = ChannelListener(locator, channel, on_messages=lambda _: None)
-        await race(listener.session(subscribed.set), subscribed.wait())
+        await _subscribe(locator, channel)
         text = f"Subscribed to {channel} at {without_login(url)}{_describe(topology)}"
         yield Finding("ok", "Redis", text)
         if options.coordination:
             async with Master(locator.settings, topology) as master:
-                finding = await _inspect_claims(Commands(master, options))
-            yield finding
+                findings = [await _inspect_claims(Commands(master, options))]
+                if app.limits and findings[0].verdict == "ok":
+                    findings.append(await _inspect_limits(locator, master, options))
+            for finding in findings:
+                yield finding
+
+
+async def _subscribe(locator: Locator, channel: str) -> None:
+    subscribed = asyncio.Event()
+    listener = ChannelListener(locator, channel, on_messages=lambda _: None)
+    await race(listener.session(subscribed.set), subscribed.wait())
+
+
+async def _inspect_limits(locator: Locator, master: Master, options: WorkerOptions) -> Finding:
+    commands = Commands(master, options)
+    channel = announcement_channel(options.redis_key_prefix, options.worker_id)
+    try:
+        await _subscribe(locator, channel)
+        await master.execute("PUBLISH", channel, _CALLER)
+        try:
+            replies = await commands.apply_to_records(_CALLER, _LIMIT_CALLS)
+        finally:
+            await master.execute("DEL", commands.prefix + _LIMIT_CALLS[0].key)
+    except (ResponseError, ConfigurationError) as refusal:
+        replies = [str(refusal).partition(". Correct")[0]]
+    if not (refusals := [reply for reply in replies if isinstance(reply, str)]):
+        return Finding("ok", "counting", "Redis can count the jobs' limits")
+    needed = sorted(commands_in(SOURCES["limit"]).difference(COMMAND_NAMES))
+    return Finding(
+        "fail",
+        "counting",
+        f"Redis cannot count the jobs' limits: {reason_for(refusals[0])}. Let its user run "
+        f"{', '.join(needed)}, and PUBLISH and SUBSCRIBE on {channel}.",
+    )
 
 
 def _describe(topology: Topology) -> str:

@@ -47,10 +47,13 @@ class DataDecoder:
         self._has_dataclass = any(isinstance(node, msgspec.inspect.DataclassType) for node in nodes)
         self._models = [node.cls for node in nodes if is_pydantics(getattr(node, "cls", None))]
 
+    def root(self) -> Place:
+        return Place.root(self._type)
+
     def match_names(self, data: Any) -> MatchedData:
         """Raises `UnfitData` if a key is ambiguous."""
         try:
-            return MatchedData(data, Place.root(self._type))
+            return MatchedData(data, self.root())
         except AmbiguousKey as error:
             raise UnfitData(str(error)) from None
 
@@ -64,7 +67,7 @@ class DataDecoder:
         self.decode(self.match_names(data), raw_data)
 
     def refuse_losses(self, data: Any, raw_data: str | None) -> None:
-        if problem := next(unknown_fields(data, Place.root(self._type)), None):
+        if problem := next(unknown_fields(data, self.root()), None):
             raise UnfitData(problem)
         if _MASKED_SECRET in (raw_data or "") and any(map(has_secret, self._models)):
             raise UnfitData(
@@ -74,11 +77,11 @@ class DataDecoder:
 
     def decode_output(self, value: Any, raw: str | None) -> Any:
         """As `decode`, for a value that an instance of the type has been encoded as."""
-        value = as_input(value, Place.root(self._type)) if self._models else value
+        value = as_input(value, self.root()) if self._models else value
         return self.decode(self.match_names(value), raw)
 
     def drops_keys_of(self, value: Any) -> bool:
-        root = Place.root(self._type)
+        root = self.root()
         return any(unknown_fields(as_input(value, root), root))
 
     def _run_validators(self, data: Any) -> None:
@@ -89,7 +92,7 @@ class DataDecoder:
         try:
             # Models are inspected only now, since they may name types defined after the job.
             if self._has_decimal or any(map(has_decimal, self._models)):
-                data = quote_decimals(data, raw_data, Place.root(self._type))
+                data = quote_decimals(data, raw_data, self.root())
             decoded = msgspec.convert(data, self._annotation, str_keys=True, dec_hook=_build_model)
             if self._has_dataclass:
                 store_defaults(decoded)
@@ -100,7 +103,7 @@ class DataDecoder:
                 return self._convert({}, None)
             problem = _without_values(error)
             if _MAY_BE_ABOUT_AN_ENUM.search(problem):
-                problem += next(_advice_on_enums(data, Place.root(self._type)), "")
+                problem += next(_advice_on_enums(data, self.root()), "")
         except _FAILED_CHECKS as error:
             problem = f"The type's own check raised {type(error).__name__}"
         except UnicodeError:

@@ -58,6 +58,13 @@ class Node:
         keys = [*self.tags(), *(field.encode_name for field in self._named_fields())]
         return {key: key for key in keys if isinstance(key, str)}
 
+    def json_names(self) -> dict[str, str]:
+        return {field.name: field.encode_name for field in self._named_fields()}
+
+    def is_container(self) -> bool:
+        has_parts = isinstance(self.info, types.DictType | types.CollectionType | types.TupleType)
+        return has_parts or hasattr(self.info, "fields")
+
     def output_names(self) -> dict[str, str | None]:
         return {}
 

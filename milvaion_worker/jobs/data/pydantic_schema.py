@@ -112,6 +112,13 @@ class Node:
                 names[key] = key if rest else first_names.setdefault(field, key)
         return names
 
+    def json_names(self) -> dict[str, str]:
+        """The key at which the model looks first, by the name that each field has in Python."""
+        return {name: str(key) for name, (key, *rest) in self.first_paths().items() if not rest}
+
+    def is_container(self) -> bool:
+        return any(part in self.schema for part in ("fields", "items_schema", "values_schema"))
+
     def output_names(self) -> dict[str, str | None]:
         """Each key that the model writes, with the key that it reads. A computed field has none."""
         computed = self.schema.get("computed_fields") or ()

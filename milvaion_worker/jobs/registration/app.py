@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from milvaion_worker.events import Event, NoteLeft
 from milvaion_worker.jobs.registration.definition import JobDefinition
-from milvaion_worker.jobs.registration.limits import JobLimit, limits_of
+from milvaion_worker.jobs.registration.limits import JobLimit
 from milvaion_worker.jobs.registration.origin import Origin
 from milvaion_worker.jobs.registration.signature import (
     Dependency,
@@ -72,6 +72,11 @@ class App:
     def isolations(self) -> set[str]:
         return {job.isolation for job in self.jobs.values()}
 
+    @property
+    def limits(self) -> list[JobLimit]:
+        """Those of the jobs that this instance takes."""
+        return [limit for job in self.jobs.values() if job.rank is not None for limit in job.limits]
+
     def most_parallel(self, *isolations: str) -> int:
         """How many jobs of these isolations this instance can run at once."""
         taken = (job for job in self.jobs.values() if job.rank is not None)
@@ -113,7 +118,7 @@ def resolve_job(definition: JobDefinition, worker: WorkerOptions, overrides: Ove
         policy=_retry_policy(definition.name, own, worker),
         timeout=seconds(_first(own.execution_timeout, worker.execution_timeout)),
         max_parallel=min(own.max_parallel_jobs or INT32_MAX, worker.max_parallel_jobs),
-        limits=limits_of(definition),
+        limits=definition.limits,
         isolation=own.isolation or worker.isolation,
         jobs_per_process=_first(own.jobs_per_process, worker.jobs_per_process),
         memory_limit_mb=own.memory_limit_mb,

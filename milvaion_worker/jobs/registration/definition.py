@@ -18,6 +18,7 @@ from milvaion_worker.jobs.data.job_form import fit_to_form
 from milvaion_worker.jobs.data.results import ResultDecoder
 from milvaion_worker.jobs.data.schemas import data_schema_of, result_schema_of
 from milvaion_worker.jobs.registration.annotations import calling_place, function_behind
+from milvaion_worker.jobs.registration.limits import limits_of
 from milvaion_worker.jobs.registration.signature import HandlerShape, name_of, read_handler
 from milvaion_worker.options import JobOptions
 from milvaion_worker.protocol import names
@@ -45,6 +46,7 @@ class JobDefinition:
             self.shape = _with_types_of(job, self.shape)
         self._added_at = calling_place()
         self._decoder = DataDecoder(self.shape.data_type)
+        self.limits = tuple(limits_of(self.name, options, self._decoder.root))
         self._data_rules = _explicit("data_schema", options.data_schema)
         result_rules = _explicit("result_schema", options.result_schema)
         self.data_schema = (
@@ -94,11 +96,15 @@ class JobDefinition:
 
     def check_data(self, data: Any, raw_data: str | None) -> None:
         """Raises `UnfitData` also for data, or a key in it, that the handler would not be given."""
-        is_described = self._data_rules or self.shape.data_type is not Any
+        keys = [limit for limit in self.limits if limit.key]
+        is_described = self._data_rules or self.shape.data_type is not Any or keys
         if data is not None and not (self.shape.data_parameter or is_described):
             raise UnfitData("Its handler takes no data. Give it a parameter, or pass its name.")
         self._decoder.refuse_losses(data, raw_data)
         self.arguments_for(data, raw_data)
+        for limit in keys:
+            limit.check_key()
+            limit.record_for(raw_data)
 
     def _decode(self, data: Any, raw_data: str | None) -> tuple[Any, ...]:
         matched = self._decoder.match_names(data)

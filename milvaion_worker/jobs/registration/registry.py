@@ -18,6 +18,7 @@ from milvaion_worker.jobs.registration.job_ref import (
     JobWithData,
     JobWithoutData,
 )
+from milvaion_worker.jobs.registration.limits import refuse_contradictions
 from milvaion_worker.jobs.registration.signature import check_parameters, name_of
 from milvaion_worker.jobs.registration.target import target_of
 from milvaion_worker.options import JobOptions, kinds
@@ -141,6 +142,9 @@ class Registry:
                     f"registered at {job.location}, and job names ignore case. "
                     "Rename one of the two."
                 )
+            if new.limits:
+                known = (limit for job in self._definitions.values() for limit in job.limits)
+                refuse_contradictions(new.limits, known)
         elif not callable(new) and (schedule := self._schedules.get(new.title.lower())):
             raise ConfigurationError(
                 f"Cannot schedule {new.job_name!r} at {new.location}: It has a schedule already, "

@@ -38,7 +38,7 @@ class RedisService:
         sessions: list[Session] = [self._cancels.session, self._backlog.session]
         if self._options.coordination:
             sessions.append(self._coordinate)
-        if any(job.limits for job in self._context.app.jobs.values()):
+        if self._context.app.limits:
             sessions.append(self._hear_of_free_places)
         try:
             await self.connection.maintain(*sessions)
