@@ -70,6 +70,8 @@ class Admission:
         grant = context.slots.request(job, exclusive=exclusive)
         self._exits = exits = ExitStack()
         exits.callback(context.slots.leave, job, grant)
+        if self._permit:
+            self._permit.slot = grant
         await asyncio.shield(grant)
         self.reservation = exits.enter_context(closing(context.executor.reserve(job)))
         await asyncio.shield(self.reservation.ready)

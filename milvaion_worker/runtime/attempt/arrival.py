@@ -32,6 +32,7 @@ def new_attempt(
             seconds(options.job_heartbeat_interval), zombie_timeout / _BEATS_PER_ZOMBIE_TIMEOUT
         ),
         is_shown_running=bool(message.retry_count or message.not_before or message.held_since),
+        was_held=message.held_since is not None,
         is_later_attempt=identity.is_later_attempt,
         is_scheduler_remote=context.transport.is_scheduler_remote,
         key_reused_until=identity.key_reused_until + to_loop_time,

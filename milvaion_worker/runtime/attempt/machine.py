@@ -177,6 +177,8 @@ def _next_phase(attempt: Attempt) -> Phase | None:
 def _sends_heartbeats(attempt: Attempt) -> bool:
     if attempt.phase is Phase.SCHEDULED and attempt.may_be_due_elsewhere:
         return False
+    if attempt.was_held and attempt.phase is Phase.SCHEDULED and not attempt.claim.is_ours:
+        return False
     is_waiting = attempt.is_shown_running and attempt.phase in _WAITING
     return (is_waiting or attempt.phase in _STARTED) and attempt.may_send_status
 
@@ -263,6 +265,8 @@ def _enter(a: Attempt, phase: Phase, effects: list[Effect]) -> Attempt:
     match phase:
         case Phase.SCHEDULED:
             a = replace(a, wake_at=a.due_at)
+            if a.was_held and not a.may_be_due_elsewhere:
+                a = _tell_claim(a, claims.Signal.ACQUIRE, effects)
         case Phase.CLAIMING:
             a = replace(a, is_permitted=False, is_held=False, stop_at=inf, kill_at=inf)
         case Phase.RUNNING:

@@ -54,6 +54,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     timeout: float
     heartbeat_interval: float
     is_shown_running: bool  # Before it starts, as a retry or a held job is.
+    was_held: bool = False  # A copy with an earlier due time may run, so it waits with a claim.
     is_later_attempt: bool
     is_scheduler_remote: bool
     key_reused_until: float
@@ -215,7 +216,12 @@ _RETURNED = _T(
 _DONE = _T("done elsewhere", lambda a: a.claim.phase is claims.Phase.DONE_ELSEWHERE, Phase.DROPPING)
 _ENDED = _T("ended", lambda a: a.outcome, Phase.DECIDING)
 _DISPLACED = _T("claimed by another", lambda a: not a.claim.is_ours, Phase.CLAIMING)
-_PERMITTED = _T("permitted", lambda a: a.is_permitted, Phase.WAITING_FOR_SLOT)
+_PERMITTED = _T(
+    "permitted",
+    # When Redis is back, a place can come before the answer that the job is done or has expired.
+    lambda a: a.is_permitted and not (a.is_held and a.claim.is_redis_away),
+    Phase.WAITING_FOR_SLOT,
+)
 _SETTLED = _T("finished", lambda a: a.is_finished, Phase.SETTLED)
 
 TRANSITIONS: dict[Phase, list[Transition]] = {
@@ -225,6 +231,7 @@ TRANSITIONS: dict[Phase, list[Transition]] = {
         _T("recalled", lambda a: a.is_recalled, Phase.RETURN_HELD),
     ],
     Phase.SCHEDULED: [
+        _DONE,
         _T("cancelled", lambda a: a.is_cancelled, Phase.CLAIMING),
         _RETURNED,
         _T("due", lambda a: a.is_due, Phase.CLAIMING),

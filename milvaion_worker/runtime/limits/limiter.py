@@ -44,19 +44,19 @@ class Limiter:
         self.lease = lease
         self.records = records
         self.slots = slots
-        self.wall_clock = wall_clock
         self.is_open = False
         self.on_held: Callable[[Job, JobLimit], None] = lambda _job, _limit: None
         self.permits: dict[Permit, None] = {}
         """Those that have a place."""
         self._transport = transport
         self._logger = logger
+        self._wall_clock = wall_clock
         self._roll = roll
         self._loop = asyncio.get_running_loop()
         self._place_ids = (f"{instance_id[-8:]}:{number}" for number in itertools.count())
         self._lines: dict[str, Line] = {}
         self._kept: dict[Waiter, None] = {}
-        self._last_return_at = -inf
+        self._last_arrival = self._last_return_at = -inf
         self._closed_at = -inf
         self._opening: asyncio.TimerHandle | None = None
         self._has_warned = False
@@ -94,6 +94,11 @@ class Limiter:
     def wake_all(self) -> None:
         for line in list(self._lines.values()):
             line.wake()
+
+    def time_of_arrival(self) -> float:
+        """A Unix time. Lines are ordered by its milliseconds, so no two are the same."""
+        self._last_arrival = max(self._wall_clock(), self._last_arrival + 0.001)
+        return self._last_arrival
 
     def new_place_id(self) -> str:
         return next(self._place_ids)
@@ -153,7 +158,7 @@ class Limiter:
             waiter.on_postponed(until)
 
     def _time_held(self, waiter: Waiter) -> float:
-        return max(0.0, self.wall_clock() - waiter.held_since / 1000)
+        return max(0.0, self._wall_clock() - waiter.held_since / 1000)
 
     def _open_now(self) -> None:
         self.is_open, self._opening, self._has_warned = True, None, False

@@ -16,10 +16,10 @@ if TYPE_CHECKING:
     from milvaion_worker.runtime.limits.limiter import Limiter
     from milvaion_worker.runtime.limits.permit import Place
 
-_PATIENCE = 0.05
+_PATIENCE = 0.2
 """How long a free place is left to another instance's contender, which may have died."""
 _PAUSE_AFTER_REFUSAL = 1.0
-_HANDICAP_WITHOUT_SLOT = 300_000
+HANDICAP_WITHOUT_SLOT = 300_000
 """Milliseconds. A contender that would only sit on the place lets those with a slot go first."""
 
 
@@ -80,7 +80,7 @@ class Line:
     def _ask(self, waiter: Waiter) -> None:
         place, now, priority = waiter.place, self._loop.time(), 0
         if waiter is self.waiters[0]:
-            priority = waiter.held_since + (0 if waiter.has_slot() else _HANDICAP_WITHOUT_SLOT)
+            priority = waiter.held_since + (0 if waiter.has_slot() else HANDICAP_WITHOUT_SLOT)
         on_answer = partial(self._on_answer, waiter, now, bool(priority))
         waiter.is_asking = True
         if self._limiter.is_open:

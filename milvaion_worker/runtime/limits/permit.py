@@ -11,7 +11,7 @@ from milvaion_worker.jobs.data.decoding import UnfitData
 from milvaion_worker.jobs.registration.app import Job
 from milvaion_worker.jobs.registration.limits import JobLimit
 from milvaion_worker.protocol.incoming import JobMessage
-from milvaion_worker.runtime.limits.line import Waiter
+from milvaion_worker.runtime.limits.line import HANDICAP_WITHOUT_SLOT, Waiter
 from milvaion_worker.runtime.records.client import Call, Reply, Request
 
 if TYPE_CHECKING:
@@ -69,8 +69,8 @@ class Place:
         standing = held_since, priority, int(insists), front
         self.send("take", self._id, job_id, *terms, *standing, on_answer=on_answer)
 
-    def renew(self, on_answer: Callable[[Reply | None], None]) -> None:
-        self.send("keep", self._id, self._lease_ms + self._period_ms, on_answer=on_answer)
+    def renew(self, priority: int, on_answer: Callable[[Reply | None], None]) -> None:
+        self.send("keep", self._id, self._lease_ms + self._period_ms, priority, on_answer=on_answer)
 
     def give_up(self, *, has_started: bool) -> None:
         if has_started and self.limit.period:
@@ -91,7 +91,9 @@ class Permit:
     def __init__(
         self, limiter: "Limiter", job: Job, message: JobMessage, post: Callable[[Event], None]
     ) -> None:
-        self.held_since = message.held_since or limiter.wall_clock()
+        self.held_since = message.held_since or limiter.time_of_arrival()
+        self.slot: asyncio.Future[None] | None = None
+        """While the job waits for this, it yields its places to a job that could start."""
         self._limiter = limiter
         self._job = job
         self._message = message
@@ -108,9 +110,10 @@ class Permit:
 
     def renew(self) -> None:
         """A place that may have lapsed is not renewed, since another job may have it."""
+        priority = round(1000 * self.held_since) + HANDICAP_WITHOUT_SLOT
         for place in self._places:
             if self._is_safe(place):
-                place.renew(partial(self._on_renewed, place, self._loop.time()))
+                place.renew(priority, partial(self._on_renewed, place, self._loop.time()))
 
     def note_start(self) -> None:
         """The handler is being called, so each rate's period begins."""
@@ -121,7 +124,7 @@ class Permit:
 
     def release(self, *, has_started: bool, back_in: float | None) -> None:
         """With `back_in`, the job keeps its turn in line for about so long."""
-        waiter, self._waiter = self._waiter, None
+        waiter, self._waiter, self.slot = self._waiter, None, None
         places, self._places = self._places, []
         self._limiter.permits.pop(self, None)
         if waiter and waiter.is_asking:
@@ -164,7 +167,9 @@ class Permit:
     def _on_renewed(self, place: Place, asked_at: float, reply: Reply | None) -> None:
         if reply is not None and place in self._places and self._is_safe(place):
             place.leased_at = asked_at
-            if not self._waiter:
+            if reply[0] and self.slot and not self.slot.done():
+                self._post(Permitted(stop_at=-inf, kill_at=-inf))
+            elif not self._waiter:
                 self._post_terms()
 
     def _is_safe(self, place: Place) -> bool:

@@ -88,9 +88,9 @@ function verbs.take(key, place, job, amount, period, lease, held_since, priority
   return {0, math.max(free, 0), free_in, behind, time_for_turns(key, behind, amount, period, taken)}
 end
 
-function verbs.keep(key, place, duration)
+function verbs.keep(key, place, duration, priority)
   keep(key, 'p', place, duration)
-  return {}
+  return {count(key, 'c', priority or 0)}
 end
 
 function verbs.release(key, place)

@@ -108,9 +108,10 @@ class LimitRecord:
         free_in = 0 if free > 0 else self._time_until_free(-free, period)
         return Answer(0, max(free, 0), free_in, behind, self._time_for(behind, amount, period))
 
-    def keep(self, place: str, duration: int) -> None:
-        """This also writes a place again that Redis has lost."""
+    def keep(self, place: str, duration: int, priority: int = 0) -> Reply:
+        """Say how many contenders are ahead. This also writes a place again that Redis has lost."""
         self._put_until(self.places, place, duration)
+        return [len(self.contenders.before(priority))]
 
     def release(self, place: str) -> None:
         if not self.places.remove(place):
