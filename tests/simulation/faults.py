@@ -2,7 +2,11 @@
 
 from math import inf
 
+from milvaion_worker.jobs.data.decoding import UnfitData
+from milvaion_worker.jobs.registration.limits import JobLimit
+from milvaion_worker.protocol import outcomes
 from milvaion_worker.runtime.attempt import machine as attempts
+from milvaion_worker.runtime.attempt.admission import Admission
 from milvaion_worker.runtime.attempt.machine import Action
 from milvaion_worker.runtime.attempt.pauses import PauseDetector
 from milvaion_worker.runtime.attempt.registry import Attempts
@@ -11,6 +15,9 @@ from milvaion_worker.runtime.attempt.slots import Slots
 from milvaion_worker.runtime.attempt.states import Attempt, Phase
 from milvaion_worker.runtime.claims import machine as claims
 from milvaion_worker.runtime.claims.client import ClaimClient
+from milvaion_worker.runtime.limits import permit
+from milvaion_worker.runtime.limits.limiter import Limiter
+from milvaion_worker.runtime.limits.record import LimitRecord
 
 
 def heartbeat_before_the_claim_is_checked(patch):
@@ -98,3 +105,57 @@ def dead_letter_follows_at_once(monkeypatch):
 
 def cancel_is_reported_at_once(monkeypatch):
     monkeypatch.setattr(attempts, "_TIME_TO_SAVE_CANCEL", 0)
+
+
+def job_outlasts_its_place(patch):
+    patch.setattr(permit, "_KILL_AT_SHARE", inf)
+
+
+def limiter_opens_before_the_holders_have_renewed(patch):
+    patch.setattr(Limiter, "open", Limiter._open_now)
+
+
+def rate_is_counted_before_the_handler_is_called(patch):
+    run = Admission.run
+
+    def note_and_run(admission, *args):
+        admission.note_handler_called()
+        return run(admission, *args)
+
+    patch.setattr(Admission, "run", note_and_run)
+
+
+def held_job_takes_a_slot(patch):
+    patch.setitem(attempts._ON_ENTRY, Phase.LIMITED, [Action.ADMIT])
+
+
+def lost_place_is_a_failure(patch):
+    patch.setattr(outcomes, "lost_place", outcomes.Failed)
+
+
+def timeout_runs_while_the_job_is_held(patch):
+    def is_due(attempt):
+        is_overdue = attempt.is_held and attempt.now >= attempt.first_status_at + attempt.timeout
+        return attempt.now >= attempt.wake_at or (attempt.phase is Phase.RUNNING and is_overdue)
+
+    patch.setattr(Attempt, "is_due", property(is_due))
+
+
+def place_is_kept(patch):
+    patch.setattr(permit.Permit, "release", lambda *args, **kwargs: None)
+
+
+def free_place_is_not_announced(patch):
+    apply = LimitRecord.apply
+    patch.setattr(
+        LimitRecord, "apply", lambda record, now, _, *rest: apply(record, now, lambda: None, *rest)
+    )
+
+
+def data_lacks_the_key_of_its_limit(patch):
+    """This one is the dispatcher's fault, and must break no invariant."""
+
+    def record_for(limit, raw_data):
+        raise UnfitData("it has no customer.id")
+
+    patch.setattr(JobLimit, "record_for", record_for)

@@ -17,23 +17,26 @@ class Tally:
     """The invariant that each failing seed breaks."""
     excused: Counter = field(default_factory=Counter)
     reruns: int = 0
+    with_limits: int = 0
 
     def add(self, other):
         self.violations |= other.violations
         self.excused += other.excused
         self.reruns += other.reruns
+        self.with_limits += other.with_limits
 
 
 def tally(seeds):
     total = Tally()
     for seed in seeds:
+        scenario = from_seed(seed)
         try:
-            judge = play(from_seed(seed)).judge
+            judge = play(scenario).judge
         except Exception as error:
             error.add_note(f"Raised in the history of seed {seed}.")
             raise
         violations = {seed: judge.violation.invariant} if judge.violation else {}
-        total.add(Tally(violations, judge.excused, judge.reruns))
+        total.add(Tally(violations, judge.excused, judge.reruns, scenario.has_limit))
     return total
 
 
@@ -51,6 +54,8 @@ def explain(seed):
         f"{scenario.broker}, slots={scenario.slots}, claim_timeout={scenario.claim_timeout}, "
         f"is_round_robin={scenario.is_round_robin}, has_redis={scenario.has_redis}, "
         f"has_hops={scenario.has_hops}",
+        f"concurrency_limit={scenario.concurrency_limit}, rate_limit={scenario.rate_limit}, "
+        f"keeps_few={scenario.keeps_few}",
         *(f"{host.name}: {each}" for host, each in zip(world.hosts, scenario.hosts, strict=True)),
     ]
     for occurrence in world.scheduler.occurrences:
@@ -84,6 +89,9 @@ def _simpler(scenario):
     for index in range(len(jobs)) if len(jobs) > 1 else ():
         kept = _without_target(faults, index, is_job=True)
         yield replace(scenario, jobs=_swap(jobs, index), faults=kept)
+    for plain in ({"concurrency_limit": None}, {"rate_limit": None}, {"keeps_few": False}):
+        if (simpler := replace(scenario, **plain)) != scenario:
+            yield simpler
     if len(hosts) > 2:
         yield replace(scenario, hosts=hosts[:2], faults=_without_target(faults, 2, is_job=False))
     for index, host in enumerate(hosts):

@@ -5,6 +5,7 @@ from enum import StrEnum
 from math import inf
 
 from milvaion_worker.protocol.outcomes import Status
+from milvaion_worker.runtime.attempt.states import Phase
 from milvaion_worker.runtime.claims.machine import HANDOVER_TIME
 from tests.simulation.clock import EPOCH
 from tests.simulation.lease_store import READ_INTERVAL, SLOW_ANSWER
@@ -40,6 +41,8 @@ class Excuse(StrEnum):
     REPEATED = "the sender had a live lease, and Completed was sent again after it"
     RERUN = "the broker delivered a reported job again, and its second run was cut short"
     LEASE_LAPSED = "the first owner was frozen before its claim was written, or until it lapsed"
+    HELD_COPY = "a limit held a copy on an instance that could not ask Redis whether it was done"
+    NOT_DUE = "the sender had the message, and a job takes no claim until it is due"
     UNMARKED = "a short run on Kafka was reported, and left neither a commit nor a mark of done"
 
 
@@ -69,7 +72,7 @@ class Judge:
         lacks_letter = statuses == {Status.FAILED} and not work.has_dead_letter
         if work.retried_at is None and (lacks_letter or not statuses):
             detail = f"{work} is gone from the broker"
-            self._breach(Invariant.REPORTED, detail, self._why_unneeded(work))
+            self.breach(Invariant.REPORTED, detail, self._why_unneeded(work))
 
     def on_cancel_published(self, occurrence_id):
         self._cancels_published.setdefault(occurrence_id, self._clock.now)
@@ -82,7 +85,7 @@ class Judge:
         self._starts.setdefault(work, {}).setdefault(instance, self._clock.now)
         self._last_starts[work] = self._clock.now
         if instance.wall_clock() + _TIMER_PRECISION < (work.message.not_before or 0):
-            self._breach(Invariant.NOT_EARLY, f"{instance.name} starts {work} before it is due")
+            self.breach(Invariant.NOT_EARLY, f"{instance.name} starts {work} before it is due")
         self._check_cancel(instance, work)
         self._check_late_start(instance, work)
         self._check_rerun(instance, work)
@@ -93,7 +96,7 @@ class Judge:
                     self._doubt(instance, work) or self._why_unprotected(other, work)
                 )
                 detail = f"{instance.name} starts {work}, which {other.name} runs"
-                self._breach(Invariant.EXCLUSIVE, detail, excuse)
+                self.breach(Invariant.EXCLUSIVE, detail, excuse)
 
     def on_send(self, instance, work, status, *, is_expiry):
         if status is not Status.COMPLETED:
@@ -131,7 +134,7 @@ class Judge:
             granted_until = self._world.redis.granted_until.get((instance.name, key), 0.0)
             if claim.was_granted and granted_until < claim.safe_until:
                 detail = f"{instance.name} counts on {key} until {claim.safe_until:.3f}"
-                self._breach(Invariant.EXCLUSIVE, f"{detail}, not {granted_until:.3f}")
+                self.breach(Invariant.EXCLUSIVE, f"{detail}, not {granted_until:.3f}")
 
     def on_end(self):
         world = self._world
@@ -140,9 +143,9 @@ class Judge:
                 raise context.get("exception") or AssertionError(context["message"])
             if instance.attempts or not instance.slots.is_idle:
                 phases = ", ".join(runner.state.phase.name for runner in instance.attempts)
-                self._breach(Invariant.SETTLES, f"{instance.name} still holds {phases or 'a slot'}")
+                self.breach(Invariant.SETTLES, f"{instance.name} still holds {phases or 'a slot'}")
         if not world.is_settled:
-            self._breach(Invariant.SETTLES, "the broker still has messages")
+            self.breach(Invariant.SETTLES, "the broker still has messages")
         for work in world.scheduler.works.values():
             self._check_statuses(work)
 
@@ -165,7 +168,7 @@ class Judge:
 
     def _check_saved(self, saved_at, deed):
         if self._clock.now + _TIMER_PRECISION < saved_at:
-            self._breach(Invariant.NOT_OVERTAKING, f"{deed} too early")
+            self.breach(Invariant.NOT_OVERTAKING, f"{deed} too early")
 
     def _check_cancel(self, instance, work):
         for hearer, heard_at in self._cancels_heard.get(work.occurrence.id, {}).items():
@@ -175,7 +178,7 @@ class Judge:
                 saved_at if instance.redis.connected_at > saved_at else saved_at + READ_INTERVAL
             )
             if hearer is instance:
-                self._breach(Invariant.CANCELLED, f"{instance.name} starts {work}")
+                self.breach(Invariant.CANCELLED, f"{instance.name} starts {work}")
             elif was_saved and max(read_at, instance.frozen_until + _ROUND_TRIP) < self._clock.now:
                 since = self._cancels_published[work.occurrence.id]
                 is_cut_off = any(
@@ -183,22 +186,22 @@ class Judge:
                     for each in (hearer, instance)
                 )
                 detail = f"{instance.name} starts {work}, whose cancel {hearer.name} has heard"
-                self._breach(Invariant.CANCELLED, detail, is_cut_off and Excuse.NO_REDIS)
+                self.breach(Invariant.CANCELLED, detail, is_cut_off and Excuse.NO_REDIS)
 
     def _check_late_start(self, instance, work):
         is_late = instance.wall_clock() > work.occurrence.expires_at + _EXPIRY_PRECISION
         if is_late and not work.is_retry:
-            held = [each.delivery for each in instance.attempts if each.delivery.held.work is work]
-            if not any(each.identity.may_be_duplicate or each.is_lost for each in held):
-                self._breach(Invariant.NOT_LATE, f"{instance.name} starts {work}")
+            runners = [each for each in instance.attempts if each.delivery.held.work is work]
+            if not any(map(_may_be_second_run, runners)):
+                self.breach(Invariant.NOT_LATE, f"{instance.name} starts {work}")
 
     def _check_expiry(self, instance, work):
         detail = f"{instance.name} reports {work} as expired"
         if instance.wall_clock() + _EXPIRY_PRECISION < work.occurrence.expires_at or work.is_retry:
-            self._breach(Invariant.STARTED_STANDS, detail)
+            self.breach(Invariant.STARTED_STANDS, detail)
         elif work in self._starts:
             excuse = self._doubt(instance, work) or self._why_unrecorded(work)
-            self._breach(Invariant.STARTED_STANDS, detail, excuse)
+            self.breach(Invariant.STARTED_STANDS, detail, excuse)
 
     def _why_unrecorded(self, work):
         """RabbitMQ marks each redelivery, so only on Kafka does a start need a claim record."""
@@ -217,7 +220,7 @@ class Judge:
         elif any(each.status is Status.COMPLETED for each in work.finals):
             doubt = self._unowned_starts[instance, work] = self._doubt(instance, work)
             detail = f"{instance.name} starts {work}, which is Completed"
-            self._breach(Invariant.COMPLETED_STANDS, detail, doubt)
+            self.breach(Invariant.COMPLETED_STANDS, detail, doubt)
 
     def _check_record(self, instance, work, deed):
         """Only a success may be told against what Redis says, or what it said a moment ago."""
@@ -227,7 +230,10 @@ class Judge:
                 continue
             if record.owner in work.receivers - {instance.name} and record.until > self._clock.now:
                 detail = f"{instance.name} {deed} {work}, which {record.owner} has claimed"
-                self._breach(Invariant.EXCLUSIVE, detail, self._doubt(instance, work))
+                is_held = self._world.broker.is_with(work, instance.transport)
+                is_waiting = is_held and runner.state.phase is Phase.SCHEDULED
+                excuse = self._doubt(instance, work) or (is_waiting and Excuse.NOT_DUE)
+                self.breach(Invariant.EXCLUSIVE, detail, excuse)
 
     def _check_statuses(self, work):
         success = next((each for each in work.finals if each.status is Status.COMPLETED), None)
@@ -239,7 +245,7 @@ class Judge:
                 detail = f"{report.sender.name} has made {work} {report.status.name}"
                 is_undone = report.had_lease and work.finals[-1].status is Status.COMPLETED
                 excuse = Excuse.REPEATED if is_undone else self._excuse(report, success)
-                self._breach(Invariant.COMPLETED_STANDS, detail, excuse)
+                self.breach(Invariant.COMPLETED_STANDS, detail, excuse)
         last = work.occurrence.last_report
         if last and last.work is work and last.status is Status.RUNNING:
             finals = [report for each in work.occurrence.works for report in each.finals]
@@ -247,8 +253,15 @@ class Judge:
             detail = f"{last.sender.name} has left {work} Running"
             is_rerun = (last.sender, work) in self._reruns_by_right
             excuse = Excuse.RERUN if is_rerun else final and self._excuse(last, final)
-            excuse = excuse or self._why_unneeded(work)
-            self._breach(Invariant.FINAL_STANDS, detail, excuse)
+            excuse = excuse or self._why_unneeded(work) or self._why_held(work)
+            self.breach(Invariant.FINAL_STANDS, detail, excuse)
+
+    def _why_held(self, work):
+        """Without a limit, such a copy would have run, and been reported."""
+        ended_at = min((each.arrived_at for each in work.finals), default=work.retried_at or inf)
+        later = (each for each in work.statuses if each.arrived_at > ended_at)
+        was_in_doubt = any(each.doubt is Excuse.NO_REDIS for each in later)
+        return self._world.scenario.has_limit and was_in_doubt and Excuse.HELD_COPY
 
     def _excuse(self, late, final):
         work = late.work
@@ -305,9 +318,16 @@ class Judge:
         slow_until = instance.host.redis_link.slow_until
         return slow_until > 0 and slow_until + SLOW_ANSWER > since
 
-    def _breach(self, invariant, detail, excuse=None):
+    def breach(self, invariant, detail, excuse=None):
         if not excuse:
             self._world.note("VIOLATION: {}", detail)
             self.violation = self.violation or Violation(invariant, detail)
         else:
             self.excused[invariant, excuse] = 1
+
+
+def _may_be_second_run(runner):
+    """A held job's hops drop the broker's marks, so its header or its claim has to tell."""
+    delivery, message = runner.delivery, runner.delivery.message
+    is_marked = message.held_since and (message.follows_attempt or runner.state.claim.is_contested)
+    return delivery.identity.may_be_duplicate or delivery.is_lost or is_marked

@@ -28,13 +28,12 @@ class Broker(transport.Broker):
         self._revoking = set()
         self._offsets = 0
 
-    def add(self, work, key=None, *, is_moved=False):
+    def add(self, work, key=None, content=None, *, is_moved=False):
         self._offsets += 1
         own_key = f"{work.occurrence.id}:{self._offsets}"
+        now, content = self.world.clock.now, content or work.message
         self.store(
-            Message(
-                work, key or own_key, self.world.clock.now, is_copy=bool(key), is_moved=is_moved
-            )
+            Message(work, key or own_key, now, content, is_copy=bool(key), is_moved=is_moved)
         )
 
     def dispatch(self):
@@ -100,20 +99,27 @@ class Delivery(transport.SimulatedDelivery):
         client.loop.call_later(_TIME_TO_COMMIT, self._check_commit)
 
     async def requeue(self):
-        if not self.assignment.is_revoked:
-            broker, held = self.transport.broker, self.held
-            is_moved = bool(held.hop_ends_at)
-            await self.transport.publish(lambda: broker.add(held.work, held.key, is_moved=is_moved))
-            await self.ack()
+        await self._replace_with(self.message, is_moved=bool(self.held.hop_ends_at))
 
     async def hand_back(self):
         if self.held.hop_ends_at:
             await self.requeue()
         self.transport.forget(self)
 
+    async def hold(self, headers):
+        await self._replace_with(self.content_with(headers), is_moved=True)
+
     async def publish_retry(self, headers):
         retry = self.next_work(headers)
         await self.transport.publish(lambda: self.store_retry(retry))
+
+    async def _replace_with(self, content, *, is_moved):
+        if not self.assignment.is_revoked:
+            add, held = self.transport.broker.add, self.held
+            await self.transport.publish(
+                lambda: add(held.work, held.key, content, is_moved=is_moved)
+            )
+            await self.ack()
 
     def _check_commit(self):
         if self.held in self.assignment.uncommitted:

@@ -1,7 +1,10 @@
-"""Redis, as workers use it: claim records, saved cancels and the channel for cancels."""
+"""Redis, as workers use it: claims, other records, saved cancels, and the two channels."""
 
 from dataclasses import dataclass
+from functools import partial
 
+from milvaion_worker.runtime.records.memory import MemoryRecords
+from tests.simulation.clock import EPOCH
 from tests.simulation.network import Connection
 
 ANSWER_TIMEOUT = 2.0
@@ -51,16 +54,20 @@ class Redis:
     def __init__(self):
         self.records = {}
         self.cancels = []
+        self.shared = MemoryRecords()
         self.wiped_at = -1.0
+        self.witnesses = set()
+        """The instances whose connections the last loss of the data broke."""
         self.granted_until = {}
         self.refusals = set()
 
-    def wipe(self, now):
-        self.records, self.cancels, self.wiped_at = {}, [], now
+    def wipe(self, now, witnesses):
+        self.records, self.cancels, self.shared = {}, [], MemoryRecords()
+        self.wiped_at, self.witnesses = now, witnesses
 
 
 class RedisClient:
-    """An instance's `LeaseStore` and `CancellationListener`, over one modelled connection."""
+    """An instance's `LeaseStore` and its listeners, over one modelled connection."""
 
     def __init__(self, instance):
         self.connection = None
@@ -70,12 +77,12 @@ class RedisClient:
         self._loop = instance.loop
         self._link = instance.host.redis_link
         self._claims = instance.claims
-        self._claims.on_work = lambda: self._loop.call_soon(self._send_batch)
+        self._records = instance.records
+        self._claims.on_work = self._records.on_work = partial(
+            self._loop.call_soon, self._send_batch
+        )
+        self._is_first_connection = True
         self._is_waiting = False
-
-    @property
-    def is_idle(self):
-        return not (self._claims.requests or any(self._claims.unsaved_cancels))
 
     @property
     def is_away(self):
@@ -85,12 +92,13 @@ class RedisClient:
         if not self._world.scenario.has_redis:
             return
         if not self._link.is_up:
+            self._give_up()
             self._loop.call_at(self._link.down_until + _RECONNECT_AFTER, self.connect)
             return
         self.connection = Connection(self._link, self._loop)
         self.connected_at = self._loop.time()
         self._is_waiting = False
-        self._instance.on_redis_connected()
+        self._resume()
         self._hear(self._world.redis.cancels[:], True)
         self._claims.restore_cancels(self._world.redis.cancels)
         self._loop.call_later(_TIME_TO_SAVE, self._read_saved_cancels, self.connection)
@@ -99,6 +107,13 @@ class RedisClient:
         if self.connection and not self.connection.is_broken:
             self.connection.is_broken = True
             self._loop.call_later(min(noticed_after, ANSWER_TIMEOUT), self._on_lost)
+
+    def replace_connection(self):
+        """As when Sentinel names a new master. Each request without an answer is sent again."""
+        if not self.is_away:
+            self.connection.is_broken = True
+            self.connect()
+            self._send_batch()
 
     def publish_cancel(self, occurrence_id):
         if self.connection:
@@ -114,17 +129,59 @@ class RedisClient:
             self._world.judge.on_cancel_heard(self._instance, occurrence_id)
             self._instance.attempts.cancel(occurrence_id, is_saved=is_saved)
 
-    def _on_lost(self):
+    def _resume(self):
+        limiter = self._instance.limiter
+        if not self._is_first_connection:
+            limiter.close()
+        self._is_first_connection = False
+        self._claims.is_available = self._records.is_available = True
+        self._instance.attempts.renew_claims()
+        limiter.open()
+        limiter.wake_all()
+
+    def _give_up(self):
+        self._is_first_connection = False
+        self._instance.limiter.close()
         self._claims.fail_all()
+        self._records.fail_all()
+
+    def _on_lost(self):
+        self._give_up()
         self._loop.call_later(_RECONNECT_AFTER, self.connect)
 
     def _send_batch(self):
-        if self._claims.is_available and not (self._is_waiting or self.is_idle):
-            self._is_waiting = True
-            batch = self._claims.requests[:], list(self._claims.unsaved_cancels)
-            self.connection.to_server(self._serve, *batch)
+        """The records and the claims take turns, each with a round trip of its own."""
+        if self._claims.is_available and not self._is_waiting:
+            if calls := [request.call for request in self._records.requests]:
+                self._is_waiting = True
+                self.connection.to_server(self._serve_records, calls)
+            else:
+                self._send_claims()
 
-    def _serve(self, requests, cancels):
+    def _send_claims(self):
+        batch = self._claims.requests[:], list(self._claims.unsaved_cancels)
+        self._is_waiting = any(batch)
+        if self._is_waiting:
+            self.connection.to_server(self._serve_claims, *batch)
+
+    def _serve_records(self, calls):
+        world, replies = self._world, []
+        now = int(1000 * (EPOCH + world.clock.now))
+        for call in calls:
+            reply = world.redis.shared.apply(call, now, partial(self._announce, call.name))
+            replies.append(reply)
+            world.note(
+                "{} calls {:.4}{}: {}", self._instance.name, call.name, call.arguments[:3], reply
+            )
+        self._reply(self._on_record_replies, replies)
+
+    def _announce(self, record):
+        for other in self._world.instances:
+            is_deaf = other.redis.is_away or self._world.clock.now < other.host.deaf_until
+            if other is not self._instance and not is_deaf:
+                other.redis.connection.to_client(other.limiter.wake, record)
+
+    def _serve_claims(self, requests, cancels):
         world, name = self._world, self._instance.name
         now, lease = world.clock.now, world.scenario.claim_timeout
         world.redis.cancels += [each for each in cancels if each not in world.redis.cancels]
@@ -138,14 +195,26 @@ class RedisClient:
             elif replies[-1][0] == "taken":
                 world.redis.refusals.add((name, key))
             world.note("{} asks Redis to {} {}: {}", name, verb, key, replies[-1][0])
-        delay = SLOW_ANSWER if now < self._link.slow_until else 0.0
-        self.connection.to_client(self._on_replies, replies, cancels, delay=delay)
+        self._reply(self._on_claim_replies, replies, cancels)
 
-    def _on_replies(self, replies, cancels):
-        if self._claims.is_available:
-            self._is_waiting = False
-            for occurrence_id in cancels:
-                self._claims.unsaved_cancels.discard(occurrence_id)
-            self._claims.answer(replies)
-            self._world.judge.on_answers(self._instance)
-            self._send_batch()
+    def _reply(self, callback, *args):
+        def receive():
+            if self._claims.is_available and connection is self.connection:
+                callback(*args)
+
+        connection = self.connection
+        is_slow = self._world.clock.now < self._link.slow_until
+        connection.to_client(receive, delay=SLOW_ANSWER if is_slow else 0.0)
+
+    def _on_record_replies(self, replies):
+        self._records.answer(replies)
+        self._send_claims()
+        self._send_batch()
+
+    def _on_claim_replies(self, replies, cancels):
+        self._is_waiting = False
+        for occurrence_id in cancels:
+            self._claims.unsaved_cancels.discard(occurrence_id)
+        self._claims.answer(replies)
+        self._world.judge.on_answers(self._instance)
+        self._send_batch()

@@ -3,6 +3,7 @@
 import asyncio
 from math import inf
 
+from milvaion_worker.protocol.incoming import NOT_BEFORE_HEADER
 from milvaion_worker.transports.interface import Identity, Stage
 from tests.simulation import transport
 from tests.simulation.network import Connection
@@ -10,6 +11,7 @@ from tests.simulation.transport import RECONNECT_AFTER, SESSION_TIMEOUT, Message
 
 _TIMESTAMP_PRECISION = 2.0
 _PAUSE_AFTER_FAILURE = 0.25
+_IDLE = (Stage.PARKED, Stage.LIMITED)
 
 
 class Broker(transport.Broker):
@@ -17,10 +19,10 @@ class Broker(transport.Broker):
         super().__init__(world)
         self.consumers = []
 
-    def add(self, work, **properties):
+    def add(self, work, content=None, **properties):
         token = work.number if work.is_retry else ""
         key = f"{work.occurrence.id}:{int(work.dispatched_at) % 1000}:{token}"
-        self.store(Message(work, key, self.world.clock.now, **properties))
+        self.store(Message(work, key, self.world.clock.now, content or work.message, **properties))
 
     def dispatch(self):
         for message in self.ready():
@@ -53,10 +55,18 @@ class Delivery(transport.SimulatedDelivery):
         self._settle(self.transport.broker.requeue, [self.held])
 
     async def hand_back(self):
-        client, work = self.transport, self.held.work
-        marks = {"is_copy": True, "is_copy_of_redelivery": self.identity.is_redelivered}
+        await self.hold({})
+
+    async def hold(self, headers):
+        client, work, content = self.transport, self.held.work, self.content_with(headers)
+        is_redelivered = self.identity.is_redelivered
+        # A retry's hop gets the mark that the real transport spares it, which is the harder case.
+        if NOT_BEFORE_HEADER in headers or (self.held.hop_ends_at and content.held_since):
+            marks = {"is_copy": is_redelivered or self.held.is_copy}
+        else:
+            marks = {"is_copy": True, "is_copy_of_redelivery": is_redelivered}
         while not self.is_lost:
-            if await client.try_once(lambda: client.broker.add(work, **marks)):
+            if await client.try_once(lambda: client.broker.add(work, content, **marks)):
                 break
             await client.wait_to_try_again()
         await self.ack()
@@ -95,7 +105,7 @@ class Transport(transport.Transport):
         if message.hop_ends_at:
             return self.is_receiving
         held = sum(message.holder is self for message in self.broker.messages)
-        parked = sum(delivery.stage is Stage.PARKED for delivery in self.deliveries)
+        parked = sum(delivery.stage in _IDLE for delivery in self.deliveries)
         return self.is_receiving and held - parked <= self.world.scenario.slots
 
     def connect(self):
@@ -129,12 +139,12 @@ class Transport(transport.Transport):
 
     def rebalance(self):
         for delivery in self.deliveries:
-            if delivery.stage is Stage.WAITING:
+            if delivery.stage in (Stage.WAITING, Stage.LIMITED):
                 delivery.recall()
 
     def note_stage(self, delivery, stage):
         delivery.stage = stage
-        if stage is Stage.PARKED:
+        if stage in _IDLE:
             self.clock.after(self.link.latency, self.broker.dispatch)
 
     def push(self, message, is_redelivered):
@@ -176,7 +186,7 @@ class Transport(transport.Transport):
             key=message.key,
             is_redelivered=is_redelivered or message.is_copy_of_redelivery,
             may_be_duplicate=is_redelivered or message.is_copy,
-            has_hopped=bool(work.message.not_before),
+            has_hopped=bool(message.content.not_before),
             handed_over_at=self.instance.wall_clock() if is_redelivered else 0.0,
             key_reused_until=sent_at + _TIMESTAMP_PRECISION,
             is_later_attempt=work.is_retry,

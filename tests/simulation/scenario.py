@@ -22,6 +22,10 @@ class Ending(StrEnum):
 class Run(NamedTuple):
     seconds: float
     ending: Ending
+    called_after: float = 0.0
+    """How long its process takes to call the handler."""
+    stops_after: float = 0.02
+    """How long it takes to stop when it is told to, unless it is killed."""
 
 
 class Job(NamedTuple):
@@ -45,6 +49,8 @@ class Kind(StrEnum):
     REBALANCE = "has to give up its waiting jobs"
     REDIS_LOSS = "Redis is down and loses its data"
     CANCEL = "is cancelled"
+    NO_ANNOUNCEMENTS = "hears of no free place"
+    NEW_CONNECTION = "replaces its connection to Redis"
 
 
 class Fault(NamedTuple):
@@ -77,13 +83,25 @@ class Scenario:
     has_timestamps: bool = True
     has_hops: bool = False
     """Otherwise a retry waits in the worker on RabbitMQ, and in the retry topic on Kafka."""
+    concurrency_limit: int | None = None
+    rate_limit: int | None = None
+    """Starts in a second."""
+    keeps_few: bool = False
+    """An instance keeps so few held jobs that even a short line has to wait in the broker."""
+
+    @property
+    def has_limit(self):
+        return bool(self.concurrency_limit or self.rate_limit)
 
 
 _RUN_SECONDS = (0.01, 0.01, 0.2, 0.9, 1.5, 3, 3.8)
 _ENDINGS = dict(zip(Ending, (10, 3, 5, 1, 2, 0.3), strict=True))
 _EXPIRY_SECONDS = (0, 0.1, 0.6, 1.2, 2.5, 5)
 _FAULT_SECONDS = (0.1, 0.7, 2.5, 5, 5, 9, 18)
-_KINDS = dict(zip(Kind, (6, 2, 3, 2, 2, 4, 2, 2, 1, 1, 3), strict=True))
+_KINDS = dict(zip(Kind, (6, 2, 3, 2, 2, 4, 2, 2, 1, 1, 3, 0, 0), strict=True))
+_KINDS_FOR_LIMITS = dict(zip(Kind, (2, 5, 1, 1, 3, 3, 2, 2, 1, 4, 3, 1, 2), strict=True))
+_SHARE_WITH_LIMITS = 0.07
+_LIMITS = ((1, None), (1, None), (2, None), (None, 1), (None, 2), (1, 1), (2, 1), (3, 2))
 
 
 def from_seed(seed):
@@ -99,7 +117,7 @@ def from_seed(seed):
     )
     faults = []
     for _ in range(dice.randint(1, 4)):
-        faults.append(_fault(dice, jobs, len(hosts), faults))
+        faults.append(_fault(dice, jobs, len(hosts), faults, _KINDS))
     # Only Redis counts crashes, so without it such a job would come back for ever.
     needs_redis = any(run.ending is Ending.KILLS_ITS_WORKER for job in jobs for run in job.runs)
     scenario = Scenario(
@@ -113,8 +131,33 @@ def from_seed(seed):
         has_redis=needs_redis or dice.random() > 0.02,
         has_hops=dice.random() < 0.6,
     )
-    # Drawn last, so that a seed in which no job expires keeps its history.
-    return replace(scenario, jobs=tuple(_with_expiry(dice, job) for job in jobs))
+    # Drawn last, so that a seed without an expiry or a limit keeps its history.
+    scenario = replace(scenario, jobs=tuple(_with_expiry(dice, job) for job in jobs))
+    return _with_limits(dice, scenario) if dice.random() < _SHARE_WITH_LIMITS else scenario
+
+
+def _with_limits(dice, scenario):
+    more = (_with_expiry(dice, _job(dice)) for _ in range(dice.randint(2, 4)))
+    jobs = tuple(_with_delays(dice, job) for job in (*scenario.jobs, *more))
+    faults = []
+    for _ in range(dice.randint(0, 4)):
+        faults.append(_fault(dice, jobs, len(scenario.hosts), faults, _KINDS_FOR_LIMITS))
+    concurrency_limit, rate_limit = dice.choice(_LIMITS)
+    return replace(
+        scenario,
+        jobs=jobs,
+        faults=tuple(sorted(faults)),
+        has_redis=True,
+        concurrency_limit=concurrency_limit,
+        rate_limit=rate_limit,
+        keeps_few=dice.random() < 0.5,
+    )
+
+
+def _with_delays(dice, job):
+    called_after, stops_after = dice.choice((0.0, 0.0, 0.3)), dice.choice((0.02, 2.5))
+    runs = (run._replace(called_after=called_after, stops_after=stops_after) for run in job.runs)
+    return job._replace(runs=tuple(runs))
 
 
 def _with_expiry(dice, job):
@@ -134,13 +177,13 @@ def _job(dice):
     return Job(round(dice.uniform(0.1, 1.5), 3), runs, is_workflow_step)
 
 
-def _fault(dice, jobs, hosts, earlier):
+def _fault(dice, jobs, hosts, earlier, kinds):
     """Most races lie close to a job's start or end, or to those of another fault."""
     moments = [job.at + offset for job in jobs for offset in (0, job.runs[0].seconds)]
     moments += [fault.at + offset for fault in earlier for offset in (0, fault.seconds)]
     spread = dice.choice((0.02, 0.2, 1, 4))
     at = max(0.0, dice.choice(moments) + dice.uniform(-spread / 4, spread))
-    kind = _pick(dice, _KINDS)
+    kind = _pick(dice, kinds)
     target = dice.randrange(len(jobs)) if kind is Kind.CANCEL else dice.randrange(-1, hosts)
     noticed_after = dice.choice((0.0, 0.0, 0.5, 6))
     return Fault(round(at, 3), kind, max(target, 0), dice.choice(_FAULT_SECONDS), noticed_after)

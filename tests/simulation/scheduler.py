@@ -64,6 +64,10 @@ class Occurrence:
     def expires_at(self):
         return EPOCH + self.job.at + self.job.expires_after
 
+    def begin_run(self):
+        self.starts += 1
+        return self.job.runs[min(self.starts, len(self.job.runs)) - 1]
+
 
 @functools.lru_cache
 def _definition(number, expires_at):

@@ -7,9 +7,12 @@ from milvaion_worker.runtime.attempt.states import TRANSITIONS
 from tests.simulation import faults
 from tests.simulation.histories import explain, play, shrink, tally
 from tests.simulation.invariants import Invariant
+from tests.simulation.limit_invariants import LimitInvariant
 from tests.simulation.scenario import from_seed
 
 SEEDS_PER_TEST = 500
+TAKE_RARE_TRANSITIONS = (1454, 2450, 3760)
+WITH_LIMITS = [seed for seed in range(200) if from_seed(seed).has_limit]
 
 
 @pytest.mark.parametrize("first", range(0, 2000, SEEDS_PER_TEST))
@@ -24,7 +27,9 @@ def test_a_seed_always_gives_the_same_history():
         history = play(from_seed(seed)).history
         return [(at, text.format(*values)) for at, (text, *values) in history]
 
-    assert [text_of(seed) for seed in range(30)] == [text_of(seed) for seed in range(30)]
+    seeds = [*range(30), *WITH_LIMITS]
+
+    assert list(map(text_of, seeds)) == list(map(text_of, seeds))
 
 
 def test_the_seeds_take_every_transition(monkeypatch):
@@ -37,7 +42,10 @@ def test_the_seeds_take_every_transition(monkeypatch):
         return next_phase(attempt)
 
     monkeypatch.setattr(machine, "_next_phase", note_and_follow)
-    for seed in range(2000):
+    with monkeypatch.context() as patch:
+        faults.data_lacks_the_key_of_its_limit(patch)
+        play(from_seed(WITH_LIMITS[0]))
+    for seed in (*TAKE_RARE_TRANSITIONS, *range(5000)):
         if untaken:
             play(from_seed(seed))
 
@@ -60,6 +68,14 @@ def test_the_seeds_take_every_transition(monkeypatch):
         (faults.dead_letter_follows_at_once, 0, Invariant.NOT_OVERTAKING),
         (faults.cancel_is_reported_at_once, 0, Invariant.NOT_OVERTAKING),
         (faults.slot_is_kept, 0, Invariant.SETTLES),
+        (faults.job_outlasts_its_place, 711, LimitInvariant.CONCURRENCY),
+        (faults.limiter_opens_before_the_holders_have_renewed, 2380, LimitInvariant.CONCURRENCY),
+        (faults.rate_is_counted_before_the_handler_is_called, 38, LimitInvariant.RATE),
+        (faults.held_job_takes_a_slot, 12, LimitInvariant.NO_SLOT),
+        (faults.lost_place_is_a_failure, 67, LimitInvariant.COSTS_NOTHING),
+        (faults.timeout_runs_while_the_job_is_held, 38, LimitInvariant.COSTS_NOTHING),
+        (faults.place_is_kept, 12, LimitInvariant.RELEASED),
+        (faults.free_place_is_not_announced, 257, LimitInvariant.USED),
     ],
 )
 def test_it_finds_a_fault_that_is_put_back(monkeypatch, put_back, seed, invariant):

@@ -1,11 +1,17 @@
 """What the two modelled brokers and their clients have in common."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 
 from msgspec.json import decode
 
-from milvaion_worker.protocol.incoming import RETRY_COUNT_HEADER, read_not_before
+from milvaion_worker.protocol.incoming import (
+    HAS_STARTED_HEADER,
+    HELD_SINCE_HEADER,
+    RETRY_COUNT_HEADER,
+    JobMessage,
+    read_not_before,
+)
 from milvaion_worker.protocol.outcomes import Status
 from milvaion_worker.protocol.outgoing import Stream
 from milvaion_worker.transports.interface import Delivery
@@ -22,6 +28,8 @@ class Message:
     work: object
     key: str
     written_at: float
+    content: JobMessage
+    """The work's message, with the headers of each `hold` since."""
     is_copy: bool = False
     is_copy_of_redelivery: bool = False
     is_moved: bool = False
@@ -37,7 +45,7 @@ class Broker:
         self.messages = []
 
     def store(self, message):
-        now, not_before = self.world.clock.now, message.work.message.not_before or 0
+        now, not_before = self.world.clock.now, message.content.not_before or 0
         if self.world.scenario.has_hops and (time_left := not_before - EPOCH - now) > 0:
             message.hop_ends_at = now + min(time_left, _HOP)
             self.world.clock.at(message.hop_ends_at, self.dispatch)
@@ -60,23 +68,33 @@ class Broker:
 
 class SimulatedDelivery(Delivery):
     def __init__(self, transport, held, identity):
-        super().__init__(held.work.message, held.work.message.job.id.encode(), {})
+        super().__init__(held.content, held.content.job.id.encode(), {})
         self.transport = transport
         self.held = held
         self.identity = identity
         self.stage = None
 
-    async def hold(self, headers):
-        raise NotImplementedError("No simulated job has a limit.")
+    def content_with(self, headers):
+        if not headers:
+            return self.message
+        self.transport.world.note("{} is held with {}", self.held.work, headers)
+        return replace(
+            self.message,
+            not_before=read_not_before(headers) or self.message.not_before,
+            follows_attempt=self.message.follows_attempt or HAS_STARTED_HEADER in headers,
+            held_since=int(headers[HELD_SINCE_HEADER]) / 1000,
+        )
 
     def next_work(self, headers):
         work = self.held.work
-        return self.transport.world.scheduler.new_work(
+        retry = self.transport.world.scheduler.new_work(
             work.occurrence,
             work.dispatched_at,
             retry_count=headers[RETRY_COUNT_HEADER],
             not_before=read_not_before(headers),
         )
+        self.transport.world.limit_judge.on_retry(self.transport.instance, work, retry)
+        return retry
 
     def store_retry(self, retry, **properties):
         world = self.transport.world
@@ -115,6 +133,7 @@ class Transport:
             return self.publish(lambda: setattr(work, "has_dead_letter", True))
         work, status = scheduler.works[fields["jobId"]], Status(fields["status"])
         is_expiry = status is Status.CANCELLED and bool(fields["exception"])
+        self.world.limit_judge.on_send(self.instance, work, status)
         report = self.world.judge.on_send(self.instance, work, status, is_expiry=is_expiry)
         return self.publish(lambda: scheduler.on_status(report), once=message.perishable)
 

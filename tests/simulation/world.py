@@ -1,10 +1,15 @@
 """Plays a scenario: it builds the fleet, injects the faults, and waits for all to settle."""
 
+from contextlib import ExitStack
+from unittest.mock import patch
+
+from milvaion_worker.runtime.limits import limiter, waits
 from tests.simulation import kafka, rabbitmq
 from tests.simulation.clock import Clock
 from tests.simulation.instance import Instance
 from tests.simulation.invariants import Judge
 from tests.simulation.lease_store import Redis
+from tests.simulation.limit_invariants import TICK, LimitJudge
 from tests.simulation.network import Link
 from tests.simulation.scenario import HOSTS, Kind
 from tests.simulation.scheduler import Scheduler
@@ -22,6 +27,8 @@ class Host:
         self.skew = skew
         self.broker_link = Link(world.clock, latency, confirm_delay)
         self.redis_link = Link(world.clock, latency)
+        self.deaf_until = 0.0
+        """Until then, announcements of free places are lost on their way here."""
         self.instances = []
         self.instance = None
         self._start()
@@ -77,6 +84,7 @@ class World:
         self.clock = Clock()
         self.history = []
         self.judge = Judge(self)
+        self.limit_judge = LimitJudge(self)
         self.redis = Redis()
         self.broker = model.Broker(self)
         self.transport_type = model.Transport
@@ -99,16 +107,23 @@ class World:
     def play(self):
         for fault in self.scenario.faults:
             self.clock.at(fault.at, self._inject, fault)
-        try:
+        with ExitStack() as exits:
+            exits.callback(self._close)
+            if self.scenario.keeps_few:
+                exits.enter_context(patch.multiple(waits, FRONT=0))
+                exits.enter_context(patch.multiple(limiter, FEWEST_KEPT=1, MOST_KEPT=2))
             while not self.is_settled and self.clock.now < _TIME_TO_SETTLE:
-                self.clock.run_until(self.clock.now + 0.5)
+                self.clock.run_until(self.clock.now + TICK)
+                self.limit_judge.on_tick()
                 if self.judge.violation:
                     return
             self.judge.on_end()
-        finally:
-            for host in self.hosts:
-                for instance in host.instances:
-                    instance.loop.close()
+            self.limit_judge.on_end()
+
+    def _close(self):
+        for host in self.hosts:
+            for instance in host.instances:
+                instance.loop.close()
 
     def _inject(self, fault):
         if fault.kind is Kind.CANCEL:
@@ -119,7 +134,9 @@ class World:
                 instance.redis.publish_cancel(occurrence.id)
         elif fault.kind is Kind.REDIS_LOSS:
             self.note("{} for {} s", fault.kind, fault.seconds)
-            self.redis.wipe(self.clock.now)
+            self.redis.wipe(
+                self.clock.now, {each for each in self.instances if not each.redis.is_away}
+            )
             for host in self.hosts:
                 host.cut_redis(fault._replace(noticed_after=0.0))
         else:
@@ -146,5 +163,9 @@ class World:
                 host.kill(fault.seconds)
             case Kind.DRAIN:
                 host.drain(fault.seconds)
+            case Kind.NO_ANNOUNCEMENTS:
+                host.deaf_until = max(host.deaf_until, self.clock.now + fault.seconds)
+            case Kind.NEW_CONNECTION if host.instance:
+                host.call(host.instance.redis.replace_connection)
             case Kind.REBALANCE if host.instance:
                 host.call(host.instance.transport.rebalance)

@@ -1,0 +1,92 @@
+"""Jobs with limits, in the histories that seeds meet rarely or never."""
+
+import pytest
+
+from milvaion_worker.protocol.outcomes import Status
+from tests.simulation import faults
+from tests.simulation.limit_invariants import LimitExcuse, LimitInvariant
+from tests.simulation.scenario import Ending, Fault, Host, Job, Kind, Run
+from tests.simulation.test_scenarios import SUCCESS, endings, play_cleanly
+
+LONG = Run(3.8, Ending.SUCCEEDS)
+on_each_broker = pytest.mark.parametrize("broker", ["rabbitmq", "kafka"])
+
+
+def times_of(world, words):
+    return [at for at, (text, *values) in world.history if words in text.format(*values)]
+
+
+@on_each_broker
+def test_a_line_that_waits_in_the_broker_runs_each_job_once(broker):
+    jobs = (Job(9, (LONG,)), *(Job(9.1, (SUCCESS,)),) * 6)
+
+    world = play_cleanly(broker, jobs, has_hops=True, concurrency_limit=1, keeps_few=True)
+
+    assert times_of(world, "x-not-before")
+    assert endings(world) == [([Status.COMPLETED], 1)] * 7
+
+
+@on_each_broker
+def test_a_job_that_is_slow_to_stop_is_killed_before_its_place_goes_to_another(broker):
+    jobs = (Job(9, (Run(3.8, Ending.HANGS, stops_after=9), SUCCESS)), Job(9.1, (SUCCESS,)))
+    cut = Fault(9.2, Kind.REDIS_LINK, 0, 9)
+
+    world = play_cleanly(broker, jobs, (cut,), concurrency_limit=1)
+
+    assert times_of(world, "kills a job")
+    assert endings(world) == [([Status.COMPLETED], 2), ([Status.COMPLETED], 1)]
+    assert not any(work.is_retry for work in world.scheduler.works.values())
+
+
+def test_a_job_whose_data_lacks_the_key_of_its_limit_fails_without_a_start(monkeypatch):
+    faults.data_lacks_the_key_of_its_limit(monkeypatch)
+
+    world = play_cleanly("rabbitmq", (Job(0.1, (SUCCESS,)),), concurrency_limit=1)
+
+    assert endings(world) == [([Status.FAILED], 0)]
+
+
+def test_an_instance_that_starts_just_after_redis_lost_its_data_cannot_count_a_running_job():
+    jobs = (Job(9, (LONG,)), Job(9.6, (SUCCESS,)), Job(9.6, (SUCCESS,)))
+    troubles = (
+        Fault(8, Kind.KILL, 1, 1.5),
+        Fault(9.2, Kind.REDIS_LOSS, 0, 0.1),
+        Fault(9.3, Kind.REDIS_LINK, 0, 1),
+    )
+
+    world = play_cleanly("rabbitmq", jobs, troubles, concurrency_limit=1)
+
+    assert (LimitInvariant.CONCURRENCY, LimitExcuse.UNSEEN_LOSS) in world.judge.excused
+
+
+@on_each_broker
+def test_a_job_that_expired_while_redis_was_away_does_not_start_when_it_is_back(broker):
+    job, cut = Job(9.1, (SUCCESS,), expires_after=2.5), Fault(9, Kind.REDIS_LINK, 0, 4)
+
+    world = play_cleanly(
+        broker, (job,), (cut,), (Host(),), has_hops=True, claim_timeout=1.5, rate_limit=1
+    )
+
+    assert endings(world) == [([Status.CANCELLED], 0)]
+
+
+@pytest.mark.parametrize("latency", [0.002, 0.03])
+def test_a_job_without_a_slot_yields_its_place_to_one_on_an_idle_instance(latency):
+    jobs = (Job(9, (LONG,)), Job(9.1, (LONG,)), Job(9.2, (SUCCESS,)))
+    hosts = (Host(), Host(latency))
+
+    world = play_cleanly("kafka", jobs, hosts=hosts, claim_timeout=1.5, concurrency_limit=2)
+
+    assert times_of(world, "B1 starts job3")[0] < 10
+
+
+def test_a_postponed_copy_sends_no_heartbeat_after_its_job_has_ended_elsewhere():
+    """A thaws, and postpones the last job before it learns that B has run it."""
+    too_long = Run(3.8, Ending.SUCCEEDS, called_after=0.3)
+    jobs = (Job(0.164, (SUCCESS,)), Job(1.059, (SUCCESS,)), Job(1.454, (too_long,)))
+    troubles = (Fault(1.067, Kind.REDIS_LINK, 0, 5), Fault(5.357, Kind.FREEZE, 0, 9))
+    hosts = (Host(0.03, 0.45, 0.3), Host(0.004, -0.45, 0.3))
+
+    world = play_cleanly("kafka", jobs, troubles, hosts, slots=2, claim_timeout=6, rate_limit=1)
+
+    assert world.scheduler.occurrences[2].last_report.status is Status.TIMED_OUT
