@@ -5,7 +5,6 @@ from enum import StrEnum
 from math import inf
 
 from milvaion_worker.protocol.outcomes import Status
-from milvaion_worker.runtime.attempt.states import Phase
 from milvaion_worker.runtime.claims.machine import HANDOVER_TIME
 from tests.simulation.clock import EPOCH
 from tests.simulation.lease_store import READ_INTERVAL, SLOW_ANSWER
@@ -41,8 +40,6 @@ class Excuse(StrEnum):
     REPEATED = "the sender had a live lease, and Completed was sent again after it"
     RERUN = "the broker delivered a reported job again, and its second run was cut short"
     LEASE_LAPSED = "the first owner was frozen before its claim was written, or until it lapsed"
-    HELD_COPY = "a limit held a copy on an instance that could not ask Redis whether it was done"
-    NOT_DUE = "the sender had the message, and a job takes no claim until it is due"
     UNMARKED = "a short run on Kafka was reported, and left neither a commit nor a mark of done"
 
 
@@ -66,6 +63,7 @@ class Judge:
         self._reruns_by_right = set()
         self._unowned_starts = {}
         self._unowned_claims = set()
+        self._deaf_starts = set()
 
     def on_last_ack(self, work):
         statuses = {report.status for report in work.finals}
@@ -86,6 +84,8 @@ class Judge:
         self._last_starts[work] = self._clock.now
         if instance.wall_clock() + _TIMER_PRECISION < (work.message.not_before or 0):
             self.breach(Invariant.NOT_EARLY, f"{instance.name} starts {work} before it is due")
+        if self._world.scenario.has_limit and self._doubt(instance, work) is Excuse.UNNOTICED:
+            self._deaf_starts.add((instance, work))
         self._check_cancel(instance, work)
         self._check_late_start(instance, work)
         self._check_rerun(instance, work)
@@ -110,6 +110,9 @@ class Judge:
         is_held = self._world.broker.is_with(work, instance.transport)
         is_stale = not is_held and (instance, work) not in self._reruns_by_right
         had_lease = self._world.redis.granted_until.get((instance.name, work.key), 0.0) > now
+        is_due_again = work.finals and is_held and had_lease and status is Status.RUNNING
+        if is_due_again and self._world.scenario.has_limit:  # It is Running while it is held.
+            self._reruns_by_right.add((instance, work))
         doubt = self._doubt(instance, work) or self._unowned_starts.get((instance, work))
         return Report(work, status, instance, now, is_stale, had_lease, doubt)
 
@@ -230,10 +233,7 @@ class Judge:
                 continue
             if record.owner in work.receivers - {instance.name} and record.until > self._clock.now:
                 detail = f"{instance.name} {deed} {work}, which {record.owner} has claimed"
-                is_held = self._world.broker.is_with(work, instance.transport)
-                is_waiting = is_held and runner.state.phase is Phase.SCHEDULED
-                excuse = self._doubt(instance, work) or (is_waiting and Excuse.NOT_DUE)
-                self.breach(Invariant.EXCLUSIVE, detail, excuse)
+                self.breach(Invariant.EXCLUSIVE, detail, self._doubt(instance, work))
 
     def _check_statuses(self, work):
         success = next((each for each in work.finals if each.status is Status.COMPLETED), None)
@@ -253,15 +253,8 @@ class Judge:
             detail = f"{last.sender.name} has left {work} Running"
             is_rerun = (last.sender, work) in self._reruns_by_right
             excuse = Excuse.RERUN if is_rerun else final and self._excuse(last, final)
-            excuse = excuse or self._why_unneeded(work) or self._why_held(work)
+            excuse = excuse or self._why_unneeded(work)
             self.breach(Invariant.FINAL_STANDS, detail, excuse)
-
-    def _why_held(self, work):
-        """Without a limit, such a copy would have run, and been reported."""
-        ended_at = min((each.arrived_at for each in work.finals), default=work.retried_at or inf)
-        later = (each for each in work.statuses if each.arrived_at > ended_at)
-        was_in_doubt = any(each.doubt is Excuse.NO_REDIS for each in later)
-        return self._world.scenario.has_limit and was_in_doubt and Excuse.HELD_COPY
 
     def _excuse(self, late, final):
         work = late.work
@@ -307,6 +300,8 @@ class Judge:
         )
         if has_duplicate and (owner.name, work.key) in self._world.redis.refusals:
             return Excuse.SAME_KEY
+        if (owner, work) in self._deaf_starts:  # A limit can delay the second start until it knows.
+            return Excuse.UNNOTICED
         return Excuse.LEASE_LAPSED if owner.frozen_until > since else self._doubt(owner, work)
 
     def _lacked_redis(self, instance, since):
