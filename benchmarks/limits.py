@@ -15,18 +15,22 @@ BROKERS = {"RabbitMQ": Ours, "Kafka": OursOnKafka}
 ROWS = [
     ("Rate: the most starts in any second", "most_starts", "at most", 100),
     ("Rate: share used by the backlog, %", "used", "at least", 90),
+    ("Rate: time to take the backlog off the queue, s", "rate_seconds_to_hold", None, None),
     ("Rate: Redis calls for each job", "rate_calls", None, None),
     ("Rate: waits in the broker for each job", "rate_waits", None, None),
     ("Concurrency: overlapping runs", "overlaps", "at most", 0),
     ("Concurrency: a freed place is taken, p50, ms", "p50", "at most", 100),
     ("The same, p99, ms", "p99", "at most", 100),
     ("The same, the slowest, ms", "slowest", "at most", 100),
+    ("Concurrency: the place is unused for over 100 ms, s in all", "idle_seconds", None, None),
     ("Concurrency: Redis calls for each job", "concurrency_calls", None, None),
     ("Concurrency: waits in the broker for each job", "concurrency_waits", None, None),
     ("Another key or name starts, the slowest, ms", "others", "at most", 1000),
 ]
 _RATE = 100
 _RATE_JOB, _CONCURRENCY_JOB, _PLAIN_JOB = range(3)
+_MARKERS = 50
+"""Jobs of another key that follow the backlog, enough for each of Kafka's partitions."""
 _JOB_SECONDS = 0.01
 _PAUSE_BETWEEN_PROBES = 0.5
 _GIVE_UP_AFTER = 1800
@@ -56,7 +60,7 @@ def _behind_a_rate(fleet, backlog):
 def _behind_a_long_job(fleet, backlog):
     """The long job ends once all the others are held."""
     fleet.sender.send("hot", _CONCURRENCY_JOB, blocks=True)
-    fleet.wait_for_output(": started", 1)
+    fleet.wait_for_first_start()
     fleet.send_backlog(_CONCURRENCY_JOB, backlog, seconds=_JOB_SECONDS)
     fleet.journal.with_suffix(".open").touch()
     costs = fleet.probe_until_done(_CONCURRENCY_JOB, backlog + 1)
@@ -102,23 +106,23 @@ class _Fleet(contextlib.ExitStack):
         began = time.monotonic()
         for _ in range(count):
             self.sender.send("hot", name_number, **data)
-        self.sender.send("last", name_number)
+        for _ in range(_MARKERS):
+            self.sender.send("marker", name_number)
         self.sender.flush()
-        self.wait_for_output(": held by", 0.9 * count)
-        self._launches[0].wait_until(lambda: self.runs_of("last"), "the end of the backlog")
+        self._wait_until(lambda: self.count_runs("marker") == _MARKERS, "the end of the backlog")
         self._seconds_to_hold = time.monotonic() - began
 
     def probe_until_done(self, name_number, count):
         """Meanwhile it sends jobs of the same name with other keys, and of another name."""
         sent_at, deadline = {}, time.monotonic() + _GIVE_UP_AFTER
-        while self.journal.read_text().count("hot ") < count:
+        while self.count_runs("hot") < count:
             assert time.monotonic() < deadline, "The backlog has not run."
             for number in (name_number, _PLAIN_JOB):
                 self.sender.send(kind := f"probe-{len(sent_at)}", number)
                 self.sender.flush()
                 sent_at[kind] = self.sender.sent_at
             time.sleep(_PAUSE_BETWEEN_PROBES)
-        self._launches[0].wait_until(lambda: sent_at.keys() <= self._runs().keys(), "the probes")
+        self._wait_until(lambda: sent_at.keys() <= self._runs().keys(), "the probes")
         runs, calls = self._runs(), self._redis.info("commandstats")
         return {
             "others": 1000 * max(runs[kind][0][0] - at for kind, at in sent_at.items()),
@@ -128,12 +132,16 @@ class _Fleet(contextlib.ExitStack):
             "seconds_to_hold": self._seconds_to_hold,
         }
 
-    def wait_for_output(self, text, count):
-        def is_there():
-            time.sleep(0.2)
-            return sum(each.process.output.count(text) for each in self._launches) >= count
+    def wait_for_first_start(self):
+        self._wait_until(
+            lambda: any(": started" in it.process.output for it in self._launches), "it"
+        )
 
-        self._launches[0].wait_until(is_there, text)
+    def count_runs(self, kind):
+        return self.journal.read_text().count(f"{kind} ")
+
+    def _wait_until(self, check, what):
+        self._launches[0].wait_until(check, what)
 
     def runs_of(self, kind):
         return sorted(self._runs().get(kind, ()))

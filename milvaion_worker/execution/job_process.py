@@ -19,6 +19,7 @@ from milvaion_worker.jobs.running.this_process import this_process
 from milvaion_worker.options import seconds
 
 _TASK_CANCEL_TIMEOUT = 0.05
+_TIME_TO_PROPAGATE = 0.1
 _EXIT_TIMEOUT_AFTER_STOP = 0.5
 """A stopped job is reported only once its process is gone. Any other has `kill_grace` to exit."""
 _READY = Ready()
@@ -90,6 +91,12 @@ class JobProcess(ABC):
         if in_main_thread and self._interrupt_is_due:
             self._interrupt()
 
+    def _interrupt_from_thread(self) -> None:
+        """The delay lets the thread's own exception arrive first, if the handler waits for it."""
+        timer = threading.Timer(_TIME_TO_PROPAGATE, self._signal_main_thread)
+        timer.daemon = True
+        timer.start()
+
     def _read_drain(self) -> Drain | None:
         return self._drain
 
@@ -103,6 +110,10 @@ class JobProcess(ABC):
     @abstractmethod
     def _interrupt_after(self, delay: float) -> None:
         """Have the main thread call `_interrupt`."""
+
+    @abstractmethod
+    def _signal_main_thread(self) -> None:
+        """Have the main thread call `_on_abort_signal`. Any thread may call this."""
 
     @abstractmethod
     def _exit_after(self, delay: float) -> None:
@@ -120,6 +131,8 @@ class JobProcess(ABC):
     def _run(self, frame: Run) -> None:
         self._log, self._stop = JobLog(self.send), StopRequest(cooperative=False)
         self._stop.read_drain = self._read_drain
+        self._stop.is_in_handler = lambda: threading.get_ident() == self._main_thread
+        self._stop.interrupt_soon = self._interrupt_from_thread
         self._read_abort()  # The abort signal may have come while the request was being read.
         try:
             outcome = self._invoker.run(frame.request, self._log, self._stop)
@@ -148,7 +161,7 @@ class JobProcess(ABC):
     def _on_abort_signal(self) -> None:
         self.was_stopped = True
         self._limit_exit()  # The stop may have crossed with the job's own end.
-        if not (self._stop and self._read_abort()):
+        if not (self._stop and (self._read_abort() or self._stop.reason)):
             return
         if self._stop.cancel_task:
             # Cancelling the task is cleaner, but a blocked event loop never gets to it.

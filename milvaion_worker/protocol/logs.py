@@ -45,8 +45,8 @@ def held_note(limit: str, *, is_redis_away: bool) -> LogEntry:
 
 def unchecked_key_note() -> LogEntry:
     message = (
-        "The idempotency key could not be checked, because Redis is off or not answering. "
-        "The job runs, and may repeat another run."
+        "The idempotency key could not be checked, because Redis is not answering, or it or "
+        "coordination is off. The job runs, and may repeat another run."
     )
     return LogEntry("Warning", message, "Idempotency")
 

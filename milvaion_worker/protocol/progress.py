@@ -19,7 +19,8 @@ class Progress(NamedTuple):
     def __str__(self) -> str:
         figures = f"{self.done:,.15g}"
         if self.total:
-            figures += f" of {self.total:,.15g} ({100 * self.done // self.total:.0f}%)"
+            percent = round(100.0 * self.done / self.total, 6) // 1  # 0.29 of 1 is just below 29.
+            figures += f" of {self.total:,.15g} ({percent:.0f}%)"
         return f"{figures}: {self.message}" if self.message else figures
 
 

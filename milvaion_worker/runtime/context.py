@@ -38,4 +38,8 @@ class WorkerContext:
 
     @cached_property
     def key_endings(self) -> KeyEndings:
-        return KeyEndings(self.records, has_redis=bool(self.app.options.redis_url))
+        return KeyEndings(self.records, has_redis=self.uses_redis)
+
+    @property
+    def uses_redis(self) -> bool:
+        return bool(self.app.options.redis_url and self.app.options.coordination)

@@ -25,8 +25,20 @@ WITHOUT_DELAYS = "jobs wait in the worker, where 1,000 of them hold up other job
 
 def allowed_hops(message: JobMessage, options: WorkerOptions) -> Iterator[int]:
     """The hops that end in time for the job's next heartbeat, the longest first."""
-    zombie_timeout = message.job.zombie_timeout or inf
-    interval = min(wait_heartbeat_interval_of(options), _SHARE_OF_ZOMBIE_TIMEOUT * zombie_timeout)
     # The rest of the interval lets an instance work off hops that end together.
-    longest = max(_SHARE_OF_INTERVAL * interval - _TIME_BETWEEN_HOPS, HOPS[0])
-    return (hop for hop in reversed(HOPS) if hop <= longest)
+    longest = _SHARE_OF_INTERVAL * _heartbeat_interval(message, options) - _TIME_BETWEEN_HOPS
+    return (hop for hop in reversed(HOPS) if hop <= max(longest, HOPS[0]))
+
+
+def is_due_before_its_heartbeat(message: JobMessage, options: WorkerOptions, now: float) -> bool:
+    """Whether a held job can do without one. A line's hops are many, and this halves their cost."""
+    if message.held_since is None or message.not_before is None:
+        return False
+    last_beat_at = max(message.held_since, now - next(allowed_hops(message, options)))
+    silence = message.not_before - last_beat_at + _TIME_BETWEEN_HOPS
+    return silence < _heartbeat_interval(message, options)
+
+
+def _heartbeat_interval(message: JobMessage, options: WorkerOptions) -> float:
+    zombie_timeout = message.job.zombie_timeout or inf
+    return min(wait_heartbeat_interval_of(options), _SHARE_OF_ZOMBIE_TIMEOUT * zombie_timeout)

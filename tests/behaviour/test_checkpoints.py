@@ -3,13 +3,14 @@
 import asyncio
 import itertools
 import json
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
 
-from milvaion_worker import Defer, PermanentJobError
+from milvaion_worker import Defer, JobAborted, PermanentJobError
 from tests.support.checkpoints import keys_of, stored, wait_until_stored
 from tests.support.messages import Status
 from tests.support.workers import STOP_SIGNAL
@@ -153,6 +154,40 @@ def test_a_deploy_does_no_row_twice(scheduler, start_worker, tmp_path):
 @pytest.mark.parametrize(("transport", "isolation"), [("memory", "thread")])
 def test_a_deploy_hands_jobs_in_threads_over_too(scheduler, start_worker, tmp_path):
     deploy(scheduler, start_worker, tmp_path)
+
+
+@pytest.mark.parametrize("transport", ["memory"])
+def test_a_save_from_another_thread_or_task_hands_the_whole_job_over(scheduler, start_worker):
+    def app(worker):
+        @worker.job("ThreadJob")
+        def with_thread(ctx):
+            def keep_saving():
+                with suppress(JobAborted):
+                    for number in itertools.count(1):
+                        ctx.save_checkpoint(number)
+                        time.sleep(0.01)
+
+            threading.Thread(target=keep_saving, daemon=True).start()
+            while True:
+                time.sleep(0.01)
+
+        @worker.job("TaskJob")
+        async def with_task(ctx):
+            async def keep_saving():
+                with suppress(JobAborted):
+                    for number in itertools.count(1):
+                        ctx.save_checkpoint(number)
+                        await asyncio.sleep(0.01)
+
+            await asyncio.gather(keep_saving(), asyncio.Event().wait())
+
+    worker = start_worker(app, shutdown_timeout=600)
+    runs = [scheduler.dispatch(name) for name in ("ThreadJob", "TaskJob")]
+    scheduler.wait_until(lambda: all(stored(scheduler, run) for run in runs), "checkpoints")
+
+    worker.stop()
+
+    assert all("has stored the job's checkpoint" in run.log_messages[-1] for run in runs)
 
 
 @pytest.mark.parametrize("transport", ["memory"])

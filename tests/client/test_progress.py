@@ -22,3 +22,8 @@ def test_the_newest_entry_wins_and_among_those_of_one_moment_the_furthest(api, c
 
     log(13, {"Done": 0, "Total": "many", "Message": ["odd"]})
     assert run.progress() == Progress(0)
+
+
+def test_a_percentage_is_rounded_down_but_not_by_a_floats_error():
+    assert str(Progress(0.29, 1)) == "0.29 of 1 (29%)"
+    assert str(Progress(1999, 2000, "rows")) == "1,999 of 2,000 (99%): rows"

@@ -1,10 +1,12 @@
 """Limits hold across instances, and a held job costs no other job anything."""
 
+import re
 import time
 
 import pytest
 
 from milvaion_worker import Limit
+from milvaion_worker.runtime.limits import limiter
 from milvaion_worker.transports.interface import MOST_HELD
 from tests.support.jobs import fail, succeed, wait_at
 from tests.support.limits import HELD, Places, Starts, count_held_notes, keep_few
@@ -82,6 +84,29 @@ def test_a_backlog_on_one_key_waits_in_the_broker_and_lets_other_keys_and_names_
     assert scheduler.redis.keys("*:limit:*") == []
 
 
+@only_rabbitmq
+def test_an_instance_with_many_held_keys_sends_away_those_whose_turn_is_far_off(
+    scheduler, broker, start_worker, gate, port, get
+):
+    def app(worker):
+        limiter.MOST_KEPT = 4
+        worker.add_job("HourlyJob", succeed, rate_limit=Limit("1/h", key="shop"))
+        worker.add_job("ExportJob", wait_at(gate), concurrency_limit=1)
+
+    worker = start_worker(app, health_port=port)
+    for shop in [*range(6), *range(6)]:
+        scheduler.dispatch("HourlyJob", {"shop": shop})
+    worker.wait_for_output("held by its rate_limit", 6)
+    exports = [scheduler.dispatch("ExportJob") for _ in range(4)]
+    worker.wait_for_output("held by its concurrency_limit", 3)
+
+    scheduler.wait_until(lambda: broker.count_delayed() == 5, "five to wait in the broker")
+    assert 'milvaion_jobs_waiting{on="limit"} 4.0' in get("/metrics").text
+    gate.open()
+    assert finish(scheduler, exports) == {Status.COMPLETED}
+    assert not any(job.retries for job in exports)
+
+
 def test_a_held_job_is_shown_and_counted_and_can_be_cancelled_here_or_in_the_broker(
     scheduler, broker, start_worker, gate, port, get
 ):
@@ -102,7 +127,7 @@ def test_a_held_job_is_shown_and_counted_and_can_be_cancelled_here_or_in_the_bro
         job.cancel()
 
     assert 'milvaion_jobs_held_total{job_name="ExportJob",limit="concurrency_limit"} 5.0' in metrics
-    assert 'milvaion_jobs_waiting{on="limit"} 0.0' not in metrics
+    assert re.search(r'milvaion_jobs_waiting{on="limit"} [1-5]\.0', metrics)
     assert "milvaion_jobs_running 1.0" in metrics
     assert finish(scheduler, held) == {Status.CANCELLED}
     assert not any(job.starts for job in held)

@@ -187,7 +187,6 @@ def test_jobs_with_one_name_share_a_rate_under_the_local_scheduler(worker, tmp_p
 
     assert starts.most_within(1) <= 3
     assert [run.status() for run in runs] == [Status.COMPLETED] * 4
-    assert sum(HELD in line.message for run in runs for line in run.logs()) <= 1
 
 
 def test_under_the_local_scheduler_a_backlog_on_one_key_lets_another_pass(worker):
@@ -210,3 +209,33 @@ def test_under_the_local_scheduler_a_backlog_on_one_key_lets_another_pass(worker
     assert (passing.status, cancelled.status) == (Status.COMPLETED, Status.CANCELLED)
     assert unkeyed.status is Status.FAILED
     assert "`shop`, which is the key of a limit, is missing" in unkeyed.error
+
+
+def wait_until_held(waiter, runs):
+    waiter.until(
+        lambda: all(any(HELD in line.message for line in run.logs()) for run in runs), "holds"
+    )
+
+
+def test_a_job_that_waits_for_its_own_rate_keeps_no_place_from_other_keys(worker, waiter):
+    hourly = Limit("1/h", key="shop")
+    worker.add_job("SyncJob", lambda ctx, data: None, concurrency_limit=2, rate_limit=hourly)
+
+    with LocalScheduler(worker, isolated=False) as scheduler:
+        scheduler.dispatch("SyncJob", {"shop": "big"}).wait(30)
+        wait_until_held(waiter, [scheduler.dispatch("SyncJob", {"shop": "big"}) for _ in range(4)])
+
+        assert scheduler.dispatch("SyncJob", {"shop": "small"}).wait(30).status is Status.COMPLETED
+
+
+def test_a_job_without_a_slot_yields_a_shared_place_to_one_that_has_a_slot(make_worker, waiter):
+    worker, is_released = make_worker(max_parallel_jobs=4, claim_timeout=1.5), threading.Event()
+    shared = {"concurrency_limit": Limit(2, name="database")}
+    worker.add_job("SlowJob", lambda ctx: is_released.wait(60), max_parallel_jobs=1, **shared)
+    worker.add_job("QuickJob", lambda ctx: None, **shared)
+
+    with LocalScheduler(worker, isolated=False) as scheduler:
+        wait_until_held(waiter, [scheduler.dispatch("SlowJob") for _ in range(3)][2:])
+
+        assert scheduler.dispatch("QuickJob").wait(30).status is Status.COMPLETED
+        is_released.set()

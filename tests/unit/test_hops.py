@@ -3,6 +3,7 @@
 import json
 import math
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -11,7 +12,7 @@ from milvaion_worker.protocol.incoming import JobMessage, ScheduledJob
 from milvaion_worker.runtime.attempt.machine import Action, HeartbeatSent, PlaceInLine, step
 from milvaion_worker.runtime.attempt.states import Attempt, Phase
 from milvaion_worker.runtime.claims.machine import Claim, Signal
-from milvaion_worker.transports.hops import allowed_hops
+from milvaion_worker.transports.hops import allowed_hops, is_due_before_its_heartbeat
 from milvaion_worker.transports.rabbitmq.delay_queues import DelayQueues
 
 ID = "019b7a10-5c2e-7d41-9a63-000000000005"
@@ -38,6 +39,24 @@ def test_the_longest_hop_ends_well_before_the_next_heartbeat_is_due(options, fie
     hops = allowed_hops(message(**fields), WorkerOptions(worker_id="w", **options))
 
     assert next(hops) == longest
+
+
+@pytest.mark.parametrize(
+    ("held_for", "due_in", "is_quiet"),
+    [
+        (None, 5, False),
+        (100, 100, True),
+        (100, 150, False),
+        (10_000, 20, True),
+        (10_000, 30, False),
+    ],
+)
+def test_a_held_job_skips_a_heartbeat_only_if_it_is_due_before_it_needs_one(
+    held_for, due_in, is_quiet
+):
+    held = replace(message(), held_since=held_for and -held_for, not_before=due_in)
+
+    assert is_due_before_its_heartbeat(held, WorkerOptions(worker_id="w"), now=0) is is_quiet
 
 
 def test_no_hop_ends_late_even_if_only_the_broker_moves_it_on(monkeypatch):

@@ -13,6 +13,7 @@ from milvaion_worker.options.kinds import without_login
 from milvaion_worker.protocol.names import announcement_channel, cancellation_channel
 from milvaion_worker.runtime.claims.client import Request, Verb
 from milvaion_worker.runtime.claims.commands import COMMAND_NAMES, Commands, commands_in, reason_for
+from milvaion_worker.runtime.limits.record import Take
 from milvaion_worker.runtime.records.client import Call
 from milvaion_worker.runtime.records.script import SOURCES
 from milvaion_worker.runtime.redis.discovery import SentinelAddress
@@ -26,8 +27,9 @@ from milvaion_worker.transports.findings import Finding
 _CALLER = "check"
 _KEYS = ["check-1", "check-2"]
 """The worker sends several claims in one call, which a proxy in front of shards may refuse."""
+_TAKE = Take(place="", job="", amount=1, period=0, lease=1000, held_since=1)
 _LIMIT_CALLS = [
-    *(Call("limit", _CALLER, ("take", job, job, 1, 0, 1000, 1, 1, 0, 0)) for job in _KEYS),
+    *(Call("limit", _CALLER, ("take", *_TAKE._replace(place=job, job=job))) for job in _KEYS),
     Call("limit", _CALLER, ("step_back", _KEYS[1], 1000)),
 ]
 """The second job finds the only place taken, so these use each command of the script."""

@@ -84,6 +84,9 @@ class PosixJobProcess(JobProcess):
         signal.signal(signal.SIGALRM, lambda *_: self._interrupt())
         signal.setitimer(signal.ITIMER_REAL, delay)
 
+    def _signal_main_thread(self) -> None:
+        signal.pthread_kill(self._main_thread, ABORT_SIGNAL)
+
     def _exit_after(self, delay: float) -> None:
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         signal.setitimer(signal.ITIMER_REAL, delay)

@@ -55,6 +55,9 @@ class WindowsJobProcess(JobProcess):
         timer.daemon = True
         timer.start()
 
+    def _signal_main_thread(self) -> None:
+        signal.raise_signal(signal.SIGINT)
+
     def _exit_after(self, delay: float) -> None:
         # The one timer that needs no GIL. The stack that it writes is not wanted.
         faulthandler.dump_traceback_later(delay, file=os.open(os.devnull, os.O_WRONLY), exit=True)

@@ -49,6 +49,11 @@ class JobLimit:
                 f"{self.job_name} cannot have its {self.describe()}, since {problem}"
             ) from None
 
+    def lies_within(self, other: "JobLimit") -> bool:
+        """Whether all jobs that compete for a place of this limit also compete for one of that."""
+        is_same_key = self.key and other.key and self.key.path == other.key.path
+        return self.name is None and (other.key is None or bool(is_same_key))
+
     def contradicts(self, other: "JobLimit") -> bool:
         """Jobs that share a limit may have its key in different fields."""
         is_shared = self.name is not None and (self.option, self.name) == (other.option, other.name)

@@ -34,12 +34,12 @@ class JobCheckpoint:
         stop = self._stop
         drain = stop.read_drain()
         # A call from a `finally` block must not replace the exception that is on its way.
-        may_end = drain is not None and sys.exception() is None
+        may_end = sys.exception() is None
         if may_end and drain and drain.can_store and not stop.reason:
             self._hand_over(text)
         else:
             self.throttle.put(CheckpointSaved(text))
-        if may_end and self.is_handed_over:
+        if may_end:
             stop.raise_if_made()
 
     def _hand_over(self, text: str) -> None:
@@ -52,7 +52,8 @@ class JobCheckpoint:
             if drain.handover >= handover or not drain.can_store:
                 if drain.can_store:
                     # With a reason, the run cannot complete even if the job catches the exception.
-                    self.is_handed_over, stop.reason = True, "shutdown"
+                    self.is_handed_over = True
+                    stop.make_from_within("shutdown")
                 return
             time.sleep(_POLL_INTERVAL)
 

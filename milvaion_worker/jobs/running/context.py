@@ -107,7 +107,6 @@ class JobContext:
         While the worker drains, this raises `JobAborted`, and another instance resumes the job.
         """
         self._checkpoint.save(value)
-        self._stop.raise_if_cooperative()
 
     def progress(
         self, done: SupportsFloat, total: SupportsFloat | None = None, message: object = None

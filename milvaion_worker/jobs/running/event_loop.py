@@ -1,6 +1,7 @@
 """The event loop of async jobs. Only apps that have one import it, since asyncio slows a fork."""
 
 import asyncio
+import threading
 from collections.abc import Awaitable
 from contextlib import closing, suppress
 from typing import Any, TypeVar
@@ -32,6 +33,10 @@ class EventLoop:
                 return []
             return [work, *(t.get_coro() for t in asyncio.all_tasks(self._loop) if t is not task)]
 
+        thread, is_in_handler = threading.get_ident(), stop.is_in_handler
+        stop.is_in_handler = lambda: (
+            threading.get_ident() == thread and asyncio.current_task(self._loop) is task
+        )
         stop.cancel_task, stop.suspended_coroutines = cancel_from_anywhere, suspended_coroutines
         try:
             if stop.reason:
@@ -39,6 +44,7 @@ class EventLoop:
             return self._loop.run_until_complete(task)
         finally:
             stop.cancel_task, stop.suspended_coroutines = None, list
+            stop.is_in_handler = is_in_handler
 
     def close(self) -> None:
         close_loop(self._loop, timeout=1)

@@ -28,12 +28,22 @@ class StopRequest:
         """Whether the job's own code is running, and has not yet been interrupted or cancelled."""
         self.read_drain: Callable[[], Drain | None] = lambda: None
         """A drain does not interrupt the job, so the job asks. Any of its threads may do so."""
+        self.is_in_handler: Callable[[], bool] = lambda: True
+        """Whether the caller is the handler's own thread and task, and not one that it started."""
+        self.interrupt_soon: Callable[[], object] = lambda: None
+        """Have `interrupt` called in the handler's thread, if that is possible."""
         self._cooperative = cooperative
 
     def make(self, reason: AbortReason) -> None:
         self.reason = reason
         if cancel_task := self.cancel_task:
             cancel_task()
+
+    def make_from_within(self, reason: AbortReason) -> None:
+        """For the job's own code, which then raises. That alone may not reach the handler."""
+        self.reason = reason
+        if not self.is_in_handler():
+            (self.cancel_task or self.interrupt_soon)()
 
     def raise_if_made(self) -> None:
         if self.reason:

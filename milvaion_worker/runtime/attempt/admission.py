@@ -66,13 +66,11 @@ class Admission:
         """Acquire, in this order, the rest of what a job needs in order to start."""
         context, job = self._context, self._job
         if turn := context.transport.request_turn(self._delivery):
-            await asyncio.shield(turn)
+            await self._wait_for(turn)
         grant = context.slots.request(job, exclusive=exclusive)
         self._exits = exits = ExitStack()
         exits.callback(context.slots.leave, job, grant)
-        if self._permit:
-            self._permit.slot = grant
-        await asyncio.shield(grant)
+        await self._wait_for(grant)
         self.reservation = exits.enter_context(closing(context.executor.reserve(job)))
         await asyncio.shield(self.reservation.ready)
 
@@ -102,6 +100,11 @@ class Admission:
     def close(self) -> None:
         """After `release`, so that the attempt is freed without the garbage collector."""
         self._permit, self._post = None, lambda _: None
+
+    def _wait_for(self, permission: asyncio.Future[None]) -> asyncio.Future[None]:
+        if self._permit:
+            self._permit.awaited = permission
+        return asyncio.shield(permission)
 
     def _on_permit_event(self, event: permit.Event) -> None:
         if isinstance(event, permit.Held) and self._permit and self.held_since is None:

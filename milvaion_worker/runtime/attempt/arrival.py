@@ -8,6 +8,7 @@ from milvaion_worker.protocol.payload import RunOptions
 from milvaion_worker.runtime.attempt.states import Attempt
 from milvaion_worker.runtime.claims import machine as claims
 from milvaion_worker.runtime.context import WorkerContext
+from milvaion_worker.transports.hops import is_due_before_its_heartbeat
 from milvaion_worker.transports.interface import Delivery
 
 _BEATS_PER_ZOMBIE_TIMEOUT = 3
@@ -33,6 +34,7 @@ def new_attempt(
         ),
         is_shown_running=bool(message.retry_count or message.not_before or message.held_since),
         was_held=message.held_since is not None,
+        is_wait_quiet=is_due_before_its_heartbeat(message, options, context.wall_clock()),
         is_later_attempt=identity.is_later_attempt,
         is_scheduler_remote=context.transport.is_scheduler_remote,
         key_reused_until=identity.key_reused_until + to_loop_time,

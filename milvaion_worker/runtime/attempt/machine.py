@@ -175,7 +175,7 @@ def _next_phase(attempt: Attempt) -> Phase | None:
 
 
 def _sends_heartbeats(attempt: Attempt) -> bool:
-    if attempt.phase is Phase.SCHEDULED and attempt.may_be_due_elsewhere:
+    if attempt.phase is Phase.SCHEDULED and attempt.waits_without_heartbeats:
         return False
     if attempt.was_held and attempt.phase is Phase.SCHEDULED and not attempt.claim.is_ours:
         return False
@@ -265,7 +265,7 @@ def _enter(a: Attempt, phase: Phase, effects: list[Effect]) -> Attempt:
     match phase:
         case Phase.SCHEDULED:
             a = replace(a, wake_at=a.due_at)
-            if a.was_held and not a.may_be_due_elsewhere:
+            if a.was_held and not a.waits_without_heartbeats:
                 a = _tell_claim(a, claims.Signal.ACQUIRE, effects)
         case Phase.CLAIMING:
             a = replace(a, is_permitted=False, is_held=False, stop_at=inf, kill_at=inf)

@@ -55,6 +55,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     heartbeat_interval: float
     is_shown_running: bool  # Before it starts, as a retry or a held job is.
     was_held: bool = False  # A copy with an earlier due time may run, so it waits with a claim.
+    is_wait_quiet: bool = False  # The message is due before the job needs its next heartbeat.
     is_later_attempt: bool
     is_scheduler_remote: bool
     key_reused_until: float
@@ -119,14 +120,15 @@ class Attempt(Struct, frozen=True, kw_only=True):
         return self.is_due or self.must_return
 
     @property
-    def may_be_due_elsewhere(self) -> bool:
-        """A copy of the message may then have run, and no heartbeat must follow its ending."""
-        return self.now + _CLOCK_SKEW >= self.due_at
+    def waits_without_heartbeats(self) -> bool:
+        """Near the due time, a copy may have run, and no heartbeat must follow its ending."""
+        is_quiet = self.is_wait_quiet and self.phase is Phase.SCHEDULED
+        return is_quiet or self.now + _CLOCK_SKEW >= self.due_at
 
     @property
     def owes_heartbeat(self) -> bool:
         """A job that leaves to wait in the broker gets no heartbeat until its hop is over."""
-        if self.may_be_due_elsewhere or self.beats_in_flight or not self.is_wait_over:
+        if self.waits_without_heartbeats or self.beats_in_flight or not self.is_wait_over:
             return False
         if self.failed_beats >= (1 if self.is_draining else _HEARTBEAT_TRIES):
             return False

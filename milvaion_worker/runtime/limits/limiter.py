@@ -130,27 +130,31 @@ class Limiter:
         if wait > waits.SHORTEST_WAIT and len(line.waiters) > FEWEST_KEPT:
             self._postpone(waiter, until=now + wait)
         elif len(self._kept) > MOST_KEPT:
-            self._evict(self._last_of_longest_line())
+            self._evict(self._least_needed())
 
     @property
     def _can_postpone(self) -> bool:
         return self._transport.is_scheduler_remote and not self._transport.holds_retries
 
-    def _last_of_longest_line(self) -> Waiter:
-        """That one gives way, so that no key can crowd another out."""
+    def _least_needed(self) -> Waiter:
+        """A job whose turn is far off, or else the last of the longest line."""
+        now = self._loop.time()
         lasts = (
-            (len(line.waiters), last.needed_at, last)
+            (last.needed_at if last.is_far_from_turn(now) else -inf, len(line.waiters), last)
             for line in self._lines.values()
             if (last := next((each for each in reversed(line.waiters) if each.is_held), None))
         )
         return max(lasts, key=lambda entry: entry[:2])[-1]
 
     def _evict(self, waiter: Waiter) -> None:
-        """Its turn may be near or unknown, so only a backoff keeps it from coming right back."""
-        now = self._loop.time()
-        self._last_return_at = max(self._last_return_at, now) + 1 / waits.RETURNS_PER_SECOND
-        wait = max(waits.SHORTEST_WAIT, waits.backoff(self._time_held(waiter) / 4, self._roll()))
-        self._postpone(waiter, until=max(waiter.needed_at, self._last_return_at, now + wait))
+        now, until = self._loop.time(), waiter.needed_at
+        if not waiter.is_far_from_turn(now):  # Only a backoff keeps it from coming right back.
+            self._last_return_at = max(self._last_return_at, now) + 1 / waits.RETURNS_PER_SECOND
+            wait = max(
+                waits.SHORTEST_WAIT, waits.backoff(self._time_held(waiter) / 4, self._roll())
+            )
+            until = max(until, self._last_return_at, now + wait)
+        self._postpone(waiter, until)
 
     def _postpone(self, waiter: Waiter, until: float) -> None:
         if not waiter.is_gone:

@@ -5,6 +5,7 @@ from bisect import insort
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from math import inf
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 _PATIENCE = 0.2
 """How long a free place is left to another instance's contender, which may have died."""
 _PAUSE_AFTER_REFUSAL = 1.0
+_LOOK_AHEAD = 200
 HANDICAP_WITHOUT_SLOT = 300_000
 """Milliseconds. A contender that would only sit on the place lets those with a slot go first."""
 
@@ -40,6 +42,10 @@ class Waiter:
     needed_at: float = -inf
     """Before this time, it could as well wait in the broker."""
 
+    def is_far_from_turn(self, now: float) -> bool:
+        """Only a rate can tell for sure."""
+        return bool(self.place.limit.period) and self.needed_at > now + waits.SHORTEST_WAIT
+
 
 class Line:
     def __init__(self, limiter: "Limiter", on_empty: Callable[[], object]) -> None:
@@ -47,82 +53,92 @@ class Line:
         self._limiter = limiter
         self._on_empty = on_empty
         self._loop = asyncio.get_running_loop()
+        self._contender: Waiter | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._free_since = inf
         self._is_answer_stale = False
 
     def join(self, waiter: Waiter) -> None:
         insort(self.waiters, waiter, key=lambda each: each.held_since)
-        self._ask(waiter)
+        self._ask(waiter, contends=waiter is self._first())
 
     def leave(self, waiter: Waiter) -> None:
-        was_first = waiter is self.waiters[0]
         self._remove(waiter)
-        if was_first:
+        if not self._contender:
             self.wake()
 
-    def wake(self, places: int = 1) -> None:
-        """So many places may be free."""
-        for waiter in self.waiters[:places]:
-            if waiter.is_asking:
-                self._is_answer_stale = True
-            elif not waiter.is_gone:
-                self._ask(waiter)
+    def wake(self) -> None:
+        """A place may be free, or another job may have become the first."""
+        if not self.waiters:
+            return
+        if (first := self._first()).is_asking:
+            self._contender, self._is_answer_stale = first, True
+        else:
+            self._ask(first, contends=True)
+
+    def _first(self) -> Waiter:
+        """Jobs of several names can share a limit, and a slot may be free for only some."""
+        with_slot = (each for each in islice(self.waiters, _LOOK_AHEAD) if each.has_slot())
+        return next(with_slot, self.waiters[0])
 
     def _remove(self, waiter: Waiter) -> None:
         waiter.is_gone = True
         self.waiters.remove(waiter)
         self._limiter.forget(waiter)
+        if waiter is self._contender:
+            self._contender = None
         if not self.waiters:
             self._wake_in(inf)
             self._on_empty()
 
-    def _ask(self, waiter: Waiter) -> None:
-        place, now, priority = waiter.place, self._loop.time(), 0
-        if waiter is self.waiters[0]:
+    def _ask(self, waiter: Waiter, *, contends: bool) -> None:
+        now, priority = self._loop.time(), 0
+        if contends:
+            self._contender, self._is_answer_stale = waiter, False
             priority = waiter.held_since + (0 if waiter.has_slot() else HANDICAP_WITHOUT_SLOT)
-        on_answer = partial(self._on_answer, waiter, now, bool(priority))
         waiter.is_asking = True
+        on_answer = partial(self._on_answer, waiter, now)
         if self._limiter.is_open:
-            insists = bool(priority) and now >= self._free_since + _PATIENCE
-            front = waits.FRONT + (0 if place.limit.period else place.limit.amount)
-            place.take(waiter.job_id, waiter.held_since, priority, insists, front, on_answer)
+            insists = contends and now >= self._free_since + _PATIENCE
+            waiter.place.take(waiter, priority, insists, on_answer)
         else:
             self._loop.call_soon(on_answer, None)
 
-    def _on_answer(
-        self, waiter: Waiter, asked_at: float, is_contender: bool, reply: Reply | None
-    ) -> None:
+    def _on_answer(self, waiter: Waiter, asked_at: float, reply: Reply | None) -> None:
         waiter.is_asking = False
-        if waiter.is_gone:  # Its permit has given up whatever place this granted.
+        answer = Answer(*reply) if reply else None
+        # A limiter is closed if a new connection has sent the request again.
+        if answer and (waiter.is_gone or not self._limiter.is_open):
+            if answer.is_granted:
+                waiter.place.give_up(has_started=False)
+            answer = None
+        if waiter.is_gone:
             return
-        if reply and not self._limiter.is_open:  # A new connection has sent the request again.
-            waiter.place.give_up(has_started=False)
-        answer = Answer(*reply) if reply and self._limiter.is_open else None
         if answer:
             self._free_since = min(self._free_since, self._loop.time()) if answer.free else inf
         if answer and answer.is_granted:
             waiter.place.leased_at = asked_at
             self._remove(waiter)
             waiter.on_granted()
-            self._wake_idle(max(1, answer.free))
+            self._offer(answer.free)
             return
         if not waiter.is_held:
             self._limiter.hold(waiter, self, answer)
-        if self.waiters and waiter is self.waiters[0]:
-            self._plan_next_ask(answer, is_contender)
+        if waiter is self._contender:
+            self._plan_next_ask(answer)
 
-    def _wake_idle(self, places: int) -> None:
-        """The answers that are under way are as new as the one that found the places."""
+    def _offer(self, places: int) -> None:
+        """Several jobs ask at once, or a line would move by only one job for each round trip."""
+        if not self._contender or (places and not self._contender.is_asking):
+            self.wake()
         for waiter in self.waiters[:places]:
-            if not (waiter.is_asking or waiter.is_gone):
-                self._ask(waiter)
+            if not waiter.is_asking:
+                self._ask(waiter, contends=False)
 
-    def _plan_next_ask(self, answer: Answer | None, is_contender: bool) -> None:
-        is_stale, self._is_answer_stale = self._is_answer_stale, False
+    def _plan_next_ask(self, answer: Answer | None) -> None:
         if not answer:  # A limiter that is closed wakes its lines when it opens.
             self._wake_in(_PAUSE_AFTER_REFUSAL if self._limiter.is_open else inf)
-        elif is_stale or not is_contender:
+        elif self._is_answer_stale:
             self.wake()
         else:
             self._wake_in(_PATIENCE if answer.free else answer.free_in / 1000)

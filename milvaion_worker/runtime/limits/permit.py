@@ -11,7 +11,9 @@ from milvaion_worker.jobs.data.decoding import UnfitData
 from milvaion_worker.jobs.registration.app import Job
 from milvaion_worker.jobs.registration.limits import JobLimit
 from milvaion_worker.protocol.incoming import JobMessage
+from milvaion_worker.runtime.limits import waits
 from milvaion_worker.runtime.limits.line import HANDICAP_WITHOUT_SLOT, Waiter
+from milvaion_worker.runtime.limits.record import Take
 from milvaion_worker.runtime.records.client import Call, Reply, Request
 
 if TYPE_CHECKING:
@@ -44,6 +46,9 @@ class Postponed(NamedTuple):
 
 Event = Permitted | Held | Postponed
 
+_YIELDED = Permitted(stop_at=-inf, kill_at=-inf)
+"""An attempt that has not started then gives its places up, and asks again."""
+
 
 class Place:
     def __init__(self, limiter: "Limiter", limit: JobLimit, record: str) -> None:
@@ -58,16 +63,23 @@ class Place:
 
     def take(
         self,
-        job_id: str,
-        held_since: int,
+        waiter: Waiter,
         priority: int,
         insists: bool,
-        front: int,
         on_answer: Callable[[Reply | None], None],
     ) -> None:
-        terms = self.limit.amount, self._period_ms, self._lease_ms
-        standing = held_since, priority, int(insists), front
-        self.send("take", self._id, job_id, *terms, *standing, on_answer=on_answer)
+        request = Take(
+            place=self._id,
+            job=waiter.job_id,
+            amount=self.limit.amount,
+            period=self._period_ms,
+            lease=self._lease_ms,
+            held_since=waiter.held_since,
+            priority=priority,
+            insists=int(insists),
+            front=0 if self.limit.period else self.limit.amount + waits.FRONT,
+        )
+        self.send("take", *request, on_answer=on_answer)
 
     def renew(self, priority: int, on_answer: Callable[[Reply | None], None]) -> None:
         self.send("keep", self._id, self._lease_ms + self._period_ms, priority, on_answer=on_answer)
@@ -86,14 +98,14 @@ class Place:
 
 
 class Permit:
-    """It takes its places in the order of the limits, so that two jobs cannot block each other."""
+    """It takes its places one after the other."""
 
     def __init__(
         self, limiter: "Limiter", job: Job, message: JobMessage, post: Callable[[Event], None]
     ) -> None:
         self.held_since = message.held_since or limiter.time_of_arrival()
-        self.slot: asyncio.Future[None] | None = None
-        """While the job waits for this, it yields its places to a job that could start."""
+        self.awaited: asyncio.Future[None] | None = None
+        """A turn or a slot. While it waits, the job yields its places to one that can start."""
         self._limiter = limiter
         self._job = job
         self._message = message
@@ -124,7 +136,7 @@ class Permit:
 
     def release(self, *, has_started: bool, back_in: float | None) -> None:
         """With `back_in`, the job keeps its turn in line for about so long."""
-        waiter, self._waiter, self.slot = self._waiter, None, None
+        waiter, self._waiter, self.awaited = self._waiter, None, None
         places, self._places = self._places, []
         self._limiter.permits.pop(self, None)
         if waiter and waiter.is_asking:
@@ -154,7 +166,7 @@ class Permit:
             held_since=round(1000 * self.held_since),
             has_slot=partial(self._limiter.slots.has_room_for, self._job),
             on_granted=partial(self._on_granted, place, rest),
-            on_held=lambda has_answer: self._post(Held(place.limit, not has_answer)),
+            on_held=partial(self._on_held, place, rest),
             on_postponed=lambda until: self._post(Postponed(until)),
         )
         self._limiter.join(self._waiter)
@@ -164,11 +176,19 @@ class Permit:
         self._limiter.permits[self] = None
         self._take_next(rest)
 
+    def _on_held(self, place: Place, rest: list[Place], has_answer: bool) -> None:
+        """While the job waits, it keeps no place that another job could use."""
+        for taken in [each for each in self._places if not each.limit.lies_within(place.limit)]:
+            self._places.remove(taken)
+            taken.give_up(has_started=False)
+            rest.append(Place(self._limiter, taken.limit, taken.record))
+        self._post(Held(place.limit, is_redis_away=not has_answer))
+
     def _on_renewed(self, place: Place, asked_at: float, reply: Reply | None) -> None:
         if reply is not None and place in self._places and self._is_safe(place):
             place.leased_at = asked_at
-            if reply[0] and self.slot and not self.slot.done():
-                self._post(Permitted(stop_at=-inf, kill_at=-inf))
+            if reply[0] and self.awaited and not self.awaited.done():
+                self._post(_YIELDED)
             elif not self._waiter:
                 self._post_terms()
 

@@ -17,7 +17,7 @@
 
 local SPAN = 1e13
 local OFFSET = {p = 0, c = SPAN, l = 2 * SPAN, e = 3 * SPAN, t = 4 * SPAN}
-local TURNS, LAPSES_PER_CALL, KEEP_IN_LINE = 16, 20, 15 * 60 * 1000
+local TURNS, LAPSES_PER_CALL, KEEP_IN_LINE = 32, 20, 15 * 60 * 1000
 
 local function count(key, section, before)
   return redis.call('ZCOUNT', key, OFFSET[section], OFFSET[section] + (before or SPAN) - 1)
@@ -84,6 +84,7 @@ function verbs.take(key, place, job, amount, period, lease, held_since, priority
   put(key, 'l', job, held_since)
   if priority > 0 then put(key, 'c', job, priority) end
   local behind = redis.call('ZRANK', key, 'l' .. job) - taken - count(key, 'c') - front
+  if behind > 0 and period == 0 then behind = count(key, 'l') - 1 - front end
   local free_in = free > 0 and 0 or time_until_free(key, taken - amount, period)
   return {0, math.max(free, 0), free_in, behind, time_for_turns(key, behind, amount, period, taken)}
 end

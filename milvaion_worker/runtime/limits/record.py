@@ -7,12 +7,29 @@ from typing import Any, NamedTuple
 
 from milvaion_worker.runtime.records.client import Reply
 
-_TURNS = 16
+_TURNS = 32
 _LAPSES_PER_CALL = 20
 _KEEP_IN_LINE = 15 * 60 * 1000
 """An instance publishes a job anew after ten minutes, which then asks again."""
 
 UNKNOWN = -1
+
+
+class Take(NamedTuple):
+    """The arguments of `take`. Times are milliseconds."""
+
+    place: str
+    job: str
+    amount: int
+    period: int
+    lease: int
+    held_since: int
+    priority: int = 0
+    """With one, the job becomes a contender. The lowest goes first."""
+    insists: int = 0
+    """If 1, the job passes the contenders ahead of it, which may have died."""
+    front: int = 0
+    """How many jobs count as the front of the line."""
 
 
 class Answer(NamedTuple):
@@ -24,7 +41,11 @@ class Answer(NamedTuple):
     free_in: int = 0
     """Until a place can lapse."""
     behind: int = 0
-    """How many turns the job is behind the front of the line."""
+    """How many turns the job is behind the front of the line.
+
+    A concurrency limit's turns are hard to foresee. So a job that is not at its front waits as if
+    it were the last, or those just behind the front would come back again and again.
+    """
     front_in: int = 0
     """How long those turns may take. `UNKNOWN` if no job has ended yet to show the pace."""
 
@@ -74,22 +95,9 @@ class LimitRecord:
             self.expires_at = 0
         return reply
 
-    def take(
-        self,
-        place: str,
-        job: str,
-        amount: int,
-        period: int,
-        lease: int,
-        held_since: int,
-        priority: int,
-        insists: int,
-        front: int,
-    ) -> Answer:
-        """Lease a place, or put the job in line. With a priority, it becomes a contender.
-
-        A job that insists passes the contenders ahead of it, which may have died.
-        """
+    def take(self, *arguments: Any) -> Answer:
+        """Lease a place, or put the job in line."""
+        place, job, amount, period, lease, held_since, priority, insists, front = Take(*arguments)
         self._prune()
         self.places.remove(place)
         self.contenders.remove(job)
@@ -105,6 +113,8 @@ class LimitRecord:
         if priority:
             self.contenders.put(job, priority)
         behind = self.line.rank(job) - front
+        if behind > 0 and not period:
+            behind = len(self.line) - 1 - front
         free_in = 0 if free > 0 else self._time_until_free(-free, period)
         return Answer(0, max(free, 0), free_in, behind, self._time_for(behind, amount, period))
 
