@@ -13,7 +13,7 @@ from tests.support.processes import Sandbox
 BACKLOG = 10_000
 BROKERS = {"RabbitMQ": Ours, "Kafka": OursOnKafka}
 ROWS = [
-    ("Rate: the most starts in any second", "most_starts", "at most", 100),
+    ("Rate: the most starts in any second", "most_starts", "at most", 50),
     ("Rate: share used by the backlog, %", "used", "at least", 90),
     ("Rate: time to take the backlog off the queue, s", "rate_seconds_to_hold", None, None),
     ("Rate: Redis calls for each job", "rate_calls", None, None),
@@ -27,11 +27,11 @@ ROWS = [
     ("Concurrency: waits in the broker for each job", "concurrency_waits", None, None),
     ("Another key or name starts, the slowest, ms", "others", "at most", 1000),
 ]
-_RATE = 100
+_RATE = 50
 _RATE_JOB, _CONCURRENCY_JOB, _PLAIN_JOB = range(3)
 _MARKERS = 50
 """Jobs of another key that follow the backlog, enough for each of Kafka's partitions."""
-_JOB_SECONDS = 0.01
+_JOB_SECONDS = 0.015
 _PAUSE_BETWEEN_PROBES = 0.5
 _GIVE_UP_AFTER = 1800
 

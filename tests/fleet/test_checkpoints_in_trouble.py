@@ -110,6 +110,34 @@ def test_without_redis_a_drain_lets_the_job_go_on_until_it_can_be_stored(
 
 
 @in_memory
+def test_a_retry_waits_out_a_short_outage_for_its_checkpoint(
+    scheduler, start_worker, redis_link, gate
+):
+    def app(worker):
+        @worker.job("ExportJob", base_retry_delay=0)
+        def export(ctx):
+            if ctx.retry_count:
+                return ctx.checkpoint
+            ctx.save_checkpoint(500)
+            gate.wait()
+            raise ConnectionError
+
+    proxy, url = redis_link
+    worker = start_worker(app, redis_url=url)
+    run = scheduler.dispatch("ExportJob")
+    wait_until_stored(scheduler, run, 500)
+    proxy.go_down()
+    worker.wait_for_output("No connection to Redis")
+    gate.open()
+    run.wait_for_log("Retrying")
+    run.wait_for_job_heartbeats(1)
+
+    proxy.restore()
+
+    assert run.wait_until_finished().result == "500"
+
+
+@in_memory
 def test_a_job_that_had_to_start_afresh_never_returns_to_its_older_checkpoint(
     scheduler, start_worker, redis_link, gate, tmp_path
 ):
@@ -129,7 +157,7 @@ def test_a_job_that_had_to_start_afresh_never_returns_to_its_older_checkpoint(
                 raise ConnectionError
 
     proxy, url = redis_link
-    worker = start_worker(app, redis_url=url)
+    worker = start_worker(app, redis_url=url, claim_timeout=1)
     run = scheduler.dispatch("ExportJob")
     wait_until_stored(scheduler, run, 500)
     proxy.go_down()

@@ -111,7 +111,7 @@ def test_a_key_that_the_type_lacks_is_refused_at_the_start(worker, data_type, ke
         (Order, "shop_id", ['{"shopId": 7}', '{"ShopId": 7.0}', '{"shopid": 1, "shopId": "7"}']),
         (Order, "shopId", ['{"shopId": 7, "__milvaion__": {"maxAttempts": 1}}']),
         (Invoice, "shop_id", ['{"shop": 7}', '{"Store": 7}', '{"store": 1, "shop": 7}']),
-        (Order, "customer.id", ['{"Customer": {"Id": 7, "tags": ["\\ud83d\\ude00"]}}']),
+        (Order, "customer.id", ['{"Customer": {"Id": 7, "tags": ["\\ud83d"]}}']),
         (dict[str, Any], "a.b", ['{"a": {"b": "\\u0037"}}']),
         (Any, "a", ['{"A": 7e0}']),
     ],

@@ -121,3 +121,18 @@ def test_claims_and_cancels_work_at_each_stage_of_a_resharding(
     wait_for_renewals(scheduler, keys[1:])
     assert order(target, "ZRANGE", f"{prefix}cancelled", 0, -1) == [ending.id]
     assert warnings_of(worker) == []
+
+
+def test_limits_keys_and_checkpoints_work_with_their_keys_on_two_nodes(
+    scheduler, redis_server, start_worker, record_probe, prefix
+):
+    worker = start_worker(record_probe.app, claim_timeout=3)
+    record_probe.begin()
+    target = next(n for n in redis_server.masters() if n is not redis_server.master_of(prefix))
+
+    source, slot = redis_server.begin_move(prefix, target)
+    redis_server.move_keys(source, target, scheduler.redis.keys("*:limit:*")[:1])
+
+    record_probe.finish()
+    redis_server.finish_move(source, target, slot)
+    assert warnings_of(worker) == []

@@ -56,6 +56,18 @@ class TestFailover:
         yield group
         group.stop()
 
+    def test_limits_keys_and_checkpoints_outlast_one(
+        self, scheduler, redis_server, start_worker, record_probe
+    ):
+        _, new = redis_server.nodes
+        start_worker(record_probe.app, claim_timeout=3)
+        record_probe.begin()
+        scheduler.wait_until(lambda: order(new, "KEYS", "*:checkpoint:*"), "replication")
+
+        redis_server.fail_over()
+
+        record_probe.finish()
+
     def test_a_planned_one_is_followed_at_once_and_no_cancel_is_missed(
         self, scheduler, redis_server, start_worker, probe
     ):

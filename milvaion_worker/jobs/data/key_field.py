@@ -1,18 +1,17 @@
-"""Finds one field's value in a job's JSON, without decoding the rest or running the app's types."""
+"""Finds one field's value in a job's JSON, without running any of the app's types."""
 
 import json
 import re
 from collections.abc import Callable
 from functools import cached_property
-
-import msgspec
+from typing import Any
 
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.jobs.data.decoding import UnfitData
 from milvaion_worker.jobs.data.places import Place, fold
 from milvaion_worker.options.fields import did_you_mean
+from milvaion_worker.protocol.incoming import read_data
 
-_MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
 
@@ -42,20 +41,19 @@ class KeyField:
 
     def value_in(self, raw_data: str | None) -> str:
         """A text that is the same for equal values, such as 7, 7.0 and "7". Raises `UnfitData`."""
-        member: str | msgspec.Raw = raw_data or "null"
         try:
-            for keys in self.spellings:
-                member = self._pick(_MEMBERS.decode(member), keys)
-            value = msgspec.json.decode(member)
-        except (ValueError, RecursionError):
-            raise self._unfit("is missing, or is not in valid JSON") from None
+            value = read_data(raw_data)
+        except ValueError:
+            raise self._unfit("cannot be read, since the data is not valid JSON") from None
+        for keys in self.spellings:
+            value = self._pick(value if isinstance(value, dict) else {}, keys)
         if isinstance(value, dict | list):
             raise self._unfit("holds an object or a list")
         if isinstance(value, str):
             return value.lower() if _UUID.fullmatch(value) else value
         return json.dumps(int(value) if isinstance(value, float) and value.is_integer() else value)
 
-    def _pick(self, members: dict[str, msgspec.Raw], keys: list[str]) -> msgspec.Raw:
+    def _pick(self, members: dict[str, Any], keys: list[str]) -> Any:
         """Like the handler's decoding, this takes a key in another case if no key is exact."""
         if exact := [key for key in keys if key in members]:
             return members[exact[0]]

@@ -164,6 +164,7 @@ class Runner:
                 assert_never(effect)
 
     async def _admit(self, *, exclusive: bool) -> None:
+        await self._checkpoint.wait_for_redis()
         self._checkpoint.begin_loading()
         await self._admission.admit(exclusive=exclusive)
         await self._checkpoint.finish_loading()

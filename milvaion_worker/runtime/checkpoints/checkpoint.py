@@ -18,10 +18,12 @@ CHECKPOINT_HEADER = "x-checkpoint"
 """Names the record, on the later messages of a run that has a checkpoint."""
 
 _NAME_CHARACTERS = 400
+_POLL_INTERVAL = 0.1
 _NOT_LOADED = (
     "Any checkpoint of an earlier attempt could not be read from Redis, so the job has started "
     "from the beginning."
 )
+_NO_REDIS = "Redis is unavailable, or it or coordination is off"
 _NOT_STORED = (
     "The checkpoint could not be stored, because {}. The job goes on, but a later attempt may "
     "repeat its work."
@@ -53,6 +55,14 @@ class Checkpoint:
         self._warnings: set[str] = set()
         self._handover = Handover()
         self._newest_handover = 0
+
+    async def wait_for_redis(self) -> None:
+        """A failover must not make a job that is known to have a checkpoint start afresh."""
+        context, loop = self._context, asyncio.get_running_loop()
+        if self._delivery.headers.get(CHECKPOINT_HEADER) and context.uses_redis:
+            deadline = loop.time() + self.claim.lease
+            while not context.records.is_available and loop.time() < deadline:
+                await asyncio.sleep(_POLL_INTERVAL)
 
     def begin_loading(self) -> None:
         """The answer can come while the attempt waits for a slot."""
@@ -140,7 +150,7 @@ class Checkpoint:
     def _on_result(self, is_stored: bool) -> None:
         if self.text and not is_stored:
             is_lost = self._writer.is_superseded or not self._has_claim()
-            why = "another instance may have the job" if is_lost else "Redis is off or unavailable"
+            why = "another instance may have the job" if is_lost else _NO_REDIS
             self._warn_once(_NOT_STORED, why)
         self._handover.on_write(is_stored=is_stored, handover=self._newest_handover)
 

@@ -116,9 +116,9 @@ class Limiter:
 
     def hold(self, waiter: Waiter, line: Line, answer: Answer | None) -> None:
         """A job got no place at its first try. It waits here, or it is sent to the broker."""
-        now, wait = self._loop.time(), 0.0
+        now, wait, held_for = self._loop.time(), 0.0, self._time_held(waiter)
         if answer:
-            is_rate, held_for = bool(waiter.place.limit.period), self._time_held(waiter)
+            is_rate = bool(waiter.place.limit.period)
             wait = waits.time_to_wait(answer, is_rate=is_rate, held_for=held_for, roll=self._roll())
         else:
             self._warn_of_outage()
@@ -127,7 +127,7 @@ class Limiter:
         waiter.on_held(answer is not None)
         if not self._can_postpone:
             return
-        if wait > waits.SHORTEST_WAIT and len(line.waiters) > FEWEST_KEPT:
+        if waits.is_worth_postponing(wait, held_for) and len(line.waiters) > FEWEST_KEPT:
             self._postpone(waiter, until=now + wait)
         elif len(self._kept) > MOST_KEPT:
             self._evict(self._least_needed())

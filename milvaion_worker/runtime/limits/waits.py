@@ -15,6 +15,7 @@ RETURNS_PER_SECOND = 50
 """How fast jobs come back when nothing tells their turn. More would hold up other jobs."""
 
 _TIME_TO_COME_BACK = 1.5
+_EARLINESS_ALLOWED = 5.0
 _LONGEST_GUESS = 240.0
 _SHARE_OF_ESTIMATE = 0.8
 _SHARE_OF_SLOW_ESTIMATE = 0.25
@@ -30,6 +31,11 @@ def time_to_wait(answer: Answer, *, is_rate: bool, held_for: float, roll: float)
     # The line may speed up, as after one long job, so a slow pace is trusted only in part.
     cautious = min(_SHARE_OF_SLOW_ESTIMATE * estimate, backoff(held_for, roll))
     return min(_SHARE_OF_ESTIMATE * estimate, max(answer.behind / RETURNS_PER_SECOND, cautious))
+
+
+def is_worth_postponing(wait: float, held_for: float) -> bool:
+    """A job that has come back a little early stays, since each wait costs several hops."""
+    return wait > max(SHORTEST_WAIT, min(held_for / 4, _EARLINESS_ALLOWED))
 
 
 def backoff(held_for: float, roll: float) -> float:
