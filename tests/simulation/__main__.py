@@ -10,17 +10,18 @@ from tests.simulation.histories import Tally, explain, tally
 from tests.simulation.scenario import from_seed
 
 _SEEDS_PER_TASK = 500
+_FEATURES = {"limits": "has_limit", "checkpoints": "has_checkpoints"}
 
 
 @click.command(context_settings={"show_default": True})
 @click.option("--seed", default=0, help="The seed of the first history.")
 @click.option("--histories", type=click.IntRange(min=1), default=100_000, help="How many to play.")
-@click.option("--only-limits", is_flag=True, help="Skip the seeds whose jobs have no limit.")
-def main(seed, histories, only_limits):
+@click.option("--only", type=click.Choice(_FEATURES), help="Skip the seeds without this feature.")
+def main(seed, histories, only):
     """Play one history for each seed, on all cores. Exits with 1 if one breaks an invariant."""
-    wanted = (
-        each for each in itertools.count(seed) if not only_limits or from_seed(each).has_limit
-    )
+    wanted = itertools.count(seed)
+    if only:
+        wanted = (each for each in wanted if getattr(from_seed(each), _FEATURES[only]))
     seeds, total, began = list(itertools.islice(wanted, histories)), Tally(), time.monotonic()
     parts = [
         seeds[start : start + _SEEDS_PER_TASK] for start in range(0, histories, _SEEDS_PER_TASK)
@@ -30,6 +31,7 @@ def main(seed, histories, only_limits):
             total.add(part)
     click.echo(f"Played {histories:,} histories in {time.monotonic() - began:.0f} s.")
     click.echo(f"{total.with_limits:9,}  histories with a rate limit or a concurrency limit")
+    click.echo(f"{total.with_checkpoints:9,}  histories with checkpoints")
     click.echo(f"{total.reruns:9,}  runs of a job that had been started before")
     for (invariant, excuse), count in sorted(total.excused.items()):
         click.echo(f"{count:9,}  exceptions to '{invariant}', where {excuse}")

@@ -13,6 +13,8 @@ from milvaion_worker.runtime.attempt.registry import Attempts
 from milvaion_worker.runtime.attempt.runner import Runner
 from milvaion_worker.runtime.attempt.slots import Slots
 from milvaion_worker.runtime.attempt.states import Attempt, Phase
+from milvaion_worker.runtime.checkpoints import checkpoint
+from milvaion_worker.runtime.checkpoints.record import CheckpointRecord
 from milvaion_worker.runtime.claims import machine as claims
 from milvaion_worker.runtime.claims.client import ClaimClient
 from milvaion_worker.runtime.limits import permit
@@ -159,3 +161,27 @@ def data_lacks_the_key_of_its_limit(patch):
         raise UnfitData("it has no customer.id")
 
     patch.setattr(JobLimit, "record_for", record_for)
+
+
+def checkpoint_is_named_after_the_occurrence(patch):
+    patch.setattr(checkpoint, "_record_name", lambda delivery, _: delivery.message.occurrence_id)
+    patch.setattr(checkpoint.Checkpoint, "_may_exist", True)
+
+
+def retry_forgets_the_checkpoint(patch):
+    patch.setattr(checkpoint.Checkpoint, "headers", lambda _: {})
+
+
+def any_instance_may_save(patch):
+    apply = CheckpointRecord.apply
+
+    def apply_unfenced(record, *args):
+        record.token = record.serial = 0
+        return apply(record, *args)
+
+    patch.setattr(CheckpointRecord, "apply", apply_unfenced)
+    patch.setattr(checkpoint.Checkpoint, "_has_claim", lambda _: True)
+
+
+def checkpoint_is_kept(patch):
+    patch.setattr(checkpoint.Checkpoint, "discard", checkpoint.Checkpoint.close)

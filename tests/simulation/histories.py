@@ -18,12 +18,14 @@ class Tally:
     excused: Counter = field(default_factory=Counter)
     reruns: int = 0
     with_limits: int = 0
+    with_checkpoints: int = 0
 
     def add(self, other):
         self.violations |= other.violations
         self.excused += other.excused
         self.reruns += other.reruns
         self.with_limits += other.with_limits
+        self.with_checkpoints += other.with_checkpoints
 
 
 def tally(seeds):
@@ -36,7 +38,8 @@ def tally(seeds):
             error.add_note(f"Raised in the history of seed {seed}.")
             raise
         violations = {seed: judge.violation.invariant} if judge.violation else {}
-        total.add(Tally(violations, judge.excused, judge.reruns, scenario.has_limit))
+        features = scenario.has_limit, scenario.has_checkpoints
+        total.add(Tally(violations, judge.excused, judge.reruns, *features))
     return total
 
 
@@ -55,7 +58,7 @@ def explain(seed):
         f"is_round_robin={scenario.is_round_robin}, has_redis={scenario.has_redis}, "
         f"has_hops={scenario.has_hops}",
         f"concurrency_limit={scenario.concurrency_limit}, rate_limit={scenario.rate_limit}, "
-        f"keeps_few={scenario.keeps_few}",
+        f"keeps_few={scenario.keeps_few}, has_checkpoints={scenario.has_checkpoints}",
         *(f"{host.name}: {each}" for host, each in zip(world.hosts, scenario.hosts, strict=True)),
     ]
     for occurrence in world.scheduler.occurrences:

@@ -68,6 +68,7 @@ class Instance:
         self.frozen_until = 0.0
         self.is_draining = False
         self.stopped_at = None
+        self.has_drained = False
         self.claims = ClaimClient()
         self.records = RecordClient()
         self.slots = Slots(self.world.scenario.slots, lambda _: None)
@@ -94,7 +95,7 @@ class Instance:
         self._stop_when_idle(self.loop.time() + _SHUTDOWN_TIMEOUT + _TIME_TO_FLUSH, on_stopped)
 
     def stop(self, *, is_orderly):
-        self.stopped_at = self.world.clock.now
+        self.stopped_at, self.has_drained = self.world.clock.now, is_orderly
         self.running = []
         self.loop.freeze()
         self.transport.close(is_orderly=is_orderly)

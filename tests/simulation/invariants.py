@@ -322,7 +322,7 @@ class Judge:
 
 
 def _may_be_second_run(runner):
-    """A held job's hops drop the broker's marks, so its header or its claim has to tell."""
+    """A hop or a handover drops the broker's marks, so the header or the claim has to tell."""
     delivery, message = runner.delivery, runner.delivery.message
-    is_marked = message.held_since and (message.follows_attempt or runner.state.claim.is_contested)
+    is_marked = message.follows_attempt or (message.held_since and runner.state.claim.is_contested)
     return delivery.identity.may_be_duplicate or delivery.is_lost or is_marked

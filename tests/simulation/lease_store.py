@@ -168,12 +168,17 @@ class RedisClient:
         world, replies = self._world, []
         now = int(1000 * (EPOCH + world.clock.now))
         for call in calls:
+            before = self._checkpoint_in(call)
             reply = world.redis.shared.apply(call, now, partial(self._announce, call.name))
             replies.append(reply)
+            world.checkpoint_judge.on_change(before, self._checkpoint_in(call))
             world.note(
                 "{} calls {:.4}{}: {}", self._instance.name, call.name, call.arguments[:3], reply
             )
         self._reply(self._on_record_replies, replies)
+
+    def _checkpoint_in(self, call):
+        return getattr(self._world.redis.shared.records.get(call.key), "value", "")
 
     def _announce(self, record):
         for other in self._world.instances:

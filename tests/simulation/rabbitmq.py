@@ -3,7 +3,6 @@
 import asyncio
 from math import inf
 
-from milvaion_worker.protocol.incoming import NOT_BEFORE_HEADER
 from milvaion_worker.transports.interface import Identity, Stage
 from tests.simulation import transport
 from tests.simulation.network import Connection
@@ -61,7 +60,7 @@ class Delivery(transport.SimulatedDelivery):
         client, work, content = self.transport, self.held.work, self.content_with(headers)
         is_redelivered = self.identity.is_redelivered
         # A retry's hop gets the mark that the real transport spares it, which is the harder case.
-        if NOT_BEFORE_HEADER in headers or (self.held.hop_ends_at and content.held_since):
+        if headers or (self.held.hop_ends_at and content.held_since):
             marks = {"is_copy": is_redelivered or self.held.is_copy}
         else:
             marks = {"is_copy": True, "is_copy_of_redelivery": is_redelivered}

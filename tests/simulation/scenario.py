@@ -88,6 +88,7 @@ class Scenario:
     """Starts in a second."""
     keeps_few: bool = False
     """An instance keeps so few held jobs that even a short line has to wait in the broker."""
+    has_checkpoints: bool = False
 
     @property
     def has_limit(self):
@@ -100,7 +101,9 @@ _EXPIRY_SECONDS = (0, 0.1, 0.6, 1.2, 2.5, 5)
 _FAULT_SECONDS = (0.1, 0.7, 2.5, 5, 5, 9, 18)
 _KINDS = dict(zip(Kind, (6, 2, 3, 2, 2, 4, 2, 2, 1, 1, 3, 0, 0), strict=True))
 _KINDS_FOR_LIMITS = dict(zip(Kind, (2, 5, 1, 1, 3, 3, 2, 2, 1, 4, 3, 1, 2), strict=True))
+_DEPLOYS_AND_DEATHS = {Kind.DRAIN: 3, Kind.KILL: 1, Kind.FREEZE: 1}
 _SHARE_WITH_LIMITS = 0.07
+_SHARE_SAVING = 0.1
 _LIMITS = ((1, None), (1, None), (2, None), (None, 1), (None, 2), (1, 1), (2, 1), (3, 2))
 
 
@@ -131,9 +134,16 @@ def from_seed(seed):
         has_redis=needs_redis or dice.random() > 0.02,
         has_hops=dice.random() < 0.6,
     )
-    # Drawn last, so that a seed without an expiry or a limit keeps its history.
+    # Drawn last, so that a seed without an expiry, a limit or checkpoints keeps its history.
     scenario = replace(scenario, jobs=tuple(_with_expiry(dice, job) for job in jobs))
-    return _with_limits(dice, scenario) if dice.random() < _SHARE_WITH_LIMITS else scenario
+    scenario = _with_limits(dice, scenario) if dice.random() < _SHARE_WITH_LIMITS else scenario
+    return _with_checkpoints(dice, scenario) if dice.random() < _SHARE_SAVING else scenario
+
+
+def _with_checkpoints(dice, scenario):
+    fault = _fault(dice, scenario.jobs, len(scenario.hosts), scenario.faults, _DEPLOYS_AND_DEATHS)
+    faults = (*scenario.faults[: dice.randint(0, 3)], fault)
+    return replace(scenario, faults=tuple(sorted(faults)), has_checkpoints=True)
 
 
 def _with_limits(dice, scenario):

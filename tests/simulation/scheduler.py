@@ -6,13 +6,20 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import NamedTuple
 
-from milvaion_worker.protocol.incoming import JobMessage, ScheduledJob
+from milvaion_worker.protocol.incoming import JobMessage, ScheduledJob, read_job
 from milvaion_worker.protocol.outcomes import Status
 from milvaion_worker.protocol.payload import RunOptions, write_payload
 from tests.simulation.clock import EPOCH
 
 JOB_NAME = "SimulatedJob"
 _REPEAT_AFTER = 0.15
+_ANY_ID = "00000000-0000-0000-0000-000000000001"
+_ANY_BODY = json.dumps({"id": _ANY_ID, "jobNameInWorker": JOB_NAME}).encode()
+
+
+@dataclass(frozen=True)
+class Content(JobMessage):
+    headers: dict = field(default_factory=dict)
 
 
 @dataclass(eq=False)
@@ -21,7 +28,7 @@ class Work:
 
     occurrence: "Occurrence"
     number: int
-    message: JobMessage
+    message: Content
     dispatched_at: float
     is_retry: bool
     statuses: list["Report"] = field(default_factory=list)
@@ -64,9 +71,19 @@ class Occurrence:
     def expires_at(self):
         return EPOCH + self.job.at + self.job.expires_after
 
+    @property
+    def finals(self):
+        return [report for work in self.works for report in work.finals]
+
     def begin_run(self):
         self.starts += 1
         return self.job.runs[min(self.starts, len(self.job.runs)) - 1]
+
+
+def content_of(occurrence_id, job, headers):
+    read = read_job(_ANY_BODY, headers | {"OccurrenceId": _ANY_ID})
+    facts = read.retry_count, read.not_before, job, read.follows_attempt, read.held_since
+    return Content(occurrence_id, *facts, headers)
 
 
 @functools.lru_cache
@@ -88,10 +105,11 @@ class Scheduler:
         for occurrence in self.occurrences:
             self._dispatch_at(occurrence.job.at, occurrence)
 
-    def new_work(self, occurrence, dispatched_at, *, retry_count=None, not_before=None):
-        job, is_retry = _definition(len(self.works), occurrence.expires_at), retry_count is not None
-        message = JobMessage(occurrence.id, retry_count or 0, not_before, job, is_retry)
-        work = Work(occurrence, len(self.works), message, dispatched_at, is_retry)
+    def new_work(self, occurrence, dispatched_at, headers=None):
+        """Only a retry has headers."""
+        job = _definition(len(self.works), occurrence.expires_at)
+        message = content_of(occurrence.id, job, headers or {})
+        work = Work(occurrence, len(self.works), message, dispatched_at, bool(headers))
         self.works[job.id] = work
         occurrence.works.append(work)
         return work

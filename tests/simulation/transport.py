@@ -1,21 +1,16 @@
 """What the two modelled brokers and their clients have in common."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from types import SimpleNamespace
 
 from msgspec.json import decode
 
-from milvaion_worker.protocol.incoming import (
-    HAS_STARTED_HEADER,
-    HELD_SINCE_HEADER,
-    RETRY_COUNT_HEADER,
-    JobMessage,
-    read_not_before,
-)
+from milvaion_worker.protocol.incoming import HEADERS_OF_ONE_ATTEMPT, JobMessage
 from milvaion_worker.protocol.outcomes import Status
 from milvaion_worker.protocol.outgoing import Stream
 from milvaion_worker.transports.interface import Delivery
 from tests.simulation.clock import EPOCH
+from tests.simulation.scheduler import content_of
 
 SESSION_TIMEOUT = 4.0
 """A broker takes its messages back from a client that is silent for this long."""
@@ -68,7 +63,7 @@ class Broker:
 
 class SimulatedDelivery(Delivery):
     def __init__(self, transport, held, identity):
-        super().__init__(held.content, held.content.job.id.encode(), {})
+        super().__init__(held.content, held.content.job.id.encode(), held.content.headers)
         self.transport = transport
         self.held = held
         self.identity = identity
@@ -78,21 +73,14 @@ class SimulatedDelivery(Delivery):
         if not headers:
             return self.message
         self.transport.world.note("{} is held with {}", self.held.work, headers)
-        return replace(
-            self.message,
-            not_before=read_not_before(headers) or self.message.not_before,
-            follows_attempt=self.message.follows_attempt or HAS_STARTED_HEADER in headers,
-            held_since=int(headers[HELD_SINCE_HEADER]) / 1000,
-        )
+        message = self.message
+        return content_of(message.occurrence_id, message.job, message.headers | headers)
 
     def next_work(self, headers):
-        work = self.held.work
-        retry = self.transport.world.scheduler.new_work(
-            work.occurrence,
-            work.dispatched_at,
-            retry_count=headers[RETRY_COUNT_HEADER],
-            not_before=read_not_before(headers),
-        )
+        work, inherited = self.held.work, self.message.headers.items()
+        kept = {name: value for name, value in inherited if name not in HEADERS_OF_ONE_ATTEMPT}
+        scheduler = self.transport.world.scheduler
+        retry = scheduler.new_work(work.occurrence, work.dispatched_at, kept | headers)
         self.transport.world.limit_judge.on_retry(self.transport.instance, work, retry)
         return retry
 

@@ -5,6 +5,7 @@ from unittest.mock import patch
 
 from milvaion_worker.runtime.limits import limiter, waits
 from tests.simulation import kafka, rabbitmq
+from tests.simulation.checkpoint_invariants import CheckpointJudge
 from tests.simulation.clock import Clock
 from tests.simulation.instance import Instance
 from tests.simulation.invariants import Judge
@@ -16,6 +17,7 @@ from tests.simulation.scheduler import Scheduler
 from tests.simulation.transport import SESSION_TIMEOUT
 
 _TIME_TO_SETTLE = 200.0
+_TIME_TO_DISCARD = 20.0
 
 
 class Host:
@@ -85,6 +87,7 @@ class World:
         self.history = []
         self.judge = Judge(self)
         self.limit_judge = LimitJudge(self)
+        self.checkpoint_judge = CheckpointJudge(self)
         self.redis = Redis()
         self.broker = model.Broker(self)
         self.transport_type = model.Transport
@@ -119,6 +122,9 @@ class World:
                     return
             self.judge.on_end()
             self.limit_judge.on_end()
+            if self.scenario.has_checkpoints:
+                self.clock.run_until(self.clock.now + _TIME_TO_DISCARD)
+                self.checkpoint_judge.on_end()
 
     def _close(self):
         for host in self.hosts:
