@@ -75,14 +75,20 @@ class CheckpointJudge:
         self._savers[text] = run
         return text
 
-    def on_change(self, before, after):
-        """Of the value in a record."""
-        if saver := self._savers.get(after):
-            saver.stored = after
+    def on_change(self, instance, before, after):
+        """Of the value in a record. A run that resumes writes its predecessor's value again."""
+        if after == before or not (saver := self._savers.get(after)):
+            return
+        saver.stored = after
+        writer = next(
+            run
+            for run in reversed(self._runs)
+            if run.instance is instance and after in (run.resumed, *run.saved)
+        )
         replaced = self._savers.get(before)
-        is_older = saver and replaced and self._runs.index(saver) < self._runs.index(replaced)
-        if is_older and saver.work is replaced.work:
-            detail = f"{saver.instance.name} replaces {before} with {after}"
+        is_older = replaced and self._runs.index(writer) < self._runs.index(replaced)
+        if is_older and writer.work is replaced.work:
+            detail = f"{instance.name} replaces {before} with {after}"
             self._breach(CheckpointInvariant.FENCED, detail, self._why_no_redis())
 
     def on_end(self):

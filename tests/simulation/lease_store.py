@@ -171,7 +171,7 @@ class RedisClient:
             before = self._checkpoint_in(call)
             reply = world.redis.shared.apply(call, now, partial(self._announce, call.name))
             replies.append(reply)
-            world.checkpoint_judge.on_change(before, self._checkpoint_in(call))
+            world.checkpoint_judge.on_change(self._instance, before, self._checkpoint_in(call))
             world.note(
                 "{} calls {:.4}{}: {}", self._instance.name, call.name, call.arguments[:3], reply
             )

@@ -77,10 +77,10 @@ def test_the_seeds_take_every_transition(monkeypatch):
         (faults.timeout_runs_while_the_job_is_held, 38, LimitInvariant.COSTS_NOTHING),
         (faults.place_is_kept, 12, LimitInvariant.RELEASED),
         (faults.free_place_is_not_announced, 257, LimitInvariant.USED),
-        (faults.checkpoint_is_named_after_the_occurrence, 0, CheckpointInvariant.OWN),
-        (faults.retry_forgets_the_checkpoint, 0, CheckpointInvariant.LATEST),
-        (faults.any_instance_may_save, 0, CheckpointInvariant.FENCED),
-        (faults.checkpoint_is_kept, 0, CheckpointInvariant.GONE),
+        (faults.checkpoint_is_named_after_the_occurrence, 23, CheckpointInvariant.OWN),
+        (faults.retry_forgets_the_checkpoint, 12, CheckpointInvariant.LATEST),
+        (faults.any_instance_may_save, 4764, CheckpointInvariant.FENCED),
+        (faults.checkpoint_is_kept, 6, CheckpointInvariant.GONE),
     ],
 )
 def test_it_finds_a_fault_that_is_put_back(monkeypatch, put_back, seed, invariant):
