@@ -42,6 +42,7 @@ from tests.support.rabbitmq_broker import RabbitMQBroker
 from tests.support.rabbitmq_server import RabbitMQServer
 from tests.support.redis_server import RedisServer
 from tests.support.rest.server import RestServer
+from tests.support.run_log import RunLog
 from tests.support.scheduler import Scheduler
 from tests.support.waiting import Waiter
 from tests.support.workers import Workers, worker_environment
@@ -100,6 +101,12 @@ def postgres(sandbox):
 def waiter():
     """`waiter.until(check, what)` waits for what has no wait of its own, such as a file."""
     return Waiter()
+
+
+@pytest.fixture
+def runs(tmp_path):
+    """Counts runs where log lines cannot: one is sent again if its link is cut."""
+    return RunLog(tmp_path / "runs")
 
 
 @pytest.fixture

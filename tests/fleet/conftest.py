@@ -5,7 +5,6 @@ import contextlib
 import pytest
 
 from tests.support.redis_server import Monitor
-from tests.support.run_log import RunLog
 
 _QUICK_KAFKA = {
     "session.timeout.ms": 2000,
@@ -84,8 +83,3 @@ def link(request, transport, broker, start_proxy):
 def claims(scheduler, redis_server):
     with contextlib.closing(Monitor(redis_server)) as monitor:
         yield Claims(scheduler, monitor)
-
-
-@pytest.fixture
-def runs(tmp_path):
-    return RunLog(tmp_path / "runs")

@@ -9,7 +9,6 @@ from tests.support.jobs import succeed, wait_at
 from tests.support.kafka_broker import ON_FIRST, ON_SECOND
 from tests.support.messages import Status
 from tests.support.network import HOST
-from tests.support.run_log import RunLog
 
 QUICK_GROUP = {"session.timeout.ms": 2000, "reconnect.backoff.max.ms": 200}
 OFFSET_COMMIT_V9 = b"\0\x08\0\x09"
@@ -68,10 +67,8 @@ def test_a_member_that_a_stopping_broker_has_left_without_brokers_is_replaced(
 
 
 def test_a_commit_that_gets_no_answer_stops_no_job_and_runs_none_twice(
-    scheduler, broker, start_worker, kafka_proxy, readiness, gate, tmp_path
+    scheduler, broker, start_worker, kafka_proxy, readiness, gate, runs
 ):
-    runs = RunLog(tmp_path / "runs")
-
     def app(worker):
         worker.add_job("ExportJob", runs.noting(wait_at(gate)))
         worker.add_job("MailJob", runs.noting(succeed))

@@ -8,7 +8,6 @@ import pytest
 from tests.support.jobs import fail, hang, succeed, wait_at
 from tests.support.messages import Status
 from tests.support.rabbitmq_server import USER_WITHOUT_DELAYS
-from tests.support.run_log import RunLog
 
 
 @pytest.fixture
@@ -37,10 +36,8 @@ def memory_alarm(server):
 @pytest.mark.parametrize("queue_type", ["classic", "quorum"])
 @pytest.mark.usefixtures("short_consumer_timeout")
 def test_a_job_and_a_retry_wait_that_outlast_the_consumer_timeout_run_once(
-    scheduler, broker, start_worker, gate, tmp_path
+    scheduler, broker, start_worker, gate, runs
 ):
-    runs = RunLog(tmp_path / "runs")
-
     def app(worker):
         worker.add_job("ExportJob", runs.noting(wait_at(gate)))
         worker.add_job(

@@ -22,10 +22,10 @@ def urls(broker, hosts):
 
 
 def test_a_running_job_outlives_the_move_to_the_next_host_that_works(
-    scheduler, start_worker, hosts, urls, gate
+    scheduler, start_worker, hosts, urls, gate, runs
 ):
     worker = start_worker(
-        lambda worker: worker.add_job("ExportJob", wait_at(gate)), rabbitmq_url=urls
+        lambda worker: worker.add_job("ExportJob", runs.noting(wait_at(gate))), rabbitmq_url=urls
     )
     occurrence = scheduler.dispatch("ExportJob")
     occurrence.wait_for_log("started")
@@ -39,7 +39,7 @@ def test_a_running_job_outlives_the_move_to_the_next_host_that_works(
     assert hosts[0].connections_seen == seen
     gate.open()
     assert occurrence.wait_until_finished().status is Status.COMPLETED
-    assert occurrence.log_messages.count("started") == 1
+    assert runs.count(occurrence) == 1
 
 
 def test_silent_hosts_do_not_use_up_the_startup_timeout(start_worker, hosts, urls):

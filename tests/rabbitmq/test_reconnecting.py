@@ -101,8 +101,8 @@ def test_an_outcome_that_was_lost_on_the_way_still_arrives(
 
 
 @pytest.mark.slow
-def test_a_running_job_survives_a_restart_of_rabbitmq(scheduler, broker, start_worker, gate):
-    worker = start_worker(lambda worker: worker.add_job("ExportJob", wait_at(gate)))
+def test_a_running_job_survives_a_restart_of_rabbitmq(scheduler, broker, start_worker, gate, runs):
+    worker = start_worker(lambda worker: worker.add_job("ExportJob", runs.noting(wait_at(gate))))
     occurrence = scheduler.dispatch("ExportJob")
     occurrence.wait_for_log("started")
 
@@ -115,7 +115,7 @@ def test_a_running_job_survives_a_restart_of_rabbitmq(scheduler, broker, start_w
 
     assert occurrence.wait_until_finished().status is Status.COMPLETED
     worker.stop()
-    assert occurrence.log_messages.count("started") == 1
+    assert runs.count(occurrence) == 1
     assert scheduler.count_queued("ExportJob") == 0
 
 

@@ -5,7 +5,6 @@ import pytest
 from tests.support.jobs import wait_at
 from tests.support.messages import Status
 from tests.support.redis_clusters import RedisCluster, SentinelGroup
-from tests.support.run_log import RunLog
 from tests.support.scheduler import KEY_PREFIX
 
 
@@ -20,10 +19,8 @@ def redis_server(request, sandbox):
 @pytest.mark.slow
 @pytest.mark.parametrize("transport", ["rabbitmq"])
 def test_jobs_run_once_although_the_failover_outlasts_their_claims(
-    scheduler, redis_server, start_worker, gate, tmp_path
+    scheduler, redis_server, start_worker, gate, runs
 ):
-    runs = RunLog(tmp_path / "runs")
-
     def app(worker):
         worker.add_job("ExportJob", runs.noting(wait_at(gate)))
 
