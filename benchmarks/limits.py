@@ -102,15 +102,22 @@ class _Fleet(contextlib.ExitStack):
         self._redis.config_resetstat()
 
     def send_backlog(self, name_number, count, **data):
-        """Returns once the instances have taken it off the queue."""
+        """Returns once the instances have taken it off the queue.
+
+        Jobs whose wait ends meanwhile join the queue behind it, so the markers go twice.
+        """
         began = time.monotonic()
         for _ in range(count):
             self.sender.send("hot", name_number, **data)
-        for _ in range(_MARKERS):
-            self.sender.send("marker", name_number)
-        self.sender.flush()
-        self._wait_until(lambda: self.count_runs("marker") == _MARKERS, "the end of the backlog")
+        for kind in ("first-marker", "second-marker"):
+            self._pass_markers(kind, name_number)
         self._seconds_to_hold = time.monotonic() - began
+
+    def _pass_markers(self, kind, name_number):
+        for _ in range(_MARKERS):
+            self.sender.send(kind, name_number)
+        self.sender.flush()
+        self._wait_until(lambda: self.count_runs(kind) == _MARKERS, "the end of the backlog")
 
     def probe_until_done(self, name_number, count):
         """Meanwhile it sends jobs of the same name with other keys, and of another name."""

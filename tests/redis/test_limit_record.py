@@ -53,6 +53,14 @@ def test_a_job_that_waits_in_the_broker_keeps_its_turn_but_no_place_from_others(
     assert record.take(3).is_granted
 
 
+def test_jobs_that_come_back_too_early_are_spread_over_the_second_half_of_the_line(twins):
+    record = Record(twins, amount=1)
+    for job in range(1, 11):
+        record.take(job)
+
+    assert [record.take(job).behind for job in (2, 4, 6, 8, 10)] == [0, 5, 6, 7, 8]
+
+
 def test_a_rate_tells_each_job_in_line_the_period_of_its_turn(twins):
     record = Record(twins, amount=2, period=HOUR)
 

@@ -84,7 +84,9 @@ function verbs.take(key, place, job, amount, period, lease, held_since, priority
   put(key, 'l', job, held_since)
   if priority > 0 then put(key, 'c', job, priority) end
   local behind = redis.call('ZRANK', key, 'l' .. job) - taken - count(key, 'c') - front
-  if behind > 0 and period == 0 then behind = count(key, 'l') - 1 - front end
+  if behind > 0 and period == 0 then
+    behind = math.floor((behind + count(key, 'l') - 1 - front) / 2)
+  end
   local free_in = free > 0 and 0 or time_until_free(key, taken - amount, period)
   return {0, math.max(free, 0), free_in, behind, time_for_turns(key, behind, amount, period, taken)}
 end

@@ -43,8 +43,9 @@ class Answer(NamedTuple):
     behind: int = 0
     """How many turns the job is behind the front of the line.
 
-    A concurrency limit's turns are hard to foresee. So a job that is not at its front waits as if
-    it were the last, or those just behind the front would come back again and again.
+    A concurrency limit's turns are hard to foresee. So a job behind its front waits as if it were
+    half-way to the end. By their own turns, those just behind the front would come back again and
+    again. By the last turn, they would all come back together, and leave places unused until then.
     """
     front_in: int = 0
     """How long those turns may take. `UNKNOWN` if no job has ended yet to show the pace."""
@@ -114,7 +115,7 @@ class LimitRecord:
             self.contenders.put(job, priority)
         behind = self.line.rank(job) - front
         if behind > 0 and not period:
-            behind = len(self.line) - 1 - front
+            behind = (behind + len(self.line) - 1 - front) // 2
         free_in = 0 if free > 0 else self._time_until_free(-free, period)
         return Answer(0, max(free, 0), free_in, behind, self._time_for(behind, amount, period))
 
