@@ -191,6 +191,31 @@ def test_a_save_from_another_thread_or_task_hands_the_whole_job_over(scheduler, 
 
 
 @pytest.mark.parametrize("transport", ["memory"])
+def test_a_handover_that_reaches_the_handler_from_a_thread_spares_its_clean_up(
+    scheduler, start_worker
+):
+    def export(ctx):
+        try:
+            with ThreadPoolExecutor() as pool:
+                for number in itertools.count(1):
+                    pool.submit(ctx.save_checkpoint, number).result()
+        finally:
+            try:
+                raise OSError
+            except OSError:
+                time.sleep(0.5)  # The interruption for a handler that missed the exception is due.
+            ctx.log("cleaned up")
+
+    worker = start_worker(lambda worker: worker.add_job("ExportJob", export), shutdown_timeout=600)
+    run = scheduler.dispatch("ExportJob")
+    scheduler.wait_until(lambda: stored(scheduler, run), "a checkpoint")
+
+    worker.stop()
+
+    assert "cleaned up" in run.log_messages
+
+
+@pytest.mark.parametrize("transport", ["memory"])
 def test_a_job_that_knows_of_the_drain_can_finish_or_be_cancelled(scheduler, start_worker):
     def app(worker):
         @worker.job("BusyJob")

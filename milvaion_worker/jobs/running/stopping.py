@@ -53,9 +53,15 @@ class StopRequest:
         """Raise in the job at most once, so that its clean-up runs undisturbed."""
         if self.reason and self.interruptible:
             self.interruptible = False
-            raise JobAborted(self.reason)
+            if not _is_aborting(sys.exception()):
+                raise JobAborted(self.reason)
 
     def raise_if_cooperative(self) -> None:
         """Stop a job in a thread, which no signal can reach, unless it is already unwinding."""
         if self._cooperative and sys.exception() is None:
             self.raise_if_made()
+
+
+def _is_aborting(error: BaseException | None) -> bool:
+    """A call of `ctx` may have raised first, and the clean-up may be handling its own error."""
+    return bool(error and (isinstance(error, JobAborted) or _is_aborting(error.__context__)))
