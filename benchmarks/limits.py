@@ -15,7 +15,7 @@ BROKERS = {"RabbitMQ": Ours, "Kafka": OursOnKafka}
 ROWS = [
     ("Rate: the most starts in any second", "most_starts", "at most", 50),
     ("Rate: share used by the backlog, %", "used", "at least", 90),
-    ("Rate: time to take the backlog off the queue, s", "rate_seconds_to_hold", None, None),
+    ("Rate: time to take the backlog off the queue, s", "rate_intake", None, None),
     ("Rate: Redis calls for each job", "rate_calls", None, None),
     ("Rate: waits in the broker for each job", "rate_waits", None, None),
     ("Concurrency: overlapping runs", "overlaps", "at most", 0),
@@ -23,6 +23,7 @@ ROWS = [
     ("The same, p99, ms", "p99", "at most", 100),
     ("The same, the slowest, ms", "slowest", "at most", 100),
     ("Concurrency: the place is unused for over 100 ms, s in all", "idle_seconds", None, None),
+    ("Concurrency: time to take the backlog off the queue, s", "concurrency_intake", None, None),
     ("Concurrency: Redis calls for each job", "concurrency_calls", None, None),
     ("Concurrency: waits in the broker for each job", "concurrency_waits", None, None),
     ("Another key or name starts, the slowest, ms", "others", "at most", 1000),
@@ -111,7 +112,7 @@ class _Fleet(contextlib.ExitStack):
             self.sender.send("hot", name_number, **data)
         for kind in ("first-marker", "second-marker"):
             self._pass_markers(kind, name_number)
-        self._seconds_to_hold = time.monotonic() - began
+        self._intake_seconds = time.monotonic() - began
 
     def _pass_markers(self, kind, name_number):
         for _ in range(_MARKERS):
@@ -136,7 +137,7 @@ class _Fleet(contextlib.ExitStack):
             "calls": calls["cmdstat_evalsha"]["calls"] / count,
             # Only a job that leaves its instance makes the script run this command.
             "waits": calls["cmdstat_zscore"]["calls"] / count,
-            "seconds_to_hold": self._seconds_to_hold,
+            "intake": self._intake_seconds,
         }
 
     def wait_for_first_start(self):

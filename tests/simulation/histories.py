@@ -58,7 +58,8 @@ def explain(seed):
         f"is_round_robin={scenario.is_round_robin}, has_redis={scenario.has_redis}, "
         f"has_hops={scenario.has_hops}",
         f"concurrency_limit={scenario.concurrency_limit}, rate_limit={scenario.rate_limit}, "
-        f"keeps_few={scenario.keeps_few}, has_checkpoints={scenario.has_checkpoints}",
+        f"has_named_limits={scenario.has_named_limits}, keeps_few={scenario.keeps_few}, "
+        f"has_checkpoints={scenario.has_checkpoints}",
         *(f"{host.name}: {each}" for host, each in zip(world.hosts, scenario.hosts, strict=True)),
     ]
     for occurrence in world.scheduler.occurrences:

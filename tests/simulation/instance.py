@@ -3,7 +3,7 @@
 import functools
 import random
 
-from milvaion_worker import Worker, WorkerOptions
+from milvaion_worker import Limit, Worker, WorkerOptions
 from milvaion_worker.protocol import outgoing
 from milvaion_worker.runtime.attempt.machine import Signal
 from milvaion_worker.runtime.attempt.pauses import PauseDetector
@@ -27,19 +27,19 @@ _TIME_TO_LEAVE_REDIS = 0.1
 
 
 @functools.cache
-def _app(claim_timeout, concurrency_limit, rate_limit):
+def _app(claim_timeout, concurrency_limit, rate_limit, has_named_limits):
     options = WorkerOptions(
         worker_id="simulated", claim_timeout=claim_timeout, job_heartbeat_interval=1.3
     )
-    worker = Worker(options)
+    worker, name = Worker(options), "shared" if has_named_limits else None
     worker.add_job(
         JOB_NAME,
         lambda ctx: None,
         execution_timeout=TIMEOUT,
         max_retries=1,
         base_retry_delay=1.5,
-        concurrency_limit=concurrency_limit,
-        rate_limit=rate_limit and f"{rate_limit}/s",
+        concurrency_limit=concurrency_limit and Limit(concurrency_limit, name=name),
+        rate_limit=rate_limit and Limit(f"{rate_limit}/s", name=name),
     )
     return warmed_app(worker)
 
@@ -112,8 +112,9 @@ class Instance:
             wall_clock=self.wall_clock,
             roll=random.Random(self.name).random,
         )
+        limits = scenario.concurrency_limit, scenario.rate_limit, scenario.has_named_limits
         self._context = WorkerContext(
-            app=_app(scenario.claim_timeout, scenario.concurrency_limit, scenario.rate_limit),
+            app=_app(scenario.claim_timeout, *limits),
             instance=outgoing.Instance("simulated", self.name),
             transport=self.transport,
             executor=self,

@@ -13,6 +13,7 @@ from tests.simulation.scenario import TIMEOUT, Ending
 TICK = 0.5
 _PERIOD = 1.0
 _PRECISION = 0.001
+_TIME_TO_GIVE_WAY = 1.5
 _WITH_SLOT = (Phase.WAITING_FOR_SLOT, Phase.RUNNING, Phase.STOPPING, Phase.KILLING)
 
 
@@ -29,6 +30,7 @@ class LimitExcuse(StrEnum):
     FROZEN = "a holder was frozen until its place had lapsed"
     UNSEEN_LOSS = "Redis lost its data before an instance started, or while it was cut off anyway"
     NO_SLOT = "a job without a slot had the place, and had yet to hear that another wanted it"
+    GAVE_WAY = "two jobs that each had one of two limits gave way to each other a few times"
 
 
 @dataclass(eq=False)
@@ -56,6 +58,8 @@ class LimitJudge:
         """Since which tick each held job could have started, with no other start in between."""
         self._sat_on_at = -inf
         """The last tick at which each free place was with a job that had no slot."""
+        has_both = scenario.concurrency_limit and scenario.rate_limit
+        self._can_trade = has_both and scenario.has_named_limits
         endings = {run.ending for job in scenario.jobs for run in job.runs}
         self._has_faults = bool(scenario.faults) or Ending.KILLS_ITS_WORKER in endings
 
@@ -136,7 +140,9 @@ class LimitJudge:
             if since < now:
                 is_yielding = self._sat_on_at >= now - TICK and now <= since + time_to_yield
                 detail = f"{runner.delivery.held.work} could have started at {since}"
-                self._breach(LimitInvariant.USED, detail, is_yielding and LimitExcuse.NO_SLOT)
+                is_trading = self._can_trade and now <= since + _TIME_TO_GIVE_WAY
+                excuse = LimitExcuse.NO_SLOT if is_yielding else is_trading and LimitExcuse.GAVE_WAY
+                self._breach(LimitInvariant.USED, detail, excuse)
 
     def _room(self):
         """How many more jobs the limits would allow to start now."""

@@ -86,6 +86,8 @@ class Scenario:
     concurrency_limit: int | None = None
     rate_limit: int | None = None
     """Starts in a second."""
+    has_named_limits: bool = False
+    """Then a job gives one limit's place back while it waits for the other."""
     keeps_few: bool = False
     """An instance keeps so few held jobs that even a short line has to wait in the broker."""
     has_checkpoints: bool = False
@@ -161,6 +163,7 @@ def _with_limits(dice, scenario):
         concurrency_limit=concurrency_limit,
         rate_limit=rate_limit,
         keeps_few=dice.random() < 0.5,
+        has_named_limits=len(jobs) % 2 == 0,
     )
 
 

@@ -38,6 +38,17 @@ def test_a_job_that_is_slow_to_stop_is_killed_before_its_place_goes_to_another(b
     assert not any(work.is_retry for work in world.scheduler.works.values())
 
 
+@pytest.mark.parametrize("milliseconds", range(1031, 1040, 2))
+def test_jobs_with_two_limits_do_not_trade_their_places_for_ever(milliseconds):
+    """With about this length, a place of each limit comes free at once, each for another job."""
+    jobs = (Job(1, (SUCCESS,)), *[Job(1, (Run(milliseconds / 1000, Ending.SUCCEEDS),))] * 4)
+    limits = {"concurrency_limit": 1, "rate_limit": 1, "has_named_limits": True}
+
+    world = play_cleanly("rabbitmq", jobs, hosts=(Host(),), slots=2, **limits)
+
+    assert endings(world) == [([Status.COMPLETED], 1)] * 5
+
+
 def test_a_job_whose_data_lacks_the_key_of_its_limit_fails_without_a_start(monkeypatch):
     faults.data_lacks_the_key_of_its_limit(monkeypatch)
 

@@ -111,6 +111,9 @@ class Limiter:
     def leave(self, waiter: Waiter) -> None:
         self._lines[waiter.place.record].leave(waiter)
 
+    def is_first(self, waiter: Waiter) -> bool:
+        return self._lines[waiter.place.record].first() is waiter
+
     def forget(self, waiter: Waiter) -> None:
         self._kept.pop(waiter, None)
 
@@ -127,7 +130,8 @@ class Limiter:
         waiter.on_held(answer is not None)
         if not self._can_postpone:
             return
-        if waits.is_worth_postponing(wait, held_for) and len(line.waiters) > FEWEST_KEPT:
+        is_spare = len(line.waiters) > FEWEST_KEPT and waiter is not line.first()
+        if is_spare and waits.is_worth_postponing(wait, held_for):
             self._postpone(waiter, until=now + wait)
         elif len(self._kept) > MOST_KEPT:
             self._evict(self._least_needed())

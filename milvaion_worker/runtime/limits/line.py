@@ -60,7 +60,7 @@ class Line:
 
     def join(self, waiter: Waiter) -> None:
         insort(self.waiters, waiter, key=lambda each: each.held_since)
-        self._ask(waiter, contends=waiter is self._first())
+        self._ask(waiter, contends=waiter is self.first())
 
     def leave(self, waiter: Waiter) -> None:
         self._remove(waiter)
@@ -71,12 +71,12 @@ class Line:
         """A place may be free, or another job may have become the first."""
         if not self.waiters:
             return
-        if (first := self._first()).is_asking:
+        if (first := self.first()).is_asking:
             self._contender, self._is_answer_stale = first, True
         else:
             self._ask(first, contends=True)
 
-    def _first(self) -> Waiter:
+    def first(self) -> Waiter:
         """Jobs of several names can share a limit, and a slot may be free for only some."""
         with_slot = (each for each in islice(self.waiters, _LOOK_AHEAD) if each.has_slot())
         return next(with_slot, self.waiters[0])

@@ -24,6 +24,7 @@ _STOP_AT_SHARE, _KILL_AT_SHARE = 0.7, 0.85
 _MARGIN_SHARE, _LONGEST_MARGIN = 0.03, 0.1
 """Of a rate's period. A job's first line can run a little after the job has said that it starts."""
 _TIME_TO_COME_BACK = 60.0
+_TIMES_TO_GIVE_WAY = 2
 
 
 class Permitted(NamedTuple):
@@ -114,6 +115,7 @@ class Permit:
         self._places: list[Place] = []
         self._waiter: Waiter | None = None
         self._may_be_in_line = message.held_since is not None
+        self._times_first = 0  # In a rate's line, with a place of its concurrency limit.
 
     def request(self) -> None:
         """Raises `UnfitData` if the data lacks the key of a limit."""
@@ -177,12 +179,25 @@ class Permit:
         self._take_next(rest)
 
     def _on_held(self, place: Place, rest: list[Place], has_answer: bool) -> None:
-        """While the job waits, it keeps no place that another job could use."""
-        for taken in [each for each in self._places if not each.limit.lies_within(place.limit)]:
+        for taken in [each for each in self._places if not self._keeps(each.limit, place.limit)]:
             self._places.remove(taken)
             taken.give_up(has_started=False)
             rest.append(Place(self._limiter, taken.limit, taken.record))
         self._post(Held(place.limit, is_redis_away=not has_answer))
+
+    def _keeps(self, taken: JobLimit, awaited: JobLimit) -> bool:
+        """While a job waits for one limit, it keeps no place of the other that a job could use.
+
+        Other jobs could then overtake it for ever, so in the end it does keep a concurrency
+        limit's place. It never does so where a job may keep the rate's, or both would be stuck.
+        """
+        if taken.lies_within(awaited):
+            return True
+        if taken.period or awaited.lies_within(taken):
+            return False
+        is_first = bool(self._waiter and self._limiter.is_first(self._waiter))
+        self._times_first += is_first
+        return is_first and self._times_first > _TIMES_TO_GIVE_WAY
 
     def _on_renewed(self, place: Place, asked_at: float, reply: Reply | None) -> None:
         if reply is not None and place in self._places and self._is_safe(place):
