@@ -185,7 +185,7 @@ class Judge:
             elif was_saved and max(read_at, instance.frozen_until + _ROUND_TRIP) < self._clock.now:
                 since = self._cancels_published[work.occurrence.id]
                 is_cut_off = any(
-                    self._lacked_redis(each, since) or self._was_slow(each, since)
+                    self.lacked_redis(each, since) or self.was_slow(each, since)
                     for each in (hearer, instance)
                 )
                 detail = f"{instance.name} starts {work}, whose cancel {hearer.name} has heard"
@@ -210,7 +210,7 @@ class Judge:
         """RabbitMQ marks each redelivery, so only on Kafka does a start need a claim record."""
         if self._world.scenario.broker != "kafka":
             return None
-        if any(self._lacked_redis(each, since) for each, since in self._starts[work].items()):
+        if any(self.lacked_redis(each, since) for each, since in self._starts[work].items()):
             return Excuse.NO_REDIS
         ended_at = min((report.sent_at for report in work.finals), default=work.retried_at or inf)
         is_short = ended_at < self._last_starts[work] + HANDOVER_TIME
@@ -264,7 +264,7 @@ class Judge:
             return late.doubt
         since = min(self._starts.get(work, {}).values(), default=0.0)
         holders = {final.sender, *self._starts.get(work, ())} - {late.sender}
-        if any(self._lacked_redis(holder, since) for holder in holders):
+        if any(self.lacked_redis(holder, since) for holder in holders):
             return Excuse.NO_REDIS
         if late.status is Status.RUNNING and any(holder.stopped_at for holder in holders):
             return Excuse.GONE
@@ -280,8 +280,8 @@ class Judge:
         runners = [each for each in instance.attempts if each.delivery.held.work is work]
         is_told = all(runner.delivery.is_lost for runner in runners)
         has_claimed = any(runner.state.claim.was_granted for runner in runners)
-        lately = now - (SLOW_ANSWER if self._was_slow(instance, now - SLOW_ANSWER) else 0.0)
-        if self._lacked_redis(instance, lately) and not (is_told and has_claimed):
+        lately = now - (SLOW_ANSWER if self.was_slow(instance, now - SLOW_ANSWER) else 0.0)
+        if self.lacked_redis(instance, lately) and not (is_told and has_claimed):
             return Excuse.NO_REDIS
         is_deaf = instance.host.broker_link.down_until > 0 and not is_told
         if is_deaf and not has_claimed and not world.broker.is_with(work, instance.transport):
@@ -293,7 +293,7 @@ class Judge:
         granted_until = self._world.redis.granted_until.get((owner.name, work.key), 0.0)
         renewed_at = granted_until - self._world.scenario.claim_timeout
         since = max(self._starts[work][owner], renewed_at - _TIME_TO_NOTICE_LOSS)
-        if self._lacked_redis(owner, since) or self._was_slow(owner, since):
+        if self.lacked_redis(owner, since) or self.was_slow(owner, since):
             return Excuse.NO_REDIS
         has_duplicate = any(
             each is not work and each.key == work.key for each in work.occurrence.works
@@ -304,12 +304,12 @@ class Judge:
             return Excuse.UNNOTICED
         return Excuse.LEASE_LAPSED if owner.frozen_until > since else self._doubt(owner, work)
 
-    def _lacked_redis(self, instance, since):
+    def lacked_redis(self, instance, since):
         redis = instance.redis
         has_reconnected = instance.host.redis_link.down_until > 0 and redis.connected_at > 0
         return redis.is_away or (has_reconnected and redis.connected_at + _ROUND_TRIP > since)
 
-    def _was_slow(self, instance, since):
+    def was_slow(self, instance, since):
         slow_until = instance.host.redis_link.slow_until
         return slow_until > 0 and slow_until + SLOW_ANSWER > since
 

@@ -12,7 +12,7 @@ from tests.simulation.limit_invariants import LimitInvariant
 from tests.simulation.scenario import from_seed
 
 SEEDS_PER_TEST = 500
-TAKE_RARE_TRANSITIONS = (1454, 2450, 3760)
+TAKE_RARE_TRANSITIONS = (354, 1114, 1871, 2450, 3760)
 WITH_LIMITS = [seed for seed in range(200) if from_seed(seed).has_limit]
 
 

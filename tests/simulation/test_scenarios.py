@@ -202,3 +202,12 @@ def test_a_job_that_a_stopped_instance_only_held_expires_unless_that_is_in_doubt
     world = play_cleanly(broker, jobs, (Fault(9.5, stop, 0, 5),), (Host(),), has_redis=has_redis)
 
     assert endings(world)[1] == ending
+
+
+def test_an_instance_that_ends_a_lost_job_leaves_the_checkpoint_to_its_new_owner():
+    job = Job(1.195, (Run(0, Ending.HANGS), Run(1.5, Ending.FAILS), SUCCESS))
+    cut, hosts = Fault(1.202, Kind.BOTH_LINKS, 0, 5, 0.5), (Host(0.004, 0, 0.3),) * 2
+
+    world = play_cleanly("kafka", (job,), (cut,), hosts, slots=2, has_checkpoints=True)
+
+    assert endings(world) == [([Status.TIMED_OUT, Status.COMPLETED], 3)]

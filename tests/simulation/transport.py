@@ -76,6 +76,10 @@ class SimulatedDelivery(Delivery):
         message = self.message
         return content_of(message.occurrence_id, message.job, message.headers | headers)
 
+    def lose(self):
+        self.transport.world.checkpoint_judge.on_loss(self.transport.instance, self.held.work)
+        super().lose()
+
     def next_work(self, headers):
         work, inherited = self.held.work, self.message.headers.items()
         kept = {name: value for name, value in inherited if name not in HEADERS_OF_ONE_ATTEMPT}

@@ -68,7 +68,8 @@ class AttemptPublisher:
         if self._logs_sent and not self._logs_sent.done():
             await asyncio.wait((self._logs_sent,), timeout=_TIME_FOR_LOGS)
         await self._delivery.ack()
-        if isinstance(state.decision, Finish):  # Until the ack, the job could have run again.
+        # Without an ack, the job can run again, and another instance may already be saving.
+        if isinstance(state.decision, Finish) and not self._delivery.is_lost:
             self._checkpoint.discard()
 
     async def give_back(self, state: Attempt, held_since: float | None) -> None:
