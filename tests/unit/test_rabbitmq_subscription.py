@@ -47,6 +47,15 @@ def test_a_window_that_was_opened_with_little_room_grows_to_the_slots(subscripti
     assert channel.set_qos.call_args.kwargs["prefetch_count"] >= 10
 
 
+def test_the_window_grows_with_the_jobs_that_a_limit_holds(subscription, channel):
+    for _ in range(50):
+        subscription.track(Mock(stage=Stage.LIMITED, is_settled=False, received_at=0))
+
+    asyncio.run(subscription.regulate(room=900))
+
+    assert channel.set_qos.call_args.kwargs["prefetch_count"] == 10 + 1 + 50
+
+
 def test_a_subscription_with_no_room_still_looks_whether_its_queue_exists(
     subscription, channel, clock
 ):
