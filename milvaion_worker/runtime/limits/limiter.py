@@ -111,9 +111,6 @@ class Limiter:
     def leave(self, waiter: Waiter) -> None:
         self._lines[waiter.place.record].leave(waiter)
 
-    def is_first(self, waiter: Waiter) -> bool:
-        return self._lines[waiter.place.record].first() is waiter
-
     def forget(self, waiter: Waiter) -> None:
         self._kept.pop(waiter, None)
 
@@ -127,10 +124,11 @@ class Limiter:
             self._warn_of_outage()
         waiter.is_held, waiter.needed_at = True, now + wait
         self._kept[waiter] = None
-        waiter.on_held(answer is not None)
+        is_first = waiter is line.first()
+        waiter.on_held(answer is not None, is_first)
         if not self._can_postpone:
             return
-        is_spare = len(line.waiters) > FEWEST_KEPT and waiter is not line.first()
+        is_spare = len(line.waiters) > FEWEST_KEPT and not is_first
         if is_spare and waits.is_worth_postponing(wait, held_for):
             self._postpone(waiter, until=now + wait)
         elif len(self._kept) > MOST_KEPT:

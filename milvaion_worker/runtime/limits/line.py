@@ -33,8 +33,8 @@ class Waiter:
     """Unix milliseconds, by which the line is ordered."""
     has_slot: Callable[[], bool]
     on_granted: Callable[[], None]
-    on_held: Callable[[bool], None]
-    """Its argument says whether Redis has answered."""
+    on_held: Callable[[bool, bool], None]
+    """Its arguments say whether Redis has answered, and whether the job is first in this line."""
     on_postponed: Callable[[float], None]
     is_asking: bool = False
     is_held: bool = False

@@ -178,26 +178,16 @@ class Permit:
         self._limiter.permits[self] = None
         self._take_next(rest)
 
-    def _on_held(self, place: Place, rest: list[Place], has_answer: bool) -> None:
-        for taken in [each for each in self._places if not self._keeps(each.limit, place.limit)]:
+    def _on_held(self, place: Place, rest: list[Place], has_answer: bool, is_first: bool) -> None:
+        if is_first and place.limit.period and self._places:
+            self._times_first += 1
+        is_overtaken = is_first and self._times_first > _TIMES_TO_GIVE_WAY
+        keeps = partial(_keeps_place, awaited=place.limit, is_overtaken=is_overtaken)
+        for taken in [each for each in self._places if not keeps(each.limit)]:
             self._places.remove(taken)
             taken.give_up(has_started=False)
             rest.append(Place(self._limiter, taken.limit, taken.record))
         self._post(Held(place.limit, is_redis_away=not has_answer))
-
-    def _keeps(self, taken: JobLimit, awaited: JobLimit) -> bool:
-        """While a job waits for one limit, it keeps no place of the other that a job could use.
-
-        Other jobs could then overtake it for ever, so in the end it does keep a concurrency
-        limit's place. It never does so where a job may keep the rate's, or both would be stuck.
-        """
-        if taken.lies_within(awaited):
-            return True
-        if taken.period or awaited.lies_within(taken):
-            return False
-        is_first = bool(self._waiter and self._limiter.is_first(self._waiter))
-        self._times_first += is_first
-        return is_first and self._times_first > _TIMES_TO_GIVE_WAY
 
     def _on_renewed(self, place: Place, asked_at: float, reply: Reply | None) -> None:
         if reply is not None and place in self._places and self._is_safe(place):
@@ -226,3 +216,14 @@ class Permit:
                     self._limiter.records.ask(Request(Call("limit", record, ("leave", job_id))))
         elif waiter:
             waiter.place.send("step_back", job_id, ceil(1000 * (back_in + _TIME_TO_COME_BACK)))
+
+
+def _keeps_place(taken: JobLimit, *, awaited: JobLimit, is_overtaken: bool) -> bool:
+    """While a job waits for one limit, it keeps no place of the other that a job could use.
+
+    Other jobs could then overtake it for ever, so in the end it does keep a concurrency limit's
+    place. It never does so where a job may keep the rate's, or both would be stuck.
+    """
+    if taken.lies_within(awaited):
+        return True
+    return is_overtaken and not (taken.period or awaited.lies_within(taken))

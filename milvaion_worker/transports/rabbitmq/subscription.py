@@ -89,7 +89,7 @@ class QueueSubscription:
     async def regulate(self, room: int) -> None:
         """`room` is how many more deliveries the instance may hold."""
         self._recall_the_oldest()
-        # Jobs that a limit holds clog a window, and each new one costs three round trips.
+        # Jobs that a limit holds clog a window, and a new window costs three round trips.
         limited = sum(delivery.stage is Stage.LIMITED for delivery in self.held)
         ahead = max(self._count_pace(), min(limited, _MOST_AHEAD))
         wanted = min(self.queue.max_parallel + 1 + ahead, room)
