@@ -68,7 +68,10 @@ def test_a_backlog_on_one_key_waits_in_the_broker_and_lets_other_keys_and_names_
         return scheduler.dispatch(name, {"customer": customer}, job_id=ONE_PARTITION)
 
     worker = start_worker(app, max_parallel_jobs=2)
-    held = [dispatch("SyncJob", "big") for _ in range(backlog)]
+    held = [dispatch("SyncJob", "big") for _ in range(backlog - 1)]
+    worker.wait_for_output("held by its concurrency_limit", backlog - 2)
+    # Jobs that arrive together can ask in any order, and each then find few ahead of it.
+    held.append(dispatch("SyncJob", "big"))
     worker.wait_for_output("held by its concurrency_limit", backlog - 1)
     scheduler.wait_until(broker.count_delayed, "jobs to wait in the broker")
 
