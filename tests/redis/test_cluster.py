@@ -4,7 +4,10 @@ import json
 import uuid
 
 import pytest
+from redis.exceptions import ResponseError
 
+from milvaion_worker.runtime.records import script
+from milvaion_worker.runtime.records.client import Call
 from tests.support.messages import Status
 from tests.support.redis_clusters import RedisCluster, order
 from tests.support.redis_server import PASSWORD
@@ -121,6 +124,26 @@ def test_claims_and_cancels_work_at_each_stage_of_a_resharding(
     wait_for_renewals(scheduler, keys[1:])
     assert order(target, "ZRANGE", f"{prefix}cancelled", 0, -1) == [ending.id]
     assert warnings_of(worker) == []
+
+
+def test_a_batch_that_empties_a_record_in_mid_resharding_fails_whole_and_so_is_sent_again(
+    redis_server, prefix
+):
+    owner = redis_server.master_of(prefix)
+
+    def apply(*arguments):
+        calls = script.write_calls([Call("limit", "a", arguments)])
+        return owner.client().eval(script.SCRIPT, 1, f"{prefix}limit:a", "channel", "me", *calls)
+
+    apply("keep", "place", 60_000)
+    target = next(each for each in redis_server.masters() if each is not owner)
+    source, slot = redis_server.begin_move(prefix, target)
+
+    try:
+        with pytest.raises(ResponseError, match="non local key"):
+            apply("release", "place")
+    finally:
+        redis_server.finish_move(source, target, slot)
 
 
 def test_limits_keys_and_checkpoints_work_with_their_keys_on_two_nodes(

@@ -22,5 +22,7 @@ for index, key in ipairs(KEYS) do
   local call = cjson.decode(ARGV[2 + index])
   local is_done, reply = pcall(kinds[call[1]], key, unpack(call, 2))
   replies[index] = is_done and reply or type(reply) == 'table' and reply.err or tostring(reply)
+  -- A record that was emptied in mid-resharding is now on another node, where the client resends.
+  if not is_done and string.find(replies[index], 'non local key') then error(reply) end
 end
 return {now, replies}
