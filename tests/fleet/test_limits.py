@@ -9,11 +9,11 @@ from milvaion_worker import Limit
 from milvaion_worker.runtime.limits import limiter
 from milvaion_worker.transports.interface import MOST_HELD
 from tests.support.jobs import fail, succeed, wait_at
+from tests.support.kafka_broker import ON_FIRST, ON_SECOND
 from tests.support.limits import HELD, Places, Starts, count_held_notes, keep_few
 from tests.support.messages import Kind, Status
 
 only_rabbitmq = pytest.mark.parametrize("transport", ["rabbitmq"])
-ONE_PARTITION = "019b7a10-5c2e-7d41-9a63-000000000005"
 
 
 def finish(scheduler, occurrences):
@@ -29,7 +29,9 @@ def finish(scheduler, occurrences):
     return {status for name, status in endings().items() if name in ids}
 
 
-def test_two_instances_keep_to_a_rate_and_to_a_concurrency_limit(scheduler, start_worker, tmp_path):
+def test_two_instances_keep_to_a_rate_and_to_a_concurrency_limit(
+    scheduler, transport, broker, start_worker, tmp_path
+):
     starts, places = Starts(tmp_path / "starts"), Places(tmp_path, 2)
 
     def app(worker):
@@ -41,6 +43,8 @@ def test_two_instances_keep_to_a_rate_and_to_a_concurrency_limit(scheduler, star
     workers = [start_worker(app, wait=False) for _ in range(2)]
     for worker in workers:
         worker.wait_until_ready()
+    if transport == "kafka":  # Or one instance could take every job.
+        broker.wait_until_shared_by(2)
 
     jobs = [scheduler.dispatch(name) for name in ["CallJob"] * 18 + ["ExportJob"] * 8]
 
@@ -65,7 +69,7 @@ def test_a_backlog_on_one_key_waits_in_the_broker_and_lets_other_keys_and_names_
                 gate.wait()
 
     def dispatch(name, customer):
-        return scheduler.dispatch(name, {"customer": customer}, job_id=ONE_PARTITION)
+        return scheduler.dispatch(name, {"customer": customer}, job_id=ON_FIRST)
 
     worker = start_worker(app, max_parallel_jobs=2)
     held = [dispatch("SyncJob", "big") for _ in range(backlog - 1)]
@@ -180,3 +184,26 @@ def test_a_deploy_passes_held_jobs_on_and_they_do_not_say_why_again(
 
     assert finish(scheduler, jobs) == {Status.COMPLETED}
     assert [count_held_notes(job) for job in jobs[1:]] == [1, 1]
+
+
+@pytest.mark.parametrize("transport", [pytest.param("kafka", marks=pytest.mark.real_kafka)])
+def test_a_rebalance_passes_held_jobs_on_and_they_do_not_say_why_again(
+    scheduler, start_worker, gate, port, get
+):
+    def app(worker):
+        worker.add_job("ExportJob", wait_at(gate), concurrency_limit=1)
+
+    start_worker(app)
+    scheduler.dispatch("ExportJob").wait_for_log("started")
+    held = [scheduler.dispatch("ExportJob", job_id=each) for each in (ON_FIRST, ON_SECOND)]
+    for job in held:
+        job.wait_for_log(HELD)
+
+    second = start_worker(app, health_port=port)
+    is_held = 'milvaion_jobs_waiting{on="limit"} 1.0'
+    scheduler.wait_until(lambda: is_held in get("/metrics").text, "a job to be held anew")
+    gate.open()
+
+    assert finish(scheduler, held) == {Status.COMPLETED}
+    assert [count_held_notes(job) for job in held] == [1, 1]
+    assert "held by its" not in second.output

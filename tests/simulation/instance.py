@@ -45,17 +45,29 @@ def _app(claim_timeout, concurrency_limit, rate_limit, has_named_limits):
 
 
 class _Silent:
-    """Stands in for the console, the listeners and the log shipper."""
-
-    is_full = False
+    """Stands in for the console and the listeners."""
 
     def log(self, *args, **fields):
         pass
 
-    info = warning = add = emit = flush = log
+    info = warning = emit = log
 
     def error(self, *args, exc_info, extra):
         raise exc_info
+
+
+class _LogShipper:
+    is_full = False
+
+    def __init__(self, instance):
+        self._instance = instance
+
+    def add(self, occurrence_id, entry):
+        if entry.category == "Limit":
+            self._instance.world.note("{} says why {} is held", self._instance.name, occurrence_id)
+
+    def flush(self):
+        pass
 
 
 class Instance:
@@ -123,7 +135,7 @@ class Instance:
             records=self.records,
             limiter=self.limiter,
             pauses=PauseDetector(renewal_interval(scenario.claim_timeout)),
-            shipper=silent,
+            shipper=_LogShipper(self),
             logger=silent,
             listeners=silent,
             wall_clock=self.wall_clock,

@@ -1,5 +1,7 @@
 """Jobs with limits, in the histories that seeds meet rarely or never."""
 
+from itertools import product
+
 import pytest
 
 from milvaion_worker.protocol.outcomes import Status
@@ -24,6 +26,37 @@ def test_a_line_that_waits_in_the_broker_runs_each_job_once(broker):
 
     assert times_of(world, "x-not-before")
     assert endings(world) == [([Status.COMPLETED], 1)] * 7
+
+
+@pytest.mark.parametrize(
+    ("broker", "kind"),
+    [
+        *product(["rabbitmq", "kafka"], [Kind.DRAIN, Kind.KILL, Kind.BROKER_LINK]),
+        ("kafka", Kind.REBALANCE),
+    ],
+)
+def test_a_held_job_that_moves_to_another_instance_keeps_its_turn_and_says_why_once(broker, kind):
+    early = [Job(9 + number / 100, (SUCCESS,)) for number in range(30)]
+    late = Job(9.7, (SUCCESS,))
+
+    world = play_cleanly(broker, (*early, late), (Fault(9.6, kind, 0, 9),), rate_limit=1)
+
+    assert len(times_of(world, "receives")) > 31
+    assert times_of(world, "starts job31") == times_of(world, "starts")[-1:]
+    assert [len(times_of(world, f"why job{number} is")) for number in range(2, 32)] == [1] * 30
+
+
+@on_each_broker
+@pytest.mark.parametrize("milliseconds", range(11_000, 11_120, 20))
+def test_a_job_that_a_drain_passes_on_while_it_asks_for_a_place_still_says_why(
+    broker, milliseconds
+):
+    jobs = (*[Job(9, (SUCCESS,))] * 14, *[Job(11, (SUCCESS,))] * 2)
+    drain = Fault(milliseconds / 1000, Kind.DRAIN, 0, 0)
+
+    world = play_cleanly(broker, jobs, (drain,), (Host(0.03),) * 2, rate_limit=1)
+
+    assert [len(times_of(world, f"why job{number} is")) for number in (15, 16)] == [1, 1]
 
 
 @on_each_broker

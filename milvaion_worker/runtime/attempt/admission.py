@@ -107,9 +107,9 @@ class Admission:
         return asyncio.shield(permission)
 
     def _on_permit_event(self, event: permit.Event) -> None:
-        if isinstance(event, permit.Held) and self._permit and self.held_since is None:
+        if isinstance(event, permit.Held) and self._permit:
             self.held_since = self._permit.held_since
-            if self._delivery.message.held_since is None:
+            if event.is_first_time:
                 self._context.limiter.on_held(self._job, event.limit)
                 self._reporter.held(event.limit.describe(), is_redis_away=event.is_redis_away)
         self._post(event)

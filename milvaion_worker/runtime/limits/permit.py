@@ -37,6 +37,8 @@ class Permitted(NamedTuple):
 class Held(NamedTuple):
     limit: JobLimit
     is_redis_away: bool
+    is_first_time: bool
+    """No instance has held this attempt before, so its log does not yet say why it waits."""
 
 
 class Postponed(NamedTuple):
@@ -114,7 +116,7 @@ class Permit:
         self._loop = asyncio.get_running_loop()
         self._places: list[Place] = []
         self._waiter: Waiter | None = None
-        self._may_be_in_line = message.held_since is not None
+        self._was_held = self._may_be_in_line = message.held_since is not None
         self._times_first = 0  # In a rate's line, with a place of its concurrency limit.
 
     def request(self) -> None:
@@ -124,7 +126,7 @@ class Permit:
 
     def renew(self) -> None:
         """A place that may have lapsed is not renewed, since another job may have it."""
-        priority = round(1000 * self.held_since) + HANDICAP_WITHOUT_SLOT
+        priority = self._held_since_ms + HANDICAP_WITHOUT_SLOT
         for place in self._places:
             if self._is_safe(place):
                 place.renew(priority, partial(self._on_renewed, place, self._loop.time()))
@@ -137,18 +139,25 @@ class Permit:
         self._post_terms()
 
     def release(self, *, has_started: bool, back_in: float | None) -> None:
-        """With `back_in`, the job keeps its turn in line for about so long."""
+        """With `back_in`, a job that was held keeps its turn in line for about so long."""
         waiter, self._waiter, self.awaited = self._waiter, None, None
         places, self._places = self._places, []
         self._limiter.permits.pop(self, None)
         if waiter and waiter.is_asking:
             places.append(waiter.place)
-        if self._may_be_in_line:
-            self._leave_lines(waiter, back_in)
+        # An instance that finds a job in line assumes that the job's log says why it is held.
+        if back_in is None or not self._was_held:
+            self._leave_lines()
+        elif waiter or places:
+            self._step_back(waiter.place if waiter else places[0], back_in)
         if waiter and not waiter.is_gone:
             self._limiter.leave(waiter)
         for place in places:
             place.give_up(has_started=has_started)
+
+    @property
+    def _held_since_ms(self) -> int:
+        return round(1000 * self.held_since)
 
     @cached_property
     def _records(self) -> dict[JobLimit, str]:
@@ -165,13 +174,19 @@ class Permit:
         self._waiter = Waiter(
             place=place,
             job_id=self._message.occurrence_id,
-            held_since=round(1000 * self.held_since),
+            held_since=self._held_since_ms,
             has_slot=partial(self._limiter.slots.has_room_for, self._job),
             on_granted=partial(self._on_granted, place, rest),
             on_held=partial(self._on_held, place, rest),
             on_postponed=lambda until: self._post(Postponed(until)),
+            on_found_in_line=partial(self._on_found_in_line, wanted),
         )
         self._limiter.join(self._waiter)
+
+    def _on_found_in_line(self, wanted: list[Place], held_since: int) -> None:
+        """The job's last instance died or lost the message, and so could not mark it as held."""
+        self.held_since, self._was_held = held_since / 1000, True
+        self._take_next(wanted)
 
     def _on_granted(self, place: Place, rest: list[Place]) -> None:
         self._places.append(place)
@@ -187,7 +202,8 @@ class Permit:
             self._places.remove(taken)
             taken.give_up(has_started=False)
             rest.append(Place(self._limiter, taken.limit, taken.record))
-        self._post(Held(place.limit, is_redis_away=not has_answer))
+        is_first_time, self._was_held = not self._was_held, True
+        self._post(Held(place.limit, is_redis_away=not has_answer, is_first_time=is_first_time))
 
     def _on_renewed(self, place: Place, asked_at: float, reply: Reply | None) -> None:
         if reply is not None and place in self._places and self._is_safe(place):
@@ -207,15 +223,17 @@ class Permit:
             Permitted(leased_at + _STOP_AT_SHARE * lease, leased_at + _KILL_AT_SHARE * lease)
         )
 
-    def _leave_lines(self, waiter: Waiter | None, back_in: float | None) -> None:
-        job_id = self._message.occurrence_id
-        if back_in is None:
-            self._may_be_in_line = False
+    def _step_back(self, place: Place, back_in: float) -> None:
+        self._may_be_in_line = True
+        duration = ceil(1000 * (back_in + _TIME_TO_COME_BACK))
+        place.send("step_back", self._message.occurrence_id, self._held_since_ms, duration)
+
+    def _leave_lines(self) -> None:
+        if self._may_be_in_line:
+            self._may_be_in_line, job_id = False, self._message.occurrence_id
             with suppress(UnfitData):
                 for record in self._records.values():
                     self._limiter.records.ask(Request(Call("limit", record, ("leave", job_id))))
-        elif waiter:
-            waiter.place.send("step_back", job_id, ceil(1000 * (back_in + _TIME_TO_COME_BACK)))
 
 
 def _keeps_place(taken: JobLimit, *, awaited: JobLimit, is_overtaken: bool) -> bool:

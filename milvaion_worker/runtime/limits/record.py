@@ -49,6 +49,8 @@ class Answer(NamedTuple):
     """
     front_in: int = 0
     """How long those turns may take. `UNKNOWN` if no job has ended yet to show the pace."""
+    held_since: int = 0
+    """Unix milliseconds. Earlier than the job said, if another instance had put it in line."""
 
 
 class _Section:
@@ -109,6 +111,7 @@ class LimitRecord:
             self.keep(place, lease + period)
             self.leave(job)
             return Answer(1, free - 1)
+        held_since = min(held_since, self.line.times.get(job, held_since))
         self._put_until(self._expected, job, _KEEP_IN_LINE)
         self.line.put(job, held_since)
         if priority:
@@ -117,7 +120,8 @@ class LimitRecord:
         if behind > 0 and not period:
             behind = (behind + len(self.line) - 1 - front) // 2
         free_in = 0 if free > 0 else self._time_until_free(-free, period)
-        return Answer(0, max(free, 0), free_in, behind, self._time_for(behind, amount, period))
+        front_in = self._time_for(behind, amount, period)
+        return Answer(0, max(free, 0), free_in, behind, front_in, held_since)
 
     def keep(self, place: str, duration: int, priority: int = 0) -> Reply:
         """Say how many contenders are ahead. This also writes a place again that Redis has lost."""
@@ -136,11 +140,11 @@ class LimitRecord:
         if self.contenders:
             self._announce()
 
-    def step_back(self, job: str, duration: int) -> None:
-        """The job leaves its instance, and stays in line for so long."""
+    def step_back(self, job: str, held_since: int, duration: int) -> None:
+        """The job leaves its instance. It is in line for so long, even if it had got its place."""
         self.contenders.remove(job)
-        if job in self.line.times:
-            self._put_until(self._expected, job, duration)
+        self._put_until(self._expected, job, duration)
+        self.line.put(job, held_since)
 
     def leave(self, job: str) -> None:
         for section in (self.contenders, self.line, self._expected):
