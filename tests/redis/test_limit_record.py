@@ -18,9 +18,9 @@ class Record:
     def __call__(self, *arguments):
         return self._twins.apply(Call("limit", self._name, arguments))
 
-    def take(self, job, *, contends=False, insists=False, lease=HOUR, front=0, late_by=0):
+    def take(self, job, *, contends=False, insists=False, lease=HOUR, front=0):
         """The job's number is its time of arrival, and its place has the same name."""
-        standing = job + late_by, (job + late_by) * contends, int(insists), front
+        standing = job, job * contends, int(insists), front
         return Answer(*self("take", str(job), str(job), *self._terms, lease, *standing))
 
 
@@ -48,21 +48,19 @@ def test_a_job_that_waits_in_the_broker_keeps_its_turn_but_no_place_from_others(
     record.take(2, contends=True)
     record("step_back", "2", 2, HOUR)
 
-    assert record.take(3)[3:5] == (1, UNKNOWN)
+    assert record.take(3)[3:] == (1, UNKNOWN)
     record("release", "1")
     assert record.take(3).is_granted
 
 
-def test_a_job_that_arrives_anew_is_told_since_when_it_has_been_in_line(twins):
-    record = Record(twins, amount=1, period=HOUR)
-    for job in (1, 2, 3):
-        record.take(job)
+def test_a_job_is_found_with_its_turn_only_while_it_is_in_line(twins):
+    record, held_since = Record(twins, amount=1), 1_798_700_000_123
+    record.take(1)
+    record.take(held_since)
 
-    again = record.take(2, late_by=10)
-
-    assert (again.held_since, again.behind) == (2, 0)
-    record("leave", "2")
-    assert record.take(2, late_by=10).held_since == 12
+    assert (record("find", "1"), record("find", str(held_since))) == ([], [held_since])
+    record("leave", str(held_since))
+    assert record("find", str(held_since)) == []
 
 
 def test_a_job_that_leaves_its_instance_with_a_place_is_in_line_again(twins):
@@ -70,10 +68,8 @@ def test_a_job_that_leaves_its_instance_with_a_place_is_in_line_again(twins):
     record.take(1)
 
     record("step_back", "1", 1, HOUR)
-    record("release", "1")
 
-    assert record.take(2).is_granted
-    assert record.take(1, late_by=10).held_since == 1
+    assert record("find", "1") == [1]
 
 
 def test_jobs_that_come_back_too_early_are_spread_over_the_second_half_of_the_line(twins):
@@ -115,7 +111,6 @@ def test_the_twins_agree_on_any_sequence_of_calls(twins, seed):
             case "take":
                 contends, insists = dice.random() < 0.3, dice.random() < 0.3
                 options = {"lease": duration, "front": dice.choice((0, 2))}
-                options["late_by"] = dice.choice((0, 0, 40))
                 answers.append(record.take(job, contends=contends, insists=insists, **options))
             case "release":
                 for place, _ in list(twins.memory.records["limit:a"].places.times.items())[:2]:
@@ -123,6 +118,7 @@ def test_the_twins_agree_on_any_sequence_of_calls(twins, seed):
             case "keep":
                 record("keep", str(job), duration)
             case "line":
-                record(*dice.choice((("leave", str(job)), ("step_back", str(job), job, duration))))
+                verb, *terms = dice.choice((("leave",), ("find",), ("step_back", job, duration)))
+                record(verb, str(job), *terms)
 
     assert {answer.is_granted for answer in answers} == {0, 1}

@@ -46,15 +46,51 @@ def test_a_held_job_that_moves_to_another_instance_keeps_its_turn_and_says_why_o
     assert [len(times_of(world, f"why job{number} is")) for number in range(2, 32)] == [1] * 30
 
 
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"hosts": (Host(skew=0.45), Host(skew=-0.45))},
+        {"concurrency_limit": 2},
+        {"concurrency_limit": 2, "has_named_limits": True},
+    ],
+    ids=["clocks that differ", "two limits", "two named limits"],
+)
+def test_a_rebalance_makes_no_job_say_why_again(setting):
+    jobs = tuple(Job(9 + number / 100, (SUCCESS,)) for number in range(12))
+
+    world = play_cleanly(
+        "kafka", jobs, (Fault(9.6, Kind.REBALANCE, 0, 0),), rate_limit=1, **setting
+    )
+
+    assert [len(times_of(world, f"why job{number} is")) for number in range(2, 13)] == [1] * 11
+
+
+@pytest.mark.parametrize("milliseconds", range(10_835, 10_960, 20))
+def test_a_job_that_has_moved_needs_both_its_places_although_an_answer_is_lost(milliseconds):
+    jobs = (Job(9, (SUCCESS,)), *(Job(9.3 + n / 20, (Run(3, Ending.SUCCEEDS),)) for n in range(6)))
+    troubles = (
+        Fault(9.7, Kind.REBALANCE, 0, 0),
+        Fault(milliseconds / 1000, Kind.REDIS_LINK, 0, 0.1),
+    )
+    limits = {"concurrency_limit": 2, "rate_limit": 1, "has_named_limits": True}
+
+    world = play_cleanly(
+        "kafka", jobs, troubles, (Host(0.01),) * 2, slots=3, claim_timeout=1.5, **limits
+    )
+
+    assert [statuses for statuses, _ in endings(world)] == [[Status.COMPLETED]] * 7
+
+
 @on_each_broker
+@pytest.mark.parametrize("others_latency", [0.001, 0.03])
 @pytest.mark.parametrize("milliseconds", range(11_000, 11_120, 20))
 def test_a_job_that_a_drain_passes_on_while_it_asks_for_a_place_still_says_why(
-    broker, milliseconds
+    broker, others_latency, milliseconds
 ):
     jobs = (*[Job(9, (SUCCESS,))] * 14, *[Job(11, (SUCCESS,))] * 2)
     drain = Fault(milliseconds / 1000, Kind.DRAIN, 0, 0)
 
-    world = play_cleanly(broker, jobs, (drain,), (Host(0.03),) * 2, rate_limit=1)
+    world = play_cleanly(broker, jobs, (drain,), (Host(0.03), Host(others_latency)), rate_limit=1)
 
     assert [len(times_of(world, f"why job{number} is")) for number in (15, 16)] == [1, 1]
 

@@ -36,7 +36,7 @@ class Admission:
         post: Callable[[Event], None],
     ) -> None:
         self.held_since: float | None = None
-        """If a limit has held the job on this instance: the Unix time at which one first did."""
+        """The Unix time at which a limit first held the job, if it is in line for this instance."""
         self._delivery = delivery
         self._job = cast(Job, job)  # An unknown job is never admitted.
         self._key = key
@@ -57,6 +57,8 @@ class Admission:
         if not self._permit:
             return Checked(None)
         try:
+            if self._may_be_held_unmarked and await self._permit.recover_turn():
+                self.held_since = self._permit.held_since
             self._permit.request()
         except UnfitData as problem:
             return Checked(outcomes.unfit_data(problem))
@@ -101,15 +103,22 @@ class Admission:
         """After `release`, so that the attempt is freed without the garbage collector."""
         self._permit, self._post = None, lambda _: None
 
+    @property
+    def _may_be_held_unmarked(self) -> bool:
+        """An instance that dies, or from which the broker takes a message, cannot mark it."""
+        identity, message = self._delivery.identity, self._delivery.message
+        was_taken_back = identity.may_be_duplicate and identity.handed_over_at > 0
+        return was_taken_back and not (message.held_since or self.held_since)
+
     def _wait_for(self, permission: asyncio.Future[None]) -> asyncio.Future[None]:
         if self._permit:
             self._permit.awaited = permission
         return asyncio.shield(permission)
 
     def _on_permit_event(self, event: permit.Event) -> None:
-        if isinstance(event, permit.Held) and self._permit:
+        if isinstance(event, permit.Held) and self._permit and self.held_since is None:
             self.held_since = self._permit.held_since
-            if event.is_first_time:
+            if self._delivery.message.held_since is None:
                 self._context.limiter.on_held(self._job, event.limit)
                 self._reporter.held(event.limit.describe(), is_redis_away=event.is_redis_away)
         self._post(event)

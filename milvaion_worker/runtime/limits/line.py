@@ -36,8 +36,6 @@ class Waiter:
     on_held: Callable[[bool, bool], None]
     """Its arguments say whether Redis has answered, and whether the job is first in this line."""
     on_postponed: Callable[[float], None]
-    on_found_in_line: Callable[[int], None]
-    """It is out of this line by then, and should join again with the time that it is given."""
     is_asking: bool = False
     is_held: bool = False
     is_gone: bool = False
@@ -123,10 +121,6 @@ class Line:
             self._remove(waiter)
             waiter.on_granted()
             self._offer(answer.free)
-            return
-        if answer and answer.held_since < waiter.held_since:
-            self.leave(waiter)
-            waiter.on_found_in_line(answer.held_since)
             return
         if not waiter.is_held:
             self._limiter.hold(waiter, self, answer)

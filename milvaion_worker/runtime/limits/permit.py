@@ -37,8 +37,6 @@ class Permitted(NamedTuple):
 class Held(NamedTuple):
     limit: JobLimit
     is_redis_away: bool
-    is_first_time: bool
-    """No instance has held this attempt before, so its log does not yet say why it waits."""
 
 
 class Postponed(NamedTuple):
@@ -119,6 +117,16 @@ class Permit:
         self._was_held = self._may_be_in_line = message.held_since is not None
         self._times_first = 0  # In a rate's line, with a place of its concurrency limit.
 
+    async def recover_turn(self) -> bool:
+        """Take over the turn that the job has in a line, if any. Raises as `request` does."""
+        find = "find", self._message.occurrence_id
+        for record in self._records.values():
+            if found := await self._limiter.records.call(Call("limit", record, find)):
+                self.held_since = found[0] / 1000
+                self._was_held = self._may_be_in_line = True
+                return True
+        return False
+
     def request(self) -> None:
         """Raises `UnfitData` if the data lacks the key of a limit."""
         wanted = [Place(self._limiter, limit, record) for limit, record in self._records.items()]
@@ -179,14 +187,8 @@ class Permit:
             on_granted=partial(self._on_granted, place, rest),
             on_held=partial(self._on_held, place, rest),
             on_postponed=lambda until: self._post(Postponed(until)),
-            on_found_in_line=partial(self._on_found_in_line, wanted),
         )
         self._limiter.join(self._waiter)
-
-    def _on_found_in_line(self, wanted: list[Place], held_since: int) -> None:
-        """The job's last instance died or lost the message, and so could not mark it as held."""
-        self.held_since, self._was_held = held_since / 1000, True
-        self._take_next(wanted)
 
     def _on_granted(self, place: Place, rest: list[Place]) -> None:
         self._places.append(place)
@@ -202,8 +204,8 @@ class Permit:
             self._places.remove(taken)
             taken.give_up(has_started=False)
             rest.append(Place(self._limiter, taken.limit, taken.record))
-        is_first_time, self._was_held = not self._was_held, True
-        self._post(Held(place.limit, is_redis_away=not has_answer, is_first_time=is_first_time))
+        self._was_held = True
+        self._post(Held(place.limit, is_redis_away=not has_answer))
 
     def _on_renewed(self, place: Place, asked_at: float, reply: Reply | None) -> None:
         if reply is not None and place in self._places and self._is_safe(place):

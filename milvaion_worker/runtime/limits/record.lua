@@ -78,10 +78,8 @@ function verbs.take(key, place, job, amount, period, lease, held_since, priority
     if free <= ahead then redis.call('ZREM', key, unpack(list(key, 'c', SPAN, ahead))) end
     keep(key, 'p', place, lease + period)
     leave_line(key, job)
-    return {1, free - 1, 0, 0, 0, 0}
+    return {1, free - 1, 0, 0, 0}
   end
-  local in_line = redis.call('ZSCORE', key, 'l' .. job)
-  if in_line then held_since = math.min(held_since, in_line % SPAN) end
   keep(key, 'e', job, KEEP_IN_LINE)
   put(key, 'l', job, held_since)
   if priority > 0 then put(key, 'c', job, priority) end
@@ -90,8 +88,7 @@ function verbs.take(key, place, job, amount, period, lease, held_since, priority
     behind = math.floor((behind + count(key, 'l') - 1 - front) / 2)
   end
   local free_in = free > 0 and 0 or time_until_free(key, taken - amount, period)
-  local front_in = time_for_turns(key, behind, amount, period, taken)
-  return {0, math.max(free, 0), free_in, behind, front_in, held_since}
+  return {0, math.max(free, 0), free_in, behind, time_for_turns(key, behind, amount, period, taken)}
 end
 
 function verbs.keep(key, place, duration, priority)
@@ -117,6 +114,11 @@ function verbs.step_back(key, job, held_since, duration)
   keep(key, 'e', job, duration)
   put(key, 'l', job, held_since)
   return {}
+end
+
+function verbs.find(key, job)
+  local score = redis.call('ZSCORE', key, 'l' .. job)
+  return score and {score % SPAN} or {}
 end
 
 function verbs.leave(key, job)

@@ -49,8 +49,6 @@ class Answer(NamedTuple):
     """
     front_in: int = 0
     """How long those turns may take. `UNKNOWN` if no job has ended yet to show the pace."""
-    held_since: int = 0
-    """Unix milliseconds. Earlier than the job said, if another instance had put it in line."""
 
 
 class _Section:
@@ -111,7 +109,6 @@ class LimitRecord:
             self.keep(place, lease + period)
             self.leave(job)
             return Answer(1, free - 1)
-        held_since = min(held_since, self.line.times.get(job, held_since))
         self._put_until(self._expected, job, _KEEP_IN_LINE)
         self.line.put(job, held_since)
         if priority:
@@ -120,8 +117,7 @@ class LimitRecord:
         if behind > 0 and not period:
             behind = (behind + len(self.line) - 1 - front) // 2
         free_in = 0 if free > 0 else self._time_until_free(-free, period)
-        front_in = self._time_for(behind, amount, period)
-        return Answer(0, max(free, 0), free_in, behind, front_in, held_since)
+        return Answer(0, max(free, 0), free_in, behind, self._time_for(behind, amount, period))
 
     def keep(self, place: str, duration: int, priority: int = 0) -> Reply:
         """Say how many contenders are ahead. This also writes a place again that Redis has lost."""
@@ -145,6 +141,10 @@ class LimitRecord:
         self.contenders.remove(job)
         self._put_until(self._expected, job, duration)
         self.line.put(job, held_since)
+
+    def find(self, job: str) -> Reply:
+        """Say since when the job has been held, if it is in line."""
+        return [self.line.times[job]] if job in self.line.times else []
 
     def leave(self, job: str) -> None:
         for section in (self.contenders, self.line, self._expected):
