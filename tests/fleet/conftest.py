@@ -71,6 +71,21 @@ def mortal(transport, broker):
 
 
 @pytest.fixture
+def start_two(transport, broker, start_worker):
+    """Start two instances, and return them once both get jobs and no rebalance is to come."""
+
+    def start(app):
+        workers = [start_worker(app, wait=False) for _ in range(2)]
+        for worker in workers:
+            worker.wait_until_ready()
+        if transport == "kafka":
+            broker.wait_until_shared_by(2)
+        return workers
+
+    return start
+
+
+@pytest.fixture
 def link(request, transport, broker, start_proxy):
     if transport == "kafka":
         proxy = request.getfixturevalue("kafka_proxy")

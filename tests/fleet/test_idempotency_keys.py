@@ -11,7 +11,7 @@ from tests.support.messages import Status
 KEYED = dispatch_data([7], RunOptions(idempotency_key="order-7"))
 
 
-def test_of_many_dispatches_to_two_instances_one_runs(start_worker, scheduler, runs):
+def test_of_many_dispatches_to_two_instances_one_runs(start_two, scheduler, runs):
     def app(worker):
         @worker.job("ChargeJob", backoff=0)
         def charge(ctx):
@@ -22,7 +22,7 @@ def test_of_many_dispatches_to_two_instances_one_runs(start_worker, scheduler, r
 
         worker.add_job("SlowJob", hang, execution_timeout=0.05)
 
-    workers = [start_worker(app), start_worker(app)]
+    workers = start_two(app)
 
     sent = [scheduler.dispatch("ChargeJob", jobData=KEYED) for _ in range(20)]
 

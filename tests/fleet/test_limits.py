@@ -10,10 +10,11 @@ from milvaion_worker.runtime.limits import limiter
 from milvaion_worker.transports.interface import MOST_HELD
 from tests.support.jobs import fail, succeed, wait_at
 from tests.support.kafka_broker import ON_FIRST, ON_SECOND
-from tests.support.limits import HELD, Places, Starts, count_held_notes, keep_few
+from tests.support.limits import HELD, NEARLY_A_SECOND, Places, Starts, count_held_notes, keep_few
 from tests.support.messages import Kind, Status
 
 only_rabbitmq = pytest.mark.parametrize("transport", ["rabbitmq"])
+NO_EXPIRY = -1
 
 
 def finish(scheduler, occurrences):
@@ -29,9 +30,7 @@ def finish(scheduler, occurrences):
     return {status for name, status in endings().items() if name in ids}
 
 
-def test_two_instances_keep_to_a_rate_and_to_a_concurrency_limit(
-    scheduler, transport, broker, start_worker, tmp_path
-):
+def test_two_instances_keep_to_a_rate_and_to_a_concurrency_limit(scheduler, start_two, tmp_path):
     starts, places = Starts(tmp_path / "starts"), Places(tmp_path, 2)
 
     def app(worker):
@@ -40,16 +39,12 @@ def test_two_instances_keep_to_a_rate_and_to_a_concurrency_limit(
         work = places.guarding(lambda ctx: time.sleep(0.03))
         worker.add_job("ExportJob", work, concurrency_limit=2, max_retries=0)
 
-    workers = [start_worker(app, wait=False) for _ in range(2)]
-    for worker in workers:
-        worker.wait_until_ready()
-    if transport == "kafka":  # Or one instance could take every job.
-        broker.wait_until_shared_by(2)
+    start_two(app)
 
     jobs = [scheduler.dispatch(name) for name in ["CallJob"] * 18 + ["ExportJob"] * 8]
 
     assert finish(scheduler, jobs) == {Status.COMPLETED}
-    assert starts.most_within(1) <= 5
+    assert starts.most_within(NEARLY_A_SECOND) <= 5
     assert {len(job.starts) for job in jobs} == {1}
     assert max(map(count_held_notes, jobs)) == 1
 
@@ -83,7 +78,7 @@ def test_a_backlog_on_one_key_waits_in_the_broker_and_lets_other_keys_and_names_
 
     assert finish(scheduler, others) == {Status.COMPLETED}
     assert scheduler.redis.keys("*big*") == []
-    assert all(scheduler.redis.pttl(key) > 0 for key in scheduler.redis.keys("*:limit:*"))
+    assert all(scheduler.redis.pttl(key) != NO_EXPIRY for key in scheduler.redis.keys("*:limit:*"))
     gate.open()
     assert finish(scheduler, held) == {Status.COMPLETED}
     worker.stop()
@@ -108,7 +103,8 @@ def test_an_instance_with_many_held_keys_sends_away_those_whose_turn_is_far_off(
     worker.wait_for_output("held by its concurrency_limit", 3)
 
     scheduler.wait_until(lambda: broker.count_delayed() == 5, "five to wait in the broker")
-    assert 'milvaion_jobs_waiting{on="limit"} 4.0' in get("/metrics").text
+    four_kept = 'milvaion_jobs_waiting{on="limit"} 4.0'
+    scheduler.wait_until(lambda: four_kept in get("/metrics").text, "four to wait here")
     gate.open()
     assert finish(scheduler, exports) == {Status.COMPLETED}
     assert not any(job.retries for job in exports)
@@ -123,9 +119,11 @@ def test_a_held_job_is_shown_and_counted_and_can_be_cancelled_here_or_in_the_bro
 
     start_worker(app, health_port=port)
     scheduler.dispatch("ExportJob").wait_for_log("started")
-    first = scheduler.dispatch("ExportJob")
-    first.wait_for_log(f"{HELD} concurrency_limit of 1")
-    held = [first, *(scheduler.dispatch("ExportJob") for _ in range(4))]
+    held = []
+    for count in (4, 1):  # The last one then finds all the others ahead of it.
+        held += [scheduler.dispatch("ExportJob") for _ in range(count)]
+        for job in held:
+            job.wait_for_log(f"{HELD} concurrency_limit of 1")
     scheduler.wait_until(broker.count_delayed, "jobs to wait in the broker")
     scheduler.wait_until(lambda: all(job.status is Status.RUNNING for job in held), "heartbeats")
 

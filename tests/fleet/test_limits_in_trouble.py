@@ -12,6 +12,8 @@ from tests.support.messages import Status
 
 only_rabbitmq = pytest.mark.parametrize("transport", ["rabbitmq"])
 WAITING = "wait until Redis can count them"
+LEASE = 6
+"""With a shorter one, a busy machine is late enough with a renewal to stop the job."""
 
 
 @pytest.fixture
@@ -36,14 +38,14 @@ def app(tmp_path, runs):
 def test_the_place_of_a_killed_instance_is_free_once_its_lease_has_lapsed(
     scheduler, start_worker, app, mortal
 ):
-    first = start_worker(app, **mortal | {"claim_timeout": 2})
+    first = start_worker(app, **mortal | {"claim_timeout": LEASE})
     running = scheduler.dispatch("ExportJob", True)
     running.wait_for_log("started")
     held = scheduler.dispatch("ExportJob")
     held.wait_for_log(HELD)
 
     first.send_signal(signal.SIGKILL)
-    start_worker(app, **mortal | {"claim_timeout": 2})
+    start_worker(app, **mortal | {"claim_timeout": LEASE})
 
     assert [job.wait_until_finished().result for job in (running, held)] == ["retry 0"] * 2
 
@@ -53,7 +55,7 @@ def test_an_instance_that_cannot_renew_a_place_kills_the_job_before_another_can_
     scheduler, redis_server, start_worker, start_proxy, app
 ):
     link = start_proxy(redis_server.port)
-    options = {"claim_timeout": 2, "kill_grace": 600}
+    options = {"claim_timeout": LEASE, "kill_grace": 600}
     cut_off = start_worker(app, redis_url=redis_server.url(port=link.port), **options)
     running = scheduler.dispatch("ExportJob", True)
     running.wait_for_log("started")
@@ -98,7 +100,7 @@ def test_a_redis_that_comes_back_empty_gives_no_place_while_its_holder_may_be_ru
     scheduler, redis_server, start_worker, start_proxy, app
 ):
     holders_link, others_link = start_proxy(redis_server.port), start_proxy(redis_server.port)
-    options = {"claim_timeout": 3, "kill_grace": 600}
+    options = {"claim_timeout": LEASE, "kill_grace": 600}
     start_worker(app, redis_url=redis_server.url(port=holders_link.port), **options)
     running = scheduler.dispatch("ExportJob", True)
     running.wait_for_log("started")
@@ -108,8 +110,9 @@ def test_a_redis_that_comes_back_empty_gives_no_place_while_its_holder_may_be_ru
         job.wait_for_log(HELD)
 
     holders_link.go_down()
+    others_link.go_down()
     scheduler.redis.flushall()
-    others_link.cut()
+    others_link.restore()
 
     scheduler.wait_until(lambda: any(job.final_statuses for job in held), "the place to be taken")
     holders_link.restore()

@@ -10,13 +10,11 @@ from tests.support.messages import Kind
 
 
 @pytest.mark.parametrize("transport", ["rabbitmq"])
-def test_replicas_share_the_worker_id_and_the_jobs(scheduler, start_worker, gate):
+def test_replicas_share_the_worker_id_and_the_jobs(scheduler, start_two, gate):
     def app(worker):
         worker.add_job("ExportJob", wait_at(gate))
 
-    replicas = [start_worker(app, wait=False) for _ in range(2)]
-    for replica in replicas:
-        replica.wait_until_ready()
+    replicas = start_two(app)
 
     occurrences = [scheduler.dispatch("ExportJob") for _ in range(8)]
     starts = [occurrence.wait_until_running() for occurrence in occurrences]

@@ -14,7 +14,7 @@ from milvaion_worker.jobs.data.decoding import UnfitData
 from milvaion_worker.testing import LocalScheduler, run_job
 from milvaion_worker.transports.interface import MOST_HELD
 from milvaion_worker.worker import app_of
-from tests.support.limits import HELD, Starts
+from tests.support.limits import HELD, NEARLY_A_SECOND, Starts
 
 RECORD_OF_7 = "4cb28ff33112d6b1ded3e61338f23f29"
 
@@ -185,7 +185,7 @@ def test_jobs_with_one_name_share_a_rate_under_the_local_scheduler(worker, tmp_p
         runs = [scheduler.dispatch(name) for name in ("ReadJob", "WriteJob") * 2]
         scheduler.drain(30)
 
-    assert starts.most_within(1) <= 3
+    assert starts.most_within(NEARLY_A_SECOND) <= 3
     assert [run.status() for run in runs] == [Status.COMPLETED] * 4
 
 

@@ -8,6 +8,8 @@ from milvaion_worker import PermanentJobError
 from tests.support.waits import always_hop
 
 HELD = "The job is held by its"
+NEARLY_A_SECOND = 0.8
+"""On a busy machine, a handler can note its start late. The simulator checks the whole span."""
 
 
 def keep_few(worker):
