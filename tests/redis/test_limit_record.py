@@ -20,7 +20,7 @@ class Record:
 
     def take(self, job, *, contends=False, insists=False, lease=HOUR, front=0):
         """The job's number is its time of arrival, and its place has the same name."""
-        standing = job, job * contends, int(insists), front
+        standing = job, job, int(contends), int(insists), front
         return Answer(*self("take", str(job), str(job), *self._terms, lease, *standing))
 
 

@@ -160,6 +160,20 @@ def test_a_job_without_a_slot_yields_its_place_to_one_on_an_idle_instance(latenc
     assert times_of(world, "B1 starts job3")[0] < 10
 
 
+def test_every_job_without_a_slot_yields_its_place_and_not_only_the_first_in_line():
+    """A runs the first job, and the two that wait for its slot have both places of the rate."""
+    jobs = (
+        Job(1.169, (SUCCESS,)),
+        Job(0.623, (Run(0.01, Ending.HANGS),)),
+        Job(0.809, (SUCCESS,)),
+        Job(0.816, (Run(0.2, Ending.FAILS), SUCCESS)),
+    )
+
+    world = play_cleanly("rabbitmq", jobs, is_round_robin=False, claim_timeout=1.5, rate_limit=2)
+
+    assert times_of(world, "B1 starts job4.2")[0] < times_of(world, "A1 ends job2.1")[0]
+
+
 def test_a_postponed_copy_sends_no_heartbeat_after_its_job_has_ended_elsewhere():
     """A thaws, and postpones the last job before it learns that B has run it."""
     too_long = Run(3.8, Ending.SUCCEEDS, called_after=0.3)

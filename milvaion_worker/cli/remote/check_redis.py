@@ -27,10 +27,11 @@ from milvaion_worker.transports.findings import Finding
 _CALLER = "check"
 _KEYS = ["check-1", "check-2"]
 """The worker sends several claims in one call, which a proxy in front of shards may refuse."""
-_TAKE = Take(place="", job="", amount=1, period=0, lease=1000, held_since=1)
+_TAKE = Take(place="", job="", amount=1, period=0, lease=1000, held_since=1, priority=1)
 _LIMIT_CALLS = [
     *(Call("limit", _CALLER, ("take", *_TAKE._replace(place=job, job=job))) for job in _KEYS),
     Call("limit", _CALLER, ("step_back", _KEYS[1], 1, 1000)),
+    Call("limit", _CALLER, ("find", _KEYS[1])),
 ]
 """The second job finds the only place taken, so these use each command of the script."""
 

@@ -22,7 +22,7 @@ _PATIENCE = 0.2
 _PAUSE_AFTER_REFUSAL = 1.0
 _LOOK_AHEAD = 200
 HANDICAP_WITHOUT_SLOT = 300_000
-"""Milliseconds. A contender that would only sit on the place lets those with a slot go first."""
+"""Milliseconds. A job that would only sit on the place lets those with a slot go first."""
 
 
 @dataclass(eq=False)
@@ -41,6 +41,10 @@ class Waiter:
     is_gone: bool = False
     needed_at: float = -inf
     """Before this time, it could as well wait in the broker."""
+
+    @property
+    def priority(self) -> int:
+        return self.held_since + (0 if self.has_slot() else HANDICAP_WITHOUT_SLOT)
 
     def is_far_from_turn(self, now: float) -> bool:
         """Only a rate can tell for sure."""
@@ -92,15 +96,14 @@ class Line:
             self._on_empty()
 
     def _ask(self, waiter: Waiter, *, contends: bool) -> None:
-        now, priority = self._loop.time(), 0
+        now = self._loop.time()
         if contends:
             self._contender, self._is_answer_stale = waiter, False
-            priority = waiter.held_since + (0 if waiter.has_slot() else HANDICAP_WITHOUT_SLOT)
         waiter.is_asking = True
         on_answer = partial(self._on_answer, waiter, now)
         if self._limiter.is_open:
             insists = contends and now >= self._free_since + _PATIENCE
-            waiter.place.take(waiter, priority, insists, on_answer)
+            waiter.place.take(waiter, on_answer, contends=contends, insists=insists)
         else:
             self._loop.call_soon(on_answer, None)
 

@@ -65,9 +65,10 @@ class Place:
     def take(
         self,
         waiter: Waiter,
-        priority: int,
-        insists: bool,
         on_answer: Callable[[Reply | None], None],
+        *,
+        contends: bool,
+        insists: bool,
     ) -> None:
         request = Take(
             place=self._id,
@@ -76,7 +77,8 @@ class Place:
             period=self._period_ms,
             lease=self._lease_ms,
             held_since=waiter.held_since,
-            priority=priority,
+            priority=waiter.priority,
+            contends=int(contends),
             insists=int(insists),
             front=0 if self.limit.period else self.limit.amount + waits.FRONT,
         )

@@ -69,11 +69,13 @@ end
 
 local verbs = {}
 
-function verbs.take(key, place, job, amount, period, lease, held_since, priority, insists, front)
+function verbs.take(
+  key, place, job, amount, period, lease, held_since, priority, contends, insists, front
+)
   prune(key)
   redis.call('ZREM', key, 'p' .. place, 'c' .. job)
   local taken = count(key, 'p')
-  local free, ahead = amount - taken, count(key, 'c', priority > 0 and priority or held_since)
+  local free, ahead = amount - taken, count(key, 'c', priority)
   if free > ahead or (free > 0 and insists == 1) then
     if free <= ahead then redis.call('ZREM', key, unpack(list(key, 'c', SPAN, ahead))) end
     keep(key, 'p', place, lease + period)
@@ -82,7 +84,7 @@ function verbs.take(key, place, job, amount, period, lease, held_since, priority
   end
   keep(key, 'e', job, KEEP_IN_LINE)
   put(key, 'l', job, held_since)
-  if priority > 0 then put(key, 'c', job, priority) end
+  if contends == 1 then put(key, 'c', job, priority) end
   local behind = redis.call('ZRANK', key, 'l' .. job) - taken - count(key, 'c') - front
   if behind > 0 and period == 0 then
     behind = math.floor((behind + count(key, 'l') - 1 - front) / 2)

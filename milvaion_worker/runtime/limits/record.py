@@ -24,8 +24,10 @@ class Take(NamedTuple):
     period: int
     lease: int
     held_since: int
-    priority: int = 0
-    """With one, the job becomes a contender. The lowest goes first."""
+    priority: int
+    """The job leaves a free place to each contender with a lower one."""
+    contends: int = 0
+    """If 1, the job becomes a contender."""
     insists: int = 0
     """If 1, the job passes the contenders ahead of it, which may have died."""
     front: int = 0
@@ -98,11 +100,12 @@ class LimitRecord:
 
     def take(self, *arguments: Any) -> Answer:
         """Lease a place, or put the job in line."""
-        place, job, amount, period, lease, held_since, priority, insists, front = Take(*arguments)
+        take = Take(*arguments)
+        place, job, amount, period, lease, held_since, priority, contends, insists, front = take
         self._prune()
         self.places.remove(place)
         self.contenders.remove(job)
-        free, ahead = amount - len(self.places), self.contenders.before(priority or held_since)
+        free, ahead = amount - len(self.places), self.contenders.before(priority)
         if free > len(ahead) or (free > 0 and insists):
             for passed in ahead if free <= len(ahead) else ():
                 self.contenders.remove(passed)
@@ -111,7 +114,7 @@ class LimitRecord:
             return Answer(1, free - 1)
         self._put_until(self._expected, job, _KEEP_IN_LINE)
         self.line.put(job, held_since)
-        if priority:
+        if contends:
             self.contenders.put(job, priority)
         behind = self.line.rank(job) - front
         if behind > 0 and not period:
