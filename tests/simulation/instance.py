@@ -150,7 +150,7 @@ class Instance:
         self.loop.call_later(self._context.pauses.interval, self._keep_renewing)
 
     def _stop_when_idle(self, deadline, on_stopped):
-        if self.attempts and self.loop.time() < deadline:
+        if self.running or (self.attempts and self.loop.time() < deadline):
             self.loop.call_later(0.25, self._stop_when_idle, deadline, on_stopped)
             return
         for runner in self.attempts:

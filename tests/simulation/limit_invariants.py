@@ -41,6 +41,7 @@ class Start:
     called_at: float = inf
     ended_at: float = inf
     has_failed: bool = False
+    was_frozen_before_call: bool = False
 
     @property
     def is_running(self):
@@ -73,10 +74,12 @@ class LimitJudge:
             self._breach(LimitInvariant.CONCURRENCY, _tell(running, "run at once"), excuse)
 
     def on_handler_called(self, instance, work):
-        now = self._last_start(instance, work).called_at = self._clock.now
+        called = self._last_start(instance, work)
+        now = called.called_at = self._clock.now
+        called.was_frozen_before_call = called.at < instance.frozen_until <= now
         recent = [start for start in self._starts if now - _PERIOD < start.called_at <= now]
         if (excess := len(recent) - (self._scenario.rate_limit or inf)) > 0:
-            is_frozen = sum(map(self._was_called_late, recent)) >= excess
+            is_frozen = sum(start.was_frozen_before_call for start in recent) >= excess
             excuse = LimitExcuse.FROZEN if is_frozen else self._why_uncounted(recent)
             self._breach(LimitInvariant.RATE, _tell(recent, "start within a second"), excuse)
 
@@ -159,9 +162,6 @@ class LimitJudge:
         attempts = (each for each in instance.attempts if each.delivery.held.work is start.work)
         is_due = any(each.state.kill_at < min(now, instance.frozen_until) for each in attempts)
         return is_due and now <= instance.frozen_until + TIME_TO_KILL + _PRECISION
-
-    def _was_called_late(self, start):
-        return start.at < start.instance.frozen_until <= start.called_at
 
     def _why_uncounted(self, starts):
         """An instance that saw Redis go with its data must wait until the holders have renewed."""
