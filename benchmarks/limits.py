@@ -17,7 +17,7 @@ ROWS = [
     ("Rate: share used by the backlog, %", "used", "at least", 90),
     ("Rate: time to take the backlog off the queue, s", "rate_intake", None, None),
     ("Rate: Redis calls for each job", "rate_calls", None, None),
-    ("Rate: waits in the broker for each job", "rate_waits", None, None),
+    ("Rate: republishes for each job", "rate_republishes", None, None),
     ("Concurrency: overlapping runs", "overlaps", "at most", 0),
     ("Concurrency: a freed place is taken, p50, ms", "p50", "at most", 100),
     ("The same, p99, ms", "p99", "at most", 100),
@@ -25,7 +25,7 @@ ROWS = [
     ("Concurrency: the place is unused for over 100 ms, s in all", "idle_seconds", None, None),
     ("Concurrency: time to take the backlog off the queue, s", "concurrency_intake", None, None),
     ("Concurrency: Redis calls for each job", "concurrency_calls", None, None),
-    ("Concurrency: waits in the broker for each job", "concurrency_waits", None, None),
+    ("Concurrency: republishes for each job", "concurrency_republishes", None, None),
     ("Another key or name starts, the slowest, ms", "others", "at most", 1000),
 ]
 _RATE = 50
@@ -135,8 +135,7 @@ class _Fleet(contextlib.ExitStack):
         return {
             "others": 1000 * max(runs[kind][0][0] - at for kind, at in sent_at.items()),
             "calls": calls["cmdstat_evalsha"]["calls"] / count,
-            # Only a job that leaves its instance makes the script run this command.
-            "waits": calls["cmdstat_zscore"]["calls"] / count,
+            "republishes": self.journal.with_suffix(".republished").stat().st_size / count,
             "intake": self._intake_seconds,
         }
 
