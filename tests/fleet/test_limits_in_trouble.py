@@ -35,6 +35,19 @@ def app(tmp_path, runs):
     return app
 
 
+def dispatch_until_held_by(worker, scheduler):
+    """The broker may give several jobs in a row to the other instance."""
+    held = []
+
+    def dispatch_another():
+        held.append(scheduler.dispatch("ExportJob"))
+        held[-1].wait_for_log(HELD)
+        return "held by its" in worker.output
+
+    scheduler.wait_until(dispatch_another, "the instance to hold a job")
+    return held
+
+
 def test_the_place_of_a_killed_instance_is_free_once_its_lease_has_lapsed(
     scheduler, start_worker, app, mortal
 ):
@@ -59,10 +72,7 @@ def test_an_instance_that_cannot_renew_a_place_kills_the_job_before_another_can_
     cut_off = start_worker(app, redis_url=redis_server.url(port=link.port), **options)
     running = scheduler.dispatch("ExportJob", True)
     running.wait_for_log("started")
-    start_worker(app, **options)
-    held = [scheduler.dispatch("ExportJob") for _ in range(2)]  # One for each instance.
-    for job in held:
-        job.wait_for_log(HELD)
+    held = dispatch_until_held_by(start_worker(app, **options), scheduler)
 
     link.swallow()
 
@@ -70,7 +80,7 @@ def test_an_instance_that_cannot_renew_a_place_kills_the_job_before_another_can_
     scheduler.wait_until(lambda: any(job.final_statuses for job in held), "the place to be taken")
     link.restore()
     link.cut()
-    assert [job.wait_until_finished().result for job in (running, *held)] == ["retry 0"] * 3
+    assert {job.wait_until_finished().result for job in (running, *held)} == {"retry 0"}
     assert "stopped by shutdown" in running.log_messages
     assert "internal error" not in cut_off.output
 
@@ -104,10 +114,8 @@ def test_a_redis_that_comes_back_empty_gives_no_place_while_its_holder_may_be_ru
     start_worker(app, redis_url=redis_server.url(port=holders_link.port), **options)
     running = scheduler.dispatch("ExportJob", True)
     running.wait_for_log("started")
-    start_worker(app, redis_url=redis_server.url(port=others_link.port), **options)
-    held = [scheduler.dispatch("ExportJob") for _ in range(2)]
-    for job in held:
-        job.wait_for_log(HELD)
+    other = start_worker(app, redis_url=redis_server.url(port=others_link.port), **options)
+    held = dispatch_until_held_by(other, scheduler)
 
     holders_link.go_down()
     others_link.go_down()
@@ -116,4 +124,4 @@ def test_a_redis_that_comes_back_empty_gives_no_place_while_its_holder_may_be_ru
 
     scheduler.wait_until(lambda: any(job.final_statuses for job in held), "the place to be taken")
     holders_link.restore()
-    assert [job.wait_until_finished().result for job in (running, *held)] == ["retry 0"] * 3
+    assert {job.wait_until_finished().result for job in (running, *held)} == {"retry 0"}
