@@ -46,7 +46,7 @@ def test_a_job_that_waits_in_the_broker_keeps_its_turn_but_no_place_from_others(
     record = Record(twins, amount=1)
     record.take(1)
     record.take(2, contends=True)
-    record("step_back", "2", 2, HOUR)
+    record("step_back", "2", HOUR)
 
     assert record.take(3)[3:] == (1, UNKNOWN)
     record("release", "1")
@@ -67,9 +67,10 @@ def test_a_job_that_leaves_its_instance_with_a_place_is_in_line_again(twins):
     record = Record(twins, amount=1)
     record.take(1)
 
-    record("step_back", "1", 1, HOUR)
+    record("step_back", "1", HOUR, 1)
+    record("step_back", "2", HOUR)
 
-    assert record("find", "1") == [1]
+    assert (record("find", "1"), record("find", "2")) == ([1], [])
 
 
 def test_jobs_that_come_back_too_early_are_spread_over_the_second_half_of_the_line(twins):
@@ -100,7 +101,7 @@ def test_the_twins_agree_on_any_sequence_of_calls(twins, seed):
     """Leases of a few milliseconds lapse along the way."""
     dice = random.Random(seed)
     record = Record(twins, dice.choice((1, 3)), dice.choice((0, 0, 5, HOUR)))
-    record("step_back", "0", 0, HOUR)
+    record("step_back", "0", HOUR)
     answers = []
     for _ in range(400):
         job, duration = dice.randint(1, 30), dice.choice((2, 10, HOUR))
@@ -118,7 +119,8 @@ def test_the_twins_agree_on_any_sequence_of_calls(twins, seed):
             case "keep":
                 record("keep", str(job), duration)
             case "line":
-                verb, *terms = dice.choice((("leave",), ("find",), ("step_back", job, duration)))
+                steps = ("step_back", duration), ("step_back", duration, job)
+                verb, *terms = dice.choice((("leave",), ("find",), *steps))
                 record(verb, str(job), *terms)
 
     assert {answer.is_granted for answer in answers} == {0, 1}

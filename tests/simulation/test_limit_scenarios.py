@@ -65,6 +65,18 @@ def test_a_rebalance_makes_no_job_say_why_again(setting):
     assert [len(times_of(world, f"why job{number} is")) for number in range(2, 13)] == [1] * 11
 
 
+@on_each_broker
+def test_a_thawed_instance_does_not_fill_the_line_with_jobs_that_have_run_elsewhere(broker):
+    """Those would make later jobs wait in the broker for turns that nobody takes."""
+    quick = (Run(0.01, Ending.SUCCEEDS),)
+    jobs, freeze = (*[Job(9, quick)] * 100, *[Job(45, quick)] * 150), Fault(9.5, Kind.FREEZE, 0, 30)
+
+    world = play_cleanly(broker, jobs, (freeze,), slots=2, has_hops=True, rate_limit=5)
+
+    starts = [at for at in times_of(world, "starts") if at > 45]
+    assert (len(starts) - 5) / (starts[-1] - starts[0]) >= 0.9 * 5
+
+
 @pytest.mark.parametrize("milliseconds", range(10_835, 10_960, 20))
 def test_a_job_that_has_moved_needs_both_its_places_although_an_answer_is_lost(milliseconds):
     jobs = (Job(9, (SUCCESS,)), *(Job(9.3 + n / 20, (Run(3, Ending.SUCCEEDS),)) for n in range(6)))

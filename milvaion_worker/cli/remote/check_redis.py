@@ -30,8 +30,7 @@ _KEYS = ["check-1", "check-2"]
 _TAKE = Take(place="", job="", amount=1, period=0, lease=1000, held_since=1, priority=1)
 _LIMIT_CALLS = [
     *(Call("limit", _CALLER, ("take", *_TAKE._replace(place=job, job=job))) for job in _KEYS),
-    Call("limit", _CALLER, ("step_back", _KEYS[1], 1, 1000)),
-    Call("limit", _CALLER, ("find", _KEYS[1])),
+    Call("limit", _CALLER, ("step_back", _KEYS[1], 1000)),
 ]
 """The second job finds the only place taken, so these use each command of the script."""
 

@@ -91,6 +91,10 @@ class Limiter:
         if line := self._lines.get(record):
             line.wake()
 
+    def wake_soon(self, record: str) -> None:
+        if line := self._lines.get(record):
+            line.wake_soon()
+
     def wake_all(self) -> None:
         for line in list(self._lines.values()):
             line.wake()

@@ -69,7 +69,11 @@ class Line:
     def leave(self, waiter: Waiter) -> None:
         self._remove(waiter)
         if not self._contender:
-            self.wake()
+            self.wake_soon()
+
+    def wake_soon(self) -> None:
+        """Not at once, or jobs that leave together would each ask for a place on their way out."""
+        self._loop.call_soon(self.wake)
 
     def wake(self) -> None:
         """A place may be free, or another job may have become the first."""

@@ -92,7 +92,8 @@ class Place:
             self.send("keep", self._id, self._period_ms)
         else:
             self.send("release", self._id)
-            self._limiter.wake(self.record)
+            wake = self._limiter.wake if has_started else self._limiter.wake_soon
+            wake(self.record)
 
     def send(
         self, *arguments: str | int, on_answer: Callable[[Reply | None], None] = lambda _: None
@@ -158,8 +159,10 @@ class Permit:
         # An instance that finds a job in line assumes that the job's log says why it is held.
         if back_in is None or not self._was_held:
             self._leave_lines()
-        elif waiter or places:
-            self._step_back(waiter.place if waiter else places[0], back_in)
+        elif waiter:
+            self._step_back(waiter.place, back_in, rejoins=waiter.is_asking)
+        elif places:  # Once its place may have lapsed, the job may have run elsewhere.
+            self._step_back(places[0], back_in, rejoins=self._is_safe(places[0]))
         if waiter and not waiter.is_gone:
             self._limiter.leave(waiter)
         for place in places:
@@ -227,10 +230,11 @@ class Permit:
             Permitted(leased_at + _STOP_AT_SHARE * lease, leased_at + _KILL_AT_SHARE * lease)
         )
 
-    def _step_back(self, place: Place, back_in: float) -> None:
+    def _step_back(self, place: Place, back_in: float, *, rejoins: bool) -> None:
         self._may_be_in_line = True
         duration = ceil(1000 * (back_in + _TIME_TO_COME_BACK))
-        place.send("step_back", self._message.occurrence_id, self._held_since_ms, duration)
+        turn = [self._held_since_ms] if rejoins else []
+        place.send("step_back", self._message.occurrence_id, duration, *turn)
 
     def _leave_lines(self) -> None:
         if self._may_be_in_line:

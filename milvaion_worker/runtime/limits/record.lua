@@ -111,10 +111,10 @@ function verbs.release(key, place)
   return {}
 end
 
-function verbs.step_back(key, job, held_since, duration)
+function verbs.step_back(key, job, duration, held_since)
   redis.call('ZREM', key, 'c' .. job)
-  keep(key, 'e', job, duration)
-  put(key, 'l', job, held_since)
+  if held_since then put(key, 'l', job, held_since) end
+  if redis.call('ZSCORE', key, 'l' .. job) then keep(key, 'e', job, duration) end
   return {}
 end
 

@@ -139,11 +139,16 @@ class LimitRecord:
         if self.contenders:
             self._announce()
 
-    def step_back(self, job: str, held_since: int, duration: int) -> None:
-        """The job leaves its instance. It is in line for so long, even if it had got its place."""
+    def step_back(self, job: str, duration: int, held_since: int | None = None) -> None:
+        """The job leaves its instance, and stays in line for so long.
+
+        `held_since` puts it back into the line, which it has left if it was given a place.
+        """
         self.contenders.remove(job)
-        self._put_until(self._expected, job, duration)
-        self.line.put(job, held_since)
+        if held_since is not None:
+            self.line.put(job, held_since)
+        if job in self.line.times:
+            self._put_until(self._expected, job, duration)
 
     def find(self, job: str) -> Reply:
         """Say since when the job has been held, if it is in line."""
