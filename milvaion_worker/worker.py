@@ -21,6 +21,7 @@ from milvaion_worker.jobs.registration.signature import (
     check_parameters,
     name_of,
 )
+from milvaion_worker.jobs.workflows.resolving import resolve_workflow
 from milvaion_worker.options import WorkerOptions
 
 
@@ -40,7 +41,7 @@ class Worker(Registry):
         self._origin = Origin(self)
 
     def include(self, *jobs: Jobs) -> None:
-        """Register the jobs, schedules and warm-ups of each `Jobs`, also those added later."""
+        """Register all that each `Jobs` has, also what is added to it later."""
         for each in jobs:
             if not isinstance(each, Jobs):
                 raise ConfigurationError(
@@ -118,6 +119,10 @@ def app_of(worker: Worker, overrides: Overrides | None = None, **changes: Any) -
         listeners=tuple(worker._listeners),
         schedules=[
             s.fitted_to(worker._definitions, options.worker_id) for s in worker._schedules.values()
+        ],
+        workflows=[
+            resolve_workflow(each, worker._definitions, options.worker_id)
+            for each in worker._workflows.values()
         ],
         origin=worker._origin,
         overrides=overrides or {},

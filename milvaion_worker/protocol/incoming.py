@@ -71,6 +71,11 @@ class ScheduledJob(Mapping[str, Any]):
         return parse_time(self.get("executeAt"))
 
     @property
+    def _is_our_workflow_step(self) -> bool:
+        """No message names its workflow. Each step has year 1, and ours a standing definition."""
+        return str(self.get("executeAt")).startswith("0001-") and "/dispatch/" in self.display_name
+
+    @property
     def execution_timeout(self) -> int | None:
         """Seconds, as set in the dashboard. 0 means no timeout, and `None` not set."""
         seconds = _integer(self.get("executionTimeoutSeconds"))

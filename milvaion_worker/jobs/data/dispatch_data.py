@@ -42,7 +42,7 @@ def dispatch_data(
         for form in {text, encoded}:
             refuse_secret_references(form)
     # A trace can come from an end user's request, and its state may hold any text.
-    trace = {k: v for k, v in options.trace.items() if not _SECRET_REFERENCE.search(k + v)}
+    trace = {k: v for k, v in options.trace.items() if not holds_secret_reference(k + v)}
     text = write_payload(text, options._replace(trace=trace))
     if (size := len(text.encode(errors="replace"))) > limits.DATA_BYTES:
         raise InvalidRequestError(
@@ -56,8 +56,12 @@ def is_object_data(data: Any) -> bool:
     return isinstance(_plain(data), dict)
 
 
+def holds_secret_reference(text: str) -> bool:
+    return bool(_SECRET_REFERENCE.search(text))
+
+
 def refuse_secret_references(text: str) -> None:
-    if _SECRET_REFERENCE.search(text):
+    if holds_secret_reference(text):
         raise InvalidRequestError(
             "The job data holds {{secret:...}}, which Milvaion would replace with that secret. "
             "If no part of it came from an end user, pass allow_secret_references=True."

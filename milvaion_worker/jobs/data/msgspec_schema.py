@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec.inspect as types
+from msgspec import NODEFAULT
 
 from milvaion_worker.jobs.data import pydantic_schema
 
@@ -70,6 +71,16 @@ class Node:
 
     def takes_other_keys(self) -> bool:
         return isinstance(self.info, types.DictType | types.CustomType | types.RawType)
+
+    def omitted_keys(self) -> list[str]:
+        config = getattr(self.cls, "__struct_config__", None)
+        omits_defaults = bool(config and config.omit_defaults)
+        return [
+            field.encode_name
+            for field in self._named_fields()
+            if not field.required
+            if omits_defaults or field.default is field.default_factory is NODEFAULT
+        ]
 
     def position_count(self) -> int:
         return len(self._positions())

@@ -11,6 +11,7 @@ _Path = list[str | int]
 _ANY: _Schema = {"type": "any"}
 _VALIDATOR: _Schema = {"type": "validator"}
 """Stands for a validator of the app's that sees the whole value before its type does."""
+_EMPTY: dict[Any, type] = {list: list, set: list, tuple: list, dict: dict}
 _SEE_THE_INPUT = ("function-before", "function-wrap", "function-plain")
 
 
@@ -135,6 +136,18 @@ class Node:
         """Whether a key that names no field is kept, or may be read by a validator."""
         extra = self.schema.get("extra_behavior") or self._config.get("extra_fields_behavior")
         return self.kind in ("dict", "validator") or extra == "allow"
+
+    def omitted_keys(self) -> list[str]:
+        """The keys that a value of the type may be written without."""
+        fields = self.schema["fields"] if self.kind == "typed-dict" else {}
+        return [name for name, field in fields.items() if not field.get("required", True)]
+
+    def empty_defaults(self) -> dict[str, Any]:
+        """The fields that default to an empty list or dict, which a JSON Schema leaves out."""
+        factories = (
+            (key, schema.get("default_factory")) for _, (key, *_), schema in self._fields()
+        )
+        return {str(key): _EMPTY[made]() for key, made in factories if made in _EMPTY}
 
     def first_paths(self) -> dict[str, _Path]:
         """The path at which the model looks first, by the name that each field has in Python."""

@@ -8,7 +8,8 @@ import msgspec
 
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.jobs.data.decoding import DataDecoder, UnfitData
-from milvaion_worker.jobs.data.encoding import is_text
+from milvaion_worker.jobs.data.dispatch_data import holds_secret_reference
+from milvaion_worker.jobs.data.encoding import UnsendableResult, is_text
 from milvaion_worker.protocol.incoming import read_data
 
 
@@ -21,6 +22,17 @@ def guess_result(text: str | None) -> Any:
     # "NaN", or a hash such as "12e345", parses as a float but does not round-trip, so it is text.
     is_inexact = isinstance(value, float) and msgspec.json.encode(value).decode() != text
     return text if is_inexact else value
+
+
+def refuse_secret_references_in_result(text: str | None) -> None:
+    """For a workflow's step. Milvaion expands references after it has mapped results into data."""
+    result = guess_result(text)
+    # An escape hides a reference in the text, and a repeated key in the value.
+    if isinstance(result, dict) and holds_secret_reference(f"{text} {json.dumps(result)}"):
+        raise UnsendableResult(
+            "The job finished, but its result holds {{secret:...}}, which Milvaion would replace "
+            "with that secret in a later step. Remove it from the result."
+        )
 
 
 class ResultDecoder:

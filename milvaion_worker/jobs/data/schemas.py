@@ -34,6 +34,15 @@ def result_schema_of(annotation: Any) -> Schema | None:
     return None
 
 
+def exact_schema_of(annotation: Any, *, is_input: bool) -> Schema:
+    """Without the dashboard's examples. Empty if the type cannot be described."""
+    with suppress(Exception):
+        return simplify(
+            _describe(annotation, "validation") if is_input else _describe_result(annotation, ())
+        )
+    return {}
+
+
 def _if_telling(schema: Schema) -> Schema | None:
     return None if schema in ({}, {"type": "null"}) else schema
 

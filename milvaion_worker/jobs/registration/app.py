@@ -26,6 +26,7 @@ from milvaion_worker.protocol.policy import RetryPolicy
 if TYPE_CHECKING:
     from milvaion_worker.client.job_clients import JobClients
     from milvaion_worker.jobs.registration.schedule import Schedule
+    from milvaion_worker.jobs.workflows.graph import Graph
 
 T = TypeVar("T")
 
@@ -62,6 +63,7 @@ class App:
     hooks: Sequence[Hook]
     listeners: Sequence[Listener]
     schedules: Sequence["Schedule"]
+    workflows: Sequence["Graph"]
     origin: Origin
     overrides: Overrides
     clients: "JobClients"

@@ -71,6 +71,12 @@ class JobDefinition:
     def result_decoder(self) -> ResultDecoder:
         return ResultDecoder(self.shape.result_type)
 
+    @property
+    def takes_data(self) -> bool:
+        """In a parameter, or else through `ctx.data`, if a type, a schema or a key describes it."""
+        is_described = self._data_rules or self.shape.data_type is not Any
+        return bool(self.shape.data_parameter or is_described or any(x.key for x in self.limits))
+
     def routing_pattern(self, worker_id: str) -> str:
         pattern = self.options.routing_pattern or names.routing_pattern(worker_id, self.name)
         if ".." in pattern:
@@ -96,13 +102,11 @@ class JobDefinition:
 
     def check_data(self, data: Any, raw_data: str | None) -> None:
         """Raises `UnfitData` also for data, or a key in it, that the handler would not be given."""
-        keys = [limit for limit in self.limits if limit.key]
-        is_described = self._data_rules or self.shape.data_type is not Any or keys
-        if data is not None and not (self.shape.data_parameter or is_described):
+        if data is not None and not self.takes_data:
             raise UnfitData("Its handler takes no data. Give it a parameter, or pass its name.")
         self._decoder.refuse_losses(data, raw_data)
         self.arguments_for(data, raw_data)
-        for limit in keys:
+        for limit in (limit for limit in self.limits if limit.key):
             limit.check_key()
             limit.record_for(raw_data)
 

@@ -1,4 +1,4 @@
-"""Collects jobs, schedules and warm-ups, for a `Worker` or for a module that has none."""
+"""Collects jobs, schedules, workflows and warm-ups, for a `Worker` or a module that has none."""
 
 import inspect
 from collections.abc import Callable
@@ -21,16 +21,20 @@ from milvaion_worker.jobs.registration.job_ref import (
 from milvaion_worker.jobs.registration.limits import refuse_contradictions
 from milvaion_worker.jobs.registration.signature import check_parameters, name_of
 from milvaion_worker.jobs.registration.target import target_of
+from milvaion_worker.jobs.workflows.refusals import refusal
+from milvaion_worker.jobs.workflows.workflow import Span, Workflow
 from milvaion_worker.options import JobOptions, kinds
 from milvaion_worker.options.fields import checked
 from milvaion_worker.options.job import JobKeywords
 
 if TYPE_CHECKING:
+    from typing_extensions import TypeForm
+
     from milvaion_worker.jobs.registration.schedule import Schedule
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 WarmUp: TypeAlias = Callable[[], object]
-Registration: TypeAlias = "JobDefinition | Schedule | WarmUp"
+Registration: TypeAlias = "JobDefinition | Schedule | Workflow[Any] | WarmUp"
 
 
 class ScheduleKeywords(TypedDict, total=False):
@@ -47,6 +51,7 @@ class Registry:
     def __init__(self) -> None:
         self._definitions: dict[str, JobDefinition] = {}
         self._schedules: dict[str, Schedule] = {}
+        self._workflows: dict[str, Workflow[Any]] = {}
         self._warm_ups: list[WarmUp] = []
 
     def job(
@@ -123,6 +128,26 @@ class Registry:
             raise ConfigurationError(f"Cannot schedule {title!r}: {error}") from None
         self._add(schedule)
 
+    @overload
+    def workflow(
+        self, name: str, *, input: None = None, timeout: Span, cron: str | None = None
+    ) -> Workflow[None]: ...
+    @overload
+    def workflow(self, name: str, *, input: "TypeForm[Data]", timeout: Span) -> Workflow[Data]: ...
+    def workflow(
+        self, name: str, *, input: Any = None, timeout: Span, cron: str | None = None
+    ) -> Workflow[Any]:
+        """Declare a workflow, whose steps are added with `step`. `cron` is in UTC.
+
+        `input` is the type of what a run is triggered with. `timeout` limits the whole run.
+        """
+        try:
+            workflow: Workflow[Any] = Workflow(name, input, timeout, cron, self._definitions)
+        except ConfigurationError as error:
+            raise refusal(f"declare the workflow {name!r}", error) from None
+        self._add(workflow)
+        return workflow
+
     def warm_up(self, function: Handler) -> Handler:
         """Call the decorated function once before jobs are forked, and in each spawned process."""
         if inspect.iscoroutinefunction(function):
@@ -145,6 +170,10 @@ class Registry:
             if new.limits:
                 known = (limit for job in self._definitions.values() for limit in job.limits)
                 refuse_contradictions(new.limits, known)
+        elif isinstance(new, Workflow):
+            if workflow := self._workflows.get(new.name.lower()):
+                problem = f"The workflow at {workflow._location} has that name. Rename one."
+                raise refusal(f"declare the workflow {new.name!r}", problem, new._location)
         elif not callable(new) and (schedule := self._schedules.get(new.title.lower())):
             raise ConfigurationError(
                 f"Cannot schedule {new.job_name!r} at {new.location}: It has a schedule already, "
@@ -155,6 +184,8 @@ class Registry:
         self._check(new)
         if isinstance(new, JobDefinition):
             self._definitions[new.name.lower()] = new
+        elif isinstance(new, Workflow):
+            self._workflows[new.name.lower()] = new
         elif callable(new):
             self._warm_ups.append(new)
         else:
@@ -180,7 +211,7 @@ class Jobs(Registry):
         if worker in self._workers:
             return
         registrations: list[Registration] = [*self._definitions.values(), *self._warm_ups]
-        registrations += self._schedules.values()
+        registrations += [*self._schedules.values(), *self._workflows.values()]
         for each in registrations:  # All first, so that a clash leaves the worker as it was.
             worker._check(each)
         for each in registrations:

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from milvaion_worker.errors import InvalidRequestError
 from milvaion_worker.jobs.data.decoding import UnfitData
@@ -27,6 +27,11 @@ class Target:
     data_check: Callable[[Any, str | None], None] | None = None
     """Takes the data and its JSON, and raises `UnfitData`."""
     result_decoder: ResultDecoder = _UNTYPED
+    declaration: JobDefinition | JobRef | None = None
+
+    @classmethod
+    def of(cls, job: JobDefinition) -> Self:
+        return cls(job.name, job.worker_id, job.check_data, job.result_decoder, job)
 
     def check_data(self, payload: str) -> None:
         """Raises `InvalidRequestError` unless the job would receive all of the data."""
@@ -42,11 +47,10 @@ class Target:
 def target_of(job: AnyJob, preferred: Collection[JobDefinition] = ()) -> Target:
     """A handler is looked up in `preferred`, and then among all jobs of this process."""
     if isinstance(job, JobRef):
-        return Target(job.name, job.worker_id, job._data_decoder.check, job._result_decoder)
+        return Target(job.name, job.worker_id, job._data_decoder.check, job._result_decoder, job)
     if not callable(job):
         return Target(checked_argument("The job's name", job, kinds.TEXT))
-    found = _definition_of(job, preferred)
-    return Target(found.name, found.worker_id, found.check_data, found.result_decoder)
+    return Target.of(_definition_of(job, preferred))
 
 
 def _definition_of(

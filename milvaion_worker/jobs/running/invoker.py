@@ -12,6 +12,7 @@ import msgspec
 from milvaion_worker.errors import Defer, PermanentJobError, RetryAfter
 from milvaion_worker.jobs.data.decoding import UnfitData
 from milvaion_worker.jobs.data.encoding import UnsendableResult, encode_result, is_text
+from milvaion_worker.jobs.data.results import refuse_secret_references_in_result
 from milvaion_worker.jobs.registration.app import App, Job
 from milvaion_worker.jobs.running import logging_bridge
 from milvaion_worker.jobs.running.checkpoints import HANDED_OVER, JobCheckpoint
@@ -153,7 +154,10 @@ class Invoker:
             # The abort check and the encoding stay inside the scope, so that a transaction commits
             # only if Completed follows.
             stop.raise_if_made()
-            return Completed(encode_result(result), is_json=not is_text(result))
+            encoded = encode_result(result)
+            if ctx.job._is_our_workflow_step:
+                refuse_secret_references_in_result(encoded)
+            return Completed(encoded, is_json=not is_text(result))
 
     def _complete(self, work: Coroutine[Any, Any, T], stop: StopRequest, *, on_loop: bool) -> T:
         if on_loop:

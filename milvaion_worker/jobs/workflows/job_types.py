@@ -1,0 +1,44 @@
+"""The shapes of a job's data and result, as far as its handler or its `JobRef` tells them."""
+
+from typing import Any
+
+from milvaion_worker.errors import ConfigurationError
+from milvaion_worker.jobs.registration.definition import JobDefinition
+from milvaion_worker.jobs.registration.job_ref import JobRef
+from milvaion_worker.jobs.workflows.fitting import misfit
+from milvaion_worker.jobs.workflows.shapes import ANY, Shape, shape_of_type
+from milvaion_worker.jobs.workflows.step_data import StepData
+
+Declaration = JobDefinition | JobRef | None
+
+
+def result_shape(job: Declaration) -> Shape:
+    if isinstance(job, JobDefinition):
+        schema = job.result_schema if job.options.result_schema else None
+        return shape_of_type(job.shape.result_type, is_input=False, schema=schema)
+    return shape_of_type(job.result or Any, is_input=False) if job else ANY
+
+
+def check_data(data: StepData, job: Declaration) -> None:
+    """Raises `ConfigurationError` unless the job takes whatever the data can come to."""
+    if isinstance(job, JobDefinition) and not job.takes_data:
+        if data.bindings or data.constants:
+            raise ConfigurationError(
+                "Its handler takes no data. Give it a parameter, or use after=."
+            )
+        return
+    wanted = _data_shape(job)
+    if not wanted.kinds & {"object", "any"}:
+        raise ConfigurationError(
+            f"The job takes {wanted}, and Milvaion passes an object to every step. "
+            "Let it take a dataclass or the like."
+        )
+    if problem := misfit(data.shape, wanted):
+        raise ConfigurationError(f"Its data does not fit. {problem}")
+
+
+def _data_shape(job: Declaration) -> Shape:
+    if isinstance(job, JobDefinition):
+        schema = job.data_schema if job.options.data_schema else None
+        return shape_of_type(job.shape.data_type, is_input=True, schema=schema)
+    return shape_of_type(job.data or Any, is_input=True) if job else ANY
