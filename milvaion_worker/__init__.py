@@ -5,6 +5,8 @@ from milvaion_worker.client.batches import AsyncBatch
 from milvaion_worker.client.blocking import Batch, Client, Run
 from milvaion_worker.client.records import DeadJob, LogLine, RunResult, Stats
 from milvaion_worker.client.runs import AsyncRun
+from milvaion_worker.client.workflow_results import StepResult, WorkflowResult
+from milvaion_worker.client.workflow_runs import AsyncWorkflowRun, WorkflowRun
 from milvaion_worker.errors import (
     AuthenticationError,
     BatchDispatchError,
@@ -26,6 +28,7 @@ from milvaion_worker.jobs.registration.job_ref import JobRef
 from milvaion_worker.jobs.registration.registry import Jobs
 from milvaion_worker.jobs.registration.signature import Depends
 from milvaion_worker.jobs.running.context import JobContext
+from milvaion_worker.jobs.workflows.workflow import Step, Workflow
 from milvaion_worker.options import KafkaOptions, WorkerOptions
 from milvaion_worker.options.limit import Limit
 from milvaion_worker.protocol.outcomes import Status
@@ -37,6 +40,7 @@ __all__ = [
     "AsyncBatch",
     "AsyncClient",
     "AsyncRun",
+    "AsyncWorkflowRun",
     "AuthenticationError",
     "Batch",
     "BatchDispatchError",
@@ -65,9 +69,14 @@ __all__ = [
     "RunResult",
     "Stats",
     "Status",
+    "Step",
+    "StepResult",
     "UnavailableError",
     "UnexpectedReplyError",
     "Worker",
     "WorkerOptions",
+    "Workflow",
+    "WorkflowResult",
+    "WorkflowRun",
     "__version__",
 ]

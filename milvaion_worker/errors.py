@@ -101,7 +101,7 @@ class UnavailableError(ClientError):
 
 
 class OutcomeUnknownError(ClientError):
-    """A dispatch got no clear answer. Only an idempotency key makes it safe to send again."""
+    """A dispatch or a trigger got no clear answer. Only an idempotency key makes a resend safe."""
 
 
 class BatchDispatchError(ClientError):

@@ -21,6 +21,7 @@ from milvaion_worker.client.dispatches import (
 from milvaion_worker.client.job_warnings import warn_if_leaving_machine
 from milvaion_worker.client.records import DeadJob, Stats
 from milvaion_worker.client.runs import AsyncRun
+from milvaion_worker.client.workflow_runs import AsyncWorkflowRun, checked_input, name_of_workflow
 from milvaion_worker.errors import ClientError, InvalidRequestError, NotFoundError, RefusedError
 from milvaion_worker.jobs.data.dispatch_data import refuse_secret_references
 from milvaion_worker.jobs.registration.job_ref import (
@@ -35,6 +36,8 @@ from milvaion_worker.jobs.registration.job_ref import (
     Result,
 )
 from milvaion_worker.jobs.registration.target import Target, target_of
+from milvaion_worker.jobs.workflows.compiler import compile_workflow
+from milvaion_worker.jobs.workflows.workflow import Workflow
 from milvaion_worker.options import kinds
 from milvaion_worker.options.fields import checked_argument
 from milvaion_worker.protocol.outcomes import Status
@@ -204,6 +207,35 @@ class AsyncClient(Connecting):
         handles = (self._backend.occurrence(_id_of("run", each)) for each in ids)
         runs: list[AsyncRun] = [AsyncRun(self._backend, handle, target) for handle in handles]
         return AsyncBatch(self._backend, target, runs)
+
+    @overload
+    async def trigger(self, workflow: str, input: Any = None) -> AsyncWorkflowRun: ...
+    @overload
+    async def trigger(self, workflow: Workflow[None]) -> AsyncWorkflowRun: ...
+    @overload
+    async def trigger(self, workflow: Workflow[Data], input: JobData[Data]) -> AsyncWorkflowRun: ...
+    async def trigger(self, workflow: Workflow[Any] | str, input: Any = None) -> AsyncWorkflowRun:
+        """Start a run of a workflow, given as the object or by its name.
+
+        With the object, the input is checked against its type and the results have theirs.
+        """
+        name, raw_input = name_of_workflow(workflow), checked_input(workflow, input)
+        declared = workflow if isinstance(workflow, Workflow) else None
+        warn_if_leaving_machine(self._backend, Target(name))
+        digest = compile_workflow(declared).digest if declared else None
+        run_id, name = await self._backend.trigger(name, digest, raw_input)
+        return AsyncWorkflowRun(self._backend, self._backend.workflow_run(run_id), name, declared)
+
+    async def get_workflow_run(
+        self, run_id: str | uuid.UUID, workflow: Workflow[Any] | None = None
+    ) -> AsyncWorkflowRun:
+        """Given the run's workflow, its steps' results have the declared types."""
+        handle = self._backend.workflow_run(_id_of("run", run_id))
+        name = await handle.workflow_name()
+        if workflow is not None and name_of_workflow(workflow).lower() != name.lower():
+            raise NotFoundError(f"There is no run {handle.id} of {name_of_workflow(workflow)}.")
+        declared = workflow if isinstance(workflow, Workflow) else None
+        return AsyncWorkflowRun(self._backend, handle, name, declared)
 
     async def stats(self) -> Stats:
         return await self._backend.stats()

@@ -40,7 +40,7 @@ class AsyncBatch(Generic[Result]):
             return self._progress() if results is None else results
 
         subject = f"The batch of {self._target.name}"
-        stored = await poll(self._backend, self._target, subject, look, timeout)
+        stored = await poll(self._backend, [self._target], subject, look, timeout)
         return [_decoded(run, each) for run, each in zip(self._runs, stored, strict=True)]
 
     async def cancel(self) -> bool:

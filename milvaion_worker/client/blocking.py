@@ -10,6 +10,7 @@ from milvaion_worker.client.blocking_runs import Batch, Run
 from milvaion_worker.client.connecting import Connecting
 from milvaion_worker.client.dispatches import DispatchKeywords, Key, RunKeywords, When
 from milvaion_worker.client.records import DeadJob, Stats
+from milvaion_worker.client.workflow_runs import WorkflowRun
 from milvaion_worker.errors import BatchDispatchError
 from milvaion_worker.jobs.registration.job_ref import (
     AnyAsyncJob,
@@ -23,6 +24,7 @@ from milvaion_worker.jobs.registration.job_ref import (
     Result,
 )
 from milvaion_worker.jobs.running.coroutines import complete
+from milvaion_worker.jobs.workflows.workflow import Workflow
 from milvaion_worker.protocol.outcomes import Status
 
 __all__ = ["Batch", "Client", "Run", "complete"]
@@ -169,6 +171,26 @@ class Client(Connecting):
     def get_batch(self, run_ids: Iterable[str | uuid.UUID], job: AnyJob) -> Batch[Any]:
         """Follow the runs of a `dispatch_many` again, as in another process. Sends no request."""
         return Batch(complete(self._operations.get_batch(run_ids, job)))
+
+    @overload
+    def trigger(self, workflow: str, input: Any = None) -> WorkflowRun: ...
+    @overload
+    def trigger(self, workflow: Workflow[None]) -> WorkflowRun: ...
+    @overload
+    def trigger(self, workflow: Workflow[Data], input: JobData[Data]) -> WorkflowRun: ...
+    def trigger(self, workflow: Workflow[Any] | str, input: Any = None) -> WorkflowRun:
+        """Start a run of a workflow, given as the object or by its name.
+
+        With the object, the input is checked against its type and the results have theirs.
+        """
+        any_workflow: Any = workflow  # The overloads have checked it against the input.
+        return WorkflowRun(complete(self._operations.trigger(any_workflow, input)))
+
+    def get_workflow_run(
+        self, run_id: str | uuid.UUID, workflow: Workflow[Any] | None = None
+    ) -> WorkflowRun:
+        """Given the run's workflow, its steps' results have the declared types."""
+        return WorkflowRun(complete(self._operations.get_workflow_run(run_id, workflow)))
 
     def stats(self) -> Stats:
         return complete(self._operations.stats())

@@ -1,5 +1,6 @@
 """Warns a job of calls that work today and do harm later."""
 
+from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
 from milvaion_worker.client.backend import Backend
@@ -19,12 +20,13 @@ def warn_if_leaving_machine(backend: Backend, target: Target) -> None:
         )
 
 
-def warn_if_waiting_for_own_worker(backend: Backend, target: Target) -> None:
+def warn_if_waiting_for_own_worker(backend: Backend, targets: Iterable[Target]) -> None:
     if not (ctx := current_job()) or backend.is_local != bool(ctx._clients.local_backend):
         return
     options, jobs = ctx._clients.options, ctx._clients.jobs
-    is_own_worker = (target.worker_id or backend.worker_id) in (None, options.worker_id)
-    if is_own_worker and any(job.name.lower() == target.name.lower() for job in jobs):
+    names = {job.name.lower() for job in jobs}
+    own = (t for t in targets if (t.worker_id or backend.worker_id) in (None, options.worker_id))
+    if target := next((each for each in own if each.name.lower() in names), None):
         _warn_once(
             ctx,
             f"This job holds a slot while it waits for {target.name}, which needs a slot of the "

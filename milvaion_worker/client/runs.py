@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import Generic, TypeVar, cast
 
@@ -55,7 +55,7 @@ class AsyncRun(Generic[Result]):
             seen = await self._handle.outcome(deadline)
             return f"is still {seen.name}." if isinstance(seen, Status) else seen
 
-        stored = await poll(self._backend, self._target, f"The run {self.id}", look, timeout)
+        stored = await poll(self._backend, [self._target], f"The run {self.id}", look, timeout)
         return self._decoded(stored)
 
     def _decoded(self, stored: StoredResult) -> RunResult[Result]:
@@ -74,7 +74,7 @@ class AsyncRun(Generic[Result]):
 
 async def poll(
     backend: Backend,
-    target: Target,
+    targets: Sequence[Target],
     subject: str,
     look: Callable[[float], Awaitable[T | str]],
     timeout: Duration | None,
@@ -91,6 +91,6 @@ async def poll(
         if (left := deadline - time.monotonic()) <= 0:
             raise TimeoutError(f"{subject} {state}")
         if pause == _FIRST_PAUSE:
-            warn_if_waiting_for_own_worker(backend, target)
+            warn_if_waiting_for_own_worker(backend, targets)
         await backend.sleep(min(pause, left))
         pause = min(2 * pause, backend.longest_pause)

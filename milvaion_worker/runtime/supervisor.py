@@ -24,9 +24,9 @@ from milvaion_worker.runtime.context import WorkerContext
 from milvaion_worker.runtime.lifecycle.api_access import ApiAccess
 from milvaion_worker.runtime.lifecycle.availability import watch_availability
 from milvaion_worker.runtime.lifecycle.repeat_guard import RepeatGuard
-from milvaion_worker.runtime.lifecycle.schedule_sync import sync_schedules
 from milvaion_worker.runtime.lifecycle.side_tasks import restart_on_error
 from milvaion_worker.runtime.lifecycle.stop_conditions import stop_conditions
+from milvaion_worker.runtime.lifecycle.syncing import sync_schedules, sync_workflows
 from milvaion_worker.runtime.limits.limiter import Limiter
 from milvaion_worker.runtime.records.client import Call, RecordClient, Reply
 from milvaion_worker.runtime.telemetry.connection_events import (
@@ -62,7 +62,7 @@ class Supervisor:
         self._instance = Instance(options.worker_id, f"{options.worker_id}-{secrets.token_hex(4)}")
         self._transport = transport
         self._logger = logger
-        self._listeners = listeners
+        self.listeners = listeners
         self._fleet = Fleet(app, self._instance.instance_id)
         self._heartbeat = WorkerHeartbeat(app, self._instance, transport, self._fleet, logger)
         self._slots = Slots(options.max_parallel_jobs, self._heartbeat.count_jobs)
@@ -174,8 +174,9 @@ class Supervisor:
         for monitor in self._monitors:
             monitor.refusal_is_fatal = False
         self._announce_start()
-        sync = partial(sync_schedules, self._context.app, self._api, self._logger)
-        self._keep_running("syncs the schedules", sync)
+        syncing = self._context.app, self._api, self._logger
+        self._keep_running("syncs the schedules", partial(sync_schedules, *syncing))
+        self._keep_running("syncs the workflows", partial(sync_workflows, *syncing))
         self._keep_running("looks for what has fired", self._repeat_guard.catch_up)
         await asyncio.wait((self._stopping,))
         await self._drain()
@@ -208,7 +209,7 @@ class Supervisor:
             self._options.max_parallel_jobs,
             ", ".join(job.name for job in self._context.app.jobs.values() if job.rank is not None),
         )
-        self._listeners.emit(events.WorkerStarted, worker_id=worker_id, instance_id=instance_id)
+        self.listeners.emit(events.WorkerStarted, worker_id=worker_id, instance_id=instance_id)
         self.has_started.set()
 
     async def _drain(self) -> None:
@@ -220,7 +221,7 @@ class Supervisor:
             self._slots.running,
             0 if self._hurrying.done() else timeout,
         )
-        self._listeners.emit(events.WorkerStopping, reason=self._stop_reason)
+        self.listeners.emit(events.WorkerStopping, reason=self._stop_reason)
         self._context.claims.is_death_expected = True
         self.attempts.renew_claims()
         await within(_TIME_TO_STOP_RECEIVING, self._transport.stop_receiving())
@@ -275,7 +276,7 @@ class Supervisor:
     def _watch(self, monitor: ConnectionMonitor) -> None:
         self._monitors.append(monitor)
         monitor.watchers.append(
-            lambda state: report_connection_change(state, self._logger, self._listeners)
+            lambda state: report_connection_change(state, self._logger, self.listeners)
         )
 
     def _on_broker_change(self, broker: ConnectionMonitor) -> None:

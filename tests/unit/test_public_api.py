@@ -15,6 +15,7 @@ PUBLIC = {
         ClientError AuthenticationError InvalidRequestError NotFoundError OutcomeUnknownError
         PermissionDeniedError RefusedError UnavailableError UnexpectedReplyError
         BatchDispatchError
+        Workflow Step WorkflowRun AsyncWorkflowRun WorkflowResult StepResult
     """,
     "milvaion_worker.events": """
         Event WorkerStarted WorkerIdle WorkerStopping ConnectionLost ConnectionRestored
@@ -29,15 +30,20 @@ PUBLIC = {
 }
 CLIENT = """
     from_env dispatch get_run stats dead_jobs get_dead_job retry_dead_job resolve_dead_job close
-    dispatch_many get_batch runs
+    dispatch_many get_batch runs trigger get_workflow_run
 """
 SCHEDULED_JOB = "id name display_name raw_data execute_at execution_timeout zombie_timeout"
 RUN = "status logs progress cancel wait"
 JOB_EVENT = "job_name occurrence_id retry_count"
 LOG_LINE = "timestamp level message category data"
 MEMBERS = {
-    "Worker": "job add_job schedule warm_up include around_job on run",
-    "Jobs": "job add_job schedule warm_up",
+    "Worker": "job add_job schedule workflow warm_up include around_job on run",
+    "Jobs": "job add_job schedule workflow warm_up",
+    "Workflow": "input step",
+    "WorkflowRun": "status steps cancel wait",
+    "AsyncWorkflowRun": "status steps cancel wait",
+    "WorkflowResult": "status error steps failed_step",
+    "StepResult": "status result error run_id",
     "JobRef": "name data result worker_id",
     "JobContext": """
         abort_reason is_aborted raise_if_aborted debug info log warn warning error

@@ -19,7 +19,9 @@ from milvaion_worker.client.rest.shapes import (
     OccurrenceRow,
     WorkerRow,
     shaped,
+    updates,
 )
+from milvaion_worker.client.rest.workflows.api import WorkflowApi
 from milvaion_worker.errors import (
     NotFoundError,
     OutcomeUnknownError,
@@ -46,6 +48,7 @@ class Api:
         self._send = self._session.send
         self._lists = Lists(self._session)
         self._warn = warn
+        self.workflows = WorkflowApi(self._session, self._lists)
 
     async def jobs_named_from(self, prefix: str) -> list[JobRow]:
         """Oldest first."""
@@ -80,7 +83,7 @@ class Api:
         self, job_id: str, changes: dict[str, Any], *, is_repeatable: bool = True
     ) -> None:
         """Raises `NotFoundError` if the job has been deleted."""
-        body = {"id": job_id, **_updates(changes)}
+        body = {"id": job_id, **updates(changes)}
         try:
             await self._send(Request("PUT", "/jobs/job", body, is_repeatable=is_repeatable))
         except (RefusedError, UnavailableError, OutcomeUnknownError):
@@ -158,7 +161,7 @@ class Api:
 
     async def resolve(self, dead_id: str, action: str, note: str | None) -> None:
         changes = {"resolved": True, "resolutionAction": action, "resolutionNote": note}
-        await self._send(Request("PUT", _FAILED, {"idList": [dead_id], **_updates(changes)}))
+        await self._send(Request("PUT", _FAILED, {"idList": [dead_id], **updates(changes)}))
 
     async def dashboard(self) -> Dashboard:
         return await self._fetch(Request("GET", "/dashboard"), Dashboard)
@@ -204,7 +207,3 @@ def _without_verdict_of_restart(row: OccurrenceRow) -> OccurrenceRow:
         return row
     status = Status.UNKNOWN if may_be_verdict_of_restart(row) else row.status
     return replace(row, status=status, exception=None)
-
-
-def _updates(changes: dict[str, Any]) -> dict[str, Any]:
-    return {name: {"value": value, "isUpdated": True} for name, value in changes.items()}

@@ -16,6 +16,8 @@ from milvaion_worker.client.rest.runs import DelayedRun, OccurrenceRun
 from milvaion_worker.client.rest.search import FoundRun, RunQuery, RunSearch
 from milvaion_worker.client.rest.shapes import NO_TIME, FailedRow
 from milvaion_worker.client.rest.tracker import RunTracker
+from milvaion_worker.client.rest.workflows.runs import TIME_OF_A_PASS, RunOfWorkflow
+from milvaion_worker.client.rest.workflows.triggering import WAIT_FOR_SYNC, Triggers
 from milvaion_worker.errors import InvalidRequestError, NotFoundError
 from milvaion_worker.jobs.registration.definition import JobDefinition
 from milvaion_worker.jobs.registration.target import Target
@@ -32,6 +34,8 @@ class RestBackend:
     """The most seconds between two polls of a run."""
     shortest_delay: float | None = SHORTEST_DELAY
     """`None` if the scheduler keeps any delay exactly."""
+    wait_for_sync = WAIT_FOR_SYNC
+    time_of_a_pass = TIME_OF_A_PASS
     is_local = False
     own_jobs: Collection[JobDefinition] = ()
     """Those of the client's worker, if it is in this process. They settle what a handler means."""
@@ -42,9 +46,11 @@ class RestBackend:
     ) -> None:
         self.blocks = blocks
         self._pool = pool or (BlockingHttpPool() if blocks else AsyncHttpPool())
-        self._api = Api(options, self._pool, logging.getLogger("milvaion_worker").warning)
+        warn = logging.getLogger("milvaion_worker").warning
+        self._api = Api(options, self._pool, warn)
         self.worker_id = options.worker_id
         self._dispatchers: dict[str, Dispatcher] = {}
+        self._triggers = Triggers(self._api, self.worker_id or "", self.wait_for_sync, warn)
 
     def check_job(self, target: Target) -> None:
         """Raise `InvalidRequestError` if a dispatch is sure to fail. Sends no request."""
@@ -77,6 +83,14 @@ class RestBackend:
 
     def track(self, occurrence_ids: list[str]) -> RunTracker:
         return RunTracker(self._api, occurrence_ids, blocks=self.blocks)
+
+    async def trigger(self, name: str, digest: str | None, raw_input: str) -> tuple[str, str]:
+        """Returns the run's id, and the workflow's name as it was declared."""
+        self._worker_of(Target(name))
+        return await self._triggers.trigger(name, digest, raw_input)
+
+    def workflow_run(self, run_id: str) -> RunOfWorkflow:
+        return RunOfWorkflow(self._api, run_id, self.time_of_a_pass)
 
     async def stats(self) -> Stats:
         counts = await self._api.dashboard()
@@ -119,12 +133,16 @@ class RestBackend:
     async def close(self) -> None:
         await self._pool.close()
 
-    def _dispatcher_for(self, target: Target) -> Dispatcher:
+    def _worker_of(self, target: Target) -> str:
         if not (worker_id := target.worker_id or self.worker_id):
             raise InvalidRequestError(
                 f"The client does not know which worker runs {target.name}. "
                 "Set MILVAION_WORKER_ID, or pass worker_id."
             )
+        return worker_id
+
+    def _dispatcher_for(self, target: Target) -> Dispatcher:
+        worker_id = self._worker_of(target)
         return self._dispatchers.get(worker_id) or self._dispatchers.setdefault(
             worker_id, Dispatcher(self._api, worker_id, self.shortest_delay)
         )

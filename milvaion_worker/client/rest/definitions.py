@@ -5,11 +5,11 @@ import uuid
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from milvaion_worker.client.rest.shapes import FailedRow, JobRow
+from milvaion_worker.client.rest.shapes import FailedRow, JobRow, WorkflowRow
 from milvaion_worker.jobs.registration.schedule import Schedule
 from milvaion_worker.protocol.text import format_time, utf16_length
 
-Purpose = Literal["dispatch", "delayed", "schedule"]
+Purpose = Literal["dispatch", "delayed", "schedule", "workflow"]
 
 FIRED_NOTE = "It has fired, and is inactive so that a restart of Milvaion does not run it again."
 """The description that tells a one-off which we deactivated from one that an operator paused."""
@@ -32,9 +32,9 @@ class Definitions:
     def prefix(self, purpose: Purpose) -> str:
         return f"{self.worker_id}/{purpose}/"
 
-    def is_ours(self, row: JobRow) -> bool:
+    def is_ours(self, row: JobRow | WorkflowRow) -> bool:
         """A definition without our tag belongs to someone else, whatever its name."""
-        return self._tag in map(str.strip, (row.tags or "").split(","))
+        return self.tag in map(str.strip, (row.tags or "").split(","))
 
     def standing(self, job_name: str) -> dict[str, Any]:
         """The permanent definition that each undelayed dispatch of the job triggers."""
@@ -61,7 +61,7 @@ class Definitions:
         }
 
     @property
-    def _tag(self) -> str:
+    def tag(self) -> str:
         return f"managed-by:{self.worker_id}"
 
     def _common(self, purpose: Purpose, title: str, job_name: str, raw_data: str) -> dict[str, Any]:
@@ -70,7 +70,7 @@ class Definitions:
             "workerId": self.worker_id,
             "selectedJobName": job_name,
             "jobData": raw_data,
-            "tags": self._tag,
+            "tags": self.tag,
             # Else five bad payloads in a row would turn the job off for everyone.
             "autoDisableSettings": {"enabled": False},
         }

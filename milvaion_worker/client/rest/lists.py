@@ -9,17 +9,27 @@ from typing import Any, NamedTuple, TypeVar
 
 from milvaion_worker.client.rest.replies import Envelope
 from milvaion_worker.client.rest.session import Request, Session
-from milvaion_worker.client.rest.shapes import NO_TIME, FailedRow, JobRow, OccurrenceRow, shaped
+from milvaion_worker.client.rest.shapes import (
+    NO_TIME,
+    FailedRow,
+    JobRow,
+    OccurrenceRow,
+    WorkflowRow,
+    WorkflowRunRow,
+    shaped,
+)
 from milvaion_worker.protocol.text import parse_time
 
-Row = TypeVar("Row", JobRow, FailedRow)
+Row = TypeVar("Row", JobRow, FailedRow, WorkflowRow, WorkflowRunRow)
 
 PAGE_ROWS = 200
 _PAGED = {
     JobRow: ("/jobs", {"sortBy": "Id", "type": 0}),
     FailedRow: ("/jobs/occurrences/failed", {"sortBy": "FailedAt", "type": 1}),
+    WorkflowRow: ("/workflows", {"sortBy": "Id", "type": 0}),
+    WorkflowRunRow: ("/workflows/runs", {"sortBy": "Id", "type": 1}),
 }
-"""The path and the order of each list. Jobs come oldest first, and failed records newest first."""
+"""The path and the order of each list. Definitions come oldest first, and the rest newest first."""
 
 
 class Operator(IntEnum):
@@ -74,6 +84,7 @@ class Lists:
         shape: type[Row],
         *criteria: Criterion,
         limit: int | None = None,
+        size: int | None = None,
         where: Callable[[Row], bool] = lambda _: True,
         **overrides: Any,
     ) -> list[Row]:
@@ -82,7 +93,7 @@ class Lists:
         `overrides` are fields of the request.
         """
         rows: dict[str, Row] = {}  # By id, since a new row shifts the pages.
-        size = min(limit or PAGE_ROWS, PAGE_ROWS)
+        size = min(size or limit or PAGE_ROWS, PAGE_ROWS)
         for number in itertools.count(1):
             reply = await self._page(shape, criteria, number, size, **overrides)
             page = (shaped(item, shape) for item in reply.data or [])
@@ -92,6 +103,13 @@ class Lists:
                 break
         return list(rows.values())[:limit]
 
+    async def first(self, shape: type[Row], criterion: Criterion, deadline: float) -> Row | None:
+        """Of the first page alone, so it takes one request even if the criterion is ignored."""
+        reply = await self._page(shape, [criterion], 1, 1, deadline)
+        return next(
+            filter(criterion.fits, (shaped(item, shape) for item in reply.data or [])), None
+        )
+
     async def count(self, shape: type[Row], *criteria: Criterion) -> int:
         reply = await self._page(shape, criteria, 1, PAGE_ROWS)
         if all(_fits(shaped(item, shape), criteria) for item in reply.data or []):
@@ -99,11 +117,18 @@ class Lists:
         return len(await self.rows(shape, *criteria))  # The server's total ignores a criterion.
 
     async def _page(
-        self, shape: type[Row], criteria: Sequence[Criterion], number: int, size: int, **more: Any
+        self,
+        shape: type[Row],
+        criteria: Sequence[Criterion],
+        number: int,
+        size: int,
+        deadline: float = math.inf,
+        **more: Any,
     ) -> Envelope:
         path, order = _PAGED[shape]
         page = {"pageNumber": number, "rowCount": size, "sorting": order} | more
-        return await self._send(Request("PATCH", path, page | {"filtering": _filtering(criteria)}))
+        body = page | {"filtering": _filtering(criteria)}
+        return await self._send(Request("PATCH", path, body, deadline=deadline))
 
 
 def _fits(row: object, criteria: Sequence[Criterion]) -> bool:

@@ -27,6 +27,10 @@ class ServerFailed(UnavailableError):
     """The request may or may not have taken effect."""
 
 
+class RequestNotBound(RefusedError):
+    """The request does not have the shape that this version of the server takes."""
+
+
 class Message(msgspec.Struct):
     message: str | None = None
     type: int = 0
@@ -91,7 +95,7 @@ def _failure(response: httpx.Response, envelope: Envelope | None) -> tuple[type[
     if status == 413:
         return RefusedError, "The request is larger than the server or its proxy allows."
     if status == 400 and (details := _decode(response, _ProblemDetails)):
-        return RefusedError, f"{details.title} {', '.join(details.errors)}"
+        return RequestNotBound, f"{details.title} {', '.join(details.errors)}"
     return UnexpectedReplyError, (
         f"{request.url.copy_with(query=None)} answered with {_describe(response)}, which is not "
         "Milvaion's API. Check api_url (MILVAION_API_URL), with any path prefix."

@@ -8,6 +8,7 @@ from msgspec import UNSET, Struct, UnsetType, ValidationError, convert
 from milvaion_worker.client.records import StoredResult, stored_result
 from milvaion_worker.errors import UnexpectedReplyError
 from milvaion_worker.protocol.outcomes import Status
+from milvaion_worker.protocol.workflows import RunStatus, StepStatus
 
 T = TypeVar("T")
 
@@ -75,6 +76,71 @@ class FailedRow(Struct, rename="camel"):
     exception: str | None = None
 
 
+class WorkflowRow(Struct, rename="camel"):
+    id: str
+    name: str | None = None
+    tags: str | None = None
+    is_active: bool = True
+    version: int = 1
+    """Milvaion's count of the edits of this one workflow."""
+    cron_expression: str | None = None
+
+
+class StepRow(Struct, rename="camel"):
+    id: str
+    step_name: str | None = None
+    node_type: int = 0
+    order: int = 0
+    job_id: str | None = None
+    job_name_in_worker: str | None = None
+    delay_seconds: int = 0
+    job_data_override: str | None = None
+    data_mappings: str | None = None
+    node_config_json: str | None = None
+    position_x: float | None = None
+    position_y: float | None = None
+
+
+class EdgeRow(Struct, rename="camel"):
+    source_step_id: str
+    target_step_id: str
+    source_port: str | None = None
+
+
+class WorkflowDetails(WorkflowRow, rename="camel"):
+    description: str | None = None
+    failure_strategy: int = 0
+    max_step_retries: int = 0
+    timeout_seconds: int | None = None
+    last_scheduled_run_at: str | None = None
+    steps: list[StepRow] = []
+    edges: list[EdgeRow] = []
+
+
+class WorkflowRunRow(Struct, rename="camel"):
+    id: str
+    status: RunStatus
+    workflow_id: str | None = None
+    trigger_reason: str | None = None
+
+
+class StepRunRow(Struct, rename="camel"):
+    id: str
+    status: StepStatus
+    workflow_step_id: str = ""
+    step_name: str | None = None
+    order: int = 0
+    output_data: str | None = None
+    error: str | None = None
+
+
+class WorkflowRunDetails(WorkflowRunRow, rename="camel"):
+    workflow_name: str | None = None
+    error: str | None = None
+    step_runs: list[StepRunRow] = []
+    steps: list[StepRow] = []
+
+
 class WorkerRow(Struct, rename="camel"):
     job_names: list[str] | None = None
 
@@ -86,6 +152,11 @@ class Dashboard(Struct, rename="camel"):
     failed_jobs: int
     cancelled_jobs: int
     timed_out_jobs: int
+
+
+def updates(changes: dict[str, Any]) -> dict[str, Any]:
+    """Changed fields, as an update wraps them."""
+    return {name: {"value": value, "isUpdated": True} for name, value in changes.items()}
 
 
 def shaped(data: Any, shape: type[T]) -> T:

@@ -71,6 +71,10 @@ class Listeners:
         if wanted := [function for heard, function in self._listeners if issubclass(kind, heard)]:
             self._queue.add(functools.partial(self._call, wanted, kind(**fields)))
 
+    def call_in_turn(self, function: Callable[[], object]) -> None:
+        """Call it once the listeners have heard all events so far."""
+        self._queue.add(function)
+
     def _call(self, functions: list[Callable[[Any], object]], event: object) -> None:
         for function in functions:
             try:

@@ -1,0 +1,1 @@
+"""Keeps an app's workflows in Milvaion, and starts and follows their runs."""
