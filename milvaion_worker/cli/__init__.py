@@ -14,9 +14,11 @@ _MODULES = {
     "jobs": "jobs",
     "dev": "dev",
     "dispatch": "dispatch",
+    "trigger": "trigger",
     "stats": "stats",
     "dead": "dead",
     "schedules": "schedules",
+    "workflows": "workflows",
 }
 
 

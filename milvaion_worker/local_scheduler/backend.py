@@ -15,6 +15,7 @@ from milvaion_worker.jobs.registration.target import Target
 from milvaion_worker.jobs.running.current import current_job
 from milvaion_worker.local_scheduler import routes
 from milvaion_worker.local_scheduler.embedded import EmbeddedScheduler
+from milvaion_worker.local_scheduler.exchange import Request
 from milvaion_worker.local_scheduler.link import Link
 from milvaion_worker.options.client import ClientOptions
 
@@ -22,6 +23,7 @@ from milvaion_worker.options.client import ClientOptions
 class LocalBackend(RestBackend):
     longest_pause = 0.02
     shortest_delay = None
+    wait_for_sync = time_of_a_pass = 0.0
     is_local = True
 
     def __init__(self, link: Callable[[], Link], worker_id: str, *, blocks: bool) -> None:
@@ -49,7 +51,7 @@ class _RoutesPool:
     async def request(self, method: str, url: str, **options: Any) -> httpx.Response:
         sent = httpx.Request(method, url, json=options["json"], params=options["params"])
         ctx = current_job()
-        request = routes.Request(
+        request = Request(
             method, sent.url.raw_path.decode(), sent.content, ctx.occurrence_id if ctx else None
         )
         reply = self._link().call(routes.answer, request)

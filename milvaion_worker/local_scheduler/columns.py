@@ -60,3 +60,12 @@ FAILED_ROW = Columns(
     resolved=bool,
 )
 FAILED = FAILED_ROW | Columns(job_id=str, occurrence_id=str, job_data=str, exception=str)
+WORKFLOW_ROW = Columns(id=str, name=str, tags=str, is_active=bool, cron_expression=str)
+WORKFLOW = WORKFLOW_ROW | Columns(
+    failure_strategy=int, max_step_retries=int, timeout_seconds=int, steps=list, edges=list
+)
+WORKFLOW_RUN_ROW = Columns(id=str, workflow_id=str, status=int, trigger_reason=str)
+WORKFLOW_RUN = WORKFLOW_RUN_ROW | Columns(workflow_name=str, error=str)
+STEP_RUN = Columns(
+    id=str, workflow_step_id=str, step_name=str, order=int, output_data=str, error=str
+)

@@ -4,7 +4,9 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 
+from milvaion_worker.client.rest.definitions import Definitions
 from milvaion_worker.local_scheduler.messages import (
     Cancel,
     Command,
@@ -15,6 +17,8 @@ from milvaion_worker.local_scheduler.messages import (
 )
 from milvaion_worker.local_scheduler.records import Definition, Occurrence
 from milvaion_worker.local_scheduler.run_store import Retention, RunStore
+from milvaion_worker.local_scheduler.workflows.catalogue import Catalogue
+from milvaion_worker.local_scheduler.workflows.engine import Engine
 from milvaion_worker.protocol.outcomes import Status
 from milvaion_worker.protocol.outgoing import Outgoing
 from milvaion_worker.protocol.payload import read_options
@@ -22,6 +26,8 @@ from milvaion_worker.runtime.idempotency.record import key_call
 from milvaion_worker.runtime.records.client import Call, Reply
 from milvaion_worker.runtime.records.memory import MemoryRecords
 from milvaion_worker.transports.memory import Queued
+
+_LONGEST_WAIT = 3600
 
 
 class EmbeddedScheduler:
@@ -35,7 +41,9 @@ class EmbeddedScheduler:
     ) -> None:
         self.lock = threading.Condition()
         """Reentrant. Hold it to read the store."""
-        self.store = RunStore(retention or Retention())
+        self.engine = Engine(self)
+        self.store = RunStore(retention or Retention(), self.engine.on_end)
+        self.workflows = Catalogue(self.store)
         self.registration: Registration | None = None
         """`None` between two workers. The next may have any job, so no dispatch is refused."""
         self.on_dispatch: Callable[[Occurrence], object] = lambda _run: None
@@ -62,12 +70,19 @@ class EmbeddedScheduler:
                 self.store.define(definition)
             run = self.store.add(definition, job_data)
             run.dispatched_by = dispatched_by
-            self.on_dispatch(run)
-            if self._cancels_all:
-                self.cancel(run)
-            else:
-                self._offer(run)
+            self.send(run)
             return run
+
+    def send(self, run: Occurrence) -> None:
+        """Hold the lock."""
+        self.on_dispatch(run)
+        if self._cancels_all:
+            self.cancel(run)
+        else:
+            self._offer(run)
+
+    def show(self, event: JobSkipped) -> None:
+        self._commands.put(event)
 
     def cancel(self, run: Occurrence) -> None:
         with self.lock:
@@ -83,6 +98,7 @@ class EmbeddedScheduler:
         """Also whatever is dispatched from now on."""
         with self.lock:
             self._cancels_all = True
+            self.engine.cancel_all()
             for run in list(self.store.unfinished.values()):
                 self.cancel(run)
 
@@ -107,6 +123,7 @@ class EmbeddedScheduler:
     def attach(self, registration: Registration) -> None:
         with self.lock:
             self.registration, self._commands = registration, queue.SimpleQueue()
+            self.workflows.register(registration)
             for run in list(self.store.unfinished.values()):
                 self._offer(run)
 
@@ -130,8 +147,21 @@ class EmbeddedScheduler:
                     self.on_cancelled(run.id)
 
     def next_command(self) -> Command | None:
-        """Waits for one. `None` once the worker is detached."""
-        return self._commands.get()
+        """Waits for one. `None` once the worker is detached.
+
+        The wait also serves as the timer of workflows. A new run has a command, which ends it.
+        """
+        commands = self._commands
+        while True:
+            with self.lock:
+                left = min(self.engine.enforce_timeouts(), _LONGEST_WAIT)
+            with suppress(queue.Empty):
+                return commands.get(timeout=left)
+
+    def fire_workflow(self, name: str) -> None:
+        with self.lock:
+            if workflow := self.workflows.named(name):
+                self.engine.start(workflow, {}, "Cron schedule", None)
 
     def fire(self, schedule: Definition) -> bool:
         """`False` while the schedule's previous run has not ended."""
@@ -167,7 +197,7 @@ class EmbeddedScheduler:
                 self.lock.notify_all()
 
     def _offer(self, run: Occurrence) -> None:
-        if not (worker := self.registration):
+        if not (worker := self.registration) or run.id not in self.store.unfinished:
             return
         why = self._why_nothing_runs
         if worker.is_meant(run.worker_id, run.job_name):
@@ -176,17 +206,20 @@ class EmbeddedScheduler:
             why = why or (
                 f"{run.job_name} is for the worker {run.worker_id!r}, and only the jobs of "
                 f"{worker.worker_id!r} run here. It was not sent anywhere."
+                + " To stand in for it, register a handler for its JobRef."
+                * bool(run.step_name)
             )
         if why:
-            self.store.end(run, Status.SKIPPED, why)
-            self._commands.put(
+            self.show(
                 JobSkipped(job_name=run.job_name, occurrence_id=run.id, retry_count=0, error=why)
             )
+            self.store.end(run, Status.SKIPPED, why)
         else:
             run.is_delivered = True
             self._commands.put(Deliver(run.id, run.returned or _first_message(run), run.due_at))
 
 
 def _first_message(run: Occurrence) -> Queued:
-    body = job_body(run.job_name, run.job_data).encode()
+    step_of = run.step_name and Definitions(run.worker_id).prefix("dispatch") + run.job_name
+    body = job_body(run.job_name, run.job_data, step_of=step_of).encode()
     return Queued(body, {"OccurrenceId": run.id}, is_redelivered=run.status is Status.RUNNING)

@@ -4,15 +4,16 @@ import asyncio
 import dataclasses
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 from milvaion_worker.execution.isolations import MakeExecutor, prepared_executor
 from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.jobs.running.current import as_local_clients
-from milvaion_worker.local_scheduler.cron_trigger import fire_schedule
+from milvaion_worker.local_scheduler.cron_trigger import fire_schedule, fire_workflow
 from milvaion_worker.local_scheduler.embedded import EmbeddedScheduler
 from milvaion_worker.local_scheduler.link import Link, with_local_clients
 from milvaion_worker.local_scheduler.messages import Cancel, Deliver, JobSkipped, Registration
@@ -24,9 +25,6 @@ from milvaion_worker.runtime.records.client import Call, Reply
 from milvaion_worker.runtime.supervisor import Supervisor
 from milvaion_worker.transports.interface import Logger
 from milvaion_worker.transports.memory import MemoryTransport
-
-if TYPE_CHECKING:
-    from milvaion_worker.jobs.registration.schedule import Schedule
 
 OFFLINE: dict[str, Any] = {
     "api_url": None,
@@ -59,9 +57,9 @@ class EmbeddedWorker:
         on_skipped: Callable[[JobSkipped], object] = lambda _event: None,
     ) -> None:
         app = with_local_clients(app, link)
-        # With schedules, the supervisor would try to sync them to Milvaion.
-        self._app = dataclasses.replace(app, schedules=())
-        self._schedules = app.schedules
+        self._declared = app
+        # The supervisor would try to sync these to Milvaion.
+        self._app = dataclasses.replace(app, schedules=(), workflows=())
         self._schedule_tasks: list[asyncio.Task[None]] = []
         self._link = link
         self._on_skipped = on_skipped
@@ -86,8 +84,11 @@ class EmbeddedWorker:
                 unless_started.pop_all()
 
     def fire_schedules(self) -> None:
-        for schedule in self._schedules:
-            self._on_loop(self._keep_firing, schedule)
+        app, link = self._declared, self._link
+        for schedule in app.schedules:
+            self._on_loop(self._keep_firing, fire_schedule, schedule, app.options.worker_id, link)
+        for graph in (graph for graph in app.workflows if graph.cron):
+            self._on_loop(self._keep_firing, fire_workflow, graph.name, graph.cron, link)
 
     def on_signal(self) -> None:
         """The first signal lets running jobs finish, and the second stops them."""
@@ -132,7 +133,7 @@ class EmbeddedWorker:
 
     @contextmanager
     def _attached(self) -> Iterator[None]:
-        self._tell(EmbeddedScheduler.attach, Registration.of(self._app))
+        self._tell(EmbeddedScheduler.attach, Registration.of(self._declared))
         reader = threading.Thread(target=self._read_commands, name="milvaion-feed", daemon=True)
         reader.start()
         try:
@@ -150,7 +151,7 @@ class EmbeddedWorker:
                     case Cancel(occurrence_id):
                         self._on_loop(self._cancel, occurrence_id)
                     case JobSkipped():
-                        self._on_skipped(command)
+                        self._supervisor.listeners.call_in_turn(partial(self._on_skipped, command))
         self._hurry("the scheduler has gone")
 
     def _tell(self, method: Callable[..., object], *arguments: object) -> None:
@@ -173,9 +174,8 @@ class EmbeddedWorker:
         with suppress(RuntimeError):  # The worker has stopped.
             self._loop.call_soon_threadsafe(function, *arguments)
 
-    def _keep_firing(self, schedule: "Schedule") -> None:
-        firing = fire_schedule(schedule, self._app.options.worker_id, self._link)
-        self._schedule_tasks.append(self._loop.create_task(firing))
+    def _keep_firing(self, fire: Callable[..., Coroutine[Any, Any, None]], *arguments: Any) -> None:
+        self._schedule_tasks.append(self._loop.create_task(fire(*arguments)))
 
     def _deliver_when_due(self, command: Deliver) -> None:
         if not self._skip_waits and (delay := command.due_at - time.time()) > 0:

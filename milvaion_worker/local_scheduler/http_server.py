@@ -14,6 +14,7 @@ from http.server import BaseHTTPRequestHandler
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.local_scheduler import routes
 from milvaion_worker.local_scheduler.embedded import EmbeddedScheduler
+from milvaion_worker.local_scheduler.exchange import Reply, Request
 
 BODY_BYTES = 10_000_000
 """The largest job data fits, although quoting it as a string can double its size."""
@@ -89,12 +90,12 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_error(*problem_of_body)
         else:
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            request = routes.Request(self.command, self.path, body)
+            request = Request(self.command, self.path, body)
             self._send(routes.answer(self.server.scheduler, request))
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = _answer
 
-    def _send(self, reply: routes.Reply) -> None:
+    def _send(self, reply: Reply) -> None:
         self.send_response(reply.status)
         self.send_header("Content-Type", _JSON)
         self.send_header("Content-Length", str(len(reply.body)))

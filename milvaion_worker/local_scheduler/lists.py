@@ -14,10 +14,10 @@ from milvaion_worker.local_scheduler.records import AwareTime
 T = TypeVar("T")
 
 _Positive = Annotated[int, Meta(ge=1, le=2**31 - 1)]
-_EQUALS, _DESCENDING = 5, 1
+_STARTS_WITH, _EQUALS, _DESCENDING = 3, 5, 1
 _EQUALITY: dict[int, Callable[[Any, Any], bool]] = {_EQUALS: operator.eq, 6: operator.ne}
 _OPERATORS: dict[Any, dict[int, Callable[[Any, Any], bool]]] = {
-    str: {1: operator.contains, 3: str.startswith, **_EQUALITY},
+    str: {1: operator.contains, _STARTS_WITH: str.startswith, **_EQUALITY},
     int: _EQUALITY,
     bool: _EQUALITY,
     AwareTime: {7: operator.gt, 8: operator.ge, 9: operator.lt, 10: operator.le},
@@ -46,10 +46,11 @@ class ListRequest(Struct, rename="camel"):
     sorting: _Sorting = field(default_factory=_Sorting)
     filtering: _Filtering = field(default_factory=_Filtering)
 
-    def wanted(self, spelling: str) -> str | None:
-        """The text that a field must equal, by which the caller can spare a scan."""
+    def wanted(self, spelling: str, *, starting: bool = False) -> str | None:
+        """The text that a field must equal or start with, by which the caller can spare a scan."""
+        kind = _STARTS_WITH if starting else _EQUALS
         for criterion in self.filtering.criterias:
-            if criterion.filter_by.lower() == spelling.lower() and criterion.type == _EQUALS:
+            if criterion.filter_by.lower() == spelling.lower() and criterion.type == kind:
                 return convert(criterion.value, str).strip()
         return None
 

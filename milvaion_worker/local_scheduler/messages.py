@@ -2,6 +2,7 @@
 
 import json
 import uuid
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -9,6 +10,7 @@ from milvaion_worker.errors import InvalidRequestError
 from milvaion_worker.events import JobEvent
 from milvaion_worker.jobs.registration.app import App, Job
 from milvaion_worker.jobs.registration.selection import hint_of_jobs
+from milvaion_worker.jobs.workflows.graph import Graph
 from milvaion_worker.protocol.names import PLACEHOLDER_ID
 from milvaion_worker.transports.memory import Queued
 
@@ -18,10 +20,15 @@ class Registration:
     worker_id: str
     job_names: dict[str, str]
     """By lower-cased name."""
+    workflows: Sequence[Graph] = ()
+    stand_ins: Collection[tuple[str | None, str]] = ()
+    """The worker and the lower-cased name of each `JobRef` that has a handler here."""
 
     @classmethod
     def of(cls, app: App) -> Self:
-        return cls(app.options.worker_id, {key: job.name for key, job in app.jobs.items()})
+        names = {key: job.name for key, job in app.jobs.items()}
+        stand_ins = {(job.definition.worker_id, key) for key, job in app.jobs.items()}
+        return cls(app.options.worker_id, names, app.workflows, stand_ins)
 
     def is_meant(self, worker_id: str, job_name: str) -> bool:
         """Whether a dispatch is for this worker. If its real id is unknown, its jobs decide."""
@@ -59,12 +66,12 @@ def find_job(app: App, name: str) -> Job:
     return app[name]
 
 
-def job_body(job_name: str, raw_data: str | None) -> str:
-    """The message that Milvaion would send."""
+def job_body(job_name: str, raw_data: str | None, *, step_of: str | None = None) -> str:
+    """The message that Milvaion would send. `step_of` names the definition of a workflow's step."""
     fields = {
         "id": str(uuid.uuid5(uuid.NAMESPACE_OID, job_name)),
-        "displayName": job_name,
+        "displayName": step_of or job_name,
         "jobNameInWorker": job_name,
         "jobData": raw_data,
     }
-    return json.dumps(fields)
+    return json.dumps(fields | {"executeAt": "0001-01-01T00:00:00"} if step_of else fields)

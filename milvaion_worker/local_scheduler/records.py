@@ -51,6 +51,9 @@ class Occurrence:
     due_at: float = 0
     dispatched_by: str | None = None
     """The id of the run whose job dispatched this one."""
+    step_name: str | None = None
+    """If it is a step of a workflow."""
+    retry_after: datetime | None = None
     returned: Queued | None = None
     """Its message as a stopping worker left it, with the retry count and the time of the retry."""
     final_report: dict[str, Any] | None = None

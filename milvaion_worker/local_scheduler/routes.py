@@ -1,21 +1,16 @@
 """The routes of Milvaion's REST API that `Client` uses, as a function from request to reply."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
-from urllib.parse import parse_qsl
-
 import msgspec
 
 from milvaion_worker.client.rest.definitions import Definitions
 from milvaion_worker.jobs.data.encoding import to_plain
 from milvaion_worker.local_scheduler import columns
 from milvaion_worker.local_scheduler.embedded import EmbeddedScheduler
+from milvaion_worker.local_scheduler.exchange import Fields, Refused, Reply, Request, Route, found
 from milvaion_worker.local_scheduler.lists import ListRequest
 from milvaion_worker.local_scheduler.records import Definition, Occurrence
+from milvaion_worker.local_scheduler.workflows import routes as workflow_routes
 from milvaion_worker.protocol.outcomes import Status
-
-T = TypeVar("T")
-Fields = dict[str, Any]
 
 _WARNING = 5
 _COUNTED = {
@@ -26,30 +21,6 @@ _COUNTED = {
     "cancelledJobs": Status.CANCELLED,
     "timedOutJobs": Status.TIMED_OUT,
 }
-
-
-class Request(NamedTuple):
-    method: str
-    target: str
-    """The path and the query."""
-    body: bytes = b""
-    sent_by: str | None = None
-    """The id of the run whose job sends it."""
-
-    def query(self, name: str) -> str:
-        return dict(parse_qsl(self.target.partition("?")[2])).get(name, "")
-
-    def read(self, shape: type[T]) -> T:
-        return msgspec.json.decode(self.body, type=shape)
-
-
-class Reply(NamedTuple):
-    status: int
-    body: bytes
-
-
-class _Refused(Exception):
-    """The client recognises some of these by Milvaion's wording."""
 
 
 class _Trigger(msgspec.Struct, rename="camel"):
@@ -79,7 +50,7 @@ def answer(scheduler: EmbeddedScheduler, request: Request) -> Reply:
         with scheduler.lock:
             fields = {"isSuccess": True, "statusCode": 200} | route(scheduler, request)
             return Reply(200, msgspec.json.encode(fields, enc_hook=to_plain))
-    except _Refused as refusal:
+    except Refused as refusal:
         return failure(400, str(refusal))._replace(status=200)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         return failure(400, f"The body of the request does not fit: {error}.")
@@ -100,7 +71,7 @@ def _list_jobs(scheduler: EmbeddedScheduler, request: Request) -> Fields:
 
 
 def _get_job(scheduler: EmbeddedScheduler, request: Request) -> Fields:
-    return _found(scheduler.store.definitions.get(request.query("jobId")), columns.JOB)
+    return found(scheduler.store.definitions.get(request.query("jobId")), columns.JOB)
 
 
 def _create_job(scheduler: EmbeddedScheduler, request: Request) -> Fields:
@@ -110,7 +81,7 @@ def _create_job(scheduler: EmbeddedScheduler, request: Request) -> Fields:
         # Unlike in Milvaion, its run exists at once, so that it can be counted and cancelled.
         return {"data": scheduler.dispatch(definition, definition.job_data, request.sent_by).id}
     if not definition.display_name.startswith(Definitions(definition.worker_id).prefix("dispatch")):
-        raise _Refused("The local scheduler fires only the schedules that its app declares.")
+        raise Refused("The local scheduler fires only the schedules that its app declares.")
     return {"data": scheduler.store.define(definition).id}
 
 
@@ -118,7 +89,7 @@ def _trigger(scheduler: EmbeddedScheduler, request: Request) -> Fields:
     trigger = request.read(_Trigger)
     definition = scheduler.store.definitions.get(trigger.job_id)
     if not (definition and definition.cron_expression):
-        raise _Refused("Job not found")
+        raise Refused("Job not found")
     _refuse_unknown_job(scheduler, definition, in_any_case=True)
     job_data = trigger.job_data or definition.job_data
     return {"data": scheduler.dispatch(definition, job_data, request.sent_by).id}
@@ -135,12 +106,12 @@ def _list_runs(scheduler: EmbeddedScheduler, request: Request) -> Fields:
 
 
 def _get_run(scheduler: EmbeddedScheduler, request: Request) -> Fields:
-    return _found(scheduler.store.occurrences.get(request.query("occurrenceId")), columns.RUN)
+    return found(scheduler.store.occurrences.get(request.query("occurrenceId")), columns.RUN)
 
 
 def _cancel(scheduler: EmbeddedScheduler, request: Request) -> Fields:
     if not (run := scheduler.store.unfinished.get(request.read(_Cancellation).occurrence_id)):
-        raise _Refused("Occurrence is not running")
+        raise Refused("Occurrence is not running")
     scheduler.cancel(run)
     return {"data": True}
 
@@ -150,7 +121,7 @@ def _list_failed(scheduler: EmbeddedScheduler, request: Request) -> Fields:
 
 
 def _get_failed(scheduler: EmbeddedScheduler, request: Request) -> Fields:
-    return _found(scheduler.store.failed.get(request.query("failedOccurrenceId")), columns.FAILED)
+    return found(scheduler.store.failed.get(request.query("failedOccurrenceId")), columns.FAILED)
 
 
 def _resolve(scheduler: EmbeddedScheduler, request: Request) -> Fields:
@@ -172,10 +143,6 @@ def _get_worker(scheduler: EmbeddedScheduler, _request: Request) -> Fields:
     return {"data": {"workerId": worker.worker_id, "jobNames": list(worker.job_names.values())}}
 
 
-def _found(record: object, shown: columns.Columns) -> Fields:
-    return {"data": None if record is None else shown.row(record)}
-
-
 def _refuse_unknown_job(
     scheduler: EmbeddedScheduler, definition: Definition, *, in_any_case: bool
 ) -> None:
@@ -183,10 +150,10 @@ def _refuse_unknown_job(
     if worker and worker.is_meant(definition.worker_id, name):
         registered = worker.job_names.get(name.lower())
         if registered != name and not (registered and in_any_case):
-            raise _Refused(f"Worker {definition.worker_id} does not support job type '{name}'")
+            raise Refused(f"Worker {definition.worker_id} does not support job type '{name}'")
 
 
-_ROUTES: dict[str, Callable[[EmbeddedScheduler, Request], Fields]] = {
+_ROUTES: dict[str, Route] = {
     "POST /api/v1/account/login": _log_in,
     "PATCH /api/v1/jobs": _list_jobs,
     "GET /api/v1/jobs/job": _get_job,
@@ -200,4 +167,5 @@ _ROUTES: dict[str, Callable[[EmbeddedScheduler, Request], Fields]] = {
     "PUT /api/v1/jobs/occurrences/occurrence/failed": _resolve,
     "GET /api/v1/dashboard": _count_runs,
     "GET /api/v1/workers/worker": _get_worker,
+    **workflow_routes.ROUTES,
 }

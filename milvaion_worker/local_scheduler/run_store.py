@@ -3,6 +3,7 @@
 import json
 import math
 from collections import Counter, deque
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -29,19 +30,20 @@ class Retention(NamedTuple):
 class RunStore:
     """Each mapping is by id, oldest first. The scheduler's lock guards it all."""
 
-    def __init__(self, retention: Retention) -> None:
+    def __init__(self, retention: Retention, on_end: Callable[[Occurrence], object]) -> None:
         self.definitions: dict[str, Definition] = {}
         self.occurrences: dict[str, Occurrence] = {}
         self.occurrences_of: dict[str, dict[str, Occurrence]] = {}
         """By the id of their definition."""
         self.unfinished: dict[str, Occurrence] = {}
         self.failed: dict[str, FailedRecord] = {}
+        self.ids = Ids()
+        self._on_end = on_end
         self._recurring_ids: dict[tuple[str, str, str], str] = {}
         self._retention = retention
         self._ended: deque[Occurrence] = deque()
         self._ended_size = 0
         self._endings: Counter[Status] = Counter()
-        self._ids = Ids()
 
     def counts(self) -> Counter[Status]:
         """Runs that are no longer kept still count."""
@@ -49,7 +51,7 @@ class RunStore:
 
     def define(self, definition: Definition) -> Definition:
         """A recurring definition replaces one of the same name, so racing clients share one."""
-        definition.id = self._ids.new()
+        definition.id = self.ids.new()
         if definition.cron_expression:
             key = definition.worker_id, definition.display_name, definition.job_type
             definition.id = self._recurring_ids.setdefault(key, definition.id)
@@ -59,7 +61,7 @@ class RunStore:
 
     def add(self, definition: Definition, job_data: str | None) -> Occurrence:
         """The only run of a one-off definition has that definition's id."""
-        run_id = self._ids.new() if definition.cron_expression else definition.id
+        run_id = self.ids.new() if definition.cron_expression else definition.id
         run = Occurrence(
             id=run_id,
             job_id=definition.id,
@@ -85,11 +87,13 @@ class RunStore:
         self._ended_size += run.size
         while len(self._ended) > self._retention.runs or self._ended_size > self._retention.size:
             self._forget(self._ended.popleft())
+        self._on_end(run)
 
     def end_as_reported(self, run: Occurrence, report: dict[str, Any]) -> None:
         run.start_time = parse_time(report["startTime"])
         run.end_time = parse_time(report["endTime"])
         run.duration_ms, run.result = report["durationMs"], report["result"]
+        run.retry_after = parse_time(report.get("retryAfter"))
         self.end(run, Status(report["status"]), report["exception"])
 
     def on_message(self, message: Outgoing) -> None:
@@ -113,7 +117,7 @@ class RunStore:
             run.final_report = report
 
     def _on_dead_letter(self, run: Occurrence, message: Outgoing) -> None:
-        run.dead_id = self._ids.new()
+        run.dead_id = self.ids.new()
         self.failed[run.dead_id] = FailedRecord(
             id=run.dead_id,
             job_id=run.job_id,

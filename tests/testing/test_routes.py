@@ -7,6 +7,7 @@ import pytest
 
 from milvaion_worker.local_scheduler import routes
 from milvaion_worker.local_scheduler.embedded import EmbeddedScheduler
+from milvaion_worker.local_scheduler.exchange import Request
 from milvaion_worker.local_scheduler.run_store import Retention
 
 STARTS_WITH, EQUALS, AFTER, SINCE, BEFORE, UNTIL, IN = 3, 5, 7, 8, 9, 10, 17
@@ -17,7 +18,7 @@ class Api:
         self._scheduler = EmbeddedScheduler(retention)
 
     def __call__(self, method, path, **body):
-        request = routes.Request(method, f"/api/v1{path}", json.dumps(body).encode())
+        request = Request(method, f"/api/v1{path}", json.dumps(body).encode())
         return json.loads(routes.answer(self._scheduler, request).body)
 
     def create(self, name, **fields):

@@ -10,11 +10,14 @@ from dataclasses import replace
 from milvaion_worker.errors import PermanentJobError
 from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.jobs.running.context import JobContext
+from milvaion_worker.protocol.limits import INT32_MAX
 
 
 def debuggable(app: App) -> App:
     """Run jobs with no timeout, and in threads, since a job's process has no terminal."""
-    return replace(app, hooks=(_quit_for_good, *app.hooks)).in_threads(execution_timeout=0)
+    workflows = [replace(graph, timeout=INT32_MAX) for graph in app.workflows]
+    app = replace(app, hooks=(_quit_for_good, *app.hooks), workflows=workflows)
+    return app.in_threads(execution_timeout=0)
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from milvaion_worker.cli.output.terminal import echo, paint, reserve_stdout
 from milvaion_worker.events import JobEvent
 from milvaion_worker.local_scheduler.embedded_worker import OFFLINE
 from milvaion_worker.local_scheduler.link import Link
+from milvaion_worker.protocol.cron import Cron
 from milvaion_worker.runtime.launch import stop_signals
 from milvaion_worker.worker import warmed_app
 
@@ -29,7 +30,10 @@ class DevWorker:
             self._app = warmed_app(worker, **OFFLINE)
         self._is_served = is_served
         self._job_names = [job.name for job in self._app.jobs.values()]
-        self._view = LiveView(self._job_names, err=as_json)
+        self._view = LiveView(
+            [*self._job_names, *(n for g in self._app.workflows for n in (g.name, *g.tasks))],
+            err=as_json,
+        )
         self._exits = ExitStack()
 
     def start(self, link: Link) -> None:
@@ -52,18 +56,21 @@ class DevWorker:
             self._exits.close()
 
     def _announce(self) -> None:
+        timings = [(each.job_name, each.cron, each.zone) for each in self._app.schedules]
+        timings += [(each.name, Cron(each.cron), UTC) for each in self._app.workflows if each.cron]
         if self._is_served:
-            ready = f"{self._app.options.worker_id} is ready for: {', '.join(self._job_names)}"
+            names = [*self._job_names, *(graph.name for graph in self._app.workflows)]
+            ready = f"{self._app.options.worker_id} is ready for: {', '.join(names)}"
             echo(paint(ready, "cyan"), err=bool(self._json_output))
-        elif not self._app.schedules:
+        elif not timings:
             echo(
                 "Nothing will run: the app has no worker.schedule(). "
                 "Use `try` for one job, or --port to dispatch from another program.",
                 err=True,
             )
-        for schedule in self._app.schedules:
-            due = next(schedule.times_after(datetime.now(UTC)))
-            self._view.say(schedule.job_name, "Next run", clock_time(due), "cyan")
+        for name, cron, zone in timings:
+            due = next(cron.times_after(datetime.now(UTC), zone))
+            self._view.say(name, "Next run", clock_time(due), "cyan")
 
     def _show(self, event: JobEvent) -> None:
         if not self._json_output:

@@ -1,6 +1,7 @@
-"""One job and its follow-ups, run to their end on the embedded scheduler while the user watches."""
+"""One job or workflow and its follow-ups, run to their end while the user watches."""
 
 from collections import Counter
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -11,11 +12,15 @@ from milvaion_worker.cli.local.live_session import LiveSession
 from milvaion_worker.cli.output.live_view import LiveView
 from milvaion_worker.client.records import LogLine, RunResult, stored_result
 from milvaion_worker.client.rest.definitions import Definitions
+from milvaion_worker.client.workflow_results import WorkflowResult
+from milvaion_worker.client.workflow_runs import WorkflowRun
 from milvaion_worker.events import JobEvent, JobFinished, JobStarted
+from milvaion_worker.jobs.data.dispatch_data import JsonText
 from milvaion_worker.jobs.data.results import guess_result
 from milvaion_worker.jobs.registration.app import App, Job
+from milvaion_worker.jobs.workflows.graph import Graph
 from milvaion_worker.local_scheduler.embedded import EmbeddedScheduler
-from milvaion_worker.local_scheduler.link import Link
+from milvaion_worker.local_scheduler.link import Link, with_local_clients
 from milvaion_worker.local_scheduler.records import Definition, Occurrence
 from milvaion_worker.local_scheduler.rpc import LocalRpc
 from milvaion_worker.protocol.limits import INT32_MAX
@@ -35,16 +40,17 @@ class RunReport(NamedTuple):
     outcome: RunResult[Any]
     attempts: int
     logs: list[LogLine]
+    id: str
+    is_follow_up: bool
 
 
 class SingleRun:
-    def __init__(self, app: App, job: Job, view: LiveView, *, skip_waits: bool) -> None:
+    def __init__(self, app: App, view: LiveView, *, skip_waits: bool) -> None:
         self._attempts: Counter[str] = Counter()
         """By the id of the run."""
         self._first_id = ""
         self._was_cut_short = False
         self._app = app
-        self._job = job
         self._view = view
         self._skip_waits = skip_waits
         self._scheduler = EmbeddedScheduler()
@@ -54,8 +60,34 @@ class SingleRun:
         self._late_rounds = 0
         self._endless_job: str | None = None
 
-    def run(self, raw_data: str) -> list[RunReport]:
+    def run_job(self, job: Job, raw_data: str) -> list[RunReport]:
         """Return the job's run and its follow-ups, once all have ended and been shown."""
+
+        def dispatch() -> None:
+            fields = Definitions(self._app.options.worker_id).standing(job.name)
+            definition = msgspec.convert(fields, Definition)
+            self._first_id = self._scheduler.dispatch(definition, raw_data).id
+
+        return self._run(dispatch)
+
+    def run_workflow(self, graph: Graph, raw_input: str) -> tuple[WorkflowResult, list[RunReport]]:
+        """Return its outcome, and the runs of its steps and their follow-ups."""
+        client = with_local_clients(self._app, Link(None, self._scheduler)).clients.blocking
+        started: list[WorkflowRun] = []
+        self._view.make_room_for([graph.name, *graph.tasks])
+        runs = self._run(lambda: started.append(client.trigger(graph.name, JsonText(raw_input))))
+        self._scheduler.cancel_all()  # As in Milvaion, a step that was cancelled ends no run.
+        return started[0].wait(), runs
+
+    def have_succeeded(self, follow_ups: list[RunReport]) -> bool:
+        """A follow-up that never ran is no failure, unless this command cancelled it."""
+        return all(
+            run.outcome.status is Status.COMPLETED
+            for run in follow_ups
+            if run.attempts or (self._was_cut_short and run.outcome.status is not Status.SKIPPED)
+        )
+
+    def _run(self, start: Callable[[], None]) -> list[RunReport]:
         scheduler = self._scheduler
         if self._skip_waits:
             scheduler.on_dispatch = self._stop_if_endless_chain
@@ -64,9 +96,9 @@ class SingleRun:
             session = LiveSession(self._app, link, skip_waits=self._skip_waits)
             session.worker.stopped.add_done_callback(lambda end: scheduler.close(end.exception()))
             rpc.serve()
-            fields = Definitions(self._app.options.worker_id).standing(self._job.name)
-            self._first_id = scheduler.dispatch(msgspec.convert(fields, Definition), raw_data).id
-            session.show_until(scheduler.wait_until_idle, self._show, self._cancel_all)
+            with closing(session.worker):
+                start()
+                session.show_until(scheduler.wait_until_idle, self._show, self._cancel_all)
         if self._endless_job:
             why = "Cancelled all runs, since this job kept following itself and"
             self._warn(self._endless_job, why)
@@ -74,21 +106,13 @@ class SingleRun:
             scheduler.raise_if_closed("The worker stopped before the job ended.")
         return list(map(self._report_of, scheduler.store.occurrences.values()))
 
-    def has_succeeded(self, runs: list[RunReport]) -> bool:
-        """A follow-up that never ran is no failure, unless this command cancelled it."""
-        first, *follow_ups = runs
-        counted = [
-            run
-            for run in follow_ups
-            if run.attempts or (self._was_cut_short and run.outcome.status is not Status.SKIPPED)
-        ]
-        return all(run.outcome.status is Status.COMPLETED for run in (first, *counted))
-
     def _report_of(self, run: Occurrence) -> RunReport:
         stored = stored_result(run.job_name, run.status, run.result, run.exception)
         outcome = replace(stored, result=guess_result(stored.result))
         logs = msgspec.convert(run.logs, list[LogLine])
-        return RunReport(run.job_name, outcome, self._attempts[run.id], logs)
+        return RunReport(
+            run.job_name, outcome, self._attempts[run.id], logs, run.id, bool(run.dispatched_by)
+        )
 
     def _cancel_all(self) -> None:
         self._was_cut_short = True
@@ -98,7 +122,8 @@ class SingleRun:
         self._attempts[event.occurrence_id] += isinstance(event, JobStarted)
         if event.occurrence_id != self._first_id:
             self._view.make_room_for([event.job_name, *(j.name for j in self._app.jobs.values())])
-        self._view.show(event)
+        run = self._scheduler.store.occurrences.get(event.occurrence_id)
+        self._view.show(replace(event, job_name=run.step_name) if run and run.step_name else event)
         if self._skip_waits and isinstance(event, JobFinished) and event.retry_in is not None:
             self._stop_if_endless_waits(event)
 

@@ -18,7 +18,12 @@ _LEVELS = {
     "Warning": ("warning", "yellow"),
     "Error": ("error", "red"),
 }
-_STATUS_COLOURS = {Status.COMPLETED: "green", Status.CANCELLED: "yellow"}
+_STATUS_COLOURS = {
+    Status.RUNNING: "cyan",
+    Status.COMPLETED: "green",
+    Status.CANCELLED: "yellow",
+    Status.SKIPPED: "yellow",
+}
 _NOTES_ON_OUTCOMES = ("UserDefined", "Retry")
 """Log categories that repeat, for the dashboard, what `JobFailed` and `JobFinished` say."""
 _LABEL_WIDTH = len("Completed")
@@ -55,7 +60,7 @@ class LiveView:
 
     def make_room_for(self, job_names: Iterable[str]) -> None:
         """Add the column of names from here on, or widen it."""
-        self._name_width = max(self._name_width, *map(len, job_names))
+        self._name_width = max([self._name_width, *map(len, job_names)])
 
     def show(self, event: JobEvent) -> None:
         if isinstance(event, JobFailed | JobFinished):
@@ -77,6 +82,9 @@ class LiveView:
                 self.say(event.job_name, *self._ending(event))
             case JobSkipped(error=why):
                 self.say(event.job_name, "Skipped", why, "yellow")
+
+    def say_status(self, name: str, status: Status, text: str = "") -> None:
+        self.say(name, status_name(status), text, _STATUS_COLOURS.get(status, "red"))
 
     def say(self, job_name: str, label: str, text: str, colour: str | None = None) -> None:
         margin = f"{time.monotonic() - self._began:6.2f}s  "

@@ -1,0 +1,61 @@
+"""How the engine reads results: to decide a condition, and to build a step's data."""
+
+import operator
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from milvaion_worker.jobs.workflows.exact_json import read_exactly, write_exactly
+from milvaion_worker.jobs.workflows.graph import Clause, Node
+from milvaion_worker.local_scheduler.workflows.records import StepRun
+from milvaion_worker.protocol.workflows import StepStatus
+
+_ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_UNREACHABLE = object()
+
+
+def says_to_skip(condition: Node, tasks: Mapping[str, StepRun]) -> bool:
+    return any(all(_holds(c, tasks[c.step]) for c in group) for group in condition.skip_if)
+
+
+def data_for(step: StepRun, tasks: Mapping[str, StepRun]) -> str:
+    data = read_exactly(write_exactly(step.node.constants)) | read_exactly(step.input or "{}")
+    for name, source, target in step.node.mappings:
+        if (value := _value_at(source, tasks[name])) not in (None, _UNREACHABLE):
+            *parents, last = target.split(".")
+            inner = data
+            for key in parents:
+                inner = inner.setdefault(key, {})
+            inner[last] = value
+    return write_exactly(data)
+
+
+def _holds(clause: Clause, step: StepRun) -> bool:
+    """As in Milvaion, a test that cannot be made is true."""
+    subject, sign, literal = clause.test.split(" ", 2)
+    if subject == "@status":
+        return step.status is not StepStatus.COMPLETED
+    if (value := _value_at(subject.removeprefix("$."), step)) is _UNREACHABLE:
+        return True
+    text = value if isinstance(value, str) else write_exactly(value)
+    if sign not in _ORDERS:
+        is_equal = value is not None and text.lower() == literal.strip("'\"").lower()
+        return is_equal == (sign == "==")
+    with suppress(ValueError):  # Milvaion reads numbers as Turkish, in which a dot means nothing.
+        return bool(_ORDERS[sign](float(text.replace(".", "")), float(literal)))
+    return True
+
+
+def _value_at(path: str, step: StepRun) -> Any:
+    """`None` if it is null or missing."""
+    try:
+        value = read_exactly(step.output_data or "")
+    except (ValueError, RecursionError):
+        return _UNREACHABLE
+    for key in path.split("."):
+        if not isinstance(value, dict):
+            return _UNREACHABLE
+        in_any_case = (item for name, item in value.items() if name.lower() == key.lower())
+        if (value := value.get(key, next(in_any_case, None))) is None:
+            break
+    return value
