@@ -6,7 +6,7 @@ import sys
 import cloudpickle
 import pytest
 
-from milvaion_worker import AsyncBatch, AsyncClient, AsyncRun, Client
+from milvaion_worker import AsyncBatch, AsyncClient, AsyncRun, AsyncWorkflowRun, Client
 from milvaion_worker.client.rest import dispatcher, resending, session
 from tests.support.dev_server import DevServer
 from tests.support.rest.wiring import wire
@@ -32,7 +32,7 @@ class Awaited:
     def _wrapped(self, result):
         if isinstance(result, list):
             return list(map(self._wrapped, result))
-        is_async = isinstance(result, AsyncRun | AsyncBatch)
+        is_async = isinstance(result, AsyncRun | AsyncBatch | AsyncWorkflowRun)
         return Awaited(result, self._runner) if is_async else result
 
 

@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
-from tests.support.rest import MAY, job_endpoints, run_endpoints
+from tests.support.rest import MAY, job_endpoints, run_endpoints, workflow_endpoints
 from tests.support.rest.accounts import KEY, PASSWORD, USER, Accounts
 from tests.support.rest.envelopes import (
     ERROR,
@@ -42,9 +42,26 @@ _ROUTES = {
     "GET /jobs/occurrences/occurrence/failed": (run_endpoints.get_failed, f"{_FAILED}.Detail"),
     "PUT /jobs/occurrences/occurrence/failed": (run_endpoints.resolve, f"{_FAILED}.Update"),
     "GET /dashboard": (run_endpoints.dashboard, f"{_JOBS}.List"),
+    "PATCH /workflows": (workflow_endpoints.list_all, "WorkflowManagement.List"),
+    "GET /workflows/workflow": (workflow_endpoints.get, "WorkflowManagement.Detail"),
+    "POST /workflows/workflow": (workflow_endpoints.create, "WorkflowManagement.Create"),
+    "PUT /workflows/workflow": (workflow_endpoints.update, "WorkflowManagement.Update"),
+    "DELETE /workflows/workflow": (workflow_endpoints.delete, "WorkflowManagement.Delete"),
+    "POST /workflows/workflow/trigger": (workflow_endpoints.trigger, "WorkflowManagement.Trigger"),
+    "POST /workflows/workflow/cancel": (workflow_endpoints.cancel, "WorkflowManagement.Update"),
+    "PATCH /workflows/runs": (workflow_endpoints.list_runs, "WorkflowManagement.List"),
+    "GET /workflows/runs/run": (workflow_endpoints.get_run, "WorkflowManagement.Detail"),
 }
 """Each endpoint, with the permission that it needs."""
-_ID_FIELDS = ("id", "jobId", "occurrenceId", "failedOccurrenceId")
+_ID_FIELDS = (
+    "id",
+    "jobId",
+    "occurrenceId",
+    "failedOccurrenceId",
+    "workflowId",
+    "workflowRunId",
+    "runId",
+)
 
 
 class Call(NamedTuple):

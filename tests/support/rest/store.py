@@ -25,6 +25,7 @@ class Store:
         self.workers = {}
         """The job names of each live worker."""
         self.jobs, self.occurrences, self.failed = {}, {}, {}
+        self.workflows, self.workflow_runs = {}, {}
         self.secrets = {"smtp": "hunter2"}
         self.drops_filters = False
         self.dropped_criteria = set()
@@ -77,8 +78,9 @@ class Store:
         ]
         return [self.fire(job["id"]) for job in due]
 
-    def start(self, job, data, worker_id):
-        occurrence_id = self.new_id()
+    def start(self, job, data, worker_id, *, step_id=None):
+        """`step_id` is the id of the occurrence, if it is a workflow's step."""
+        occurrence_id = step_id or self.new_id()
         row = dict.fromkeys(("startTime", "endTime", "durationMs", "result", "exception")) | {
             "id": occurrence_id,
             "correlationId": occurrence_id,
@@ -90,6 +92,8 @@ class Store:
             "logs": [],
             "jobData": data,
         }
+        if step_id:
+            row["executeAt"] = "0001-01-01T00:00:00"
         self.occurrences[occurrence_id] = row
         if not self.is_may:
             if not set(_SECRET.findall(data)) <= set(self.secrets):

@@ -19,6 +19,7 @@ from tests.support.rest.store import (
     UNKNOWN,
     WORKER_CRASH,
 )
+from tests.support.rest.workflow_endpoints import make_pass
 
 _TIME_TO_SAVE_A_STATUS = 0.25
 _TIME_TO_SAVE_A_CANCEL = 0.45
@@ -46,9 +47,10 @@ def wire(server, scheduler):
         # A letter waits for a status of its run, which comes through another queue.
         while letters and "hasWorkerFrom" in store.occurrences[letters[0].headers["OccurrenceId"]]:
             _apply_dead_letter(store, letters.pop(0))
+        make_pass(store)
 
     def publish(row):
-        fields = only(store.jobs[row["jobId"]], _IN_MESSAGE) | only(row, "jobData")
+        fields = only(store.jobs[row["jobId"]], _IN_MESSAGE) | only(row, "jobData executeAt")
         scheduler.dispatch(row["jobName"], occurrence_id=row["id"], job_id=row["jobId"], **fields)
 
     server.refresh = refresh
