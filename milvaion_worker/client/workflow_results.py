@@ -31,7 +31,7 @@ class StepResults(Mapping[str, StepResult[Any]]):
     @overload
     def __getitem__(self, step: Step[Result]) -> StepResult[Result]: ...
     def __getitem__(self, step: str | Step[Any]) -> StepResult[Any]:
-        return self._by_name[step.name if isinstance(step, Step) else step]
+        return self._by_name[step._name if isinstance(step, Step) else step]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._by_name)

@@ -203,12 +203,7 @@ class EmbeddedScheduler:
         if worker.is_meant(run.worker_id, run.job_name):
             run.job_name = worker.job_names.get(run.job_name.lower(), run.job_name)
         else:
-            why = why or (
-                f"{run.job_name} is for the worker {run.worker_id!r}, and only the jobs of "
-                f"{worker.worker_id!r} run here. It was not sent anywhere."
-                + " To stand in for it, register a handler for its JobRef."
-                * bool(run.step_name)
-            )
+            why = why or _why_not_here(run, worker)
         if why:
             self.show(
                 JobSkipped(job_name=run.job_name, occurrence_id=run.id, retry_count=0, error=why)
@@ -217,6 +212,16 @@ class EmbeddedScheduler:
         else:
             run.is_delivered = True
             self._commands.put(Deliver(run.id, run.returned or _first_message(run), run.due_at))
+
+
+def _why_not_here(run: Occurrence, worker: Registration) -> str:
+    why = (
+        f"{run.job_name} is for the worker {run.worker_id!r}, and only the jobs of "
+        f"{worker.worker_id!r} run here. It was not sent anywhere."
+    )
+    if run.step_name:
+        why += " That fails its workflow. To stand in for it, register a handler for its JobRef."
+    return why
 
 
 def _first_message(run: Occurrence) -> Queued:

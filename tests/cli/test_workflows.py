@@ -133,6 +133,16 @@ def test_workflows_lists_the_steps_without_a_server(cli):
     )
 
 
+def test_workflows_says_so_if_the_app_ignores_the_variable(cli):
+    cli.write(
+        APP, header="from milvaion_worker import *\nworker = Worker(WorkerOptions(worker_id='a'))\n"
+    )
+
+    done = cli("workflows", "app.py", env={"MILVAION_API_URL": "http://127.0.0.1:1"})
+
+    assert "Give its worker WorkerOptions.from_env()" in done.stderr
+
+
 def test_a_diagram_holds_nothing_else_and_keeps_names_as_text(cli):
     cli.write(APP.replace('name="send"', """name='"<b>`%%'"""))
 
@@ -146,7 +156,8 @@ def test_a_diagram_holds_nothing_else_and_keeps_names_as_text(cli):
         '    s3["approve"]',
         "    s2 --> s3",
         '    s4["#34;#60;b#62;#96;#37;#37;"]',
-        "    s3 --> s4",
+        "    s1 --> s4",
+        "    s3 -.-> s4",
     ]
 
 

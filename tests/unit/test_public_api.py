@@ -40,6 +40,7 @@ MEMBERS = {
     "Worker": "job add_job schedule workflow warm_up include around_job on run",
     "Jobs": "job add_job schedule workflow warm_up",
     "Workflow": "input step",
+    "Step": "keys",
     "WorkflowRun": "status steps cancel wait",
     "AsyncWorkflowRun": "status steps cancel wait",
     "WorkflowResult": "status error steps failed_step",

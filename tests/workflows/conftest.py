@@ -8,7 +8,7 @@ from milvaion_worker.client.rest.api import Api
 from milvaion_worker.client.rest.backend import RestBackend
 from milvaion_worker.client.rest.http_pool import BlockingHttpPool
 from milvaion_worker.client.rest.workflows import triggering
-from milvaion_worker.client.rest.workflows.pruning import plan_pruning, remove_if_idle
+from milvaion_worker.client.rest.workflows.pruning import plan_pruning, prune
 from milvaion_worker.client.rest.workflows.sync import WorkflowSync
 from milvaion_worker.jobs.running.coroutines import complete
 from milvaion_worker.options.worker import client_options_of
@@ -41,11 +41,12 @@ class Replica:
 
     def prune(self):
         """Whether each that it tried was deleted, by its name without the digest."""
-        api = self._api.workflows
-        return {
-            removal.version.title[:-13]: complete(remove_if_idle(api, removal.version))
-            for removal in complete(plan_pruning(api, self._app))
-        }
+
+        async def run(api):
+            removals = prune(api, await plan_pruning(api, self._app))
+            return {each.version.title[:-13]: is_made async for each, is_made in removals}
+
+        return complete(run(self._api.workflows))
 
     def close(self):
         complete(self.pool.close())

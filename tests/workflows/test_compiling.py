@@ -159,6 +159,15 @@ def test_a_join_is_drawn_between_its_branches_with_no_edge_that_others_imply():
     assert graph.nodes[-1].parents == ("LeftJob", "RightJob")
 
 
+def test_a_condition_has_each_step_that_it_names_as_a_parent(worker):
+    """No recording shows that the server can test any other step."""
+    invoice = shop.declare_invoice(worker)
+    price, _, send = invoice._steps.values()
+    invoice.step("LastJob", after=send, when=price["cents"] > 1)
+
+    assert compile_workflow(invoice).nodes[-2].parents == ("PriceJob", "SendJob")
+
+
 def test_the_digest_of_a_graph_is_the_same_in_every_release(worker):
     assert compile_workflow(shop.declare_invoice(worker)).digest == "a2d19c021203"
 

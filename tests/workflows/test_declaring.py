@@ -107,7 +107,7 @@ MISTAKES = {
     "takes no field 'share'": lambda f, q: f.step(takes(Tagged), q),
     "Two keys could be": lambda f, q: f.step(takes(Tax), {"rate": 1, "Rate": 2}),
     "would get integer or null": lambda f, q: f.step(takes(Tax), {"rate": q["tax"]["rate"]}),
-    r'"minimum": 1\} - at `\$.unitPrice`': lambda f, q: f.step(
+    r'`\$.unitPrice` has the rule \{"minimum": 1}': lambda f, q: f.step(
         takes(Model), {"total": q["total"], "unitPrice": 0}
     ),
     "The job takes list": lambda f, q: f.step(takes(list[int])),
@@ -132,7 +132,7 @@ MISTAKES = {
     "time out during the delay": lambda f, q: f.step("NextJob", delay="2h"),
     "compute or format in the job": lambda f, q: {"subject": f"Order {q['id']}"},
     "has none until the workflow runs": lambda f, q: q["cents"] * 2,
-    "comparison such as == True": lambda f, q: q["ok"] and q["cents"] > 1,
+    r"such as step\['ok'\] == True as when=": lambda f, q: q["ok"] and q["cents"] > 1,
     "not a Field": lambda f, q: f.step("NextJob", when=q["ok"]),
     "not a bool. `is`": lambda f, q: f.step("NextJob", when=q["tax"] is None),
     "`and`, `or`": lambda f, q: q["cents"] > 1 and q["cents"] < 5,
@@ -142,16 +142,16 @@ MISTAKES = {
     "no comparison. Put each comparison in": lambda f, q: q["cents"] > 1 & q["cents"] < 5,
     "a comparison on each side": lambda f, q: True | (q["cents"] > 1),
     "no negation": lambda f, q: ~(q["cents"] > 1),
-    r"holds float.*0.85 > 0.9.*return an int": lambda f, q: q["share"] > 1,
+    r"holds float.*0.85 > 0.9.*a field that is an int": lambda f, q: q["share"] > 1,
     "holds decimal": lambda f, q: q["total"] == "19.90",
     "holds date": lambda f, q: q["day"] == "2026-01-01",
     "holds list": lambda f, q: q["lines"] == 1,
     "constant is a float": lambda f, q: q["cents"] > 4.5,
     "constant is a Decimal": lambda f, q: q["cents"] == Decimal(5),
     "cannot test for None": lambda f, q: operator.ne(q["note"], None),
-    "takes integer, and would get text": lambda f, q: q["cents"] == "5",
-    "takes integer, and would get boolean": lambda f, q: operator.eq(q["cents"], True),
-    "takes only 'gold', 'silver'": lambda f, q: q["tier"] == "bronze",
+    "holds integer, and the constant is text": lambda f, q: q["cents"] == "5",
+    "holds integer, and the constant is boolean": lambda f, q: operator.eq(q["cents"], True),
+    "Use one of 'gold', 'silver'": lambda f, q: q["tier"] == "bronze",
     "differ only in case": lambda f, q: q["grade"] == "a",
     "Only integers have an order": lambda f, q: q["note"] > "a",
     "Use == or !=": lambda f, q: q["level"] > Level.LOW,
@@ -162,6 +162,15 @@ MISTAKES = {
     "a quote or a space at an end": lambda f, q: q["note"] == "users'",
     "control character": lambda f, q: q["note"] == "a\nb",
     "a name with a space": lambda f, q: q["extra"]["a == b"] == "c",
+    "only a field of a result": lambda f, q: q == "ok",
+    r"in brackets, as in \['name'\]": lambda f, q: {"name": q.name},
+    "format a condition": lambda f, q: f"{q['cents'] > 1}",
+    r"use QuoteJob\['cents'\] as a value": lambda f, q: q["cents"] in {1, 2},
+    r"write \{\*\*step": lambda f, q: q | {"more": 1},
+    "Drop None from its type": lambda f, q: {**q["tax"]},
+    "would drop 'cents', and get no": lambda f, q: f.step(
+        takes(make_dataclass("Near", [("cents_", int, 0)])), q
+    ),
     "only with constants": lambda f, q: q["cents"] > q["tax"]["rate"],
     "cannot read the input": lambda f, q: f.input["quantity"] > 1,
     "!= has no known answer": lambda f, q: q["tax"]["rate"] != 1,
@@ -241,7 +250,7 @@ def test_a_field_must_fit_its_target(flow, source, target, fits, base):
         return flow.step(takes(holder(target, base)), {"value": first["value"]})
 
     if fits:
-        assert declare().name == "NextJob"
+        assert repr(declare()) == "NextJob"
     else:
         refused(r"Its data does not fit.*`\$\.value", declare)
 
@@ -257,6 +266,7 @@ def test_a_field_must_fit_its_target(flow, source, target, fits, base):
         (Tagged, {"Cents": 1}, {"cents": 1.5}),
         (Tax | None, None, 0),
         (list[Tax], [Tax(1)], [Tax(1), {}]),
+        (Annotated[list[int], msgspec.Meta(min_length=1)], [1], []),
     ],
 )
 def test_a_constant_must_fit_its_target_and_is_never_quoted(flow, target, good, bad):
@@ -281,8 +291,8 @@ def test_a_result_that_is_no_object_can_be_waited_for_but_not_read(flow, result)
 def test_a_result_without_declared_fields_is_read_field_by_field(flow, result):
     first = flow.step(JobRef("FirstJob", result=result))
 
-    refused("has no declared fields", lambda: flow.step("NextJob", first))
-    assert flow.step(takes(Tax), {"rate": first["anything"]}).name == "NextJob"
+    refused("fields that are not declared", lambda: flow.step("NextJob", first))
+    assert repr(flow.step(takes(Tax), {"rate": first["anything"]})) == "NextJob"
 
 
 def test_a_field_that_may_be_left_out_fills_only_one_with_a_default(flow):
@@ -292,7 +302,7 @@ def test_a_field_that_may_be_left_out_fills_only_one_with_a_default(flow):
 
     flow.step(takes(Terse), partial, name="good")
     refused("its source may omit it", lambda: flow.step(takes(holder(int)), partial))
-    refused("its source may omit it", lambda: flow.step(takes(Tax), either))
+    refused("its source may omit it", lambda: flow.step(takes(Tax), {"rate": either["rate"]}))
     refused("With omit_defaults", lambda: terse["value"])
 
 
@@ -305,11 +315,91 @@ def test_names_are_those_of_the_json_in_any_case(flow):
     assert [m.source for m in compile_workflow(flow).nodes[1].mappings] == ["total", "unitPrice"]
 
 
+def test_a_model_takes_each_name_that_it_reads(flow):
+    class Lenient(pydantic.BaseModel, populate_by_name=True):
+        unit_price: int = pydantic.Field(alias="unitPrice")
+        count: int = pydantic.Field(validation_alias=pydantic.AliasChoices("n", "count"))
+
+    first = flow.step(JobRef("FirstJob", result=Lenient))
+    flow.step(takes(Lenient), first, name="whole")
+    flow.step(takes(Lenient), {"unit_price": first["unit_price"], "n": 1})
+
+    assert compile_workflow(flow).nodes[-1].mappings == (("FirstJob", "unitPrice", "unit_price"),)
+
+
+def test_a_union_is_passed_whole_and_branched_on_by_its_tag(flow):
+    other = msgspec.defstruct("Other", [("iban", str)], tag=True)
+    paid = flow.step(JobRef("PayJob", result=Tagged | other))
+
+    flow.step(takes(Tagged | other), paid, when=paid["type"] == "Other")
+
+    _, condition, task = compile_workflow(flow).nodes
+    assert condition.skip_if == ((("PayJob", "$.type != 'Other'"),),)
+    assert [mapping.source for mapping in task.mappings] == ["type", "cents", "iban"]
+    refused("Use one of 'Tagged', 'Other'", lambda: paid["type"] == "Cash")
+
+
+def test_a_constant_need_not_keep_the_bounds_of_its_field(flow):
+    assert repr(flow.step(JobRef("FirstJob", result=Model))["unitPrice"] > 0).endswith("> 0")
+
+
+def test_a_step_is_unpacked_and_only_a_target_that_takes_null_is_given_one(flow):
+    loose, price = flow.step("LooseJob"), flow.step(JobRef("FirstJob", result=shop.Price))
+    target = make_dataclass("Target", [("cents", int), ("note", str | None), ("count", int, 5)])
+
+    flow.step(takes(target), {**price, "note": loose["note"], "count": loose["count"]})
+
+    task = compile_workflow(flow).nodes[-1]
+    assert ([m.target for m in task.mappings], task.constants) == (
+        ["cents", "note", "count"],
+        {"note": None},
+    )
+
+
+def test_sets_are_sorted_at_any_depth(flow):
+    tags, fields = set("qwertyuiop"), [("the_tags", set[str])]
+    model = pydantic.create_model("Tags", the_tags=(set[str], ...))
+    struct = msgspec.defstruct("Tags", fields, rename="camel", tag=True)
+    holders = [make_dataclass("Tags", fields)(tags), model(the_tags=tags), struct(tags)]
+
+    flow.step("NextJob", {"all": holders})
+
+    constants = compile_workflow(flow).nodes[0].constants["all"]
+    assert [list(each.values())[-1] for each in constants] == [sorted(tags)] * 3
+
+
+@pytest.mark.parametrize("job", ["PriceJob", JobRef("PriceJob")])
+@pytest.mark.parametrize(
+    ("use", "problem"),
+    [
+        (
+            lambda f, p: f.step("ReviewJob", {"cents": p["cent"]}),
+            r"reads PriceJob\['cent'\]. There is no",
+        ),
+        (
+            lambda f, p: f.step("SendJob", {"to": p["cents"], "cents": 1}),
+            "takes text, and would get integer",
+        ),
+        (
+            lambda f, p: f.step("ReviewJob", {"cents": 1}, when=p["cents"] == "5"),
+            "the constant is text",
+        ),
+    ],
+)
+def test_a_result_is_checked_once_its_handler_is_known(worker, job, use, problem):
+    flow = worker.workflow("flow", input=shop.Order, timeout=60)
+    use(flow, flow.step(job, flow.input))
+    shop.add_jobs(worker)
+
+    with pytest.raises(ConfigurationError, match=rf"{re.escape(__file__)}:\d+: .*{problem}"):
+        app_of(worker)
+
+
 def test_a_recursive_type_fits_itself(flow):
     tree = make_dataclass("Tree", [("children", Any, field(default_factory=list))])
     tree.__annotations__["children"] = list[tree]
 
-    assert flow.step(takes(tree), flow.step(JobRef("FirstJob", result=tree))).name == "NextJob"
+    assert repr(flow.step(takes(tree), flow.step(JobRef("FirstJob", result=tree)))) == "NextJob"
 
 
 def test_data_that_holds_itself_is_refused(flow):

@@ -113,6 +113,7 @@ def test_another_workers_step_needs_a_stand_in(worker, has_stand_in):
         {"note": "{{secret:pay}}"},
         {"deep": [{"{{ Secret :pay}}": 1}]},
         '{"note": "\\u007b\\u007bsecret:pay}}"}',
+        pytest.param('{"note": "{{secret:pay}}", "n": ' + "1" * 5000 + "}", id="not for Python"),
     ],
 )
 def test_a_steps_result_cannot_hand_a_secret_reference_on(worker, result):
@@ -128,6 +129,20 @@ def test_a_steps_result_cannot_hand_a_secret_reference_on(worker, result):
     assert shop.statuses(outcome.steps) == {"EchoJob": "FAILED", "NextJob": "SKIPPED"}
     assert "its result holds {{secret:...}}" in outcome.error
     assert alone.status is Status.COMPLETED
+
+
+@pytest.mark.parametrize(
+    ("note", "arrives"),
+    [('"\\ud83d"', "\ufffd"), ("1e99999999999999999999", None), ("[" * 70 + "]" * 70, None)],
+)
+def test_a_result_that_cannot_be_passed_on_as_it_is_holds_no_run_up(worker, note, arrives):
+    worker.add_job("OddJob", lambda ctx: f'{{"note": {note}}}')
+    worker.add_job("NextJob", lambda ctx, data: data)
+    flow = worker.workflow("odd", timeout=600)
+    flow.step("NextJob", {"note": flow.step("OddJob")["note"]})
+
+    with LocalScheduler(worker, isolated=False) as scheduler:
+        assert scheduler.trigger(flow).wait(DEADLINE).steps["NextJob"].result == {"note": arrives}
 
 
 def test_a_job_triggers_a_workflow_through_its_client(worker):
@@ -166,11 +181,14 @@ def test_a_cron_fires_the_workflow(worker, waiter):
 def test_a_run_is_forgotten_with_its_steps(worker):
     flow = worker.workflow("flow", timeout=60)
     flow.step("AnyJob")
+    for name in "abc":
+        flow.step("AnyJob", name=name)
     scheduler = EmbeddedScheduler(Retention(runs=2))
     scheduler.attach(Registration("shop", {}, [compile_workflow(flow)]))
 
     for _ in range(5):
         scheduler.fire_workflow("flow")
-        scheduler.store.end(*scheduler.store.unfinished.values(), Status.COMPLETED)
+        for step in list(scheduler.store.unfinished.values()):
+            scheduler.store.end(step, Status.COMPLETED)
 
-    assert len(scheduler.engine.runs) == 2
+    assert len(scheduler.engine.runs) == 1

@@ -1,7 +1,9 @@
 """How declared workflows reach the server, and leave it."""
 
+import itertools
 import json
 import threading
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -129,6 +131,73 @@ def test_racing_replicas_end_with_the_oldest_copy(api, replica):
     assert (kept["isActive"], kept["cronExpression"]) == (True, "0 0 0 * * *")
 
 
+def during(api, route, action, *, number=1):
+    """Has another process act just before this call to the route."""
+    calls = itertools.count(1)
+    api.before_each_call = lambda called: called == route and next(calls) == number and action()
+
+
+def test_a_replica_whose_version_another_has_finished_and_run_is_done(api, replica, client):
+    during(api, WRITES[1], lambda: (replica().sync(), client.trigger("invoice", ORDER)))
+
+    replica().sync()
+
+    assert names(api) == ["invoice:v1"]
+
+
+def test_an_older_copy_that_is_still_a_draft_is_left_to_its_replica(api, replica):
+    replica().sync()
+    (finished,) = api.store.workflows.values()
+    older = finished | {"id": str(uuid.UUID(int=1)), "isActive": False, "version": 1}
+    api.store.workflows[older["id"]] = older
+
+    assert replica().sync() == []
+
+
+def test_of_two_graphs_with_one_number_the_loser_tries_again(api, replica, client):
+    loser, winner = sorted((replica(limit=n) for n in (1, 2)), key=lambda each: each.plan())
+    during(api, WRITES[0], winner.sync)
+
+    with pytest.raises(UnavailableError, match="got in the way"):
+        loser.sync()
+    loser.sync()
+
+    assert version_of(api, client.trigger("invoice", ORDER)) == "v2"
+
+
+def test_a_replica_that_missed_its_own_success_leaves_a_later_deploy_alone(api, replica):
+    during(api, WRITES[1], lambda: api.spoil("PATCH /workflows", times=3))
+    with pytest.raises(UnavailableError):
+        (superseded := replica(limit=1)).sync()
+    replica(limit=2).sync()
+
+    assert superseded.sync() == []
+
+
+def test_a_draft_that_was_edited_is_made_anew(api, replica):
+    during(
+        api,
+        "GET /workflows/workflow",
+        lambda: next(iter(api.store.workflows.values()))["steps"].pop(),
+    )
+
+    with pytest.raises(UnavailableError, match="was edited during its sync"):
+        replica().sync()
+    replica().sync()
+
+    assert (names(api), replica().plan()) == (["invoice:v1"], [])
+
+
+def test_numbers_are_compared_as_milvaion_stores_them(replica):
+    def declare(worker):
+        worker.add_job("PriceJob", lambda ctx, data: None)
+        worker.workflow("flow", timeout=60).step("PriceJob", {"n": [6.022e23, 1.5e-7, -0.0]})
+
+    replica(declare).sync()
+
+    assert replica(declare).plan() == []
+
+
 def test_a_second_copy_that_has_a_run_stays(api, replica, client, play):
     replica().sync()
     (first,) = api.store.workflows.values()
@@ -196,7 +265,7 @@ def test_the_may_server_moves_the_cron_once_the_run_is_over(api, replica, client
     client.trigger("nightly")
     steps_before = json.dumps(next(iter(api.store.workflows.values()))["steps"])
 
-    with pytest.raises(RefusedError, match=r"v2-\w+ takes triggers. Its cron moves once"):
+    with pytest.raises(RefusedError, match=r"cron is not in place yet. .*:v1-\w+ only while"):
         (deployed := replica(nightly, cron="@hourly")).sync()
     assert version_of(api, client.trigger("nightly")) == "v2"
     assert crons(api) == ["0 0 0 * * *", None]
@@ -218,6 +287,26 @@ def test_a_replica_that_is_still_trying_leaves_a_later_deploy_alone(api, replica
 
     assert superseded.sync() == []
     assert crons(api) == [None, None, "0 0 0 * * 0"]
+
+
+def test_overlapping_deploys_leave_one_cron(api, replica):
+    later = replica(nightly, cron="@weekly")
+    during(api, "GET /workflows/workflow", later.sync, number=2)
+
+    replica(nightly).sync()
+
+    assert crons(api) == [None, "0 0 0 * * 0"]
+
+
+@pytest.mark.parametrize("version", [MAY])
+def test_the_old_cron_goes_on_while_the_new_version_is_busy(api, replica, client):
+    replica(nightly).sync()
+    during(api, "PATCH /workflows", lambda: client.trigger("nightly"), number=3)
+
+    with pytest.raises(RefusedError, match=r":v2-\w+ only while it has no open run"):
+        replica(nightly, cron="@hourly").sync()
+
+    assert crons(api) == ["0 0 0 * * *", None]
 
 
 def test_the_new_cron_waits_until_it_cannot_repeat_the_old_ones_last_time(api, replica):
@@ -258,8 +347,7 @@ def test_pruning_deletes_only_our_own_that_are_idle_and_not_current(
     for limit in (1, 2, 3):
         replica(limit=limit).sync()
         client.trigger("invoice", ORDER)
-        if limit == 1:
-            play(**RESULTS)
+        play(**RESULTS if limit == 1 else {})
     first = next(iter(api.store.workflows.values()))
     for others in (
         {"tags": None},
@@ -286,6 +374,24 @@ def test_pruning_from_an_old_checkout_keeps_what_is_deployed(api, replica):
     replica(limit=1).prune()
 
     assert names(api) == ["invoice:v1", "invoice:v3"]
+
+
+def test_pruning_spares_what_a_sync_is_still_at_work_on(api, replica):
+    for delay in (1, 2, 3):
+        replica(nightly, delay=delay).sync()
+    first, _, third = api.store.workflows.values()
+    first["cronExpression"] = "0 0 0 * * *"
+    third.update(isActive=False, version=1, cronExpression=None)
+
+    assert replica(nightly, delay=2).prune() == {}
+
+
+def test_pruning_makes_no_older_version_current(api, replica, client):
+    replica(limit=1).sync()
+    client.trigger("invoice", ORDER)
+    replica(limit=2).sync()
+
+    assert list(replica(nightly).prune().values()) == [False, False]
 
 
 def test_a_run_that_begins_as_its_version_is_pruned_saves_it(api, replica):

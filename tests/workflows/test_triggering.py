@@ -5,6 +5,7 @@ import json
 import uuid
 from dataclasses import dataclass, field
 from datetime import timedelta
+from typing import Annotated
 
 import pydantic
 import pytest
@@ -132,6 +133,8 @@ def test_a_run_whose_last_step_was_cancelled_is_no_success(api, client, invoice,
 
 def test_a_cancel_that_the_engine_undoes_is_sent_again(api, client, invoice, play):
     run = client.trigger(invoice, ORDER)
+    client.trigger(invoice, ORDER)
+    api.store.drops_filters = True
     stored = api.store.workflow_runs[run.id]
 
     def undo(_route):
@@ -146,10 +149,10 @@ def test_a_cancel_that_the_engine_undoes_is_sent_again(api, client, invoice, pla
 
 def test_a_cancel_that_was_undone_later_is_still_no_success(api, client, invoice, play):
     run = client.trigger(invoice, ORDER)
-    play()
     run.cancel()
-    api.store.workflow_runs[run.id].status = engine.RUNNING
-    play()
+    stored = api.store.workflow_runs[run.id]
+    stored.status = next(iter(stored.tasks.values()))["status"] = engine.PENDING
+    play(PriceJob=PRICE)
 
     assert api.store.workflow_runs[run.id].status == engine.PARTIALLY_COMPLETED
     assert run.wait().status is Status.CANCELLED
@@ -198,6 +201,9 @@ def test_a_trigger_that_meets_a_prune_goes_to_the_current_version(
 
     runs = [client.trigger(invoice, ORDER) for _ in range(2)]
 
+    assert api.calls[-1].fields["stepJobData"].keys() < {
+        s["id"] for s in api.store.workflows[new]["steps"]
+    }
     assert [api.store.workflow_runs[run.id].row["workflowId"] for run in runs] == [new, new]
     assert caplog.text.count("runs in its place") == 1
 
@@ -265,3 +271,26 @@ def test_a_caller_with_only_the_name_sends_defaults_digits_and_neighbours(replic
         sent('{"amount": 1}')
     with pytest.raises(InvalidRequestError, match="takes no input"):
         client.trigger("plain", {"amount": 1})
+
+
+def test_a_caller_with_the_workflow_sends_what_the_type_makes_of_the_input(replica, client, play):
+    class Signup(pydantic.BaseModel):
+        count: int = pydantic.Field(validation_alias="n")
+        name: Annotated[str, pydantic.AfterValidator(str.lower)]
+        id: uuid.UUID = pydantic.Field(default_factory=uuid.uuid4)
+        token: pydantic.SecretStr | None = None
+
+    def declare(worker):
+        flow = worker.workflow("signup", input=Signup, timeout=60)
+        for name in ("PriceJob", "SendJob"):
+            worker.add_job(name, lambda ctx, data: None)
+            flow.step(name, flow.input)
+        return flow
+
+    (deployed := replica(declare)).sync()
+    client.trigger(deployed.workflow, {"n": "3", "name": "ADA"})
+
+    first, second = map(json.loads, play(PriceJob="", SendJob="").values())
+    assert first == second == {"n": 3, "name": "ada", "id": first["id"], "token": None}
+    with pytest.raises(InvalidRequestError, match="asterisks"):
+        client.trigger(deployed.workflow, {"n": 1, "name": "a", "token": "hunter2"})

@@ -13,7 +13,7 @@ from milvaion_worker.cli.output.workflow_view import declaration_facts, mermaid_
 from milvaion_worker.cli.remote.connection import client_errors_explained
 from milvaion_worker.cli.remote.definitions import api_of, load_for_comparing
 from milvaion_worker.client.rest.api import Api
-from milvaion_worker.client.rest.workflows.pruning import plan_pruning, remove_if_idle
+from milvaion_worker.client.rest.workflows import pruning
 from milvaion_worker.client.rest.workflows.sync import WorkflowSync
 from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.jobs.running.coroutines import complete
@@ -77,10 +77,12 @@ async def _reconcile(api: Api, app: App, log: ChangeLog, sync: bool, prune: bool
         await WorkflowSync(api, app).run(log.made)
     else:
         log.planned(await WorkflowSync(api, app).plan(), "--sync")
-    for removal in await plan_pruning(api.workflows, app):
-        if not prune:
-            log.planned([removal.change], "--prune")
-        elif await remove_if_idle(api.workflows, removal.version):
+    removals = await pruning.plan_pruning(api.workflows, app)
+    if not prune:
+        log.planned((removal.change for removal in removals), "--prune")
+        return
+    async for removal, is_removed in pruning.prune(api.workflows, removals):
+        if is_removed:
             log.made(removal.change)
         else:
             log.kept(removal.change, "A run is open")

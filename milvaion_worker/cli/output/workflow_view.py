@@ -6,7 +6,6 @@ from typing import Any
 
 from milvaion_worker.cli.output.live_view import status_name
 from milvaion_worker.client.workflow_results import WorkflowResult
-from milvaion_worker.jobs.workflows.compiler import compile_workflow
 from milvaion_worker.jobs.workflows.workflow import Step, Workflow
 
 _MAY_BE_MARKUP = re.compile(r"[^\w .,'=!?/()\[\]-]")
@@ -36,20 +35,20 @@ def step_lines(facts: dict[str, Any]) -> Iterator[str]:
 
 
 def mermaid_lines(workflow: Workflow[Any]) -> Iterator[str]:
-    """A step that is skipped only because it reads a skipped one needs no diamond of its own."""
-    nodes = {node.name: node for node in compile_workflow(workflow).nodes}
+    """A solid arrow leads to a step that reads, and a dotted one to a step that only waits."""
     ids = {name: f"s{number}" for number, name in enumerate(workflow._steps, 1)}
     yield "flowchart TD"
     yield f"    %% {_escaped(workflow.name)}"
     for name, step in workflow._steps.items():
-        parents, entry = nodes[name].parents, ids[name]
-        if parents and parents[0] not in ids:
-            parents = nodes[parents[0]].parents
+        plan, entry = step._plan, ids[name]
         yield f'    {entry}["{_escaped(name)}"]'
-        if step._plan.when is not None:
+        if plan.when is not None:
             entry = f"{entry}_when"
-            yield f'    {entry}{{"{_escaped(repr(step._plan.when))}"}} -- yes --> {ids[name]}'
-        yield from (f"    {ids[parent]} --> {entry}" for parent in parents)
+            yield f'    {entry}{{"{_escaped(repr(plan.when))}"}} -- yes --> {ids[name]}'
+        yield from (f"    {ids[other]} --> {entry}" for other in plan.reads)
+        yield from (
+            f"    {ids[other]} -.-> {entry}" for other in plan.after if other not in plan.reads
+        )
 
 
 def workflow_facts(outcome: WorkflowResult) -> dict[str, Any]:
@@ -64,7 +63,7 @@ def workflow_facts(outcome: WorkflowResult) -> dict[str, Any]:
 def _step_facts(step: Step[Any]) -> dict[str, Any]:
     plan = step._plan
     return {
-        "name": step.name,
+        "name": step._name,
         "job": plan.target.name,
         "worker_id": plan.target.worker_id,
         "reads": plan.reads,

@@ -21,9 +21,15 @@ def api_of(app: App, *, will_change: bool) -> Api | None:
     if options := client_options_of(app.options):
         with explained(WRONG_CALL):
             return Api(options, BlockingHttpPool(), warn)
+    if variable_text("MILVAION_API_URL"):
+        advice = "The app ignores MILVAION_API_URL. Give its worker WorkerOptions.from_env()."
+    elif will_change:
+        advice = "The app has no api_url. Set MILVAION_API_URL and MILVAION_API_KEY."
+    else:
+        advice = "Set MILVAION_API_URL to see what would change in Milvaion."
     if will_change:
-        raise Failure("The app has no api_url. Set MILVAION_API_URL and MILVAION_API_KEY.")
-    echo("Set MILVAION_API_URL to see what would change in Milvaion.", err=True)
+        raise Failure(advice)
+    echo(advice, err=True)
     return None
 
 

@@ -14,6 +14,7 @@ from milvaion_worker.protocol.text import clean_value
 
 # Wider than the documented `{{secret:name}}`, in case the server is lenient.
 _SECRET_REFERENCE = re.compile(r"\{\{(\s|\\[nrtf])*secret(\s|\\[nrtf])*:", re.IGNORECASE)
+_ASCII_ESCAPE = re.compile(r"\\u00([0-7][0-9A-Fa-f])")
 _TOO_DEEP = f"The job data nests more than {limits.JSON_LEVELS} levels."
 
 
@@ -38,9 +39,7 @@ def dispatch_data(
     encoded = _json(plain)
     text = data.text.strip() if isinstance(data, JsonText) else encoded
     if not allow_secret_references:
-        # Check both forms: an escape hides a reference in `text`, a repeated key in `encoded`.
-        for form in {text, encoded}:
-            refuse_secret_references(form)
+        refuse_secret_references(text)
     # A trace can come from an end user's request, and its state may hold any text.
     trace = {k: v for k, v in options.trace.items() if not holds_secret_reference(k + v)}
     text = write_payload(text, options._replace(trace=trace))
@@ -57,7 +56,9 @@ def is_object_data(data: Any) -> bool:
 
 
 def holds_secret_reference(text: str) -> bool:
-    return bool(_SECRET_REFERENCE.search(text))
+    """In JSON, whose escapes the server undoes. It is not parsed, so it need not be valid."""
+    unescaped = _ASCII_ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), text)
+    return bool(_SECRET_REFERENCE.search(unescaped))
 
 
 def refuse_secret_references(text: str) -> None:

@@ -67,8 +67,12 @@ class ExplicitSchema:
             return f"{error.message} - at `{error.json_path}`"
         if error.validator is None:
             return f"It holds a value where the schema is `false` - at `{error.json_path}`"
-        rule = json.dumps({error.validator: error.validator_value}, default=float)[:200]
-        return f"Expected {rule} - at `{error.json_path}`"
+        return f"Expected {_rule_of(error)} - at `{error.json_path}`"
+
+    def broken_rule(self, value: Any) -> str | None:
+        """For a schema of a plain value."""
+        error = next(self._validator.iter_errors(replace_floats(value, None, Decimal)), None)
+        return None if error is None else _rule_of(error)
 
     def _exact_number(self, text: str) -> Decimal | int:
         """Since draft 6, 1.0 is an integer, but jsonschema never takes a `Decimal` for one."""
@@ -77,6 +81,10 @@ class ExplicitSchema:
         return (
             int(number) if is_whole and self._validator.is_type(float(text), "integer") else number
         )
+
+
+def _rule_of(error: Any) -> str:
+    return json.dumps({error.validator: error.validator_value}, default=float)[:200]
 
 
 def _field_names_in(schema: Any) -> Iterator[str]:

@@ -11,6 +11,7 @@ from milvaion_worker.jobs.data.decoding import DataDecoder, UnfitData
 from milvaion_worker.jobs.data.dispatch_data import holds_secret_reference
 from milvaion_worker.jobs.data.encoding import UnsendableResult, is_text
 from milvaion_worker.protocol.incoming import read_data
+from milvaion_worker.protocol.json_text import is_object
 
 
 def guess_result(text: str | None) -> Any:
@@ -26,9 +27,7 @@ def guess_result(text: str | None) -> Any:
 
 def refuse_secret_references_in_result(text: str | None) -> None:
     """For a workflow's step. Milvaion expands references after it has mapped results into data."""
-    result = guess_result(text)
-    # An escape hides a reference in the text, and a repeated key in the value.
-    if isinstance(result, dict) and holds_secret_reference(f"{text} {json.dumps(result)}"):
+    if text and is_object(text) and holds_secret_reference(text):
         raise UnsendableResult(
             "The job finished, but its result holds {{secret:...}}, which Milvaion would replace "
             "with that secret in a later step. Remove it from the result."

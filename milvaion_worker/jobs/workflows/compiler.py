@@ -7,6 +7,8 @@ step hangs on its `false` port.
 """
 
 import copy
+import functools
+import operator
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -16,7 +18,6 @@ from milvaion_worker.jobs.workflows.fields import Field
 from milvaion_worker.jobs.workflows.graph import Clause, FieldMapping, Graph, JobName, Node
 from milvaion_worker.jobs.workflows.inputs import Copy, InputPlan, Key
 from milvaion_worker.jobs.workflows.layout import positions_of
-from milvaion_worker.jobs.workflows.step_data import StepData
 from milvaion_worker.jobs.workflows.workflow import StepPlan, Workflow
 
 _OPPOSITES = {"==": "!=", "!=": "==", "<": ">=", ">=": "<", ">": "<=", "<=": ">"}
@@ -77,7 +78,7 @@ def _task(name: str, plan: StepPlan, parents: tuple[str, ...], whole_input: Fiel
         parents=parents,
         job=JobName(plan.target.worker_id, plan.target.name),
         delay=plan.delay,
-        constants=_with_nulls(plan.data),
+        constants=_with_nulls(plan),
         mappings=tuple(
             FieldMapping(_source(field), _path(field), ".".join(path))
             for path, field in bindings.items()
@@ -87,15 +88,11 @@ def _task(name: str, plan: StepPlan, parents: tuple[str, ...], whole_input: Fiel
     )
 
 
-def _with_nulls(data: StepData) -> Mapping[str, Any]:
+def _with_nulls(plan: StepPlan) -> Mapping[str, Any]:
     """Milvaion maps no null. It leaves the target as it was, so the null has to be there first."""
-    constants = copy.deepcopy(data.constants)
-    for path, field in data.bindings.items():
-        if field._step is not None and field._member.shape.may_be_null:
-            inner = constants
-            for name in path[:-1]:
-                inner = inner[name]
-            inner[path[-1]] = None
+    constants = copy.deepcopy(plan.data.constants)
+    for *parents, last in plan.nulls:
+        functools.reduce(operator.getitem, parents, constants)[last] = None
     return constants
 
 
@@ -108,7 +105,7 @@ def _keys(field: Field) -> list[Key]:
 
 def _source(field: Field) -> str:
     assert field._step is not None
-    return field._step.name
+    return field._step._name
 
 
 def _path(field: Field) -> str:

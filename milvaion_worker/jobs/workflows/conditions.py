@@ -19,6 +19,7 @@ PARENTHESES = "Put each comparison in parentheses: (a['x'] > 1) & (a['y'] == 2).
 class Comparison:
     field: "Field"
     operator: str
+    constant: object
     literal: str
     """The constant, as Milvaion's expressions spell it."""
 
@@ -54,6 +55,9 @@ class Condition:
             + PARENTHESES,
         )
 
+    def __format__(self, _spec: str) -> NoReturn:
+        raise refusal("format a condition", "It has no value yet. Pass it to a step as when=.")
+
     def __invert__(self) -> NoReturn:
         raise refusal("negate a condition", "Milvaion has no negation. Write its opposite.")
 
@@ -64,6 +68,10 @@ class Condition:
                 f"({t})" if len(g) > 1 else t for t, g in zip(texts, self._groups, strict=True)
             ]
         return " and ".join(texts)
+
+    @property
+    def _comparisons(self) -> list[Comparison]:
+        return [comparison for group in self._groups for comparison in group]
 
     @property
     def _size(self) -> int:

@@ -6,6 +6,8 @@ from typing import Any
 
 import msgspec
 
+from milvaion_worker.protocol.text import clean_value
+
 _ENCODER = msgspec.json.Encoder(decimal_format="number")
 
 
@@ -14,4 +16,4 @@ def read_exactly(text: str) -> Any:
 
 
 def write_exactly(value: Any) -> str:
-    return _ENCODER.encode(value).decode()
+    return _ENCODER.encode(clean_value(value)).decode()

@@ -46,6 +46,21 @@ class Field:
         except ConfigurationError as error:
             raise refusal(f"read {self!r}[{key!r}]", error) from None
 
+    def keys(self) -> list[str]:
+        """For `{**price, "note": "x"}`."""
+        try:
+            return list(self._all_fields())
+        except ConfigurationError as error:
+            raise refusal(f"unpack {self!r}", error) from None
+
+    if not TYPE_CHECKING:  # A type checker should go on refusing every attribute.
+
+        def __getattr__(self, name: str) -> NoReturn:
+            if name.startswith("_"):
+                raise AttributeError(name)
+            remedy = f"Write its fields in brackets, as in [{name!r}]."
+            raise _NoAttribute(str(refusal(f"read {self!r}.{name}", remedy)))
+
     def __eq__(self, constant: object) -> Condition:  # type: ignore[override]
         return self._compare("==", constant)
 
@@ -64,26 +79,26 @@ class Field:
     def __ge__(self, constant: int) -> Condition:
         return self._compare(">=", constant)
 
-    __hash__ = object.__hash__
-
     def __repr__(self) -> str:
-        source = self._step.name if self._step is not None else "input"
+        source = self._step._name if self._step is not None else "input"
         return source + "".join(f"[{key!r}]" for key in self._keys)
 
     def _has_no_value(self, *_other: object) -> NoReturn:
         raise refusal(
             f"use {self!r} as a value",
             "It has none until the workflow runs. Pass it to a step as it is, and compute or "
-            "format in the job. To branch on it, pass a comparison such as == True as when=.",
+            "format in the job. To branch, pass a comparison such as step['ok'] == True as when=.",
         )
 
     def _is_no_condition(self, _other: object = None) -> NoReturn:
-        raise refusal(f"join {self!r}", f"It is no comparison. {PARENTHESES}")
+        merging = "To add to a step's data, write {**step, 'name': value}."
+        raise refusal(f"join {self!r}", f"It is no comparison. {PARENTHESES} {merging}")
 
     # Several of these would otherwise work, and put the stand-in's name in place of the value.
     __bool__ = __str__ = __format__ = __iter__ = __len__ = __int__ = __float__ = _has_no_value
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _has_no_value
-    __truediv__ = __floordiv__ = __mod__ = __neg__ = _has_no_value
+    __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _has_no_value
+    __pow__ = __neg__ = __abs__ = __round__ = __hash__ = _has_no_value
     __and__ = __rand__ = __or__ = __ror__ = __invert__ = _is_no_condition
 
     @property
@@ -101,7 +116,7 @@ class Field:
     @property
     def _member(self) -> Member:
         """What a step gets. A field of an object that is null arrives as null."""
-        shape = union(self._own_shape, *[NULL] * self._has_null_parent)
+        shape = union(self._own_shape, NULL) if self._has_null_parent else self._own_shape
         may_be_absent = any(m.may_be_absent and m.default is NODEFAULT for _, m in self._path)
         return Member(shape, may_be_absent=may_be_absent)
 
@@ -111,7 +126,7 @@ class Field:
         if not shape.kinds - ({"null"} if self._path else set()) <= {"object", "any"}:
             raise ConfigurationError(
                 f"{self!r} is {shape}, and Milvaion reads only the fields of an object. "
-                "Use a dataclass or the like."
+                + _how_to_make_an_object(shape)
             )
         name, member = _member_of(shape, key)
         if self._step is not None:
@@ -123,19 +138,39 @@ class Field:
                 )
         return Field(self._workflow, self._step, self._root, (*self._path, (name, member)))
 
+    def _all_fields(self) -> dict[str, "Field"]:
+        shape = self._member.shape
+        if not shape.kinds <= {"object", "any"}:
+            raise ConfigurationError(
+                f"{self!r} is {shape}, and Milvaion passes only the named fields of an object. "
+                + _how_to_make_an_object(shape)
+            )
+        if "any" in shape.kinds or any(choice.rest for choice in shape.choices):
+            raise ConfigurationError(
+                f"{self!r} may have fields that are not declared, and Milvaion passes only named "
+                "ones. Declare them all in a dataclass or the like, or name each in a dict."
+            )
+        return {name: self._inner(name) for choice in shape.choices for name in choice.members}
+
     def _compare(self, operator: str, constant: object) -> Condition:
         try:
-            self._check_comparable(operator, constant)
-            literal = literal_for(self._own_shape, operator, constant)
+            return Condition((self._comparison(operator, constant),))
         except ConfigurationError as error:
             raise refusal(f"compare {self!r}", error) from None
-        return Condition((Comparison(self, operator, literal),))
+
+    def _comparison(self, operator: str, constant: object) -> Comparison:
+        self._check_comparable(operator, constant)
+        return Comparison(
+            self, operator, constant, literal_for(self._own_shape, operator, constant)
+        )
 
     def _check_comparable(self, operator: str, constant: object) -> None:
         if isinstance(constant, Field | Condition):
             problem = "Milvaion compares only with constants. Let a job compare the two."
         elif self._step is None:
             problem = "Conditions cannot read the input. Let a first step return the field."
+        elif not self._path:
+            problem = "Milvaion compares only a field of a result. Return an object that has one."
         elif not all(map(_COMPARABLE.fullmatch, self._keys)):
             problem = "Milvaion would misread a name with a space, a quote or a bracket. Rename it."
         elif operator == "!=" and self._has_null_parent:
@@ -143,6 +178,16 @@ class Field:
         else:
             return
         raise ConfigurationError(problem)
+
+
+class _NoAttribute(ConfigurationError, AttributeError):
+    """Libraries probe for attributes."""
+
+
+def _how_to_make_an_object(shape: Shape) -> str:
+    if shape.kinds == {"object", "null"}:
+        return "Drop None from its type."
+    return "Put the value in a dataclass or the like."
 
 
 def check_mappable(key: str) -> None:

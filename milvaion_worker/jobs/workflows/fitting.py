@@ -68,8 +68,8 @@ def _problems(given: Shape, wanted: Shape, path: str) -> Iterator[str | None]:
         from milvaion_worker.jobs.data.explicit_schema import ExplicitSchema
 
         rules = ExplicitSchema("The type", wanted.rules)
-        for problem in filter(None, (rules.problem_with(value, None) for value in given.values)):
-            yield f"{problem.removesuffix('`$`')}`{path}`."
+        for rule in filter(None, map(rules.broken_rule, given.values)):
+            yield f"`{path}` has the rule {rule}, which its value would break."
 
 
 def _problems_of_members(given: Shape, wanted: Shape, path: str) -> Iterator[str | None]:
@@ -85,6 +85,10 @@ def _problems_of_members(given: Shape, wanted: Shape, path: str) -> Iterator[str
         elif given.is_written_out or wanted.forbids_others:
             hint = did_you_mean(key, wanted.members) or f" It has: {', '.join(wanted.members)}."
             yield f"The job takes no field {key!r} at `{path}`.{hint}"
+        elif near := [
+            n for n in wanted.members if _bare(n) == _bare(key) and not given.name_for(n)
+        ]:
+            yield f"The job would drop {key!r}, and get no `{path}.{near[0]}`. Spell them alike."
     for name, member in wanted.members.items():
         if name not in supplied and given.rest:
             yield misfit(given.rest, member.shape, f"{path}.{name}")
@@ -94,6 +98,10 @@ def _problems_of_members(given: Shape, wanted: Shape, path: str) -> Iterator[str
             yield f"`{path}.{name}` is required, and its source may omit it. Give it a default."
     if given.rest and wanted.rest:
         yield misfit(given.rest, wanted.rest, f"{path}[...]")
+
+
+def _bare(name: str) -> str:
+    return name.replace("_", "").replace("-", "").lower()
 
 
 def _problems_of_items(given: Shape, wanted: Shape, path: str) -> Iterator[str | None]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from milvaion_worker.jobs.workflows.exact_json import read_exactly
 from milvaion_worker.jobs.workflows.inputs import InputPlan
 from milvaion_worker.protocol.workflows import NodeType
 
@@ -68,7 +69,9 @@ class Graph:
         """Changes with all that affects a run. Each release must give the same for one graph."""
         step_ids = {node.name: node.name for node in self.nodes}
         job_ids = {job: f"{job.worker_id or ''}/{job.name.lower()}" for job in self.tasks.values()}
-        text = json.dumps([self.cron, meaning_of(self.fields(step_ids, job_ids))], sort_keys=True)
+        text = json.dumps(
+            [self.cron, meaning_of(self.fields(step_ids, job_ids))], sort_keys=True, default=str
+        )
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 
     def fields(self, step_ids: Mapping[str, str], job_ids: Mapping[JobName, str]) -> Fields:
@@ -144,6 +147,6 @@ def _json(value: Any) -> str | None:
 
 def _parsed(text: str | None) -> Any:
     try:
-        return json.loads(text or "{}")
+        return read_exactly(text or "{}")  # As jsonb, 6e23 reads back as an integer.
     except ValueError:
         return text

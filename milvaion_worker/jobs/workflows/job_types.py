@@ -1,13 +1,16 @@
 """The shapes of a job's data and result, as far as its handler or its `JobRef` tells them."""
 
+import functools
+import json
 from typing import Any
 
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.jobs.registration.definition import JobDefinition
 from milvaion_worker.jobs.registration.job_ref import JobRef
+from milvaion_worker.jobs.registration.target import Target, target_of
 from milvaion_worker.jobs.workflows.fitting import misfit
-from milvaion_worker.jobs.workflows.shapes import ANY, Shape, shape_of_type
-from milvaion_worker.jobs.workflows.step_data import StepData
+from milvaion_worker.jobs.workflows.shapes import ANY, Shape, shape_of_type, union
+from milvaion_worker.jobs.workflows.step_data import Path, StepData
 
 Declaration = JobDefinition | JobRef | None
 
@@ -35,6 +38,27 @@ def check_data(data: StepData, job: Declaration) -> None:
         )
     if problem := misfit(data.shape, wanted):
         raise ConfigurationError(f"Its data does not fit. {problem}")
+    if job and not data.bindings:  # With nothing left open, the type's own validators can run.
+        (Target.of(job) if isinstance(job, JobDefinition) else target_of(job)).check_data(
+            json.dumps(data.constants)
+        )
+
+
+def paths_of_nulls(data: StepData, job: Declaration) -> list[Path]:
+    """Where a result can put a null that the job takes. Elsewhere, the job's default applies."""
+    root = _data_shape(job)
+    return [
+        path
+        for path, field in data.bindings.items()
+        if field._step is not None and field._member.shape.may_be_null
+        if functools.reduce(_inner_shape, path, root).may_be_null
+    ]
+
+
+def _inner_shape(shape: Shape, key: str) -> Shape:
+    objects = (each for each in shape.choices if each.kind == "object")
+    inner = [o.members[name].shape if (name := o.name_for(key)) else o.rest for o in objects]
+    return union(*list(filter(None, inner)) or [ANY])
 
 
 def _data_shape(job: Declaration) -> Shape:

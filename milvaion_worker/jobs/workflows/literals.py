@@ -7,9 +7,9 @@ from typing import Any
 
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.jobs.workflows.fitting import misfit
-from milvaion_worker.jobs.workflows.shapes import Shape, shape_of_value
+from milvaion_worker.jobs.workflows.shapes import NULL, Shape, shape_of_value, union
 
-_LET_THE_JOB = "Let the job return an int or a bool, and compare that."
+_LET_THE_JOB = "Give the job's result a field that is an int or a bool, and compare that."
 _EXACT_DOUBLES = 2**53
 _OPERATOR = re.compile(r" (>=|<=|==|!=|>|<|&&|\|\|) ")
 
@@ -17,26 +17,47 @@ _OPERATOR = re.compile(r" (>=|<=|==|!=|>|<|&&|\|\|) ")
 def literal_for(shape: Shape, operator: str, constant: Any) -> str:
     """The constant as an expression spells it. Raises `ConfigurationError`."""
     value = _plain(constant)
-    match [choice for choice in shape.choices if choice.kind != "null"]:
-        case [only] if only.kind in ("integer", "boolean", "text", "UUID", "any"):
-            field = only
-        case _:
-            raise ConfigurationError(
-                f"It holds {shape}, which Milvaion compares wrongly: it finds that 0.85 > 0.9, "
-                f"and that 1.0 != 1. {_LET_THE_JOB}"
-            )
+    field = _merged([choice for choice in shape.choices if choice.kind != "null"])
     if field.kind == "any" and type(value) is int:
         raise ConfigurationError(
-            "Its type is not declared, and Milvaion would compare a float wrongly. Give the "
-            "job's result a type in which this field is an int."
+            "Its type is not declared, and Milvaion would compare a float wrongly. Pass the "
+            "job's handler or a JobRef, with a result type in which this field is an int."
         )
-    if problem := misfit(shape_of_value(value), field, "the field"):
-        raise ConfigurationError(problem.replace("`the field`", "The field"))
+    _check_constant(field, value)
     if operator not in ("==", "!="):
         _check_order(field, value)
     if isinstance(value, str):
         return _quoted(str(uuid.UUID(value)) if field.kind == "UUID" else value, field)
     return str(value).lower()
+
+
+def _merged(choices: list[Shape]) -> Shape:
+    """Without the field's bounds, which a constant need not keep."""
+    kinds = {choice.kind for choice in choices}
+    if kinds & {"float", "decimal"}:
+        raise ConfigurationError(
+            f"It holds {union(*choices)}, which Milvaion compares wrongly: it finds that "
+            f"0.85 > 0.9, and that 1.0 != 1. {_LET_THE_JOB}"
+        )
+    if len(kinds) != 1 or not kinds <= {"integer", "boolean", "text", "UUID", "any"}:
+        raise ConfigurationError(
+            f"It holds {union(*choices or [NULL])}, and Milvaion compares only integers, booleans "
+            f"and text. {_LET_THE_JOB}"
+        )
+    is_enum = all(choice.values for choice in choices)
+    values = dict.fromkeys(value for choice in choices for value in choice.values)
+    return Shape(kinds.pop(), values=tuple(values) if is_enum else ())
+
+
+def _check_constant(field: Shape, value: bool | int | str) -> None:
+    if misfit(constant := shape_of_value(value), Shape(field.kind)):
+        raise ConfigurationError(
+            f"It holds {field}, and the constant is {constant}. Make them agree."
+        )
+    if field.values and value not in field.values:
+        raise ConfigurationError(
+            f"It is never that. Use one of {', '.join(map(repr, field.values))}."
+        )
 
 
 def _plain(constant: Any) -> bool | int | str:

@@ -47,6 +47,8 @@ class Shape:
     """All that an enum or a constant can be."""
     rules: Schema = field(default_factory=dict)
     members: Mapping[str, "Member"] = field(default_factory=dict)
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    """Further keys by which a model reads its members."""
     positions: tuple["Shape", ...] = ()
     """A tuple's items."""
     rest: "Shape | None" = None
@@ -69,8 +71,9 @@ class Shape:
 
     def name_for(self, key: str) -> str | None:
         """Milvaion and the workers both match a key exactly, and then in any case."""
-        in_any_case = (name for name in self.members if fold(name) == fold(key))
-        return key if key in self.members else next(in_any_case, None)
+        names = {**self.aliases, **{name: name for name in self.members}}
+        in_any_case = (name for known, name in names.items() if fold(known) == fold(key))
+        return names.get(key) or next(in_any_case, None)
 
     def __str__(self) -> str:
         if self.options:
@@ -95,7 +98,8 @@ ANY, NULL = Shape("any"), Shape("null")
 def union(*shapes: Shape) -> Shape:
     options: list[Shape] = []
     for choice in (choice for shape in shapes for choice in shape.choices):
-        options += [choice] * (choice not in options)
+        if choice not in options:
+            options.append(choice)
     if ANY in options:
         return ANY
     return options[0] if len(options) == 1 else Shape("union", tuple(options))
@@ -130,7 +134,7 @@ def _shape(schema: Any, place: Place) -> Shape:
         options = [Shape("decimal")]
     else:
         options = [_shape(m, place) for m in members_of(schema)] or [_single(schema, place)]
-    return union(*options, *[NULL] * bool(schema.get("nullable")))
+    return union(*options, NULL) if schema.get("nullable") else union(*options)
 
 
 def _enums(values: list[Any]) -> list[Shape]:
@@ -179,4 +183,7 @@ def _object(schema: Schema, place: Place) -> Shape:
     }
     others = schema.get("additionalProperties", None if "properties" in schema else True)
     rest = None if others in (None, False) else _shape(others, place.at(""))
-    return Shape("object", members=members, rest=rest, forbids_others=others is False)
+    aliases = {key: name for key, name in place.names.items() if key != name and name in members}
+    return Shape(
+        "object", members=members, aliases=aliases, rest=rest, forbids_others=others is False
+    )

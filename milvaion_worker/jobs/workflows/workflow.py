@@ -17,7 +17,7 @@ from milvaion_worker.jobs.workflows.conditions import Condition
 from milvaion_worker.jobs.workflows.fields import Field
 from milvaion_worker.jobs.workflows.refusals import refusal
 from milvaion_worker.jobs.workflows.shapes import Shape, shape_of_type
-from milvaion_worker.jobs.workflows.step_data import StepData, read_step_data
+from milvaion_worker.jobs.workflows.step_data import Path, StepData, read_step_data
 from milvaion_worker.protocol.intervals import seconds_in
 from milvaion_worker.protocol.limits import INT32_MAX
 from milvaion_worker.protocol.text import utf16_length
@@ -32,6 +32,7 @@ _LONGEST_NAME, _LONGEST_STEP_NAME = 60, 190
 class StepPlan:
     target: Target
     data: StepData
+    nulls: list[Path]
     reads: tuple[str, ...]
     """The names of the steps whose results are in its data or its condition."""
     after: tuple[str, ...]
@@ -45,8 +46,11 @@ class Step(Field, Generic[Result]):
 
     def __init__(self, workflow: "Workflow[Any]", name: str, plan: StepPlan, result: Shape) -> None:
         super().__init__(workflow, self, result)
-        self.name = name
+        self._name = name
+        """Private, or `customer.name` would put the step's name in place of a field."""
         self._plan = plan
+
+    __hash__ = object.__hash__  # type: ignore[assignment]
 
 
 class _StepKeywords(TypedDict, total=False):
@@ -120,6 +124,7 @@ class Workflow(Generic[Data]):
             plan = StepPlan(
                 target=target,
                 data=given,
+                nulls=job_types.paths_of_nulls(given, target.declaration),
                 reads=self._steps_behind(read),
                 after=self._steps_behind(_checked_steps(after)),
                 when=when,
@@ -148,7 +153,7 @@ class Workflow(Generic[Data]):
     def _free_name(self, name: str) -> str:
         _checked_name("A step's name", name, _LONGEST_STEP_NAME)
         for other in self._steps.values():
-            if other.name.lower() == name.lower():
+            if other._name.lower() == name.lower():
                 raise ConfigurationError(
                     f"The step at {other._plan.location} has that name. Give one of them a name=."
                 )
@@ -163,7 +168,7 @@ class Workflow(Generic[Data]):
                     "Add a step for it to this one."
                 )
             if each._step is not None:
-                names[each._step.name] = None
+                names[each._step._name] = None
         return tuple(names)
 
     def _checked_delay(self, delay: Span | None) -> int:
@@ -181,7 +186,7 @@ def _fields_in(when: object) -> list[Field]:
             f"when takes a comparison, such as step['ok'] == True, not a {type(when).__name__}. "
             "`is` cannot make one."
         )
-    return [comparison.field for group in when._groups for comparison in group]
+    return [comparison.field for comparison in when._comparisons]
 
 
 def _checked_steps(after: object) -> list[Step[Any]]:

@@ -166,10 +166,10 @@ class Engine:
         self._end(run, status, error)
 
     def _end(self, run: StoredRun, status: RunStatus, error: str | None = None) -> None:
-        """A run is kept for as long as the store keeps its first step."""
+        """A run is kept for as long as the store keeps any of its steps."""
         run.status, run.error = status, error
         del self._open[run.id]
         self._ended.append(run)
         kept = self._scheduler.store.occurrences
-        while self._ended and next(iter(self._ended[0].tasks.values())).id not in kept:
+        while self._ended and not any(step.id in kept for step in self._ended[0].tasks.values()):
             del self.runs[self._ended.popleft().id]

@@ -8,6 +8,8 @@ from typing import Any
 from milvaion_worker.jobs.workflows.exact_json import read_exactly, write_exactly
 from milvaion_worker.jobs.workflows.graph import Clause, Node
 from milvaion_worker.local_scheduler.workflows.records import StepRun
+from milvaion_worker.protocol.incoming import nests_deeper
+from milvaion_worker.protocol.limits import JSON_LEVELS
 from milvaion_worker.protocol.workflows import StepStatus
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
@@ -50,7 +52,9 @@ def _value_at(path: str, step: StepRun) -> Any:
     """`None` if it is null or missing."""
     try:
         value = read_exactly(step.output_data or "")
-    except (ValueError, RecursionError):
+        if nests_deeper([value], JSON_LEVELS + 1):
+            return _UNREACHABLE
+    except (ValueError, ArithmeticError, RecursionError):
         return _UNREACHABLE
     for key in path.split("."):
         if not isinstance(value, dict):

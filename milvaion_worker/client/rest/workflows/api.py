@@ -16,10 +16,15 @@ from milvaion_worker.client.rest.shapes import (
     shaped,
     updates,
 )
+from milvaion_worker.errors import RefusedError
 from milvaion_worker.protocol.workflows import RunStatus
 
 _WORKFLOW = "/workflows/workflow"
 _SETTINGS = ("name", "description", "tags", "isActive", "cronExpression")
+
+
+class WorkflowIsBusy(RefusedError):
+    """It has an open run, during which Milvaion takes no such update."""
 
 
 class WorkflowApi:
@@ -44,9 +49,9 @@ class WorkflowApi:
         """A server from before July 2026 takes only all fields, and none while a run is open."""
         address = {"workflowId": workflow.id}
         try:
-            await self._send(Request("PUT", _WORKFLOW, address | updates(changes)))
+            await self._put(address | updates(changes))
         except RequestNotBound:
-            await self._send(Request("PUT", _WORKFLOW, address | fields_of(workflow) | changes))
+            await self._put(address | fields_of(workflow) | changes)
 
     async def delete(self, workflow_id: str) -> None:
         """With its runs, even if they are open. No worker is told."""
@@ -83,6 +88,14 @@ class WorkflowApi:
         request = Request("GET", "/workflows/runs/run", query={"runId": run_id}, deadline=deadline)
         data = (await self._send(request)).data
         return None if data is None else shaped(data, WorkflowRunDetails)
+
+    async def _put(self, body: dict[str, Any]) -> None:
+        try:
+            await self._send(Request("PUT", _WORKFLOW, body))
+        except RefusedError as refusal:
+            if str(refusal).startswith("Cannot update steps while there are active workflow runs"):
+                raise WorkflowIsBusy(str(refusal)) from None
+            raise
 
 
 def fields_of(workflow: WorkflowDetails) -> dict[str, Any]:

@@ -51,7 +51,7 @@ class RunOfWorkflow:
                     raise
                 return _state_of(run).status is Status.CANCELLED
             await self._api.pool.sleep(self._time_of_a_pass)
-            if await self.status_if_open() is None:
+            if not (await self._details(math.inf)).status.is_open:
                 return True
         raise RefusedError(f"Milvaion has set the cancelled run {self.id} running again.")
 

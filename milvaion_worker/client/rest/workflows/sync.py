@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 from milvaion_worker.client.rest.api import Api
 from milvaion_worker.client.rest.changes import Change
-from milvaion_worker.client.rest.workflows.publishing import CronIsWaiting, Publication
+from milvaion_worker.client.rest.workflows.cron import CronIsWaiting
+from milvaion_worker.client.rest.workflows.publishing import Publication
 from milvaion_worker.errors import OutcomeUnknownError, RefusedError, UnavailableError
 from milvaion_worker.jobs.registration.app import App
 

@@ -1,0 +1,95 @@
+"""Moves a workflow's cron to its current version, so that two versions never keep firing."""
+
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from milvaion_worker.client.rest.api import Api
+from milvaion_worker.client.rest.changes import Change
+from milvaion_worker.client.rest.workflows.api import WorkflowIsBusy
+from milvaion_worker.client.rest.workflows.versions import Version, Versions
+from milvaion_worker.errors import RefusedError
+from milvaion_worker.protocol.text import parse_time
+
+_LOOKS_BACK = 15.0
+"""A new cron also fires for a time in the last two passes of the engine, which take 10 s."""
+
+
+class CronIsWaiting(RefusedError):
+    """A server from before July 2026 moves a cron only between runs."""
+
+    longest_pause = 3.0
+    """Before the next try, since the gaps between runs may be short."""
+
+
+class Move(NamedTuple):
+    version: Version
+    cron: str | None
+
+    @property
+    def change(self) -> Change:
+        return Change("update", self.version.title, f"cron {self.cron}" if self.cron else "no cron")
+
+
+class CronHandover:
+    """For the replica that declares the graph with this `digest` and this `cron`."""
+
+    def __init__(
+        self,
+        api: Api,
+        digest: str,
+        cron: str | None,
+        list_versions: Callable[[], Awaitable[Versions]],
+    ) -> None:
+        self._api = api
+        self._digest = digest
+        self._cron = cron
+        self._list_versions = list_versions
+
+    def plan(self, versions: Versions) -> list[Move]:
+        """The others lose theirs first. After a later deploy, only our own is ours to remove."""
+        current = versions.current
+        others = [Move(each, None) for each in versions.all if each is not current]
+        if current and current.digest == self._digest:
+            moves = [*others, Move(current, self._cron)]
+        else:
+            moves = [move for move in others if move.version.digest == self._digest]
+        return [move for move in moves if (move.version.row.cron_expression or None) != move.cron]
+
+    async def run(self, versions: Versions, tell: Callable[[Change], object]) -> None:
+        moves = self.plan(versions)
+        if len(moves) > 1 and moves[-1].cron:
+            # This changes nothing. If it is refused, the new cron would be, so the old one stays.
+            await self._update(moves[-1].version, {})
+        for move in moves:
+            if move.cron:
+                await self._outwait_firings([v for v in versions.all if v is not move.version])
+            await self._make(move, tell)
+        if moves and moves[-1].cron:  # A later deploy may have looked before our cron was there.
+            for move in self.plan(await self._list_versions()):
+                if not move.cron:
+                    await self._make(move, tell)
+
+    async def _make(self, move: Move, tell: Callable[[Change], object]) -> None:
+        if await self._update(move.version, {"cronExpression": move.cron}):
+            tell(move.change)
+
+    async def _update(self, version: Version, changes: dict[str, str | None]) -> bool:
+        """`False` if the version has been deleted."""
+        if not (stored := await self._api.workflows.get(version.id)):
+            return False
+        try:
+            await self._api.workflows.update(stored, changes or {"name": stored.name})
+        except WorkflowIsBusy:
+            raise CronIsWaiting(
+                f"The current version of {version.name} takes triggers, but its cron is not in "
+                f"place yet. This server updates {version.title} only while it has no open run."
+            ) from None
+        return True
+
+    async def _outwait_firings(self, others: list[Version]) -> None:
+        for other in others:
+            stored = await self._api.workflows.get(other.id)
+            if fired_at := parse_time(stored and stored.last_scheduled_run_at):
+                left = _LOOKS_BACK - (datetime.now(UTC) - fired_at).total_seconds()
+                await self._api.pool.sleep(min(max(left, 0), _LOOKS_BACK))

@@ -1,0 +1,61 @@
+"""A constant in a step's data, as JSON that is the same in every process."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from milvaion_worker.errors import ConfigurationError
+from milvaion_worker.jobs.data.encoding import to_plain
+from milvaion_worker.jobs.workflows.conditions import Condition
+from milvaion_worker.jobs.workflows.fields import Field
+from milvaion_worker.protocol.limits import JSON_LEVELS
+
+TOO_DEEP = f"The job data nests more than {JSON_LEVELS} levels."
+
+
+def plain_constant(value: Any) -> Any:
+    """Raises `ConfigurationError`."""
+    try:
+        if not _holds_stand_in(value):
+            return _with_sets_sorted(value, to_plain(value))
+        problem = (
+            "Only the values of dicts can be fields of a step or of the input. Milvaion cannot "
+            "fill a list, and a condition belongs in when=."
+        )
+    except RecursionError:
+        problem = TOO_DEEP
+    except (TypeError, ValueError) as error:
+        problem = f"The job data cannot be sent as JSON: {error}."
+    raise ConfigurationError(problem)
+
+
+def _holds_stand_in(value: Any) -> bool:
+    return isinstance(value, Field | Condition) or any(map(_holds_stand_in, _parts(value).values()))
+
+
+def _with_sets_sorted(value: Any, plain: Any) -> Any:
+    """A set's order differs between processes, and each would then declare another graph."""
+    if isinstance(value, set | frozenset) and isinstance(plain, list):
+        return sorted(plain, key=json.dumps)
+    parts = _parts(value)
+    if isinstance(plain, list):
+        return [_with_sets_sorted(parts.get(n), item) for n, item in enumerate(plain)]
+    if isinstance(plain, dict):
+        return {key: _with_sets_sorted(parts.get(key), item) for key, item in plain.items()}
+    return plain
+
+
+def _parts(value: Any) -> Mapping[Any, Any]:
+    """By their keys or positions in JSON."""
+    if hasattr(value, "model_dump"):
+        return _parts(value.model_dump(by_alias=True))
+    if isinstance(value, msgspec.Struct):
+        return {f.encode_name: getattr(value, f.name) for f in msgspec.structs.fields(value)}
+    if dataclasses.is_dataclass(value):
+        return {f.name: getattr(value, f.name, None) for f in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        return {str(getattr(key, "value", key)): item for key, item in value.items()}
+    return dict(enumerate(value)) if isinstance(value, list | tuple) else {}
