@@ -9,10 +9,14 @@ import subprocess
 import pytest
 
 import milvaion_worker
+from milvaion_worker import Client
 from milvaion_worker.jobs.data.dispatch_data import dispatch_data
 from milvaion_worker.protocol.payload import RunOptions
 from tests.support.jobs import succeed, wait_at
 from tests.support.messages import Status
+from tests.support.rest import MAY
+from tests.support.rest.wiring import wire
+from tests.support.waiting import DEADLINE
 from tests.support.waits import waiting_app
 from tests.support.workers import PROJECT
 
@@ -147,3 +151,27 @@ def test_a_killed_old_instance_is_retired_although_another_removes_its_entry(
     scheduler.wait_until(lambda: capacity_by(old) == capacity_by(new) == 8, "both to count two")
     scheduler.catch_up()
     assert killed.instance_id not in scheduler.registry.instances
+
+
+@pytest.mark.parametrize("version", [MAY])
+def test_the_old_release_runs_the_steps_of_a_workflow_that_the_new_has_synced(
+    start_release, scheduler, api
+):
+    def old_app(worker):
+        worker.add_job("CountJob", lambda ctx, data: {"n": data["n"] + 1})
+
+    def new_app(worker):
+        old_app(worker)
+        flow = worker.workflow("count", input=dict[str, int], timeout=60)
+        first = flow.step("CountJob", flow.input, name="first")
+        flow.step("CountJob", {"n": first["n"]}, name="second")
+
+    wire(api, scheduler)
+    start_release("old", old_app)
+    (new := start_release("new", new_app, **api.options)).wait_for_output("app's 1 workflow")
+    new.stop()
+
+    with Client(**api.options, worker_id=scheduler.worker_id) as client:
+        outcome = client.trigger("count", {"n": 1}).wait(DEADLINE)
+
+    assert outcome.steps["second"].result == {"n": 3}
