@@ -9,10 +9,8 @@ from milvaion_worker.client.records import ENDED
 from milvaion_worker.client.runs import poll
 from milvaion_worker.client.workflow_results import StepResult, StepResults, WorkflowResult
 from milvaion_worker.errors import InvalidRequestError
-from milvaion_worker.jobs.data.decoding import DataDecoder, UnfitData
+from milvaion_worker.jobs.data.decoding import UnfitData
 from milvaion_worker.jobs.data.dispatch_data import dispatch_data, holds_secret_reference
-from milvaion_worker.jobs.data.encoding import to_plain
-from milvaion_worker.jobs.data.model_output import as_input
 from milvaion_worker.jobs.registration.target import Target
 from milvaion_worker.jobs.running.coroutines import complete
 from milvaion_worker.jobs.workflows.workflow import Workflow
@@ -121,11 +119,11 @@ def name_of_workflow(workflow: Workflow[Any] | str) -> str:
 
 
 def checked_input(workflow: Workflow[Any] | str, given: Any) -> str:
-    """As JSON. Raises `InvalidRequestError`."""
+    """The JSON of it as it was given, since steps decode it again. Raises `InvalidRequestError`."""
     raw_input = dispatch_data(given, allow_secret_references=True)
     if isinstance(workflow, Workflow) and workflow._input_decoder:
         try:
-            raw_input = _as_its_type_makes_it(raw_input, workflow._input_decoder)
+            workflow._input_decoder.check(read_data(raw_input), raw_input)
         except UnfitData as problem:
             raise InvalidRequestError(
                 f"The input does not fit {workflow.name}: {problem}"
@@ -136,16 +134,6 @@ def checked_input(workflow: Workflow[Any] | str, given: Any) -> str:
             "If a step needs a secret, put the reference among that step's constants."
         )
     return raw_input
-
-
-def _as_its_type_makes_it(raw_input: str, decoder: DataDecoder) -> str:
-    """Steps get only fields of the input, so its defaults and validators are applied here."""
-    data = read_data(raw_input)
-    decoder.refuse_losses(data, raw_input)
-    made = as_input(to_plain(decoder.decode(decoder.match_names(data), raw_input)), decoder.root())
-    raw_made = dispatch_data(made, allow_secret_references=True)
-    decoder.refuse_losses(made, raw_made)
-    return raw_made
 
 
 def _decoded(step: StepResult[Any], target: Target) -> StepResult[Any]:

@@ -350,7 +350,7 @@ def test_a_step_is_unpacked_and_only_a_target_that_takes_null_is_given_one(flow)
     flow.step(takes(target), {**price, "note": loose["note"], "count": loose["count"]})
 
     task = compile_workflow(flow).nodes[-1]
-    assert ([m.target for m in task.mappings], task.constants) == (
+    assert ([m.target for m in task.mappings], task.override) == (
         ["cents", "note", "count"],
         {"note": None},
     )
@@ -366,6 +366,56 @@ def test_sets_are_sorted_at_any_depth(flow):
 
     constants = compile_workflow(flow).nodes[0].constants["all"]
     assert [list(each.values())[-1] for each in constants] == [sorted(tags)] * 3
+
+
+def test_sets_are_sorted_within_sets_and_in_the_defaults_of_the_input():
+    tags = frozenset("qwertyuiop")
+    given = make_dataclass("Given", [("tags", frozenset[str], tags)])
+    flow = Jobs().workflow("flow", input=given, timeout=60)
+
+    flow.step("NextJob", {"a": {tags}, "b": pydantic.RootModel[set[str]](tags), **flow.input})
+
+    (task,) = compile_workflow(flow).nodes
+    assert task.constants == {"a": [sorted(tags)], "b": sorted(tags)}
+    assert task.inputs.copies[0].source[0].default == sorted(tags)
+
+
+def test_a_constant_is_taken_as_it_was_and_may_have_a_computed_field(worker):
+    class Square(pydantic.BaseModel):
+        sides: list[int]
+
+        @pydantic.computed_field
+        def area(self) -> int:
+            return 4
+
+    def measure(ctx, square: Square) -> None: ...
+
+    flow, sides = worker.workflow("flow", timeout=60), [2]
+    flow.step("SquareJob", Square(sides=sides))
+    flow.step("SquareJob", {"sides": sides}, name="again")
+    sides.append("later")
+    worker.add_job("SquareJob", measure)
+
+    assert app_of(worker).workflows[0].nodes[1].constants == {"sides": [2]}
+
+
+def test_the_graph_does_not_depend_on_when_its_jobs_are_registered(make_worker):
+    def loose(ctx) -> dict: ...
+
+    def graph(*, jobs_first):
+        worker, jobs = make_worker(), Jobs()
+        jobs.add_job("LooseJob", loose)
+        jobs.add_job("ReviewJob", shop.review_order)
+        if jobs_first:
+            worker.include(jobs)
+        flow = worker.workflow("flow", timeout=60)
+        typed = flow.step(JobRef("LooseJob", result=shop.Price), name="typed")
+        flow.step("ReviewJob", {"cents": flow.step("LooseJob")["cents"]}, when=typed["cents"] > 1)
+        worker.include(jobs)
+        assert compile_workflow(flow).digest == app_of(worker).workflows[0].digest
+        return app_of(worker).workflows[0]
+
+    assert graph(jobs_first=True) == graph(jobs_first=False)
 
 
 @pytest.mark.parametrize("job", ["PriceJob", JobRef("PriceJob")])

@@ -309,6 +309,18 @@ def test_the_old_cron_goes_on_while_the_new_version_is_busy(api, replica, client
     assert crons(api) == ["0 0 0 * * *", None]
 
 
+@pytest.mark.parametrize("version", [MAY])
+def test_a_replica_that_found_its_version_there_yields_to_a_later_deploy(api, replica, client):
+    replica(nightly).sync()
+    client.trigger("nightly")
+    first, second, later = (replica(nightly, delay=n) for n in (1, 1, 2))
+    for each in (first, second, later):
+        with pytest.raises(RefusedError, match="cron is not in place"):
+            each.sync()
+
+    assert second.sync() == []
+
+
 def test_the_new_cron_waits_until_it_cannot_repeat_the_old_ones_last_time(api, replica):
     replica(nightly).sync()
     next(iter(api.store.workflows.values()))["lastScheduledRunAt"] = api.store.stamp()
@@ -384,6 +396,33 @@ def test_pruning_spares_what_a_sync_is_still_at_work_on(api, replica):
     third.update(isActive=False, version=1, cronExpression=None)
 
     assert replica(nightly, delay=2).prune() == {}
+
+
+def test_pruning_spares_a_rival_of_the_current_version(api, replica):
+    loser, winner = sorted((replica(nightly, delay=n) for n in (1, 2)), key=lambda r: r.plan())
+    planned = []
+
+    def prune_before_the_winner_finishes(_route):
+        if len(api.store.workflows) == 2 and not planned:
+            planned.append(None)
+            planned[0] = loser.prune()
+
+    def let_the_loser_finish_first():
+        loser.sync()
+        api.before_each_call = prune_before_the_winner_finishes
+
+    during(api, WRITES[0], let_the_loser_finish_first)
+    winner.sync()
+
+    assert (planned, crons(api)) == ([{}], [None, "0 0 0 * * *"])
+
+
+def test_two_prunes_at_once_both_succeed(api, replica):
+    replica(limit=1).sync()
+    replica().sync()
+    during(api, WRITES[1], replica().prune)
+
+    assert replica().prune() == {"shop/workflow/invoice:v1": True}
 
 
 def test_pruning_makes_no_older_version_current(api, replica, client):

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import uuid
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -273,24 +274,22 @@ def test_a_caller_with_only_the_name_sends_defaults_digits_and_neighbours(replic
         client.trigger("plain", {"amount": 1})
 
 
-def test_a_caller_with_the_workflow_sends_what_the_type_makes_of_the_input(replica, client, play):
-    class Signup(pydantic.BaseModel):
-        count: int = pydantic.Field(validation_alias="n")
-        name: Annotated[str, pydantic.AfterValidator(str.lower)]
-        id: uuid.UUID = pydantic.Field(default_factory=uuid.uuid4)
-        token: pydantic.SecretStr | None = None
+class Odd(pydantic.BaseModel, populate_by_name=True):
+    tags: Annotated[list[str], pydantic.BeforeValidator(lambda text: text.split(","))]
+    unit_count: int = pydantic.Field(alias="n")
+    dry_run: bool = pydantic.Field(False, exclude=True)
+    limit: float = math.inf
+    note: str = None
 
+
+def test_the_input_goes_as_it_was_given_with_only_defaults_that_can_be_sent(replica, client, play):
     def declare(worker):
-        flow = worker.workflow("signup", input=Signup, timeout=60)
-        for name in ("PriceJob", "SendJob"):
-            worker.add_job(name, lambda ctx, data: None)
-            flow.step(name, flow.input)
+        worker.add_job("PriceJob", lambda ctx, data: None)
+        flow = worker.workflow("odd", input=Odd, timeout=60)
+        flow.step("PriceJob", flow.input)
         return flow
 
     (deployed := replica(declare)).sync()
-    client.trigger(deployed.workflow, {"n": "3", "name": "ADA"})
+    client.trigger(deployed.workflow, {"tags": "a,b", "unit_count": 3, "dry_run": True})
 
-    first, second = map(json.loads, play(PriceJob="", SendJob="").values())
-    assert first == second == {"n": 3, "name": "ada", "id": first["id"], "token": None}
-    with pytest.raises(InvalidRequestError, match="asterisks"):
-        client.trigger(deployed.workflow, {"n": 1, "name": "a", "token": "hunter2"})
+    assert json.loads(play(PriceJob="")["PriceJob"]) == {"tags": "a,b", "n": 3, "dry_run": True}

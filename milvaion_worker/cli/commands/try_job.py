@@ -59,7 +59,7 @@ def command(
         app = debuggable(app) if in_process else app
         graph = _workflow_named(name, app, is_workflow)
         if graph:
-            raw_data = checked_input(worker._workflows[name.lower()], JsonText(raw_data))
+            checked_input(worker._workflows[name.lower()], JsonText(raw_data))
 
     view = LiveView(skips_waits=not wait, err=as_json)
     single_run = SingleRun(app, view, skip_waits=not wait)

@@ -16,6 +16,8 @@ _KINDS: dict[type, str] = {
     types.FloatType: "float",
     types.IntType: "int",
     types.EnumType: "enum",
+    types.SetType: "set",
+    types.FrozenSetType: "frozenset",
 }
 
 

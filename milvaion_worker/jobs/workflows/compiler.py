@@ -6,18 +6,17 @@ skipped gets a condition of its own. That has all the step's parents and says wh
 step hangs on its `false` port.
 """
 
-import copy
-import functools
-import operator
-from collections.abc import Collection, Iterator, Mapping
+import json
+from collections.abc import Collection, Iterator
 from typing import Any
 
-from msgspec import NODEFAULT, UNSET
+from msgspec import NODEFAULT
 
 from milvaion_worker.jobs.workflows.fields import Field
 from milvaion_worker.jobs.workflows.graph import Clause, FieldMapping, Graph, JobName, Node
 from milvaion_worker.jobs.workflows.inputs import Copy, InputPlan, Key
 from milvaion_worker.jobs.workflows.layout import positions_of
+from milvaion_worker.jobs.workflows.shapes import Member
 from milvaion_worker.jobs.workflows.workflow import StepPlan, Workflow
 
 _OPPOSITES = {"==": "!=", "!=": "==", "<": ">=", ">=": "<", ">": "<=", "<=": ">"}
@@ -66,19 +65,31 @@ def _task(name: str, plan: StepPlan, parents: tuple[str, ...], whole_input: Fiel
     """`whole_input` is given to the first task, which describes it."""
     bindings = plan.data.bindings
     inputs = InputPlan(
-        [Copy(_keys(field), list(path)) for path, field in bindings.items() if field._step is None]
+        [
+            Copy([_key(*part) for part in field._path], list(path))
+            for path, field in bindings.items()
+            if field._step is None
+        ]
     )
     if whole_input is not None:
         choices = whole_input._root.choices
         inputs.takes_input = True
         if not any(choice.rest or choice.kind == "any" for choice in choices):
-            inputs.fields = sorted({key for choice in choices for key in choice.members})
+            inputs.fields = sorted(
+                {
+                    key
+                    for c in choices
+                    for name, m in c.members.items()
+                    for key in (name, *m.aliases)
+                }
+            )
     return Node(
         name=name,
         parents=parents,
         job=JobName(plan.target.worker_id, plan.target.name),
         delay=plan.delay,
-        constants=_with_nulls(plan),
+        constants=plan.data.constants,
+        nulls=plan.nulls,
         mappings=tuple(
             FieldMapping(_source(field), _path(field), ".".join(path))
             for path, field in bindings.items()
@@ -88,19 +99,24 @@ def _task(name: str, plan: StepPlan, parents: tuple[str, ...], whole_input: Fiel
     )
 
 
-def _with_nulls(plan: StepPlan) -> Mapping[str, Any]:
-    """Milvaion maps no null. It leaves the target as it was, so the null has to be there first."""
-    constants = copy.deepcopy(plan.data.constants)
-    for *parents, last in plan.nulls:
-        functools.reduce(operator.getitem, parents, constants)[last] = None
-    return constants
+def _key(name: str, member: Member) -> Key:
+    """A default that cannot be sent, such as infinity, is left to the job that gets the field."""
+    key = Key(name, is_optional=member.may_be_absent, aliases=list(member.aliases))
+    if member.default is NODEFAULT:
+        return key
+    if _is_json(member.default) and (member.default is not None or member.shape.may_be_null):
+        key.default = member.default
+    else:
+        key.is_optional = True
+    return key
 
 
-def _keys(field: Field) -> list[Key]:
-    return [
-        Key(name, UNSET if member.default is NODEFAULT else member.default, member.may_be_absent)
-        for name, member in field._path
-    ]
+def _is_json(value: Any) -> bool:
+    try:
+        json.dumps(value, allow_nan=False)
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def _source(field: Field) -> str:

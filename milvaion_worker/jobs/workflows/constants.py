@@ -38,11 +38,11 @@ def _holds_stand_in(value: Any) -> bool:
 
 def _with_sets_sorted(value: Any, plain: Any) -> Any:
     """A set's order differs between processes, and each would then declare another graph."""
-    if isinstance(value, set | frozenset) and isinstance(plain, list):
-        return sorted(plain, key=json.dumps)
+    value = _dumped(value)
     parts = _parts(value)
     if isinstance(plain, list):
-        return [_with_sets_sorted(parts.get(n), item) for n, item in enumerate(plain)]
+        items = [_with_sets_sorted(parts.get(n), item) for n, item in enumerate(plain)]
+        return sorted(items, key=json.dumps) if isinstance(value, set | frozenset) else items
     if isinstance(plain, dict):
         return {key: _with_sets_sorted(parts.get(key), item) for key, item in plain.items()}
     return plain
@@ -50,12 +50,14 @@ def _with_sets_sorted(value: Any, plain: Any) -> Any:
 
 def _parts(value: Any) -> Mapping[Any, Any]:
     """By their keys or positions in JSON."""
-    if hasattr(value, "model_dump"):
-        return _parts(value.model_dump(by_alias=True))
     if isinstance(value, msgspec.Struct):
         return {f.encode_name: getattr(value, f.name) for f in msgspec.structs.fields(value)}
     if dataclasses.is_dataclass(value):
         return {f.name: getattr(value, f.name, None) for f in dataclasses.fields(value)}
     if isinstance(value, Mapping):
         return {str(getattr(key, "value", key)): item for key, item in value.items()}
-    return dict(enumerate(value)) if isinstance(value, list | tuple) else {}
+    return dict(enumerate(value)) if isinstance(value, list | tuple | set | frozenset) else {}
+
+
+def _dumped(value: Any) -> Any:
+    return value.model_dump(by_alias=True) if hasattr(value, "model_dump") else value

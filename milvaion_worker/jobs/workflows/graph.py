@@ -1,10 +1,13 @@
 """A workflow as Milvaion stores it, but with names in place of the ids that a server gives out."""
 
+import copy
+import functools
 import hashlib
 import json
+import operator
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import msgspec
@@ -45,10 +48,20 @@ class Node:
     job: JobName | None = None
     delay: int = 0
     constants: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    nulls: Sequence[tuple[str, ...]] = ()
+    """The targets of mappings that may be null."""
     mappings: tuple[FieldMapping, ...] = ()
     inputs: InputPlan | None = None
     skip_if: tuple[tuple[Clause, ...], ...] = ()
     """A condition is true if all clauses of one group are. Its task runs if it is false."""
+
+    @property
+    def override(self) -> dict[str, Any]:
+        """Milvaion maps no null. It leaves the target as it was, so the null goes there first."""
+        data = copy.deepcopy(dict(self.constants))
+        for *parents, last in self.nulls:
+            functools.reduce(operator.getitem, parents, data)[last] = None
+        return data
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,11 +79,12 @@ class Graph:
 
     @property
     def digest(self) -> str:
-        """Changes with all that affects a run. Each release must give the same for one graph."""
+        """The same in every release and every process. Only a worker knows all the nulls."""
+        declared = replace(self, nodes=tuple(replace(node, nulls=()) for node in self.nodes))
         step_ids = {node.name: node.name for node in self.nodes}
         job_ids = {job: f"{job.worker_id or ''}/{job.name.lower()}" for job in self.tasks.values()}
         text = json.dumps(
-            [self.cron, meaning_of(self.fields(step_ids, job_ids))], sort_keys=True, default=str
+            [self.cron, meaning_of(declared.fields(step_ids, job_ids))], sort_keys=True, default=str
         )
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 
@@ -99,7 +113,7 @@ class Graph:
             "order": order,
             "jobId": job_ids[node.job] if node.job else None,
             "delaySeconds": node.delay,
-            "jobDataOverride": _json(node.constants),
+            "jobDataOverride": _json(node.override),
             "dataMappings": _json(dict(_mappings(node, ids))),
             "nodeConfigJson": _json(config),
             "positionX": x,

@@ -20,6 +20,7 @@ class Key(msgspec.Struct, rename="camel", omit_defaults=True):
     name: str
     default: Any = UNSET
     is_optional: bool = False
+    aliases: list[str] = []
 
 
 class Copy(msgspec.Struct):
@@ -95,7 +96,8 @@ def _pick(value: Any, source: list[Key]) -> Any:
             break
         if not isinstance(value, dict):
             raise InvalidRequestError(f"The input has no object around `{path}`.")
-        spellings = [name for name in value if fold(name) == fold(key.name)]
+        known = {fold(name) for name in (key.name, *key.aliases)}
+        spellings = [name for name in value if fold(name) in known]
         if key.name not in value and len(spellings) > 1:
             raise InvalidRequestError(f"Two keys of the input could be `{path}`. Remove one.")
         if not spellings and key.default is UNSET and not key.is_optional:

@@ -9,11 +9,16 @@ from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.jobs.registration.definition import JobDefinition
 from milvaion_worker.jobs.workflows.compiler import compile_workflow
 from milvaion_worker.jobs.workflows.fields import Field
-from milvaion_worker.jobs.workflows.graph import Graph
-from milvaion_worker.jobs.workflows.job_types import Declaration, check_data, result_shape
+from milvaion_worker.jobs.workflows.graph import Graph, JobName, Node
+from milvaion_worker.jobs.workflows.job_types import (
+    Declaration,
+    check_data,
+    paths_of_nulls,
+    result_shape,
+)
 from milvaion_worker.jobs.workflows.refusals import refusal
-from milvaion_worker.jobs.workflows.shapes import ANY
-from milvaion_worker.jobs.workflows.step_data import read_step_data, with_fields
+from milvaion_worker.jobs.workflows.shapes import ANY, Shape
+from milvaion_worker.jobs.workflows.step_data import StepData, read_step_data, with_fields
 from milvaion_worker.jobs.workflows.workflow import StepPlan, Workflow
 from milvaion_worker.options.fields import did_you_mean
 
@@ -26,27 +31,32 @@ def resolve_workflow(
         problem = "It has no steps. Add one with step()."
         raise refusal(f"declare the workflow {workflow.name!r}", problem, workflow._location)
 
-    graph = compile_workflow(workflow)
-    names: dict[str, str] = {}
     results: dict[str, Field] = {}
-    for name, step in workflow._steps.items():
-        plan = step._plan
+
+    def resolved(node: Node) -> Node:
+        if not node.job:
+            return node
+        step = workflow._steps[node.name]
+        plan, declared = step._plan, step._plan.target.declaration
         try:
-            job = _own_job(plan, jobs) if plan.target.worker_id in (None, worker_id) else None
-            if results.keys() & plan.reads or job not in (None, plan.target.declaration):
-                _check_again(plan, job or plan.target.declaration, results)
+            job = _own_job(plan, jobs) if node.job.worker_id in (None, worker_id) else declared
+            if job is not declared or results.keys() & plan.reads:
+                node = replace(node, nulls=paths_of_nulls(_checked_again(plan, job, results), job))
         except ConfigurationError as error:
-            raise refusal(
-                f"add the step {name!r} to {workflow.name!r}", error, plan.location
-            ) from None
-        names[name] = job.name if job else plan.target.name
-        if job not in (None, plan.target.declaration) and (shape := result_shape(job)) != ANY:
-            results[name] = Field(workflow, step, shape)
-    nodes = (
-        replace(node, job=node.job._replace(name=names[node.name])) if node.job else node
-        for node in graph.nodes
-    )
-    return replace(graph, nodes=tuple(nodes))
+            action = f"add the step {node.name!r} to {workflow.name!r}"
+            raise refusal(action, error, plan.location) from None
+        if job is not declared and _says_more(shape := result_shape(job), step._root):
+            results[node.name] = Field(workflow, step, shape)
+        return replace(node, job=JobName(plan.target.worker_id, (job or plan.target).name))
+
+    graph = compile_workflow(workflow)
+    return replace(graph, nodes=tuple(map(resolved, graph.nodes)))
+
+
+def _says_more(handlers: Shape, declared: Shape) -> bool:
+    """A `JobRef` may name the fields of a result that its handler calls only a dict."""
+    is_open = any(choice.kind == "any" or choice.rest == ANY for choice in handlers.choices)
+    return declared == ANY or not is_open
 
 
 def _own_job(plan: StepPlan, jobs: Mapping[str, JobDefinition]) -> JobDefinition:
@@ -59,7 +69,7 @@ def _own_job(plan: StepPlan, jobs: Mapping[str, JobDefinition]) -> JobDefinition
     )
 
 
-def _check_again(plan: StepPlan, job: Declaration, results: Mapping[str, Field]) -> None:
+def _checked_again(plan: StepPlan, job: Declaration, results: Mapping[str, Field]) -> StepData:
     """`results` has the steps whose handlers were unknown at the declaration, with their types."""
 
     def retyped(field: Field) -> Field:
@@ -74,5 +84,6 @@ def _check_again(plan: StepPlan, job: Declaration, results: Mapping[str, Field])
         retyped(field)
     for comparison in plan.when._comparisons if plan.when is not None else ():
         retyped(comparison.field)._comparison(comparison.operator, comparison.constant)
-    data = with_fields(plan.data.declared, retyped)
-    check_data(read_step_data(data, allow_secret_references=True), job)
+    data = read_step_data(with_fields(plan.data.declared, retyped), allow_secret_references=True)
+    check_data(data, job)
+    return data

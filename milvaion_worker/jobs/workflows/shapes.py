@@ -1,5 +1,7 @@
 """The JSON that a type reads or writes, in a form in which two types can be compared."""
 
+import functools
+import json
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -47,8 +49,6 @@ class Shape:
     """All that an enum or a constant can be."""
     rules: Schema = field(default_factory=dict)
     members: Mapping[str, "Member"] = field(default_factory=dict)
-    aliases: Mapping[str, str] = field(default_factory=dict)
-    """Further keys by which a model reads its members."""
     positions: tuple["Shape", ...] = ()
     """A tuple's items."""
     rest: "Shape | None" = None
@@ -71,7 +71,8 @@ class Shape:
 
     def name_for(self, key: str) -> str | None:
         """Milvaion and the workers both match a key exactly, and then in any case."""
-        names = {**self.aliases, **{name: name for name in self.members}}
+        names = {alias: name for name, each in self.members.items() for alias in each.aliases}
+        names |= {name: name for name in self.members}
         in_any_case = (name for known, name in names.items() if fold(known) == fold(key))
         return names.get(key) or next(in_any_case, None)
 
@@ -90,6 +91,8 @@ class Member:
     """A writer of the type may leave it out."""
     default: Any = NODEFAULT
     """Unless a factory makes it."""
+    aliases: tuple[str, ...] = ()
+    """Further keys by which a model reads it."""
 
 
 ANY, NULL = Shape("any"), Shape("null")
@@ -105,12 +108,13 @@ def union(*shapes: Shape) -> Shape:
     return options[0] if len(options) == 1 else Shape("union", tuple(options))
 
 
-def shape_of_value(plain: Any) -> Shape:
+def shape_of_value(plain: Any, *, is_written_out: bool = True) -> Shape:
+    inner = functools.partial(shape_of_value, is_written_out=is_written_out)
     if isinstance(plain, dict):
-        members = {key: Member(shape_of_value(item)) for key, item in plain.items()}
-        return Shape("object", members=members, is_written_out=True)
+        members = {key: Member(inner(item)) for key, item in plain.items()}
+        return Shape("object", members=members, is_written_out=is_written_out)
     if isinstance(plain, list):
-        return Shape("list", positions=tuple(map(shape_of_value, plain)))
+        return Shape("list", positions=tuple(map(inner, plain)))
     return NULL if plain is None else Shape(_KINDS_OF_VALUES[type(plain)], values=(plain,))
 
 
@@ -170,20 +174,27 @@ def _object(schema: Schema, place: Place) -> Shape:
             required -= only.tags().keys()
     models = [choice for choice in place.choices if isinstance(choice, pydantic_schema.Node)]
     empty = {key: value for model in models for key, value in model.empty_defaults().items()}
-    members = {
-        key: Member(
-            _shape(part, place.at(place.output_names.get(key) or key)),
+    members = {}
+    for key, part in schema.get("properties", {}).items():
+        inner = place.at(place.output_names.get(key) or key)
+        default = (part if isinstance(part, dict) else {}).get("default", empty.get(key, NODEFAULT))
+        members[key] = Member(
+            _shape(part, inner),
             is_required=key in required,
             may_be_absent=key in absent,
-            default=(part if isinstance(part, dict) else {}).get(
-                "default", empty.get(key, NODEFAULT)
-            ),
+            default=_with_sets_sorted(default, inner),
+            aliases=tuple(other for other, name in place.names.items() if other != name == key),
         )
-        for key, part in schema.get("properties", {}).items()
-    }
     others = schema.get("additionalProperties", None if "properties" in schema else True)
     rest = None if others in (None, False) else _shape(others, place.at(""))
-    aliases = {key: name for key, name in place.names.items() if key != name and name in members}
-    return Shape(
-        "object", members=members, aliases=aliases, rest=rest, forbids_others=others is False
-    )
+    return Shape("object", members=members, rest=rest, forbids_others=others is False)
+
+
+def _with_sets_sorted(plain: Any, place: Place) -> Any:
+    """A set's order differs between processes, and each would then declare another graph."""
+    if isinstance(plain, dict):
+        return {key: _with_sets_sorted(item, place.at(key)) for key, item in plain.items()}
+    if not isinstance(plain, list | tuple):
+        return plain
+    items = [_with_sets_sorted(item, place.at(n)) for n, item in enumerate(plain)]
+    return sorted(items, key=json.dumps) if place.kinds & {"set", "frozenset"} else items

@@ -1,5 +1,6 @@
 """A step's data, taken apart into its constants and the fields that fill the rest."""
 
+import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -42,10 +43,10 @@ def read_step_data(data: Any, *, allow_secret_references: bool) -> StepData:
 
 
 def with_fields(data: Any, change: Callable[[Field], Field]) -> Any:
-    """A copy of the dicts in the data, with each field changed."""
+    """A copy of the data, with each field changed."""
     if isinstance(data, Mapping):
         return {key: with_fields(value, change) for key, value in data.items()}
-    return change(data) if isinstance(data, Field) else data
+    return change(data) if isinstance(data, Field) else copy.deepcopy(data)
 
 
 def _read(value: Any, path: Path, parent: dict[str, Any], bindings: dict[Path, Field]) -> Member:
@@ -69,7 +70,8 @@ def _read(value: Any, path: Path, parent: dict[str, Any], bindings: dict[Path, F
         }
         return Member(Shape("object", members=members, is_written_out=True))
     parent[key] = plain_constant(value)
-    return Member(shape_of_value(parent[key]))
+    # An instance may have more to say than its type reads, as a computed field.
+    return Member(shape_of_value(parent[key], is_written_out=isinstance(value, list | tuple)))
 
 
 def _is_taken_apart(value: Field, path: Path) -> bool:

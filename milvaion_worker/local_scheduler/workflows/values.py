@@ -21,7 +21,7 @@ def says_to_skip(condition: Node, tasks: Mapping[str, StepRun]) -> bool:
 
 
 def data_for(step: StepRun, tasks: Mapping[str, StepRun]) -> str:
-    data = read_exactly(write_exactly(step.node.constants)) | read_exactly(step.input or "{}")
+    data = read_exactly(write_exactly(step.node.override)) | read_exactly(step.input or "{}")
     for name, source, target in step.node.mappings:
         if (value := _value_at(source, tasks[name])) not in (None, _UNREACHABLE):
             *parents, last = target.split(".")

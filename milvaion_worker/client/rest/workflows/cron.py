@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from milvaion_worker.client.rest.api import Api
 from milvaion_worker.client.rest.changes import Change
+from milvaion_worker.client.rest.shapes import WorkflowDetails
 from milvaion_worker.client.rest.workflows.api import WorkflowIsBusy
 from milvaion_worker.client.rest.workflows.versions import Version, Versions
 from milvaion_worker.errors import RefusedError
@@ -58,9 +59,10 @@ class CronHandover:
 
     async def run(self, versions: Versions, tell: Callable[[Change], object]) -> None:
         moves = self.plan(versions)
-        if len(moves) > 1 and moves[-1].cron:
+        is_handover = len(moves) > 1 and moves[-1].cron
+        if is_handover and (new := await self._api.workflows.get(moves[-1].version.id)):
             # This changes nothing. If it is refused, the new cron would be, so the old one stays.
-            await self._update(moves[-1].version, {})
+            await self._update(new, {"name": new.name})
         for move in moves:
             if move.cron:
                 await self._outwait_firings([v for v in versions.all if v is not move.version])
@@ -71,21 +73,20 @@ class CronHandover:
                     await self._make(move, tell)
 
     async def _make(self, move: Move, tell: Callable[[Change], object]) -> None:
-        if await self._update(move.version, {"cronExpression": move.cron}):
+        stored = await self._api.workflows.get(move.version.id)
+        # An older server's update rewrites every field, so none is sent that is not needed.
+        if stored and (stored.cron_expression or None) != move.cron:
+            await self._update(stored, {"cronExpression": move.cron})
             tell(move.change)
 
-    async def _update(self, version: Version, changes: dict[str, str | None]) -> bool:
-        """`False` if the version has been deleted."""
-        if not (stored := await self._api.workflows.get(version.id)):
-            return False
+    async def _update(self, stored: WorkflowDetails, changes: dict[str, str | None]) -> None:
         try:
-            await self._api.workflows.update(stored, changes or {"name": stored.name})
+            await self._api.workflows.update(stored, changes)
         except WorkflowIsBusy:
             raise CronIsWaiting(
-                f"The current version of {version.name} takes triggers, but its cron is not in "
-                f"place yet. This server updates {version.title} only while it has no open run."
+                "The current version takes triggers, but its cron is not in place yet. "
+                f"This server updates {stored.name} only while it has no open run."
             ) from None
-        return True
 
     async def _outwait_firings(self, others: list[Version]) -> None:
         for other in others:

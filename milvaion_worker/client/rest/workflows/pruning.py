@@ -5,8 +5,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from milvaion_worker.client.rest.changes import Change
+from milvaion_worker.client.rest.shapes import WorkflowDetails
 from milvaion_worker.client.rest.workflows.api import WorkflowApi, WorkflowIsBusy
 from milvaion_worker.client.rest.workflows.versions import Catalogue, Version, Versions
+from milvaion_worker.errors import RefusedError
 from milvaion_worker.jobs.registration.app import App
 
 
@@ -44,18 +46,27 @@ async def remove_if_idle(api: WorkflowApi, version: Version) -> bool:
     """`False` if a run is open, which Milvaion would delete without stopping its steps."""
     if not (stored := await api.get(version.id)):
         return True
-    if await api.has_open_run(version.id):
+    try:
+        return await _remove_if_idle(api, stored)
+    except RefusedError:
+        if await api.get(version.id):
+            raise
+        return True  # Another process has been quicker.
+
+
+async def _remove_if_idle(api: WorkflowApi, stored: WorkflowDetails) -> bool:
+    if await api.has_open_run(stored.id):
         return False
     if stored.is_active:  # So that no run begins after the last look.
         try:
             await api.update(stored, {"isActive": False})
         except WorkflowIsBusy:
             return False
-    if await api.has_open_run(version.id):
+    if await api.has_open_run(stored.id):
         if stored.is_active:  # Else a rollback would take it for an operator's pause.
             await api.update(stored, {"isActive": True})
         return False
-    await api.delete(version.id)
+    await api.delete(stored.id)
     return True
 
 
@@ -70,8 +81,8 @@ def _removals(versions: Versions, digest: str | None) -> Iterator[Removal]:
     current = versions.current
     for version in sorted(versions.all, key=lambda each: (each is current, each.number)):
         is_in_use = version in (current, versions.for_caller(digest))
-        # A sync is still at work on a higher number, and on a cron that has not moved.
-        is_in_sync = not current or version.number > current.number or version.row.cron_expression
+        # A sync may still be at work on the current number or a higher one, and on a cron.
+        is_in_sync = not current or version.number >= current.number or version.row.cron_expression
         if digest is None:
             yield Removal(version, "no longer declared", is_current=version is current)
         elif not (is_in_use or is_in_sync):

@@ -13,7 +13,7 @@ from milvaion_worker.client.rest.workflows.names import label_of
 from milvaion_worker.client.rest.workflows.pruning import remove_if_idle
 from milvaion_worker.client.rest.workflows.standing import ensure_standing, find_standing
 from milvaion_worker.client.rest.workflows.versions import Catalogue, Version, Versions
-from milvaion_worker.errors import RefusedError, UnavailableError
+from milvaion_worker.errors import UnavailableError
 from milvaion_worker.jobs.workflows.graph import Graph, JobName, meaning_of
 
 _SET_BY_UPDATE = ("dataMappings", "nodeConfigJson", "positionX", "positionY")
@@ -80,7 +80,7 @@ class Publication:
             }
             if meaning_of(self._graph.fields(step_ids, job_ids)) == meaning_of(fields_of(stored)):
                 return None
-        return "it was edited in Milvaion, or a job of it was deleted"
+        return "it was edited in Milvaion, or a job of it has changed"
 
     async def _publish(
         self, versions: Versions, reason: str, tell: Callable[[Change], object]
@@ -134,10 +134,9 @@ class Publication:
         A copy that has a run stays until it is pruned, since its caller may want the results.
         """
         for spare in versions.copies_of(current.number, current.digest):
-            if spare.id > current.id and not await self._api.workflows.run_of(spare.id):
-                with suppress(RefusedError):  # Another replica has been quicker.
-                    if await remove_if_idle(self._api.workflows, spare):
-                        tell(Change("delete", spare.title, "a second copy"))
+            is_unused = spare.id > current.id and not await self._api.workflows.run_of(spare.id)
+            if is_unused and await remove_if_idle(self._api.workflows, spare):
+                tell(Change("delete", spare.title, "a second copy"))
 
     async def _details(self, version: Version) -> WorkflowDetails:
         if not (stored := await self._api.workflows.get(version.id)):
