@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from milvaion_worker.client.backend import Tracer
 from milvaion_worker.client.job_clients import JobClients
@@ -21,8 +21,10 @@ from milvaion_worker.jobs.registration.signature import (
     check_parameters,
     name_of,
 )
-from milvaion_worker.jobs.workflows.resolving import resolve_workflow
 from milvaion_worker.options import WorkerOptions
+
+if TYPE_CHECKING:
+    from milvaion_worker.jobs.workflows.graph import Graph
 
 
 class Worker(Registry):
@@ -120,10 +122,7 @@ def app_of(worker: Worker, overrides: Overrides | None = None, **changes: Any) -
         schedules=[
             s.fitted_to(worker._definitions, options.worker_id) for s in worker._schedules.values()
         ],
-        workflows=[
-            resolve_workflow(each, worker._definitions, options.worker_id)
-            for each in worker._workflows.values()
-        ],
+        workflows=_graphs_of(worker, options.worker_id) if worker._workflows else [],
         origin=worker._origin,
         overrides=overrides or {},
         clients=JobClients(
@@ -160,6 +159,12 @@ def warmed_app(
             "The worker has no jobs. Register one with @worker.job, or call worker.include(jobs)."
         )
     return app_of(worker, overrides, **changes)
+
+
+def _graphs_of(worker: Worker, worker_id: str) -> list["Graph"]:
+    from milvaion_worker.jobs.workflows.resolving import resolve_workflow
+
+    return [resolve_workflow(w, worker._definitions, worker_id) for w in worker._workflows.values()]
 
 
 def _isolations(worker: Worker) -> set[str]:

@@ -36,7 +36,6 @@ from milvaion_worker.jobs.registration.job_ref import (
     Result,
 )
 from milvaion_worker.jobs.registration.target import Target, target_of
-from milvaion_worker.jobs.workflows.compiler import compile_workflow
 from milvaion_worker.jobs.workflows.workflow import Workflow
 from milvaion_worker.options import kinds
 from milvaion_worker.options.fields import checked_argument
@@ -219,6 +218,8 @@ class AsyncClient(Connecting):
 
         With the object, the input is checked against its type and the results have theirs.
         """
+        from milvaion_worker.jobs.workflows.compiler import compile_workflow
+
         name, raw_input = name_of_workflow(workflow), checked_input(workflow, input)
         declared = workflow if isinstance(workflow, Workflow) else None
         warn_if_leaving_machine(self._backend, Target(name))
