@@ -3,13 +3,13 @@
 import math
 import time
 import uuid
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import httpx
 
 from milvaion_worker.client.rest.http_pool import HttpPool
-from milvaion_worker.client.rest.replies import Envelope, ServerFailed, read_reply
+from milvaion_worker.client.rest.replies import Envelope, RequestNotBound, ServerFailed, read_reply
 from milvaion_worker.errors import (
     AuthenticationError,
     OutcomeUnknownError,
@@ -37,6 +37,8 @@ class Request:
     query: dict[str, str] | None = None
     is_repeatable: bool = True
     deadline: float = math.inf
+    older_body: Any = field(default=None, repr=False)
+    """Sent in place of `body` to a server that cannot read that."""
 
 
 class AccountLocked(AuthenticationError, UnavailableError):
@@ -98,6 +100,11 @@ class Session:
         while True:
             try:
                 return await self._send_once(request, credentials)
+            except RequestNotBound as error:
+                if request.older_body is None:
+                    raise RefusedError(str(error)) from None
+                request = replace(request, body=request.older_body, older_body=None)
+                continue
             except UnavailableError as error:
                 if isinstance(error, ServerFailed) and not request.is_repeatable:
                     raise OutcomeUnknownError(

@@ -6,7 +6,6 @@ from typing import Any
 import msgspec
 
 from milvaion_worker.client.rest.lists import Criterion, Lists, Operator
-from milvaion_worker.client.rest.replies import RequestNotBound
 from milvaion_worker.client.rest.session import Request, Session
 from milvaion_worker.client.rest.shapes import (
     WorkflowDetails,
@@ -48,10 +47,13 @@ class WorkflowApi:
     async def update(self, workflow: WorkflowDetails, changes: dict[str, Any]) -> None:
         """A server from before July 2026 takes only all fields, and none while a run is open."""
         address = {"workflowId": workflow.id}
+        wrapped, whole = address | updates(changes), address | fields_of(workflow) | changes
         try:
-            await self._put(address | updates(changes))
-        except RequestNotBound:
-            await self._put(address | fields_of(workflow) | changes)
+            await self._send(Request("PUT", _WORKFLOW, wrapped, older_body=whole))
+        except RefusedError as refusal:
+            if str(refusal).startswith("Cannot update steps while there are active workflow runs"):
+                raise WorkflowIsBusy(str(refusal)) from None
+            raise
 
     async def delete(self, workflow_id: str) -> None:
         """With its runs, even if they are open. No worker is told."""
@@ -88,14 +90,6 @@ class WorkflowApi:
         request = Request("GET", "/workflows/runs/run", query={"runId": run_id}, deadline=deadline)
         data = (await self._send(request)).data
         return None if data is None else shaped(data, WorkflowRunDetails)
-
-    async def _put(self, body: dict[str, Any]) -> None:
-        try:
-            await self._send(Request("PUT", _WORKFLOW, body))
-        except RefusedError as refusal:
-            if str(refusal).startswith("Cannot update steps while there are active workflow runs"):
-                raise WorkflowIsBusy(str(refusal)) from None
-            raise
 
 
 def fields_of(workflow: WorkflowDetails) -> dict[str, Any]:
