@@ -59,6 +59,7 @@ def test_the_reserved_key_keeps_its_stored_form():
         ({"a": ["Hi {{secret:s3cr3t}}"]}, "allow_secret_references"),
         ({"{{ Secret\n:s3cr3t}}": 1}, "allow_secret_references"),
         (JsonText('"\\u007b{secret:s3cr3t}}"'), "allow_secret_references"),
+        (JsonText('"{{\\u00a0secret\\u2003:s3cr3t}}"'), "allow_secret_references"),
         (JsonText('{"a": "{{secret:s3cr3t}}", "a": 1}'), "allow_secret_references"),
         ({"__milvaion__": {"data": "s3cr3t"}}, "reserved"),
         ([float("nan"), "s3cr3t"], "NaN"),

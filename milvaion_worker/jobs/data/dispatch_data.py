@@ -14,7 +14,7 @@ from milvaion_worker.protocol.text import clean_value
 
 # Wider than the documented `{{secret:name}}`, in case the server is lenient.
 _SECRET_REFERENCE = re.compile(r"\{\{(\s|\\[nrtf])*secret(\s|\\[nrtf])*:", re.IGNORECASE)
-_ASCII_ESCAPE = re.compile(r"\\u00([0-7][0-9A-Fa-f])")
+_ESCAPE = re.compile(r"\\u([0-9A-Fa-f]{4})")
 _TOO_DEEP = f"The job data nests more than {limits.JSON_LEVELS} levels."
 
 
@@ -57,7 +57,7 @@ def is_object_data(data: Any) -> bool:
 
 def holds_secret_reference(text: str) -> bool:
     """In JSON, whose escapes the server undoes. It is not parsed, so it need not be valid."""
-    unescaped = _ASCII_ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), text)
+    unescaped = _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), text)
     return bool(_SECRET_REFERENCE.search(unescaped))
 
 
