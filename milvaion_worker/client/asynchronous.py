@@ -218,12 +218,12 @@ class AsyncClient(Connecting):
 
         With the object, the input is checked against its type and the results have theirs.
         """
-        from milvaion_worker.jobs.workflows.compiler import compile_workflow
+        from milvaion_worker.jobs.workflows.compiler import digest_of
 
         name, raw_input = name_of_workflow(workflow), checked_input(workflow, input)
         declared = workflow if isinstance(workflow, Workflow) else None
         warn_if_leaving_machine(self._backend, Target(name))
-        digest = compile_workflow(declared).digest if declared else None
+        digest = digest_of(declared) if declared else None
         run_id, name = await self._backend.trigger(name, digest, raw_input)
         return AsyncWorkflowRun(self._backend, self._backend.workflow_run(run_id), name, declared)
 

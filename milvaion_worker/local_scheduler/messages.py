@@ -9,8 +9,8 @@ from typing import NamedTuple, Self
 from milvaion_worker.errors import InvalidRequestError
 from milvaion_worker.events import JobEvent
 from milvaion_worker.jobs.registration.app import App, Job
-from milvaion_worker.jobs.registration.selection import hint_of_jobs
 from milvaion_worker.jobs.workflows.graph import Graph
+from milvaion_worker.options.fields import hint_among
 from milvaion_worker.protocol.names import PLACEHOLDER_ID
 from milvaion_worker.transports.memory import Queued
 
@@ -37,7 +37,7 @@ class Registration:
 
     def check(self, worker_id: str, job_name: str) -> None:
         if self.is_meant(worker_id, job_name) and job_name.lower() not in self.job_names:
-            hint = hint_of_jobs(job_name, self.job_names.values())
+            hint = hint_among(job_name, self.job_names.values())
             raise InvalidRequestError(f"The worker has no job {job_name!r}.{hint}")
 
 

@@ -116,3 +116,8 @@ def did_you_mean(word: str, known: Collection[str], cutoff: float = 0.6) -> str:
     spellings = {name.lower(): name for name in known}
     nearest = difflib.get_close_matches(word.lower(), spellings, n=1, cutoff=cutoff)
     return f" Did you mean {spellings[nearest[0]]!r}?" if nearest else ""
+
+
+def hint_among(word: str, known: Collection[str]) -> str:
+    """As `did_you_mean`, but it lists all that is known if none of it is near."""
+    return did_you_mean(word, known) or f" It has: {', '.join(known) or 'none'}."

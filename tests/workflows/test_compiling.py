@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 from milvaion_worker import JobRef, Jobs, Status
-from milvaion_worker.jobs.workflows.compiler import compile_workflow
+from milvaion_worker.jobs.workflows.compiler import compile_workflow, digest_of
 from milvaion_worker.jobs.workflows.exact_json import read_exactly, write_exactly
 from milvaion_worker.jobs.workflows.inputs import Task, spread_input
 from milvaion_worker.local_scheduler.embedded import EmbeddedScheduler
@@ -170,6 +170,14 @@ def test_a_condition_has_each_step_that_it_names_as_a_parent(worker):
 
 def test_the_digest_of_a_graph_is_the_same_in_every_release(worker):
     assert compile_workflow(shop.declare_invoice(worker)).digest == "a2d19c021203"
+
+
+def test_the_digest_that_triggers_use_follows_a_step_that_is_added_later(worker):
+    before = digest_of(invoice := shop.declare_invoice(worker))
+
+    invoice.step("LastJob")
+
+    assert before != digest_of(invoice) == compile_workflow(invoice).digest
 
 
 def test_the_digest_follows_what_a_run_does_and_not_how_it_was_written():

@@ -6,7 +6,7 @@ import click
 
 from milvaion_worker.cli.arguments.durations import duration
 from milvaion_worker.cli.arguments.job_data import DATA_FILE_FLAG, job_data
-from milvaion_worker.cli.failures import FAILED, Failure
+from milvaion_worker.cli.failures import FAILED
 from milvaion_worker.cli.output.reports import (
     JSON_FLAG,
     outcome_facts,
@@ -14,8 +14,7 @@ from milvaion_worker.cli.output.reports import (
     print_json,
     print_run_id,
 )
-from milvaion_worker.cli.output.terminal import echo
-from milvaion_worker.cli.remote.connection import WORKER_FLAG, connected
+from milvaion_worker.cli.remote.connection import TIMEOUT_FLAG, WORKER_FLAG, connected, waiting_for
 from milvaion_worker.cli.remote.run_progress import showing_progress
 from milvaion_worker.protocol.outcomes import Status
 
@@ -30,7 +29,7 @@ from milvaion_worker.protocol.outcomes import Status
 @click.option("--idempotency-key", metavar="KEY", help="Of dispatches with this key, one runs.")
 @click.option("--allow-secret-references", is_flag=True, help="Let {{secret:name}} be expanded.")
 @click.option("--wait", is_flag=True, help="Wait for the outcome. Exits with 0 if it completed.")
-@click.option("--timeout", type=duration, help="Wait at most this long.")
+@TIMEOUT_FLAG
 @WORKER_FLAG
 @JSON_FLAG
 def command(
@@ -62,12 +61,8 @@ def command(
         if not wait and timeout is None:
             print_run_id(run.id, as_json)
             return
-        echo(f"Waiting for {run.id}. Ctrl+C leaves it running.", err=True)
-        try:
-            with showing_progress(run):
-                outcome = run.wait(timeout)
-        except TimeoutError as error:
-            raise Failure(str(error), FAILED) from None
+        with waiting_for(run.id), showing_progress(run):
+            outcome = run.wait(timeout)
     original = {"duplicate_of": outcome.duplicate_of} if outcome.duplicate_of else {}
     (print_json if as_json else print_facts)({"id": run.id} | original | outcome_facts(outcome))
     sys.exit(0 if outcome.status is Status.COMPLETED else FAILED)

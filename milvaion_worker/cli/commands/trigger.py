@@ -5,14 +5,12 @@ from contextlib import closing
 
 import click
 
-from milvaion_worker.cli.arguments.durations import duration
 from milvaion_worker.cli.arguments.job_data import DATA_FILE_FLAG, job_data
-from milvaion_worker.cli.failures import FAILED, Failure
+from milvaion_worker.cli.failures import FAILED
 from milvaion_worker.cli.output.live_view import LiveView
 from milvaion_worker.cli.output.reports import JSON_FLAG, print_facts, print_json, print_run_id
-from milvaion_worker.cli.output.terminal import echo
 from milvaion_worker.cli.output.workflow_view import workflow_facts
-from milvaion_worker.cli.remote.connection import WORKER_FLAG, connected
+from milvaion_worker.cli.remote.connection import TIMEOUT_FLAG, WORKER_FLAG, connected, waiting_for
 from milvaion_worker.client.workflow_results import StepResults, WorkflowResult
 from milvaion_worker.client.workflow_runs import WorkflowRun
 from milvaion_worker.jobs.running.coroutines import complete
@@ -24,7 +22,7 @@ from milvaion_worker.protocol.outcomes import Status
 @click.argument("json_text", metavar="[JSON]", required=False)
 @DATA_FILE_FLAG
 @click.option("--wait", is_flag=True, help="Show each step as it goes. Exits with 0 on success.")
-@click.option("--timeout", type=duration, help="Wait at most this long.")
+@TIMEOUT_FLAG
 @WORKER_FLAG
 @JSON_FLAG
 def command(
@@ -43,11 +41,8 @@ def command(
         if not wait and timeout is None:
             print_run_id(run.id, as_json)
             return
-        echo(f"Waiting for {run.id}. Ctrl+C leaves it running.", err=True)
-        try:
+        with waiting_for(run.id):
             outcome = _watch(run, timeout)
-        except TimeoutError as error:
-            raise Failure(str(error), FAILED) from None
     facts = workflow_facts(outcome)
     if as_json:
         print_json({"id": run.id} | facts)

@@ -20,9 +20,9 @@ from milvaion_worker.client.workflow_runs import checked_input
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.jobs.data.dispatch_data import JsonText, dispatch_data
 from milvaion_worker.jobs.registration.app import App, Job
-from milvaion_worker.jobs.registration.selection import hint_of_jobs
 from milvaion_worker.jobs.workflows.graph import Graph
 from milvaion_worker.local_scheduler.embedded_worker import OFFLINE
+from milvaion_worker.options.fields import hint_among
 from milvaion_worker.protocol.outcomes import Status
 from milvaion_worker.worker import warmed_app
 
@@ -82,7 +82,7 @@ def _workflow_named(name: str, app: App, is_workflow: bool) -> Graph | None:
     known = [graph.name for graph in app.workflows]
     known += [] if is_workflow else [job.name for job in app.jobs.values()]
     kind = "workflow" if is_workflow else "job or workflow" if graphs else "job"
-    raise ConfigurationError(f"The worker has no {kind} {name!r}.{hint_of_jobs(name, known)}")
+    raise ConfigurationError(f"The worker has no {kind} {name!r}.{hint_among(name, known)}")
 
 
 def _try_job(

@@ -11,6 +11,7 @@ import msgspec
 from milvaion_worker.cli.output.live_view import status_name
 from milvaion_worker.cli.output.terminal import echo, lines_of, paint
 from milvaion_worker.client.records import RunResult
+from milvaion_worker.client.workflow_results import StepResult
 
 JSON_FLAG = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 
@@ -34,7 +35,7 @@ def print_run_id(run_id: str, as_json: bool) -> None:
         echo(paint(run_id))
 
 
-def outcome_facts(outcome: RunResult) -> dict[str, Any]:
+def outcome_facts(outcome: RunResult | StepResult) -> dict[str, Any]:
     return {"status": status_name(outcome.status), "result": outcome.result, "error": outcome.error}
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from milvaion_worker.cli.output.live_view import status_name
+from milvaion_worker.cli.output.reports import outcome_facts
 from milvaion_worker.client.workflow_results import WorkflowResult
 from milvaion_worker.jobs.workflows.workflow import Step, Workflow
 
@@ -52,10 +53,7 @@ def mermaid_lines(workflow: Workflow[Any]) -> Iterator[str]:
 
 
 def workflow_facts(outcome: WorkflowResult) -> dict[str, Any]:
-    steps = {
-        name: {"status": status_name(step.status), "result": step.result, "error": step.error}
-        for name, step in outcome.steps.items()
-    }
+    steps = {name: outcome_facts(step) for name, step in outcome.steps.items()}
     ending = {"status": status_name(outcome.status), "error": outcome.error}
     return ending | {"failed_step": outcome.failed_step, "steps": steps}
 

@@ -5,11 +5,14 @@ from contextlib import contextmanager
 
 import click
 
+from milvaion_worker.cli.arguments.durations import duration
 from milvaion_worker.cli.failures import FAILED, WRONG_CALL, Failure, explained
+from milvaion_worker.cli.output.terminal import echo
 from milvaion_worker.client.blocking import Client
 from milvaion_worker.errors import ClientError, InvalidRequestError
 
 WORKER_FLAG = click.option("--worker-id", metavar="ID", help="[MILVAION_WORKER_ID]")
+TIMEOUT_FLAG = click.option("--timeout", type=duration, help="Wait at most this long.")
 
 
 @contextmanager
@@ -18,6 +21,15 @@ def connected(worker_id: str | None = None) -> Iterator[Client]:
         client = Client.from_env(worker_id=worker_id) if worker_id else Client.from_env()
     with client, client_errors_explained():
         yield client
+
+
+@contextmanager
+def waiting_for(run_id: str) -> Iterator[None]:
+    echo(f"Waiting for {run_id}. Ctrl+C leaves it running.", err=True)
+    try:
+        yield
+    except TimeoutError as error:
+        raise Failure(str(error), FAILED) from None
 
 
 @contextmanager

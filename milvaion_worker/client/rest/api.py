@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec import UNSET
 from msgspec.structs import replace
@@ -31,8 +31,6 @@ from milvaion_worker.errors import (
 from milvaion_worker.options.client import ClientOptions
 from milvaion_worker.protocol.outcomes import Status
 from milvaion_worker.protocol.text import parse_time
-
-T = TypeVar("T")
 
 _FAILED = "/jobs/occurrences/occurrence/failed"
 _UNRESOLVED = Criterion("resolved", False)
@@ -71,7 +69,7 @@ class Api:
 
     async def job(self, job_id: str, deadline: float = math.inf) -> JobRow | None:
         request = Request("GET", "/jobs/job", query={"jobId": job_id}, deadline=deadline)
-        return await self._fetch_or_none(request, JobRow)
+        return await self._session.fetch_or_none(request, JobRow)
 
     async def create_job(self, fields: dict[str, Any]) -> str:
         reply = await self._send(Request("POST", "/jobs/job", fields, is_repeatable=False))
@@ -108,7 +106,7 @@ class Api:
     async def trigger(self, job_id: str, raw_data: str, *, force: bool = False) -> str:
         body = {"jobId": job_id, "jobData": raw_data, "reason": "milvaion_worker", "force": force}
         request = Request("POST", "/jobs/job/trigger", body, is_repeatable=False)
-        return await self._fetch(request, str)
+        return await self._session.fetch(request, str)
 
     def occurrence_pages(self, *criteria: Criterion, deadline: float = math.inf) -> OccurrencePages:
         return OccurrencePages(self._session, criteria, deadline)
@@ -130,7 +128,7 @@ class Api:
     async def occurrence(self, run_id: str, deadline: float = math.inf) -> OccurrenceRow | None:
         path, query = "/jobs/occurrences/occurrence", {"occurrenceId": run_id}
         request = Request("GET", path, query=query, deadline=deadline)
-        row = await self._fetch_or_none(request, OccurrenceRow)
+        row = await self._session.fetch_or_none(request, OccurrenceRow)
         return row and _without_verdict_of_restart(row)
 
     async def cancel(self, run_id: str) -> None:
@@ -157,18 +155,18 @@ class Api:
 
     async def failed(self, dead_id: str) -> FailedRow | None:
         request = Request("GET", _FAILED, query={"failedOccurrenceId": dead_id})
-        return await self._fetch_or_none(request, FailedRow)
+        return await self._session.fetch_or_none(request, FailedRow)
 
     async def resolve(self, dead_id: str, action: str, note: str | None) -> None:
         changes = {"resolved": True, "resolutionAction": action, "resolutionNote": note}
         await self._send(Request("PUT", _FAILED, {"idList": [dead_id], **updates(changes)}))
 
     async def dashboard(self) -> Dashboard:
-        return await self._fetch(Request("GET", "/dashboard"), Dashboard)
+        return await self._session.fetch(Request("GET", "/dashboard"), Dashboard)
 
     async def job_names_of(self, worker_id: str) -> list[str]:
         request = Request("GET", "/workers/worker", query={"workerId": worker_id})
-        worker = await self._fetch_or_none(request, WorkerRow)
+        worker = await self._session.fetch_or_none(request, WorkerRow)
         return (worker and worker.job_names) or []
 
     async def _occurrences(self, criterion: Criterion, deadline: float) -> list[OccurrenceRow]:
@@ -183,13 +181,6 @@ class Api:
     ) -> list[OccurrenceRow]:
         rows = await self.occurrence_pages(criterion, deadline=deadline).next()
         return list(filter(criterion.fits, rows))
-
-    async def _fetch(self, request: Request, shape: type[T]) -> T:
-        return shaped((await self._send(request)).data, shape)
-
-    async def _fetch_or_none(self, request: Request, shape: type[T]) -> T | None:
-        data = (await self._send(request)).data
-        return None if data is None else shaped(data, shape)
 
 
 def is_job_missing(error: RefusedError) -> bool:

@@ -4,12 +4,13 @@ import math
 import time
 import uuid
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import httpx
 
 from milvaion_worker.client.rest.http_pool import HttpPool
 from milvaion_worker.client.rest.replies import Envelope, RequestNotBound, ServerFailed, read_reply
+from milvaion_worker.client.rest.shapes import shaped
 from milvaion_worker.errors import (
     AuthenticationError,
     OutcomeUnknownError,
@@ -20,6 +21,8 @@ from milvaion_worker.errors import (
 from milvaion_worker.options import seconds
 from milvaion_worker.options.client import ClientOptions
 from milvaion_worker.version import __version__
+
+T = TypeVar("T")
 
 _PAUSES = (0.2, 0.8)
 """The pauses between tries. Short, since the caller may be serving a web request."""
@@ -64,6 +67,13 @@ class Session:
             except AuthenticationError:
                 pass  # The token has expired, and the request had no effect.
         return await self._send_with_retries(request, _bearer(await self._token_other_than(token)))
+
+    async def fetch(self, request: Request, shape: type[T]) -> T:
+        return shaped((await self.send(request)).data, shape)
+
+    async def fetch_or_none(self, request: Request, shape: type[T]) -> T | None:
+        data = (await self.send(request)).data
+        return None if data is None else shaped(data, shape)
 
     async def _token_other_than(self, expired: str | None) -> str:
         """Log in anew, since forked processes would void each other's refresh token."""

@@ -85,6 +85,11 @@ class WorkflowRow(Struct, rename="camel"):
     """Milvaion's count of the edits of this one workflow."""
     cron_expression: str | None = None
 
+    @property
+    def is_finished(self) -> bool:
+        """Ours are created inactive. One that is inactive after an update is paused."""
+        return self.is_active or self.version > 1
+
 
 class StepRow(Struct, rename="camel"):
     id: str

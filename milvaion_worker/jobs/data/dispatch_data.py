@@ -15,7 +15,7 @@ from milvaion_worker.protocol.text import clean_value
 # Wider than the documented `{{secret:name}}`, in case the server is lenient.
 _SECRET_REFERENCE = re.compile(r"\{\{(\s|\\[nrtf])*secret(\s|\\[nrtf])*:", re.IGNORECASE)
 _ESCAPE = re.compile(r"\\u([0-9A-Fa-f]{4})")
-_TOO_DEEP = f"The job data nests more than {limits.JSON_LEVELS} levels."
+TOO_DEEP = f"The job data nests more than {limits.JSON_LEVELS} levels."
 
 
 @dataclass(frozen=True)
@@ -29,13 +29,13 @@ def dispatch_data(
     data: Any, options: RunOptions = NO_OPTIONS, *, allow_secret_references: bool = False
 ) -> str:
     """Raises `InvalidRequestError`, which never quotes the data."""
-    plain = _plain(data)
+    plain = plain_data(data)
     if isinstance(plain, dict) and RESERVED_KEY in plain:
         raise InvalidRequestError(f"The key {RESERVED_KEY!r} in job data is reserved. Rename it.")
     # Data that is not an object is wrapped under the reserved key, which adds two levels.
     is_wrapped = options != NO_OPTIONS and not isinstance(plain, dict)
     if nests_deeper([plain], limits.JSON_LEVELS + 1 - 2 * is_wrapped):
-        raise InvalidRequestError(_TOO_DEEP)
+        raise InvalidRequestError(TOO_DEEP)
     encoded = _json(plain)
     text = data.text.strip() if isinstance(data, JsonText) else encoded
     if not allow_secret_references:
@@ -52,7 +52,7 @@ def dispatch_data(
 
 
 def is_object_data(data: Any) -> bool:
-    return isinstance(_plain(data), dict)
+    return isinstance(plain_data(data), dict)
 
 
 def holds_secret_reference(text: str) -> bool:
@@ -69,11 +69,11 @@ def refuse_secret_references(text: str) -> None:
         )
 
 
-def _plain(data: Any) -> Any:
+def plain_data(data: Any) -> Any:
     try:
         return read_data(data.text) if isinstance(data, JsonText) else to_plain(data)
     except RecursionError:
-        problem = _TOO_DEEP
+        problem = TOO_DEEP
     except (TypeError, ValueError) as error:
         problem = f"The job data cannot be sent as JSON: {error}."
     raise InvalidRequestError(problem)

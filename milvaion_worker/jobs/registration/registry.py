@@ -20,7 +20,7 @@ from milvaion_worker.jobs.registration.job_ref import (
 )
 from milvaion_worker.jobs.registration.limits import refuse_contradictions
 from milvaion_worker.jobs.registration.signature import check_parameters, name_of
-from milvaion_worker.jobs.registration.target import target_of
+from milvaion_worker.jobs.registration.target import target_of, title_of
 from milvaion_worker.jobs.workflows.refusals import refusal
 from milvaion_worker.jobs.workflows.workflow import Span, Workflow
 from milvaion_worker.options import JobOptions, kinds
@@ -124,8 +124,7 @@ class Registry:
                 worker_id=target.worker_id,
             )
         except ConfigurationError as error:
-            title = name_of(job) if callable(job) else getattr(job, "name", job)
-            raise ConfigurationError(f"Cannot schedule {title!r}: {error}") from None
+            raise ConfigurationError(f"Cannot schedule {title_of(job)!r}: {error}") from None
         self._add(schedule)
 
     @overload

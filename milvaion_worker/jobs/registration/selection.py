@@ -5,18 +5,14 @@ from collections.abc import Collection
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.jobs.registration.app import Job
 from milvaion_worker.options import WorkerOptions
-from milvaion_worker.options.fields import did_you_mean
+from milvaion_worker.options.fields import hint_among
 from milvaion_worker.protocol.names import job_queue
-
-
-def hint_of_jobs(unknown_name: str, known: Collection[str]) -> str:
-    return did_you_mean(unknown_name, known) or f" It has: {', '.join(known)}."
 
 
 def check_selection(options: WorkerOptions, jobs: Collection[Job]) -> None:
     for name in options.jobs or ():
         if name != "*" and name.lower() not in (job.name.lower() for job in jobs):
-            hint = hint_of_jobs(name, [job.name for job in jobs])
+            hint = hint_among(name, [job.name for job in jobs])
             raise ConfigurationError(f"jobs names {name!r}, and the worker has no such job.{hint}")
     left_out = [job for job in jobs if job.rank is None]
     if left_out and options.transport == "kafka":

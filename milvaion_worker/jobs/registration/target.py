@@ -53,6 +53,11 @@ def target_of(job: AnyJob, preferred: Collection[JobDefinition] = ()) -> Target:
     return Target.of(_definition_of(job, preferred))
 
 
+def title_of(job: AnyJob) -> object:
+    """What an error calls a job that may not have been found."""
+    return name_of(job) if callable(job) else getattr(job, "name", job)
+
+
 def _definition_of(
     handler: Callable[..., Any], preferred: Iterable[JobDefinition]
 ) -> JobDefinition:

@@ -9,6 +9,7 @@ step hangs on its `false` port.
 import json
 from collections.abc import Collection, Iterator
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from msgspec import NODEFAULT
 
@@ -20,6 +21,7 @@ from milvaion_worker.jobs.workflows.shapes import Member
 from milvaion_worker.jobs.workflows.workflow import StepPlan, Workflow
 
 _OPPOSITES = {"==": "!=", "!=": "==", "<": ">=", ">=": "<", ">": "<=", "<=": ">"}
+_digests: WeakKeyDictionary[Workflow[Any], dict[int, str]] = WeakKeyDictionary()
 
 
 def compile_workflow(workflow: Workflow[Any]) -> Graph:
@@ -47,6 +49,14 @@ def compile_workflow(workflow: Workflow[Any]) -> Graph:
         nodes=tuple(nodes),
         positions=positions_of({node.name: node.parents for node in nodes}),
     )
+
+
+def digest_of(workflow: Workflow[Any]) -> str:
+    """Each trigger needs it, and it changes only when a step is added."""
+    by_step_count = _digests.setdefault(workflow, {})
+    if (count := len(workflow._steps)) not in by_step_count:
+        by_step_count[count] = compile_workflow(workflow).digest
+    return by_step_count[count]
 
 
 def _reasons_to_skip(plan: StepPlan, skippable: Collection[str]) -> Iterator[tuple[Clause, ...]]:

@@ -8,28 +8,22 @@ from typing import Any
 import msgspec
 
 from milvaion_worker.errors import ConfigurationError
-from milvaion_worker.jobs.data.encoding import to_plain
+from milvaion_worker.jobs.data.dispatch_data import TOO_DEEP, plain_data
 from milvaion_worker.jobs.workflows.conditions import Condition
 from milvaion_worker.jobs.workflows.fields import Field
-from milvaion_worker.protocol.limits import JSON_LEVELS
-
-TOO_DEEP = f"The job data nests more than {JSON_LEVELS} levels."
 
 
 def plain_constant(value: Any) -> Any:
     """Raises `ConfigurationError`."""
     try:
-        if not _holds_stand_in(value):
-            return _with_sets_sorted(value, to_plain(value))
-        problem = (
-            "Only the values of dicts can be fields of a step or of the input. Milvaion cannot "
-            "fill a list, and a condition belongs in when=."
-        )
+        if _holds_stand_in(value):
+            raise ConfigurationError(
+                "Only the values of dicts can be fields of a step or of the input. Milvaion cannot "
+                "fill a list, and a condition belongs in when=."
+            )
+        return _with_sets_sorted(value, plain_data(value))
     except RecursionError:
-        problem = TOO_DEEP
-    except (TypeError, ValueError) as error:
-        problem = f"The job data cannot be sent as JSON: {error}."
-    raise ConfigurationError(problem)
+        raise ConfigurationError(TOO_DEEP) from None
 
 
 def _holds_stand_in(value: Any) -> bool:

@@ -10,7 +10,7 @@ from milvaion_worker.jobs.workflows.conditions import PARENTHESES, Comparison, C
 from milvaion_worker.jobs.workflows.literals import literal_for
 from milvaion_worker.jobs.workflows.refusals import refusal
 from milvaion_worker.jobs.workflows.shapes import ANY, NULL, Member, Shape, union
-from milvaion_worker.options.fields import did_you_mean
+from milvaion_worker.options.fields import hint_among
 
 if TYPE_CHECKING:
     from milvaion_worker.jobs.workflows.workflow import Step, Workflow
@@ -209,7 +209,7 @@ def _member_of(shape: Shape, key: str) -> tuple[str, Member]:
     ]
     if not found:
         known = list(dict.fromkeys(name for each in objects for name in each.members))
-        hint = did_you_mean(key, known) or f" It has: {', '.join(known) or 'none'}."
+        hint = hint_among(key, known)
         raise ConfigurationError(f"There is no such field.{hint}")
     if len(objects) == 1:
         return name, found[0]

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from milvaion_worker.jobs.workflows.shapes import ANY, Shape
-from milvaion_worker.options.fields import did_you_mean
+from milvaion_worker.options.fields import hint_among
 
 _SENT_AS_TEXT: dict[str, type] = {
     "datetime": datetime,
@@ -83,7 +83,7 @@ def _problems_of_members(given: Shape, wanted: Shape, path: str) -> Iterator[str
         elif wanted.rest:
             yield misfit(member.shape, wanted.rest, f"{path}.{key}")
         elif given.is_written_out or wanted.forbids_others:
-            hint = did_you_mean(key, wanted.members) or f" It has: {', '.join(wanted.members)}."
+            hint = hint_among(key, wanted.members)
             yield f"The job takes no field {key!r} at `{path}`.{hint}"
         elif near := [
             n for n in wanted.members if _bare(n) == _bare(key) and not given.name_for(n)

@@ -1,10 +1,8 @@
 """A workflow as Milvaion stores it, but with names in place of the ids that a server gives out."""
 
 import copy
-import functools
 import hashlib
 import json
-import operator
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from milvaion_worker.jobs.workflows.exact_json import read_exactly
-from milvaion_worker.jobs.workflows.inputs import InputPlan
+from milvaion_worker.jobs.workflows.inputs import InputPlan, put_at
 from milvaion_worker.protocol.workflows import NodeType
 
 Fields = dict[str, Any]
@@ -59,8 +57,8 @@ class Node:
     def override(self) -> dict[str, Any]:
         """Milvaion maps no null. It leaves the target as it was, so the null goes there first."""
         data = copy.deepcopy(dict(self.constants))
-        for *parents, last in self.nulls:
-            functools.reduce(operator.getitem, parents, data)[last] = None
+        for path in self.nulls:
+            put_at(path, None, data)
         return data
 
 

@@ -4,7 +4,7 @@ The plan is stored with each task, so that a caller needs no more than the workf
 later release must read it.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -60,6 +60,13 @@ def spread_input(raw_input: str, tasks: Iterable[Task]) -> dict[str, str]:
     }
 
 
+def put_at(path: Sequence[str], value: Any, data: dict[str, Any]) -> None:
+    """As Milvaion does, it creates the objects that are missing on the way."""
+    for name in path[:-1]:
+        data = data.setdefault(name, {})
+    data[path[-1]] = value
+
+
 def _refuse_unknown_fields(given: Mapping[str, Any], plans: Iterable[InputPlan]) -> None:
     first = next((plan for plan in plans if plan.takes_input), None)
     if given and not first:
@@ -79,13 +86,9 @@ def _data_for(plan: InputPlan, constants: dict[str, Any], given: dict[str, Any])
             continue
         if not copy.target:
             return dict(value)
-        *parents, last = copy.target
-        if parents:
-            data.setdefault(parents[0], constants.get(parents[0], {}))
-        inner = data
-        for name in parents:
-            inner = inner.setdefault(name, {})
-        inner[last] = value
+        top = copy.target[0]
+        data.setdefault(top, constants.get(top, {}))
+        put_at(copy.target, value, data)
     return data
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.jobs.registration.definition import JobDefinition
 from milvaion_worker.jobs.registration.job_ref import JobRef
-from milvaion_worker.jobs.registration.target import Target, target_of
+from milvaion_worker.jobs.registration.target import Target
 from milvaion_worker.jobs.workflows.fitting import misfit
 from milvaion_worker.jobs.workflows.shapes import ANY, Shape, shape_of_type, union
 from milvaion_worker.jobs.workflows.step_data import Path, StepData
@@ -22,14 +22,18 @@ def result_shape(job: Declaration) -> Shape:
     return shape_of_type(job.result or Any, is_input=False) if job else ANY
 
 
-def check_data(data: StepData, job: Declaration) -> None:
-    """Raises `ConfigurationError` unless the job takes whatever the data can come to."""
+def fit_data(data: StepData, target: Target) -> list[Path]:
+    """Raises `ConfigurationError` unless the job takes whatever the data can come to.
+
+    Returns where a result can put a null that the job takes. Elsewhere, its default applies.
+    """
+    job = target.declaration
     if isinstance(job, JobDefinition) and not job.takes_data:
         if data.bindings or data.constants:
             raise ConfigurationError(
                 "Its handler takes no data. Give it a parameter, or use after=."
             )
-        return
+        return []
     wanted = _data_shape(job)
     if not wanted.kinds & {"object", "any"}:
         raise ConfigurationError(
@@ -38,20 +42,13 @@ def check_data(data: StepData, job: Declaration) -> None:
         )
     if problem := misfit(data.shape, wanted):
         raise ConfigurationError(f"Its data does not fit. {problem}")
-    if job and not data.bindings:  # With nothing left open, the type's own validators can run.
-        (Target.of(job) if isinstance(job, JobDefinition) else target_of(job)).check_data(
-            json.dumps(data.constants)
-        )
-
-
-def paths_of_nulls(data: StepData, job: Declaration) -> list[Path]:
-    """Where a result can put a null that the job takes. Elsewhere, the job's default applies."""
-    root = _data_shape(job)
+    if not data.bindings:  # With nothing left open, the type's own validators can run.
+        target.check_data(json.dumps(data.constants))
     return [
         path
         for path, field in data.bindings.items()
         if field._step is not None and field._member.shape.may_be_null
-        if functools.reduce(_inner_shape, path, root).may_be_null
+        if functools.reduce(_inner_shape, path, wanted).may_be_null
     ]
 
 

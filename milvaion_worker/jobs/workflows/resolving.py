@@ -7,15 +7,11 @@ from typing import Any
 
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.jobs.registration.definition import JobDefinition
+from milvaion_worker.jobs.registration.target import Target
 from milvaion_worker.jobs.workflows.compiler import compile_workflow
 from milvaion_worker.jobs.workflows.fields import Field
 from milvaion_worker.jobs.workflows.graph import Graph, JobName, Node
-from milvaion_worker.jobs.workflows.job_types import (
-    Declaration,
-    check_data,
-    paths_of_nulls,
-    result_shape,
-)
+from milvaion_worker.jobs.workflows.job_types import fit_data, result_shape
 from milvaion_worker.jobs.workflows.refusals import refusal
 from milvaion_worker.jobs.workflows.shapes import ANY, Shape
 from milvaion_worker.jobs.workflows.step_data import StepData, read_step_data, with_fields
@@ -37,17 +33,18 @@ def resolve_workflow(
         if not node.job:
             return node
         step = workflow._steps[node.name]
-        plan, declared = step._plan, step._plan.target.declaration
+        plan, is_own = step._plan, node.job.worker_id in (None, worker_id)
         try:
-            job = _own_job(plan, jobs) if node.job.worker_id in (None, worker_id) else declared
-            if job is not declared or results.keys() & plan.reads:
-                node = replace(node, nulls=paths_of_nulls(_checked_again(plan, job, results), job))
+            target = Target.of(_own_job(plan, jobs)) if is_own else plan.target
+            is_new = target.declaration is not plan.target.declaration
+            if is_new or results.keys() & plan.reads:
+                node = replace(node, nulls=fit_data(_read_again(plan, results), target))
         except ConfigurationError as error:
             action = f"add the step {node.name!r} to {workflow.name!r}"
             raise refusal(action, error, plan.location) from None
-        if job is not declared and _says_more(shape := result_shape(job), step._root):
+        if is_new and _says_more(shape := result_shape(target.declaration), step._root):
             results[node.name] = Field(workflow, step, shape)
-        return replace(node, job=JobName(plan.target.worker_id, (job or plan.target).name))
+        return replace(node, job=JobName(plan.target.worker_id, target.name))
 
     graph = compile_workflow(workflow)
     return replace(graph, nodes=tuple(map(resolved, graph.nodes)))
@@ -69,7 +66,7 @@ def _own_job(plan: StepPlan, jobs: Mapping[str, JobDefinition]) -> JobDefinition
     )
 
 
-def _checked_again(plan: StepPlan, job: Declaration, results: Mapping[str, Field]) -> StepData:
+def _read_again(plan: StepPlan, results: Mapping[str, Field]) -> StepData:
     """`results` has the steps whose handlers were unknown at the declaration, with their types."""
 
     def retyped(field: Field) -> Field:
@@ -84,6 +81,4 @@ def _checked_again(plan: StepPlan, job: Declaration, results: Mapping[str, Field
         retyped(field)
     for comparison in plan.when._comparisons if plan.when is not None else ():
         retyped(comparison.field)._comparison(comparison.operator, comparison.constant)
-    data = read_step_data(with_fields(plan.data.declared, retyped), allow_secret_references=True)
-    check_data(data, job)
-    return data
+    return read_step_data(with_fields(plan.data.declared, retyped), allow_secret_references=True)

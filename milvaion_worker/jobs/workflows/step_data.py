@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from milvaion_worker.errors import ConfigurationError
-from milvaion_worker.jobs.data.dispatch_data import dispatch_data
-from milvaion_worker.jobs.workflows.constants import TOO_DEEP, plain_constant
+from milvaion_worker.jobs.data.dispatch_data import TOO_DEEP, dispatch_data
+from milvaion_worker.jobs.workflows.constants import plain_constant
 from milvaion_worker.jobs.workflows.fields import Field, check_mappable
 from milvaion_worker.jobs.workflows.shapes import Member, Shape, shape_of_value
 from milvaion_worker.protocol.limits import JSON_LEVELS

@@ -9,9 +9,8 @@ from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.jobs.data.decoding import DataDecoder
 from milvaion_worker.jobs.registration.annotations import calling_place
 from milvaion_worker.jobs.registration.definition import JobDefinition
-from milvaion_worker.jobs.registration.job_ref import AnyAsyncJob, AnyJob, Data, JobRef, Result
-from milvaion_worker.jobs.registration.signature import name_of
-from milvaion_worker.jobs.registration.target import Target, target_of
+from milvaion_worker.jobs.registration.job_ref import AnyAsyncJob, AnyJob, Data, Result
+from milvaion_worker.jobs.registration.target import Target, target_of, title_of
 from milvaion_worker.jobs.workflows import job_types
 from milvaion_worker.jobs.workflows.conditions import Condition
 from milvaion_worker.jobs.workflows.fields import Field
@@ -124,18 +123,15 @@ class Workflow(Generic[Data]):
             plan = StepPlan(
                 target=target,
                 data=given,
-                nulls=job_types.paths_of_nulls(given, target.declaration),
                 reads=self._steps_behind(read),
                 after=self._steps_behind(_checked_steps(after)),
                 when=when,
                 delay=self._checked_delay(delay),
+                nulls=job_types.fit_data(given, target),
                 location=calling_place(),
             )
-            job_types.check_data(given, target.declaration)
         except ConfigurationError as error:
-            title: object = name or (
-                name_of(job) if callable(job) else job.name if isinstance(job, JobRef) else job
-            )
+            title = name or title_of(job)
             raise refusal(f"add the step {title!r} to {self.name!r}", error) from None
         self._steps[name] = Step(self, name, plan, job_types.result_shape(target.declaration))
         return self._steps[name]

@@ -28,7 +28,8 @@ class Catalogue:
 
     def listed_for(self, worker_id: str) -> list[StoredWorkflow]:
         """A worker whose real id is unknown answers to any."""
-        if worker_id and self._worker.worker_id == PLACEHOLDER_ID:
+        is_defined = all(each.worker_id == worker_id for each in self.by_id.values())
+        if worker_id and self._worker.worker_id == PLACEHOLDER_ID and not is_defined:
             self._define_as(worker_id)
         return list(self.by_id.values())
 

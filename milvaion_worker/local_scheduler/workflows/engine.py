@@ -5,7 +5,6 @@ import math
 import time
 from collections import deque
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from milvaion_worker.jobs.workflows.graph import Node
@@ -67,11 +66,10 @@ class Engine:
             trigger_reason=reason,
             workflow=workflow,
             tasks=tasks,
-            deadline=time.monotonic() + workflow.timeout_seconds,
             triggered_by=by,
         )
         self.runs[run.id] = self._open[run.id] = run
-        heapq.heappush(self._deadlines, (run.deadline, run.id))
+        heapq.heappush(self._deadlines, (time.monotonic() + workflow.timeout_seconds, run.id))
         self._advance(run)
         return run
 
@@ -99,7 +97,7 @@ class Engine:
         run, step = self._steps.pop(occurrence.id)
         if occurrence.retry_after and step.reruns < _MOST_RERUNS:
             step.reruns += 1
-            self._send(run, step, occurrence.retry_after)
+            self._send(run, step, occurrence.retry_after.timestamp())
             return
         step.status = _ENDINGS.get(occurrence.status, StepStatus.FAILED)
         step.output_data, step.error = occurrence.result, occurrence.exception
@@ -123,10 +121,7 @@ class Engine:
 
     def _decide(self, run: StoredRun, step: StepRun, condition: Node | None) -> None:
         if not (condition and values.says_to_skip(condition, run.tasks)):
-            delay = step.node.delay
-            self._send(
-                run, step, datetime.fromtimestamp(time.time() + delay, UTC) if delay else None
-            )
+            self._send(run, step, time.time() + step.node.delay if step.node.delay else 0)
             return
         read = (clause.step for group in condition.skip_if for clause in group)
         skipped = next((n for n in read if run.tasks[n].status is StepStatus.SKIPPED), None)
@@ -136,13 +131,13 @@ class Engine:
             f"It reads {skipped}, which was skipped." if skipped else "Its condition is false.",
         )
 
-    def _send(self, run: StoredRun, step: StepRun, due_at: datetime | None) -> None:
+    def _send(self, run: StoredRun, step: StepRun, due_at: float) -> None:
         assert step.node.job
         definition = self._scheduler.workflows.definition_of(step.node.job, run.workflow.worker_id)
         # A rerun is an occurrence of its own here, since one that has ended cannot begin again.
         occurrence = self._scheduler.store.add(definition, values.data_for(step, run.tasks))
         occurrence.step_name, occurrence.dispatched_by = step.step_name, run.triggered_by
-        occurrence.due_at = due_at.timestamp() if due_at else 0
+        occurrence.due_at = due_at
         step.id, step.occurrence, step.status = occurrence.id, occurrence, StepStatus.RUNNING
         self._steps[occurrence.id] = run, step
         self._scheduler.send(occurrence)

@@ -65,6 +65,5 @@ class StoredRun:
     workflow: StoredWorkflow
     tasks: dict[str, StepRun]
     """By name, with each step after those that it waits for."""
-    deadline: float
     triggered_by: str | None
     """The id of the occurrence whose job triggered it."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from milvaion_worker.jobs.workflows.exact_json import read_exactly, write_exactly
 from milvaion_worker.jobs.workflows.graph import Clause, Node
+from milvaion_worker.jobs.workflows.inputs import put_at
 from milvaion_worker.local_scheduler.workflows.records import StepRun
 from milvaion_worker.protocol.incoming import nests_deeper
 from milvaion_worker.protocol.limits import JSON_LEVELS
@@ -21,14 +22,11 @@ def says_to_skip(condition: Node, tasks: Mapping[str, StepRun]) -> bool:
 
 
 def data_for(step: StepRun, tasks: Mapping[str, StepRun]) -> str:
-    data = read_exactly(write_exactly(step.node.override)) | read_exactly(step.input or "{}")
+    data = step.node.override | read_exactly(step.input or "{}")
+    results = {name: _result_of(tasks[name]) for name in {m.step for m in step.node.mappings}}
     for name, source, target in step.node.mappings:
-        if (value := _value_at(source, tasks[name])) not in (None, _UNREACHABLE):
-            *parents, last = target.split(".")
-            inner = data
-            for key in parents:
-                inner = inner.setdefault(key, {})
-            inner[last] = value
+        if (value := _value_at(source, results[name])) not in (None, _UNREACHABLE):
+            put_at(target.split("."), value, data)
     return write_exactly(data)
 
 
@@ -37,7 +35,7 @@ def _holds(clause: Clause, step: StepRun) -> bool:
     subject, sign, literal = clause.test.split(" ", 2)
     if subject == "@status":
         return step.status is not StepStatus.COMPLETED
-    if (value := _value_at(subject.removeprefix("$."), step)) is _UNREACHABLE:
+    if (value := _value_at(subject.removeprefix("$."), _result_of(step))) is _UNREACHABLE:
         return True
     text = value if isinstance(value, str) else write_exactly(value)
     if sign not in _ORDERS:
@@ -48,14 +46,17 @@ def _holds(clause: Clause, step: StepRun) -> bool:
     return True
 
 
-def _value_at(path: str, step: StepRun) -> Any:
+def _result_of(step: StepRun) -> Any:
+    """`None` if Milvaion could not read it."""
+    with suppress(ValueError, ArithmeticError, RecursionError):
+        result = read_exactly(step.output_data or "")
+        if not nests_deeper([result], JSON_LEVELS + 1):
+            return result
+    return None
+
+
+def _value_at(path: str, value: Any) -> Any:
     """`None` if it is null or missing."""
-    try:
-        value = read_exactly(step.output_data or "")
-        if nests_deeper([value], JSON_LEVELS + 1):
-            return _UNREACHABLE
-    except (ValueError, ArithmeticError, RecursionError):
-        return _UNREACHABLE
     for key in path.split("."):
         if not isinstance(value, dict):
             return _UNREACHABLE

@@ -28,6 +28,7 @@ class WorkflowIsBusy(RefusedError):
 
 class WorkflowApi:
     def __init__(self, session: Session, lists: Lists) -> None:
+        self._session = session
         self._send = session.send
         self._lists = lists
 
@@ -37,12 +38,12 @@ class WorkflowApi:
         return await self._lists.rows(WorkflowRow, by_name, searchTerm=mentioning)
 
     async def get(self, workflow_id: str) -> WorkflowDetails | None:
-        data = (await self._send(Request("GET", _WORKFLOW, query={"workflowId": workflow_id}))).data
-        return None if data is None else shaped(data, WorkflowDetails)
+        request = Request("GET", _WORKFLOW, query={"workflowId": workflow_id})
+        return await self._session.fetch_or_none(request, WorkflowDetails)
 
     async def create(self, fields: dict[str, Any]) -> str:
-        reply = await self._send(Request("POST", _WORKFLOW, fields, is_repeatable=False))
-        return shaped(reply.data, str)
+        request = Request("POST", _WORKFLOW, fields, is_repeatable=False)
+        return await self._session.fetch(request, str)
 
     async def update(self, workflow: WorkflowDetails, changes: dict[str, Any]) -> None:
         """A server from before July 2026 takes only all fields, and none while a run is open."""
@@ -88,8 +89,7 @@ class WorkflowApi:
 
     async def run(self, run_id: str, deadline: float = math.inf) -> WorkflowRunDetails | None:
         request = Request("GET", "/workflows/runs/run", query={"runId": run_id}, deadline=deadline)
-        data = (await self._send(request)).data
-        return None if data is None else shaped(data, WorkflowRunDetails)
+        return await self._session.fetch_or_none(request, WorkflowRunDetails)
 
 
 def fields_of(workflow: WorkflowDetails) -> dict[str, Any]:

@@ -78,12 +78,11 @@ async def _stop_firing(api: WorkflowApi, version: Version) -> None:
 
 def _removals(versions: Versions, digest: str | None) -> Iterator[Removal]:
     """The app may be older than the deployed one, or not yet synced, so what is current stays."""
-    current = versions.current
+    current, declared = versions.current, versions.for_caller(digest)
     for version in sorted(versions.all, key=lambda each: (each is current, each.number)):
-        is_in_use = version in (current, versions.for_caller(digest))
         # A sync may still be at work on the current number or a higher one, and on a cron.
         is_in_sync = not current or version.number >= current.number or version.row.cron_expression
         if digest is None:
             yield Removal(version, "no longer declared", is_current=version is current)
-        elif not (is_in_use or is_in_sync):
+        elif not (is_in_sync or version is declared):
             yield Removal(version, "superseded")

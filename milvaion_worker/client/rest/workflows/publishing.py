@@ -55,7 +55,7 @@ class Publication:
 
     def _was_current_in(self, versions: Versions) -> bool:
         """Of two graphs with one number, neither is known to be later, so the loser tries again."""
-        ours = [v for v in versions.copies_of(self._number, self._digest) if v.is_finished]
+        ours = [v for v in versions.copies_of(self._number, self._digest) if v.row.is_finished]
         current = versions.current
         return bool(ours and current and (current in ours or current.number > self._number))
 
@@ -94,7 +94,7 @@ class Publication:
             await self._api.workflows.create(self._draft(number, job_ids))
             versions = await self._versions()
         copies = versions.copies_of(number, self._digest)
-        if copies and not copies[0].is_finished:
+        if copies and not copies[0].row.is_finished:
             await self._finish(copies[0], job_ids, is_active=is_active)
             tell(Change("create", copies[0].title, reason))
             versions = await self._versions()
@@ -111,7 +111,7 @@ class Publication:
         self, draft: Version, job_ids: dict[JobName, str], *, is_active: bool
     ) -> None:
         stored = await self._details(draft)
-        if stored.is_active or stored.version > 1:
+        if stored.is_finished:
             return
         if not (step_ids := self._step_ids(stored)):
             await self._api.workflows.delete(draft.id)

@@ -24,11 +24,6 @@ class Version(NamedTuple):
     def title(self) -> str:
         return self.row.name or ""
 
-    @property
-    def is_finished(self) -> bool:
-        """A workflow is created inactive. If it is inactive after an update, it is paused."""
-        return self.row.is_active or self.row.version > 1
-
 
 @dataclass(frozen=True)
 class Versions:
@@ -38,7 +33,7 @@ class Versions:
 
     @property
     def current(self) -> Version | None:
-        return next((each for each in self.all if each.is_finished), None)
+        return next((each for each in self.all if each.row.is_finished), None)
 
     @property
     def next_number(self) -> int:
