@@ -13,10 +13,9 @@ from opentelemetry.trace import Span, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from milvaion_worker import AsyncClient, Client, Defer, JobContext, RetryAfter, Worker, __version__
-from milvaion_worker.contrib._flushing import flush_within
+from milvaion_worker.contrib._flushing import Flusher
 from milvaion_worker.contrib._notes import Notes
 from milvaion_worker.events import JobFinished
-from milvaion_worker.jobs.running.this_process import this_process
 
 __all__ = ["install", "instrument"]
 
@@ -58,7 +57,7 @@ def _trace_dispatch(job_name: str) -> Iterator[dict[str, str]]:
 class _Tracing:
     def __init__(self, notes: Notes, flush_timeout: float) -> None:
         self._notes = notes
-        self._flush_timeout = flush_timeout
+        self._flusher = Flusher(_flush, flush_timeout)
 
     def around_job(self, ctx: JobContext) -> Iterator[None]:
         parent = propagate.extract(ctx.headers)
@@ -75,7 +74,7 @@ class _Tracing:
         finally:
             span.end()
             self._notes.leave(ctx, _ENDED)
-            self._flush()
+            self._flusher.after_job()
 
     def on_finished(self, finished: JobFinished) -> None:
         note = self._notes.take(finished)
@@ -93,11 +92,11 @@ class _Tracing:
             _mark_failed(span, finished.outcome)
         span.end()
 
-    def _flush(self) -> None:
-        # Only the SDK's provider has anything to flush.
-        force_flush = getattr(trace.get_tracer_provider(), "force_flush", None)
-        if force_flush and this_process.runs_only_jobs:
-            flush_within(self._flush_timeout, force_flush)
+
+def _flush() -> None:
+    # Only the SDK's provider has anything to flush.
+    if force_flush := getattr(trace.get_tracer_provider(), "force_flush", None):
+        force_flush()
 
 
 def _start_span(

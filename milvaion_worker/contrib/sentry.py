@@ -13,10 +13,9 @@ import sentry_sdk
 from sentry_sdk.transport import make_transport
 
 from milvaion_worker import Defer, JobContext, RetryAfter, Worker
-from milvaion_worker.contrib._flushing import flush_within
+from milvaion_worker.contrib._flushing import Flusher
 from milvaion_worker.contrib._notes import Notes
 from milvaion_worker.events import JobFailed, JobFinished
-from milvaion_worker.jobs.running.this_process import this_process
 
 if TYPE_CHECKING:
     from sentry_sdk.types import Event, Hint
@@ -37,7 +36,7 @@ def install(worker: Worker, *, flush_timeout: float = 2.0) -> None:
 class _Reporter:
     def __init__(self, notes: Notes, flush_timeout: float) -> None:
         self._notes = notes
-        self._flush_timeout = flush_timeout
+        self._flusher = Flusher(lambda: sentry_sdk.flush(flush_timeout), flush_timeout)
         self._failures: dict[str, JobFailed] = {}
 
     def note_process(self) -> None:
@@ -56,8 +55,7 @@ class _Reporter:
                         self._notes.leave(ctx, "reported")
                     raise
         finally:
-            if this_process.runs_only_jobs:
-                flush_within(self._flush_timeout, lambda: sentry_sdk.flush(self._flush_timeout))
+            self._flusher.after_job()
 
     def on_failed(self, failure: JobFailed) -> None:
         self._failures[failure.occurrence_id] = failure

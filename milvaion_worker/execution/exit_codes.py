@@ -1,6 +1,7 @@
-"""Says in words how a process ended."""
+"""How a process ends, and how to say that in words."""
 
 import signal
+import traceback
 
 _SIGKILL = 9
 _FIRST_WINDOWS_ERROR = 0xC0000000
@@ -9,6 +10,14 @@ _WINDOWS_ERRORS = {
     0xC00000FD: "a stack overflow",
     0xC0000409: "a call of abort(), or a fatal check",
 }
+
+
+def exit_code_for(error: BaseException) -> int:
+    """As the interpreter would end after the error, whose traceback this prints."""
+    if isinstance(error, SystemExit):
+        return error.code if isinstance(error.code, int) else int(error.code is not None)
+    traceback.print_exception(error)
+    return 1
 
 
 def describe_exit(code: int) -> str:

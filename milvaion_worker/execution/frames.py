@@ -78,10 +78,37 @@ class Abort(Struct, frozen=True, tag=True):
     reason: AbortReason
 
 
+class Start(Struct, frozen=True, tag=True):
+    """Like `Run`, for a job that shares its process. Later frames name it by its number."""
+
+    number: int
+    request: RunRequest
+    drain: Drain | None
+
+
+class Tell(Struct, frozen=True, tag=True):
+    number: int
+    news: Abort | Drain
+
+
+class Stopping(Struct, frozen=True, tag=True):
+    """A shared event loop has taken a job's `Abort`, and so is not blocked."""
+
+    stack: str
+
+
+FromRun = LogItem | HandlerOutcome
+
+
+class Numbered(Struct, frozen=True, tag=True):
+    number: int
+    item: FromRun | Stopping
+
+
 ToTemplate = Fork | Ping
 FromTemplate = Forked | ForkFailed | Exited | Ping
-ToJob = Load | Run | Abort | Drain
-FromJob = Ready | LoadFailed | LogItem | HandlerOutcome
+ToJob = Load | Run | Abort | Drain | Start | Tell
+FromJob = Ready | LoadFailed | FromRun | Numbered
 
 TO_TEMPLATE: msgspec.json.Decoder[ToTemplate] = msgspec.json.Decoder(ToTemplate)
 FROM_TEMPLATE: msgspec.json.Decoder[FromTemplate] = msgspec.json.Decoder(FromTemplate)

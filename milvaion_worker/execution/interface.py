@@ -1,7 +1,9 @@
 """What the supervisor needs from every kind of isolation."""
 
 import asyncio
-from typing import Protocol
+from dataclasses import dataclass
+from math import inf
+from typing import Protocol, Self
 
 from milvaion_worker.errors import AbortReason
 from milvaion_worker.jobs.registration.app import Job
@@ -9,6 +11,30 @@ from milvaion_worker.jobs.running.invoker import RunRequest
 from milvaion_worker.jobs.running.job_log import LogSink
 from milvaion_worker.jobs.running.stopping import Drain
 from milvaion_worker.protocol.outcomes import HandlerOutcome
+
+
+@dataclass(eq=False, slots=True)
+class SharedSlot:
+    """A slot whose jobs all run in one process."""
+
+    size: int
+    jobs_left: float
+    """How many more its process may start."""
+    is_reduced: bool
+    """Its jobs have lost an earlier process, and run with fewer neighbours than is usual."""
+    jobs: int = 0
+
+    @classmethod
+    def for_job(cls, job: Job, size: int) -> Self:
+        return cls(size, job.jobs_per_process or inf, is_reduced=size < job.concurrency)
+
+    @property
+    def has_room(self) -> bool:
+        return self.jobs < self.size and self.jobs_left > 0
+
+    @property
+    def is_reusable(self) -> bool:
+        return self.jobs_left > 0 and not self.is_reduced
 
 
 class Reservation(Protocol):
@@ -42,7 +68,7 @@ class Executor(Protocol):
     async def wait_until_ready(self) -> None:
         """Call this while `serve` runs. Raises if the app's jobs cannot run this way at all."""
 
-    def reserve(self, job: Job) -> Reservation: ...
+    def reserve(self, job: Job, shared: SharedSlot | None = None) -> Reservation: ...
 
     def why_unavailable(self) -> str:
         """What keeps jobs from starting. Empty if nothing does."""

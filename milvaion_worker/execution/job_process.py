@@ -6,9 +6,10 @@ import socket
 import threading
 from abc import ABC, abstractmethod
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from milvaion_worker.execution import frames, stacks
-from milvaion_worker.execution.frames import Abort, FromJob, Ready, Run, ToJob
+from milvaion_worker.execution.frames import Abort, FromJob, Ready, Run, Start, ToJob
 from milvaion_worker.execution.output import flush_each_line, flush_output
 from milvaion_worker.execution.prewarm import Prewarm
 from milvaion_worker.jobs.registration.app import App
@@ -17,6 +18,9 @@ from milvaion_worker.jobs.running.job_log import JobLog
 from milvaion_worker.jobs.running.stopping import Drain, StopRequest
 from milvaion_worker.jobs.running.this_process import this_process
 from milvaion_worker.options import seconds
+
+if TYPE_CHECKING:
+    from milvaion_worker.execution.shared.loop import SharedLoop
 
 _TASK_CANCEL_TIMEOUT = 0.05
 _TIME_TO_PROPAGATE = 0.1
@@ -42,6 +46,7 @@ class JobProcess(ABC):
         self._stop: StopRequest | None = None
         self._log: JobLog | None = None
         self._drain: Drain | None = None
+        self._shared: SharedLoop | None = None
         self._main_thread = threading.get_ident()
         self._main_thread_is_sending = False
         self._interrupt_is_due = False
@@ -67,6 +72,8 @@ class JobProcess(ABC):
             self._run(frame)
             if frame.is_last:
                 break
+        if isinstance(frame, Start):
+            self._share(frame)
         self._invoker.close()
         self._is_exiting = True
         self._limit_exit()
@@ -79,7 +86,7 @@ class JobProcess(ABC):
         """
 
     def send(self, frame: FromJob) -> None:
-        """Needs no lock, since `JobLog` lets only one thread at a time call it."""
+        """Needs no lock, since `JobLog` and `SharedLoop` let one thread at a time call it."""
         # An abort raised in mid-frame would garble the stream, so it waits for the frame's end.
         in_main_thread = threading.get_ident() == self._main_thread
         self._main_thread_is_sending = in_main_thread
@@ -143,6 +150,12 @@ class JobProcess(ABC):
             os._exit(0)
         self.send(outcome)
 
+    def _share(self, first: Start) -> None:
+        from milvaion_worker.execution.shared.loop import SharedLoop
+
+        self._shared = SharedLoop(self._invoker, self.receive, self.send)
+        self._shared.serve(first)
+
     def _read_abort(self) -> bool:
         if self._stop and isinstance(frame := self.receive(wait=False), Abort):
             self._write_stack(stacks.of_waiting_tasks(self._stop) + stacks.of_other_threads())
@@ -159,6 +172,9 @@ class JobProcess(ABC):
             self._exit_after(self._exit_timeout)
 
     def _on_abort_signal(self) -> None:
+        if self._shared:  # An exception could land in any job's code, so the signal only asks.
+            self._write_stack(self._shared.mark_of_running_job())
+            return
         self.was_stopped = True
         self._limit_exit()  # The stop may have crossed with the job's own end.
         if not (self._stop and (self._read_abort() or self._stop.reason)):

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 
-from milvaion_worker.execution.interface import Executor, Reservation
+from milvaion_worker.execution.interface import Executor, Reservation, SharedSlot
 from milvaion_worker.jobs.registration.app import Job
 
 
@@ -19,8 +19,8 @@ class MixedExecutor:
         for executor in self._all:
             await executor.wait_until_ready()
 
-    def reserve(self, job: Job) -> Reservation:
-        return self._by_isolation[job.isolation].reserve(job)
+    def reserve(self, job: Job, shared: SharedSlot | None = None) -> Reservation:
+        return self._by_isolation[job.isolation].reserve(job, shared)
 
     def why_unavailable(self) -> str:
         return next(filter(None, (executor.why_unavailable() for executor in self._all)), "")

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from milvaion_worker.execution.backoff import Backoff
 from milvaion_worker.execution.child import Child
 from milvaion_worker.execution.frames import LoadFailed, Ready
+from milvaion_worker.execution.interface import SharedSlot
 from milvaion_worker.execution.process_source import (
     UNKILLABLE_AFTER,
     ProcessHandle,
@@ -27,6 +28,7 @@ _MOST_ASKED = 16
 """Descriptors in transit to the worker count toward the template's limit on open files."""
 
 Receiver = Callable[[Child], None]
+Owner = Job | SharedSlot
 OpenSource = Callable[[SourceListener], ProcessSource]
 
 
@@ -47,8 +49,8 @@ class ProcessPool:
         self._starting: dict[Child, asyncio.TimerHandle] = {}
         """Not yet ready for a job. Each is killed when its timer fires."""
         self._spares: deque[Child] = deque()
-        self._idle: dict[Child, Job] = {}
-        """Reusable processes, oldest first. Each serves only the job name that it last ran."""
+        self._idle: dict[Child, Owner] = {}
+        """Reusable processes, oldest first. Each serves only the owner that it last had."""
         self._exiting: dict[Child, float] = {}
         """Retired processes that may still be running exit hooks, each with its deadline."""
         self._waiting: dict[Receiver, None] = {}
@@ -56,9 +58,9 @@ class ProcessPool:
     async def wait_until_ready(self) -> None:
         """Raises if the app's jobs cannot run this way at all."""
 
-    def request(self, job: Job, receive: Receiver) -> None:
-        """Call `receive` with a process for the job, now or once there is one."""
-        if child := self._take_idle(job):
+    def request(self, owner: Owner, receive: Receiver) -> None:
+        """Call `receive` with a process, now or once there is one."""
+        if child := self._take_idle(owner):
             receive(child)
             return
         self._waiting[receive] = None
@@ -69,14 +71,14 @@ class ProcessPool:
     def withdraw(self, receive: Receiver) -> None:
         del self._waiting[receive]
 
-    def take_back(self, child: Child, job: Job) -> None:
+    def take_back(self, child: Child, owner: Owner) -> None:
         if not child.can_take_job:
             self._retire(child)
         elif not child.jobs_run:
             self._spares.append(child)
             self._hand_out()
         else:
-            self._idle[child] = job
+            self._idle[child] = owner
             self._retire_idle(keep=self._most_idle)
 
     def why_unavailable(self) -> str:
@@ -180,9 +182,9 @@ class ProcessPool:
                 del self._waiting[receive]
                 receive(child)
 
-    def _take_idle(self, job: Job) -> Child | None:
+    def _take_idle(self, owner: Owner) -> Child | None:
         for child in reversed(self._idle):
-            if self._idle[child] is job and child.can_take_job:
+            if self._idle[child] is owner and child.can_take_job:
                 del self._idle[child]
                 return child
         return None

@@ -1,11 +1,15 @@
-"""Fork and spawn isolation: hand each job a process, fresh or reused."""
+"""Fork and spawn isolation: hand each job a process, fresh, reused or shared."""
 
 import asyncio
+from functools import partial
 
 from milvaion_worker.errors import AbortReason
 from milvaion_worker.execution.child import Child
+from milvaion_worker.execution.interface import Reservation, SharedSlot
 from milvaion_worker.execution.memory_limit import MemoryLimits
 from milvaion_worker.execution.process_pool import ProcessPool
+from milvaion_worker.execution.shared.reservation import SharedLease
+from milvaion_worker.execution.sole_run import SoleRun
 from milvaion_worker.jobs.registration.app import Job
 from milvaion_worker.jobs.running.invoker import RunRequest
 from milvaion_worker.jobs.running.job_log import LogSink
@@ -17,6 +21,7 @@ class ProcessExecutor:
     def __init__(self, pool: ProcessPool) -> None:
         self._pool = pool
         self._memory_limits = MemoryLimits(pool.source)
+        self._leases: dict[SharedSlot, SharedLease] = {}
 
     async def serve(self) -> None:
         self._pool.start_ahead()
@@ -27,8 +32,13 @@ class ProcessExecutor:
     async def wait_until_ready(self) -> None:
         await self._pool.wait_until_ready()
 
-    def reserve(self, job: Job) -> "_ProcessReservation":
-        return _ProcessReservation(job, self._pool, self._memory_limits)
+    def reserve(self, job: Job, shared: SharedSlot | None = None) -> Reservation:
+        if not shared:
+            return _ProcessReservation(job, self._pool, self._memory_limits)
+        if shared not in self._leases:
+            forget = partial(self._leases.pop, shared)
+            self._leases[shared] = SharedLease(job, shared, self._pool, self._memory_limits, forget)
+        return self._leases[shared].reserve()
 
     def why_unavailable(self) -> str:
         return self.why_stuck() or self._pool.why_unavailable()
@@ -56,9 +66,11 @@ class _ProcessReservation:
     ) -> HandlerOutcome:
         while True:
             child, job = self._child, self._job
-            is_last = child.jobs_run + 1 == job.jobs_per_process
+            # A job that usually shares is here to show whether it crashes in a fresh process.
+            is_last = child.jobs_run + 1 == job.jobs_per_process or job.concurrency > 1
+            child.warn(sink)
             with self._memory_limits.enforced(child, job.memory_limit_mb):
-                if outcome := await child.run(request, sink, stop, is_last=is_last):
+                if outcome := await SoleRun(child, request, sink).run(stop, is_last=is_last):
                     return outcome
             self._request()  # That process died unused, which is no fault of the job's.
             await asyncio.wait((self.ready, stop), return_when=asyncio.FIRST_COMPLETED)

@@ -19,6 +19,7 @@ _PER_LOGGING_PROCESS = 1
 """Wanted but not needed: without a descriptor for the log relay, a job waits for one."""
 _PER_EVENT_LOOP = 4
 """The loop's selector, the two ends of its wake-up socket, and one connection of the job's."""
+_PER_NEIGHBOUR = 4
 _HEADROOM = 256
 _SELECTABLE = 512
 """How many sockets `select` takes on Windows."""
@@ -66,12 +67,21 @@ def find_descriptor_shortage(app: App) -> DescriptorShortage | None:
 
 def raise_descriptor_limit(app: App) -> None:
     """Raise the worker's soft limit. Jobs keep the limit that the template was forked with."""
-    if not _HAS_LIMITS:
-        return
+    if _HAS_LIMITS:
+        per_slot = _descriptors_per_slot(app) + _PER_LOGGING_PROCESS
+        for_jobs = app.options.max_parallel_jobs * per_slot
+        _raise_soft_limit(_count_open_descriptors() + for_jobs + _HEADROOM)
+
+
+def raise_descriptor_limit_for(neighbours: int) -> None:
+    """In a shared process. The usual soft limit of 1,024 is too few for a thousand connections."""
+    if _HAS_LIMITS:
+        _raise_soft_limit(_count_open_descriptors() + neighbours * _PER_NEIGHBOUR + _HEADROOM)
+
+
+def _raise_soft_limit(wanted: int) -> None:
     import resource
 
-    for_jobs = app.options.max_parallel_jobs * (_descriptors_per_slot(app) + _PER_LOGGING_PROCESS)
-    wanted = _count_open_descriptors() + for_jobs + _HEADROOM
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < wanted:
         allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)

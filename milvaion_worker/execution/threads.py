@@ -11,6 +11,7 @@ from typing import Any
 from milvaion_worker.errors import AbortReason
 from milvaion_worker.execution import stacks
 from milvaion_worker.execution.backoff import Backoff
+from milvaion_worker.execution.interface import SharedSlot
 from milvaion_worker.execution.resources import explain_refusal
 from milvaion_worker.jobs.registration.app import App, Job
 from milvaion_worker.jobs.running import logging_bridge
@@ -42,7 +43,8 @@ class ThreadExecutor:
     async def wait_until_ready(self) -> None:
         """Threads need no preparation."""
 
-    def reserve(self, job: Job) -> "_JobThread":
+    def reserve(self, job: Job, shared: SharedSlot | None = None) -> "_JobThread":
+        """No slot is shared, since each thread has an event loop of its own."""
         thread = _JobThread(job, self)
         self.waiting[thread] = None
         self._start_threads()

@@ -91,7 +91,7 @@ async def _execute(
             outcome = await reservation.run(request, sink, stop)
             duration = loop.time() - began
     if isinstance(outcome, outcomes.Interrupted) and stop.done():
-        return outcomes.timed_out(job.timeout, duration, outcome.detail)
+        return outcomes.timed_out(job.timeout, duration, outcome)
     return outcome
 
 

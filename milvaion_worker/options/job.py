@@ -35,6 +35,9 @@ class JobOptions(Options):
     rate_limit: str | Limit | None = option(RATE_LIMIT.optional(), default=None)
     concurrency_limit: int | Limit | None = option(CONCURRENCY_LIMIT.optional(), default=None)
     jobs_per_process: int | None = option(kinds.whole_number(0).or_none(), default=None)
+    concurrency_per_process: int | None = option(
+        kinds.whole_number(1, 10_000).or_none(), default=None
+    )
     memory_limit_mb: int | None = option(kinds.whole_number(1).or_none(), default=None)
     isolation: Literal["fork", "spawn"] | None = option(
         kinds.choice("fork", "spawn").or_none(), default=None
@@ -44,6 +47,11 @@ class JobOptions(Options):
         super().__post_init__()
         if self.isolation == "fork" and not hasattr(os, "fork"):
             raise ConfigurationError("This system cannot fork. Set isolation to 'spawn'.")
+        if self.jobs_per_process and self.jobs_per_process < (self.concurrency_per_process or 1):
+            raise ConfigurationError(
+                "jobs_per_process is less than concurrency_per_process, so no process could have "
+                "that many jobs at once. Raise it, or leave it out."
+            )
 
 
 class JobKeywords(TypedDict, total=False):
@@ -65,5 +73,6 @@ class JobKeywords(TypedDict, total=False):
     rate_limit: str | Limit | None
     concurrency_limit: int | Limit | None
     jobs_per_process: int | None
+    concurrency_per_process: int | None
     memory_limit_mb: int | None
     isolation: Literal["fork", "spawn"] | None

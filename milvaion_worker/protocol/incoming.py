@@ -17,7 +17,13 @@ NOT_BEFORE_HEADER = "x-not-before"
 HELD_SINCE_HEADER = "x-held-since"
 HAS_STARTED_HEADER = "x-has-started"
 """On a held job's message, whose other headers do not tell whether the job has run."""
-HEADERS_OF_ONE_ATTEMPT = (NOT_BEFORE_HEADER, HELD_SINCE_HEADER, HAS_STARTED_HEADER)
+CONCURRENCY_HEADER = "x-concurrency-per-process"
+HEADERS_OF_ONE_ATTEMPT = (
+    NOT_BEFORE_HEADER,
+    HELD_SINCE_HEADER,
+    HAS_STARTED_HEADER,
+    CONCURRENCY_HEADER,
+)
 """A retry does not inherit these."""
 
 _GUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -112,6 +118,8 @@ class JobMessage:
     """A worker published it, after a failure, a `Defer` or an interrupted run."""
     held_since: float | None = None
     """The Unix time at which a limit first held this attempt."""
+    concurrency: int = INT32_MAX
+    """The most jobs that its process may have, which is lowered when it has lost a shared one."""
 
 
 def read_job(
@@ -131,6 +139,7 @@ def read_job(
         job=job,
         follows_attempt=retry_count > 0 or is_deferred or HAS_STARTED_HEADER in headers,
         held_since=_unix_time(headers.get(HELD_SINCE_HEADER)),
+        concurrency=_within_int32(_integer(headers.get(CONCURRENCY_HEADER)) or 0) or INT32_MAX,
     )
 
 

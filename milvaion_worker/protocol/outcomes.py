@@ -89,6 +89,7 @@ class Deferred(Struct, frozen=True, tag=True):
 class TimedOut(Struct, frozen=True, tag=True):
     name: ClassVar[OutcomeName] = "timed_out"
     error: str
+    has_killed_neighbours: bool = False
 
 
 class Cancelled(Struct, frozen=True, tag=True):
@@ -120,6 +121,10 @@ class Interrupted(Struct, frozen=True, tag=True):
     detail: str = ""
     """What it took to stop the job, if asking was not enough."""
     cause: str = "The worker is shutting down"
+    has_killed_neighbours: bool = False
+    """It would not stop, and shared its process."""
+    concurrency: int | None = None
+    """Set if a neighbour may be to blame: the most jobs that its next process may have."""
 
 
 HandlerOutcome = Completed | Failed | RetryRequested | Deferred | Interrupted
@@ -137,9 +142,10 @@ def original_named_in(status: Status, exception: str | None) -> str | None:
     return found[1].lower() if found else None
 
 
-def timed_out(timeout: float, duration: float, detail: str) -> TimedOut:
+def timed_out(timeout: float, duration: float, stop: Interrupted) -> TimedOut:
     figures = f"{timeout:.10g} seconds ({duration * 1000:.0f}ms elapsed)"
-    return TimedOut(f"Job execution exceeded maximum timeout of {figures}\n{detail}".rstrip())
+    error = f"Job execution exceeded maximum timeout of {figures}\n{stop.detail}"
+    return TimedOut(error.rstrip(), stop.has_killed_neighbours)
 
 
 def expired(seconds_late: float) -> Expired:

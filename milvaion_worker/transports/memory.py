@@ -57,7 +57,7 @@ class MemoryTransport:
         self._logger = logger
         self._receive: Receive | None = None
         self._held = 0
-        self._limited: set[Delivery] = set()
+        self._uncounted: set[Delivery] = set()
         self._keys = itertools.count()
 
     def enqueue(self, queued: Queued) -> None:
@@ -72,11 +72,11 @@ class MemoryTransport:
         self._deliver()
 
     def note_stage(self, delivery: Delivery, stage: Stage) -> None:
-        """The jobs that a limit holds have no broker to wait in, so they must not fill up."""
-        if stage is not Stage.LIMITED:
-            self._limited.discard(delivery)
+        """Running jobs take no room, nor do those that a limit holds, which have no broker."""
+        if stage not in (Stage.LIMITED, Stage.RUNNING):
+            self._uncounted.discard(delivery)
         else:
-            self._limited.add(delivery)
+            self._uncounted.add(delivery)
             self._deliver()
 
     def request_turn(self, delivery: Delivery) -> None:
@@ -117,7 +117,7 @@ class MemoryTransport:
 
     def settle(self, delivery: Delivery, returned: Queued | None) -> None:
         self._held -= 1
-        self._limited.discard(delivery)
+        self._uncounted.discard(delivery)
         if returned:
             self.queue.appendleft(returned)
         else:
@@ -125,7 +125,7 @@ class MemoryTransport:
         self._deliver()
 
     def _deliver(self) -> None:
-        while self._receive and self.queue and self._held - len(self._limited) < MOST_HELD:
+        while self._receive and self.queue and self._held - len(self._uncounted) < MOST_HELD:
             queued = self.queue.popleft()
             try:
                 delivery = _MemoryDelivery(self, queued, key=str(next(self._keys)))
@@ -158,9 +158,9 @@ class _MemoryDelivery(Delivery):
         self._transport.settle(self, held)
 
     async def publish_retry(self, headers: Headers) -> None:
-        renewed = {**self._queued.headers, **headers}
-        for name in HEADERS_OF_ONE_ATTEMPT:
-            renewed.pop(name, None)
+        inherited = self._queued.headers.items()
+        renewed = {name: value for name, value in inherited if name not in HEADERS_OF_ONE_ATTEMPT}
+        renewed |= {name: value for name, value in headers.items() if name != NOT_BEFORE_HEADER}
         if due_at := read_not_before(headers):
             is_deferred = headers[RETRY_COUNT_HEADER] == self.message.retry_count
             if longest := self._transport.longest_wait(is_deferred=is_deferred):

@@ -98,7 +98,7 @@ def expiry_ignores_earlier_owners(patch):
 
 
 def slot_is_kept(patch):
-    patch.setattr(Slots, "leave", lambda slots, job, grant: None)
+    patch.setattr(Slots, "leave", lambda slots, request: None)
 
 
 def dead_letter_follows_at_once(monkeypatch):

@@ -93,7 +93,7 @@ class Instance:
     def wall_clock(self):
         return EPOCH + self.world.clock.now + self.host.skew
 
-    def reserve(self, job):
+    def reserve(self, job, shared):
         return Reservation(self)
 
     def drain(self, on_stopped):

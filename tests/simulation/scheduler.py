@@ -83,7 +83,7 @@ class Occurrence:
 def content_of(occurrence_id, job, headers):
     read = read_job(_ANY_BODY, headers | {"OccurrenceId": _ANY_ID})
     facts = read.retry_count, read.not_before, job, read.follows_attempt, read.held_since
-    return Content(occurrence_id, *facts, headers)
+    return Content(occurrence_id, *facts, headers=headers)
 
 
 @functools.lru_cache

@@ -28,6 +28,12 @@ class Gate:
         with self._path.open() as lock:
             fcntl.flock(lock, fcntl.LOCK_SH)
 
+    async def wait_on_loop(self):
+        import asyncio
+
+        while not self._path.stat().st_size:
+            await asyncio.sleep(0.05)
+
     def open(self):
         self._path.write_text("open")
         self._lock.close()

@@ -66,7 +66,8 @@ def _renew_async_thread() -> None:
 
 
 def manage_connections(ctx: JobContext) -> Iterator[None]:
-    yield from _in_own_process(ctx) if this_process.runs_only_jobs else _in_shared_process(ctx)
+    is_alone = this_process.runs_only_jobs and not this_process.is_shared
+    yield from _in_own_process(ctx) if is_alone else _in_shared_process(ctx)
 
 
 def _in_own_process(ctx: JobContext) -> Iterator[None]:

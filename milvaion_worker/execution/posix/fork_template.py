@@ -35,7 +35,9 @@ _PREWARM_RUNS = 60
 def start(app: App, log_route: log_relay.Route) -> Template:
     """Call this before the process has any thread, event loop or connection of ours."""
     if any(job.needs_event_loop for job in app.jobs.values()):
-        import milvaion_worker.jobs.running.event_loop  # noqa: F401 - once here, not in every job
+        import milvaion_worker.jobs.running.event_loop
+    if any(job.concurrency > 1 for job in app.jobs.values()):
+        import milvaion_worker.execution.shared.loop  # noqa: F401
     app.clients.preload()
     openmp.release_threads()
     ours, theirs = socket_pair()

@@ -108,6 +108,8 @@ class PosixJobProcess(JobProcess):
         self._is_connected, self._stop = False, None
         if self._log:
             self._log.abandon_after_fork()
+        if self._shared:
+            self._shared.abandon_after_fork()
         self._connection.close()
         faulthandler.disable()
         faulthandler.unregister(ABORT_SIGNAL)

@@ -4,11 +4,11 @@ import os
 import select
 import signal
 import socket
-import traceback
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from milvaion_worker.execution import frames
+from milvaion_worker.execution.exit_codes import exit_code_for
 from milvaion_worker.execution.frames import Fork, Forked, ForkFailed, FromTemplate, Ping
 from milvaion_worker.execution.posix import system
 from milvaion_worker.execution.posix.reaper import POLL_INTERVAL, Reaper
@@ -125,10 +125,8 @@ def _run_and_exit(main: Callable[[], None]) -> NoReturn:
     try:
         main()
         code = 0
-    except SystemExit as request:  # From a process that a job forked by hand.
-        code = request.code if isinstance(request.code, int) else int(request.code is not None)
-    except BaseException:
-        traceback.print_exc()
+    except BaseException as error:  # Also a `SystemExit` from a process that a job forked by hand.
+        code = exit_code_for(error)
     finally:
         # A normal exit would run the app's atexit hooks and finalizers, and those can close
         # connections that other processes still use.

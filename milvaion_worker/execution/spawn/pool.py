@@ -44,7 +44,7 @@ class SpawnPool(ProcessPool):
 
     def on_started(self, process: ProcessHandle, connection: socket.socket) -> None:
         super().on_started(process, connection)
-        self._children[process.pid].load(Load(self._blueprint, self._release.stamps))
+        self._children[process.pid].socket.send(Load(self._blueprint, self._release.stamps))
 
     def _has_run_app(self, child: Child) -> bool:
         return child not in self._starting

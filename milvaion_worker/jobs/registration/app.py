@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import heapq
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -44,6 +45,8 @@ class Job:
     timeout: float
     """0 means none."""
     max_parallel: int
+    concurrency: int
+    """How many of its jobs share a process, and so a slot."""
     limits: tuple[JobLimit, ...]
     """The concurrency limit comes before the rate limit."""
     isolation: str
@@ -79,8 +82,18 @@ class App:
         """Those of the jobs that this instance takes."""
         return [limit for job in self.jobs.values() if job.rank is not None for limit in job.limits]
 
+    @property
+    def capacity(self) -> int:
+        """How many jobs fit in the slots, if those are given to the jobs that share them most."""
+        slots, fillings = self.options.max_parallel_jobs, []
+        for job in self.jobs.values():
+            if job.concurrency > 1 and job.rank is not None:
+                full, rest = divmod(job.max_parallel, job.concurrency)
+                fillings += [job.concurrency] * full + [rest or 1]
+        return slots + sum(jobs - 1 for jobs in heapq.nlargest(slots, fillings))
+
     def most_parallel(self, *isolations: str) -> int:
-        """How many jobs of these isolations this instance can run at once."""
+        """How many slots the jobs of these isolations can take at once."""
         taken = (job for job in self.jobs.values() if job.rank is not None)
         limits = (job.max_parallel for job in taken if job.isolation in isolations)
         return min(self.options.max_parallel_jobs, sum(limits))
@@ -112,6 +125,10 @@ class App:
 def resolve_job(definition: JobDefinition, worker: WorkerOptions, overrides: Overrides) -> Job:
     own = definition.options
     dependencies = overridden(definition.shape.dependencies, overrides)
+    isolation = own.isolation or worker.isolation
+    concurrency = 1 if isolation == "thread" else own.concurrency_per_process or 1
+    # The worker's number is meant for jobs that come one after the other.
+    usual_reuse = worker.jobs_per_process if concurrency == 1 else 0
     return Job(
         name=definition.name,
         definition=definition,
@@ -119,10 +136,13 @@ def resolve_job(definition: JobDefinition, worker: WorkerOptions, overrides: Ove
         needs_event_loop=needs_event_loop(definition.handler, dependencies),
         policy=_retry_policy(definition.name, own, worker),
         timeout=seconds(_first(own.execution_timeout, worker.execution_timeout)),
-        max_parallel=min(own.max_parallel_jobs or INT32_MAX, worker.max_parallel_jobs),
+        max_parallel=min(
+            own.max_parallel_jobs or INT32_MAX, worker.max_parallel_jobs * concurrency
+        ),
+        concurrency=concurrency,
         limits=definition.limits,
-        isolation=own.isolation or worker.isolation,
-        jobs_per_process=_first(own.jobs_per_process, worker.jobs_per_process),
+        isolation=isolation,
+        jobs_per_process=_first(own.jobs_per_process, usual_reuse),
         memory_limit_mb=own.memory_limit_mb,
         rank=_rank(definition.name, worker.jobs or "*"),
         routing_pattern=definition.routing_pattern(worker.worker_id),

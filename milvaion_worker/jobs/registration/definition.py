@@ -19,7 +19,12 @@ from milvaion_worker.jobs.data.results import ResultDecoder
 from milvaion_worker.jobs.data.schemas import data_schema_of, result_schema_of
 from milvaion_worker.jobs.registration.annotations import calling_place, function_behind
 from milvaion_worker.jobs.registration.limits import limits_of
-from milvaion_worker.jobs.registration.signature import HandlerShape, name_of, read_handler
+from milvaion_worker.jobs.registration.signature import (
+    HandlerShape,
+    is_async,
+    name_of,
+    read_handler,
+)
 from milvaion_worker.options import JobOptions
 from milvaion_worker.protocol import names
 from milvaion_worker.protocol.text import utf16_length
@@ -42,6 +47,11 @@ class JobDefinition:
         self.handler = handler
         self.options = options
         self.shape = read_handler(handler)
+        if options.concurrency_per_process and not is_async(handler):
+            raise ConfigurationError(
+                "concurrency_per_process needs an `async def` handler, since jobs share a process "
+                "by taking turns on its event loop. To reuse processes, set jobs_per_process."
+            )
         if not isinstance(job, str):
             self.shape = _with_types_of(job, self.shape)
         self._added_at = calling_place()

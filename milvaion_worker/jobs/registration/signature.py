@@ -29,7 +29,7 @@ class Depends:
 
     The factory is a function or a generator, sync or async, and runs in the job's process. It
     may take `ctx` and dependencies of its own. With `scope="process"` its value stays open for
-    the next job of a reused process.
+    all jobs of a reused or shared process.
     """
 
     factory: Factory
@@ -143,11 +143,17 @@ def _factories_in(dependencies: Mapping[str, Dependency]) -> Iterator[Factory]:
         yield from _factories_in(dependency.dependencies)
 
 
-def needs_event_loop(target: Factory, dependencies: Mapping[str, Dependency]) -> bool:
+def is_async(target: Factory) -> bool:
     return any(
         inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
         for function in (target, function_behind(target))
-    ) or any(needs_event_loop(d.marker.factory, d.dependencies) for d in dependencies.values())
+    )
+
+
+def needs_event_loop(target: Factory, dependencies: Mapping[str, Dependency]) -> bool:
+    return is_async(target) or any(
+        needs_event_loop(each.marker.factory, each.dependencies) for each in dependencies.values()
+    )
 
 
 def check_parameters(role: str, function: Callable[..., Any], *names: str) -> None:

@@ -21,10 +21,10 @@ _POLL_INTERVAL = 0.002
 
 
 class JobCheckpoint:
-    def __init__(self, text: str, log: JobLog, stop: StopRequest) -> None:
+    def __init__(self, text: str, log: JobLog, stop: StopRequest, throttle: Throttle) -> None:
         self.text = text
         self.is_handed_over = False
-        self.throttle = Throttle(log)
+        self.throttle = throttle
         self._log = log
         self._stop = stop
         self._handovers = count(1)

@@ -2,8 +2,8 @@
 
 import asyncio
 import threading
-from collections.abc import Awaitable
-from contextlib import closing, suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from typing import Any, TypeVar
 
 from milvaion_worker.jobs.running.stopping import StopRequest
@@ -15,39 +15,54 @@ class EventLoop:
     """Lives as long as its process, so that a connection made on it can stay open."""
 
     def __init__(self) -> None:
-        self._loop = asyncio.new_event_loop()
+        self.loop = asyncio.new_event_loop()
 
     def run(self, work: Awaitable[T], stop: StopRequest) -> T:
-        task = asyncio.ensure_future(work, loop=self._loop)
+        task = asyncio.ensure_future(work, loop=self.loop)
 
-        def cancel() -> None:
-            stop.interruptible = False
-            task.cancel()
+        def coroutines() -> list[object]:
+            return [work, *(t.get_coro() for t in asyncio.all_tasks(self.loop) if t is not task)]
 
-        def cancel_from_anywhere() -> None:
-            with suppress(RuntimeError):  # The loop has just been closed.
-                self._loop.call_soon_threadsafe(cancel)
-
-        def suspended_coroutines() -> list[object]:
-            if asyncio.current_task(self._loop):
-                return []
-            return [work, *(t.get_coro() for t in asyncio.all_tasks(self._loop) if t is not task)]
-
-        thread, is_in_handler = threading.get_ident(), stop.is_in_handler
-        stop.is_in_handler = lambda: (
-            threading.get_ident() == thread and asyncio.current_task(self._loop) is task
-        )
-        stop.cancel_task, stop.suspended_coroutines = cancel_from_anywhere, suspended_coroutines
-        try:
+        with bound_to_task(stop, task, coroutines):
             if stop.reason:
-                cancel()
-            return self._loop.run_until_complete(task)
-        finally:
-            stop.cancel_task, stop.suspended_coroutines = None, list
-            stop.is_in_handler = is_in_handler
+                stop.interruptible = False
+                task.cancel()
+            return self.loop.run_until_complete(task)
+
+    def call_later(self, delay: float, function: Callable[[], object]) -> None:
+        """Any thread may call this."""
+        self.loop.call_soon_threadsafe(self.loop.call_later, delay, function)
 
     def close(self) -> None:
-        close_loop(self._loop, timeout=1)
+        close_loop(self.loop, timeout=1)
+
+
+@contextmanager
+def bound_to_task(
+    stop: StopRequest, task: asyncio.Future[Any], coroutines: Callable[[], list[object]]
+) -> Iterator[None]:
+    """Within the block, a stop cancels the task."""
+    loop, thread, is_in_handler = task.get_loop(), threading.get_ident(), stop.is_in_handler
+
+    def cancel() -> None:
+        stop.interruptible = False
+        if stop.cancel_task:  # After the block, the task may still have work of the SDK's.
+            task.cancel()
+
+    def cancel_from_anywhere() -> None:
+        with suppress(RuntimeError):  # The loop has just been closed.
+            loop.call_soon_threadsafe(cancel)
+
+    stop.is_in_handler = lambda: (
+        threading.get_ident() == thread and asyncio.current_task(loop) is task
+    )
+    stop.suspended_coroutines = lambda: [] if asyncio.current_task(loop) else coroutines()
+    stop.cancel_task = cancel_from_anywhere
+    try:
+        yield
+    finally:
+        stop.cancel_task, stop.suspended_coroutines = None, list
+        stop.is_in_handler = is_in_handler
 
 
 def close_loop(loop: asyncio.AbstractEventLoop, timeout: float) -> None:

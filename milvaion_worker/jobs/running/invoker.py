@@ -1,8 +1,9 @@
-"""Run one attempt in the current thread: hooks, data, dependencies, handler, result."""
+"""Run one attempt in the current thread or task: hooks, data, dependencies, handler, result."""
 
 import inspect
 import os
 import time
+from collections import defaultdict
 from collections.abc import Awaitable, Coroutine
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -22,7 +23,7 @@ from milvaion_worker.jobs.running.current import running
 from milvaion_worker.jobs.running.job_log import HANDLER_CALLED, JobLog
 from milvaion_worker.jobs.running.scopes import Scope, enter
 from milvaion_worker.jobs.running.stopping import StopRequest
-from milvaion_worker.jobs.running.throttle import Throttle
+from milvaion_worker.jobs.running.throttle import CallLater, Throttle
 from milvaion_worker.jobs.running.tracebacks import describe_exception
 from milvaion_worker.protocol.incoming import ScheduledJob, read_data
 from milvaion_worker.protocol.outcomes import (
@@ -38,6 +39,8 @@ from milvaion_worker.protocol.payload import read_payload
 from milvaion_worker.protocol.text import shorten
 
 if TYPE_CHECKING:
+    import asyncio
+
     from milvaion_worker.jobs.running.event_loop import EventLoop
 
 T = TypeVar("T")
@@ -60,19 +63,28 @@ class Invoker:
     """Holds what a reused process keeps from one job to the next."""
 
     def __init__(self, app: App, *, alone_in_process: bool) -> None:
-        self._app = app
+        self.app = app
         self._alone_in_process = alone_in_process
         self._process_scope = Scope()
         self._loop: EventLoop | None = None
+        self._call_later: CallLater | None = None
+        self._is_shared = False
 
     def run(self, request: RunRequest, log: JobLog, stop: StopRequest) -> HandlerOutcome:
+        return complete(self.run_as_task(request, log, stop))
+
+    async def run_as_task(
+        self, request: RunRequest, log: JobLog, stop: StopRequest
+    ) -> HandlerOutcome:
+        """It suspends only on the loop of `share_event_loop`."""
         scheduled = ScheduledJob(request.body)
         raw_data, options = read_payload(scheduled.raw_data)
         try:
             data = read_data(raw_data)
         except ValueError as error:
             return Failed(str(error), permanent=True)
-        checkpoint, progress = JobCheckpoint(request.checkpoint, log, stop), Throttle(log)
+        checkpoint = JobCheckpoint(request.checkpoint, log, stop, Throttle(log, self._call_later))
+        progress = Throttle(log, self._call_later)
         ctx = JobContext(
             job=scheduled,
             occurrence_id=request.occurrence_id,
@@ -84,11 +96,11 @@ class Invoker:
             stop=stop,
             checkpoint=checkpoint,
             progress=progress,
-            clients=self._app.clients,
+            clients=self.app.clients,
         )
-        job = self._app[request.job_name]
+        job = self.app[request.job_name]
         retry_on = cast(_RetryOn, job.definition.options.retry_on)
-        pid, level = os.getpid(), self._app.options.job_log_level
+        pid, level = os.getpid(), self.app.options.job_log_level
         with (
             logging_bridge.routed_to(log, level, whole_process=self._alone_in_process),
             running(ctx, whole_process=self._alone_in_process),
@@ -97,7 +109,7 @@ class Invoker:
                 try:
                     stop.interruptible = True
                     stop.interrupt()
-                    return self._call_within_hooks(job, ctx, log, stop)
+                    return await self._call_within_hooks(job, ctx, log, stop)
                 finally:
                     stop.interruptible = False
             except BaseException as error:
@@ -120,25 +132,36 @@ class Invoker:
             self._loop = EventLoop()
         return self._loop
 
+    def share_event_loop(self) -> "asyncio.AbstractEventLoop":
+        """From now on, jobs run side by side as tasks of this loop, which the caller runs."""
+        import asyncio
+
+        self._is_shared, self._alone_in_process = True, False
+        self._call_later = self.event_loop().call_later
+        self._process_scope.lock_for = defaultdict[object, asyncio.Lock](asyncio.Lock).__getitem__
+        return self.event_loop().loop
+
     def close(self) -> None:
         closing = self._process_scope.exits.aclose()
         try:
             self._complete(closing, StopRequest(cooperative=False), on_loop=bool(self._loop))
         except Exception:
-            self._app.options.logger.exception("A dependency with scope='process' failed to close")
+            self.app.options.logger.exception("A dependency with scope='process' failed to close")
         try:
             if self._loop:
                 self._loop.close()
         except (Exception, SystemExit):  # From a task that the job left behind.
-            self._app.options.logger.exception("A job's event loop failed to close")
+            self.app.options.logger.exception("A job's event loop failed to close")
 
-    def _call_within_hooks(
+    async def _call_within_hooks(
         self, job: Job, ctx: JobContext, log: JobLog, stop: StopRequest
     ) -> Completed:
         with ExitStack() as exits:
-            for hook in self._app.hooks:
+            for hook in self.app.hooks:
                 enter(exits, hook(ctx))
             call = self._call(job, ctx, log, stop)
+            if self._is_shared:
+                return await call
             return self._complete(call, stop, on_loop=job.needs_event_loop)
 
     async def _call(self, job: Job, ctx: JobContext, log: JobLog, stop: StopRequest) -> Completed:

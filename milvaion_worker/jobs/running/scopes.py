@@ -1,7 +1,7 @@
 """Open dependencies and hooks, and close them in reverse order."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
@@ -9,6 +9,7 @@ from contextlib import (
     ExitStack,
     asynccontextmanager,
     contextmanager,
+    nullcontext,
 )
 from typing import Any
 
@@ -22,6 +23,8 @@ class Scope:
     def __init__(self, ctx: JobContext | None = None, process: "Scope | None" = None) -> None:
         self.exits = AsyncExitStack()
         self._values: dict[Factory, Any] = {}
+        self.lock_for: Callable[[Factory], AbstractAsyncContextManager[Any]] = nullcontext
+        """Keeps jobs that run side by side from each opening the same dependency."""
         self._ctx = ctx
         self._process = process or self
 
@@ -35,7 +38,9 @@ class Scope:
             arguments = await self.provide(dependency.dependencies)
             if dependency.context_parameter:
                 arguments[dependency.context_parameter] = self._ctx
-            owner._values[factory] = await owner._open(factory, factory(**arguments))
+            async with owner.lock_for(factory):
+                if factory not in owner._values:
+                    owner._values[factory] = await owner._open(factory, factory(**arguments))
         return owner._values[factory]
 
     async def _open(self, factory: Factory, made: Any) -> Any:

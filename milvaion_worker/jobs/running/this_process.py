@@ -10,6 +10,8 @@ OWN_THREAD = "milvaion-frames"
 class _ThisProcess:
     runs_only_jobs: bool = False
     """It was forked or spawned for jobs, so it may be killed once a job has been reported."""
+    is_shared: bool = False
+    """Its jobs run side by side on one event loop, so none of them may block."""
     is_importing_app: bool = False
     """It was spawned, and must not start a worker of its own as it imports the app."""
     local_rpc: str | None = None

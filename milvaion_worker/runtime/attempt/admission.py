@@ -69,11 +69,12 @@ class Admission:
         context, job = self._context, self._job
         if turn := context.transport.request_turn(self._delivery):
             await self._wait_for(turn)
-        grant = context.slots.request(job, exclusive=exclusive)
+        concurrency = min(job.concurrency, self._delivery.message.concurrency)
+        slot = context.slots.request(job, concurrency, exclusive=exclusive)
         self._exits = exits = ExitStack()
-        exits.callback(context.slots.leave, job, grant)
-        await self._wait_for(grant)
-        self.reservation = exits.enter_context(closing(context.executor.reserve(job)))
+        exits.callback(context.slots.leave, slot)
+        await self._wait_for(slot.granted)
+        self.reservation = exits.enter_context(closing(context.executor.reserve(job, slot.shared)))
         await asyncio.shield(self.reservation.ready)
 
     async def run(

@@ -240,13 +240,15 @@ def _record(a: Attempt, event: Event, effects: list[Effect]) -> Attempt:
 
 def _resolve_interruption(a: Attempt, outcome: Outcome) -> Outcome:
     """Only the worker knows why it interrupted a job."""
-    if isinstance(outcome, Interrupted) and a.is_cancelled:
+    if not isinstance(outcome, Interrupted):
+        return outcome
+    if a.is_cancelled:
         return Cancelled(outcome.detail)
-    if isinstance(outcome, Interrupted) and a.stop_reason == "timeout":
-        return outcomes.timed_out(a.timeout, a.now - a.claim.started_at, outcome.detail)
-    if isinstance(outcome, Interrupted) and a.has_lost_place:
-        return outcomes.lost_place(outcome.detail)
-    return outcome
+    if outcome.concurrency:
+        return outcome
+    if a.stop_reason == "timeout":
+        return outcomes.timed_out(a.timeout, a.now - a.claim.started_at, outcome)
+    return outcomes.lost_place(outcome.detail) if a.has_lost_place else outcome
 
 
 def _fail(a: Attempt, error: Exception, effects: list[Effect]) -> Attempt:
@@ -292,7 +294,7 @@ def _enter(a: Attempt, phase: Phase, effects: list[Effect]) -> Attempt:
             )
         case Phase.RETURN_HELD:
             # A message that goes back before the broker has stopped sending comes right back.
-            a = replace(a, wake_at=now + _LONGEST_RETURN_HOLD)
+            a = replace(a, wake_at=now if a.next_concurrency else now + _LONGEST_RETURN_HOLD)
         case Phase.RETURNING:
             # Kafka may deliver the record again unmarked, and a run that started must not expire.
             needs_record = a.expires_at < inf and a.claim.may_have_started

@@ -5,7 +5,8 @@ from typing import cast
 
 from milvaion_worker.jobs.running.checkpoints import HANDED_OVER
 from milvaion_worker.protocol import outgoing
-from milvaion_worker.protocol.incoming import HAS_STARTED_HEADER
+from milvaion_worker.protocol.incoming import CONCURRENCY_HEADER, HAS_STARTED_HEADER
+from milvaion_worker.protocol.outcomes import Failed, Outcome, TimedOut
 from milvaion_worker.protocol.policy import DeadLetter, Finish, Requeue, RunAgain
 from milvaion_worker.runtime.attempt.states import Attempt
 from milvaion_worker.runtime.checkpoints.checkpoint import Checkpoint
@@ -48,6 +49,8 @@ class AttemptPublisher:
             headers = outgoing.retry_headers(
                 message.occurrence_id, again.retry_count, again.max_retries, not_before=not_before
             )
+            if self._endangers_neighbours(state.outcome):
+                headers[CONCURRENCY_HEADER] = 1
             await self._delivery.publish_retry(headers | self._checkpoint.headers())
         elif isinstance(finish := state.decision, Finish):
             if self._key:  # Whoever sees the status may dispatch again at once.
@@ -73,9 +76,11 @@ class AttemptPublisher:
             self._checkpoint.discard()
 
     async def give_back(self, state: Attempt, held_since: float | None) -> None:
-        """A handover leaves no work in doubt, so it is no redelivery, which a queue would count."""
+        """A queue counts redeliveries, so a handover or a neighbour's fault must not be one."""
         if state.outcome == HANDED_OVER:
             await self._hold(state, self._checkpoint.headers())
+        elif concurrency := state.next_concurrency:
+            await self._hold(state, {CONCURRENCY_HEADER: concurrency, **self._checkpoint.headers()})
         elif isinstance(state.decision, Requeue):
             await self._delivery.requeue()
         elif held_since is None:
@@ -94,6 +99,14 @@ class AttemptPublisher:
         if message.follows_attempt or is_redelivered or state.claim.may_have_started:
             headers[HAS_STARTED_HEADER] = 1
         await self._delivery.hold(headers)
+
+    def _endangers_neighbours(self, outcome: Outcome | None) -> bool:
+        job = self._context.app.find(self._message.job.name)
+        if not job or job.concurrency == 1:
+            return False
+        if isinstance(outcome, TimedOut):  # Alone, it cannot show that it no longer blocks.
+            return outcome.has_killed_neighbours or self._message.concurrency == 1
+        return isinstance(outcome, Failed) and outcome.crashed
 
     def _unix_time(self, time: float) -> float:
         return self._context.wall_clock() + time - asyncio.get_running_loop().time()

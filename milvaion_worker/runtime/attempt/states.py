@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from milvaion_worker.errors import AbortReason
 from milvaion_worker.protocol import outcomes
-from milvaion_worker.protocol.outcomes import Cancelled, Outcome, Status
+from milvaion_worker.protocol.outcomes import Cancelled, Interrupted, Outcome, Status
 from milvaion_worker.protocol.policy import DeadLetter, Decision, Finish, Requeue, RunAgain
 from milvaion_worker.runtime.claims import machine as claims
 from milvaion_worker.runtime.claims.machine import Claim
@@ -159,6 +159,11 @@ class Attempt(Struct, frozen=True, kw_only=True):
         if self.is_interrupted or self.has_lost_place:
             return "shutdown"
         return "timeout" if self.is_due else None
+
+    @property
+    def next_concurrency(self) -> int | None:
+        """Set if the job has lost a shared process, and runs again at no cost in retries."""
+        return self.outcome.concurrency if isinstance(self.outcome, Interrupted) else None
 
     @property
     def status(self) -> Status | None:

@@ -26,6 +26,7 @@ class Share(msgspec.Struct):
 
     instance: str
     slots: int
+    """How many jobs it can run at once. A shared slot counts for each job that it holds."""
     limits: dict[str, int] = {}
     """The jobs that may use fewer than all of them."""
 
@@ -36,7 +37,7 @@ class Fleet:
         """Called when the scheduler's view of the fleet may be out of date."""
         self.lapsed: dict[bytes, Share] = {}
         """The instances to retire, by their entries."""
-        slots = app.options.max_parallel_jobs
+        slots = app.capacity
         limits = {j.name: 0 if j.rank is None else j.max_parallel for j in app.jobs.values()}
         self._own = Share(
             instance_id, slots, {n: most for n, most in limits.items() if most < slots}

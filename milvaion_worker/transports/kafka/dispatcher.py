@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from confluent_kafka import Message
 
-from milvaion_worker.options import WorkerOptions
+from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.protocol.incoming import UnreadableMessage, read_not_before, read_occurrence_id
 from milvaion_worker.protocol.outgoing import Stream
 from milvaion_worker.transports.interface import MOST_HELD, Logger, Receive, Stage
@@ -47,19 +47,15 @@ class PartitionWindow:
 class RecordDispatcher:
     """A retry that cannot start yet waits outside its window, so that later records can pass it."""
 
-    def __init__(
-        self, options: WorkerOptions, topics: Topics, producer: Producer, logger: Logger
-    ) -> None:
+    def __init__(self, app: App, topics: Topics, producer: Producer, logger: Logger) -> None:
         self.receive: Receive | None = None
         self.on_acks_in_doubt: Callable[[], None] = lambda: None
         self.uses_delay_topic = False
-        self._options = options
+        self._options = options = app.options
         self._is_paused = False
         # With no limit of its own, a partition is limited by the worker's slots.
-        self._window_size = (
-            options.kafka.max_in_flight_per_partition or options.max_parallel_jobs + _READ_AHEAD
-        )
-        self._most_awake = MOST_HELD + options.max_parallel_jobs
+        self._window_size = options.kafka.max_in_flight_per_partition or app.capacity + _READ_AHEAD
+        self._most_awake = MOST_HELD + app.capacity
         self._topics = topics
         self._producer = producer
         self._logger = logger

@@ -50,7 +50,7 @@ class KafkaTransport:
         self._topics = Topics(options)
         settings.validate_consumer(options.kafka, self._topics.group)
         self._producer = Producer(options.kafka, logger, self._on_error, self._regulate)
-        self._dispatcher = RecordDispatcher(options, self._topics, self._producer, logger)
+        self._dispatcher = RecordDispatcher(app, self._topics, self._producer, logger)
         self._subscriptions = list(map(self._subscribe, (self._topics.jobs, self._topics.retries)))
         self._reading: dict[TopicSubscription, asyncio.Task[None]] = {}
         self._is_suspended = False

@@ -178,7 +178,9 @@ class QueueSubscription:
             return True
         in_window = [delivery for delivery in self.held if delivery.consumer_tag == self._tag]
         is_full = len(in_window) >= self._window
-        return is_full and any(delivery.is_idle for delivery in in_window)
+        # No window is larger than the instance's room, so it can take several to fill the slots.
+        is_too_small = self._window <= self.queue.max_parallel >= len(self.held)
+        return is_full and (is_too_small or any(delivery.is_idle for delivery in in_window))
 
     def _count_pace(self) -> int:
         elapsed = time.monotonic() - self._counting_since

@@ -78,6 +78,7 @@ class JobQueue(Queue):
     """Several jobs can share a queue, as `SendEmail` and `SendEmailJob` do."""
 
     max_parallel: int = 0
+    concurrency: int = 1
     rank: int | None = None
     """The lowest is preferred. `None` if this instance leaves the queue to others."""
 
@@ -127,7 +128,8 @@ def _job_queues(app: App, arguments: dict[str, Any]) -> list[JobQueue]:
         queue = queues.setdefault(name, JobQueue(name, arguments, _JOBS_EXCHANGE))
         queue.routing_keys.add(job.routing_pattern)
         together = queue.max_parallel + job.max_parallel
-        queue.max_parallel = min(together, app.options.max_parallel_jobs)
+        queue.concurrency = max(queue.concurrency, job.concurrency)
+        queue.max_parallel = min(together, app.options.max_parallel_jobs * queue.concurrency)
         ranks = {queue.rank, job.rank}
         queue.rank = min((rank for rank in ranks if rank is not None), default=None)
     return list(queues.values())

@@ -1,0 +1,135 @@
+"""The job's side of a shared process: each job is a task on one event loop.
+
+A thread reads the worker's frames, so that a job which keeps the loop busy still learns of a stop
+or a drain.
+"""
+
+import asyncio
+import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import Context, ContextVar
+from dataclasses import dataclass
+from functools import partial
+
+from milvaion_worker.execution import stacks
+from milvaion_worker.execution.exit_codes import exit_code_for
+from milvaion_worker.execution.frames import (
+    FromJob,
+    FromRun,
+    Numbered,
+    Start,
+    Stopping,
+    Tell,
+    ToJob,
+)
+from milvaion_worker.execution.output import flush_output
+from milvaion_worker.execution.resources import raise_descriptor_limit_for
+from milvaion_worker.execution.shared import marks
+from milvaion_worker.execution.shared.thread_calls import ThreadCalls
+from milvaion_worker.jobs.running.event_loop import bound_to_task
+from milvaion_worker.jobs.running.invoker import Invoker
+from milvaion_worker.jobs.running.job_log import JobLog
+from milvaion_worker.jobs.running.stopping import Drain, StopRequest
+from milvaion_worker.jobs.running.this_process import OWN_THREAD, this_process
+
+_number: ContextVar[int] = ContextVar("milvaion_job_number")
+
+
+@dataclass
+class _Job:
+    log: JobLog
+    stop: StopRequest
+    drain: Drain | None
+
+
+class SharedLoop:
+    def __init__(
+        self, invoker: Invoker, receive: Callable[[], ToJob | None], send: Callable[[FromJob], None]
+    ) -> None:
+        this_process.is_shared = True
+        self._invoker = invoker
+        self._receive = receive
+        self._send = send
+        self._sending = threading.Lock()
+        self._pid = os.getpid()
+        self._loop = invoker.share_event_loop()
+        self._thread_calls = ThreadCalls()
+        self._loop.set_default_executor(self._thread_calls)
+        self._jobs: dict[int, _Job] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._has_hung_up = False
+
+    def serve(self, first: Start) -> None:
+        """Until the worker hangs up."""
+        raise_descriptor_limit_for(self._invoker.app[first.request.job_name].concurrency)
+        self._take(first)
+        threading.Thread(target=self._read_frames, name=OWN_THREAD, daemon=True).start()
+        while not self._has_hung_up:
+            # asyncio lets these two end the loop, from any task that a job has started.
+            with suppress(SystemExit, KeyboardInterrupt):
+                self._loop.run_forever()
+
+    def mark_of_running_job(self) -> str:
+        """For a signal handler. Unlike the stack, this knows the tasks that a job has started."""
+        return f"{marks.mark_of(number)}\n" if (number := _number.get(None)) else ""
+
+    def abandon_after_fork(self) -> None:
+        for job in self._jobs.values():
+            job.log.abandon_after_fork()
+
+    def _read_frames(self) -> None:
+        while frame := self._receive():
+            self._take(frame)
+        self._loop.call_soon_threadsafe(self._hang_up)
+
+    def _hang_up(self) -> None:
+        self._has_hung_up = True
+        self._loop.stop()
+
+    def _take(self, frame: ToJob) -> None:
+        if isinstance(frame, Start):
+            log, stop = JobLog(partial(self._tell, frame.number)), StopRequest(cooperative=False)
+            job = self._jobs[frame.number] = _Job(log, stop, frame.drain)
+            stop.read_drain = lambda: job.drain
+            self._loop.call_soon_threadsafe(self._start, frame, job, context=Context())
+        elif isinstance(frame, Tell) and (told := self._jobs.get(frame.number)):
+            if isinstance(frame.news, Drain):
+                told.drain = frame.news
+            else:
+                self._loop.call_soon_threadsafe(self._confirm_stop, frame.number, told.stop)
+                told.stop.make(frame.news.reason)
+
+    def _start(self, start: Start, job: _Job) -> None:
+        _number.set(start.number)
+        task = self._loop.create_task(marks.marked(start.number, self._run(start, job)))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _run(self, start: Start, job: _Job) -> None:
+        task = asyncio.current_task()
+        assert task
+        calls = self._thread_calls.track()
+        try:
+            with bound_to_task(job.stop, task, lambda: [task.get_coro()]):
+                outcome = await self._invoker.run_as_task(start.request, job.log, job.stop)
+        except BaseException as error:
+            # A fork of the job's own has raised, or the SDK has: the invoker catches all else.
+            code = exit_code_for(error)
+            flush_output()
+            os._exit(code)
+        flush_output()
+        if os.getpid() != self._pid:  # The job forked, and its child has returned from the handler.
+            os._exit(0)
+        if job.stop.reason:
+            await calls.wait()
+        del self._jobs[start.number]
+        self._tell(start.number, outcome)
+
+    def _confirm_stop(self, number: int, stop: StopRequest) -> None:
+        self._tell(number, Stopping(stacks.of_waiting_tasks(stop)))
+
+    def _tell(self, number: int, item: FromRun | Stopping) -> None:
+        with self._sending:
+            self._send(Numbered(number, item))
