@@ -6,7 +6,7 @@ import contextlib
 import re
 import sys
 
-from benchmarks import limits, long_jobs, plan, report, waits
+from benchmarks import goals, limits, long_jobs, plan, report, waits
 from benchmarks.site import PROJECT, Site
 from tests.support.processes import Sandbox
 
@@ -14,31 +14,35 @@ _PAGE = PROJECT / "docs/performance.md"
 
 
 def main():
-    in_rounds = [*plan.CONTENDERS, "ours"]
-    everything = [*in_rounds, "long-jobs", "limits", "waits"]
+    usual = [*plan.IN_ROUNDS, "long-jobs", "limits", "waits"]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", nargs="+", choices=everything, default=everything)
+    choices = [*usual, *plan.FIRST_RELEASE]
+    parser.add_argument("--only", nargs="+", choices=choices, default=usual)
     parser.add_argument(
         "--write", action="store_true", help=f"update each part of {_PAGE.name} that ran in full"
     )
     arguments = parser.parse_args()
 
-    if keys := [key for key in arguments.only if key in in_rounds]:
+    def show(parts, verdicts, is_whole=True):
+        print(*parts.values(), verdicts, sep="\n\n")
+        for mark, text in parts.items() if arguments.write and is_whole else ():
+            write(mark, text)
+
+    if keys := [key for key in arguments.only if key in (*plan.IN_ROUNDS, *plan.FIRST_RELEASE)]:
         results = measure(keys, arguments.rounds)
-        print(tables := report.tables(results))
-        if arguments.write and set(keys) == set(in_rounds):
-            write("figures", tables)
+        is_whole = set(keys) >= set(plan.IN_ROUNDS)
+        show(report.parts(results), goals.of_rounds(results), is_whole)
+        if arguments.write and is_whole:
             report.draw_chart(results, _PAGE.with_suffix(".svg"))
     if "long-jobs" in arguments.only:
-        print(table := report.table_of_calls(long_jobs.measure(arguments.rounds)))
-        if arguments.write:
-            write("calls", table)
+        figures = long_jobs.measure(arguments.rounds)
+        show({"calls": report.table_of_calls(figures)}, goals.of_calls(figures))
     for name, module in (("limits", limits), ("waits", waits)):
         if name in arguments.only:
-            print(table := report.table_by_broker(module.ROWS, dict(measure_each_broker(module))))
-            if arguments.write:
-                write(name, table)
+            figures = dict(measure_each_broker(module))
+            table = report.table_by_broker(module.ROWS, figures)
+            show({name: table}, goals.by_broker(module.ROWS, figures))
 
 
 def write(part, text):
@@ -61,7 +65,7 @@ def measure(keys, rounds):
         site = Site(sandbox)
         for number in range(1, rounds + 1):
             for key in keys:
-                figures = dict(plan.examine(site) if key == "ours" else plan.compare(site, key))
+                figures = dict(plan.measure(site, key))
                 for name, value in figures.items():
                     results[key][name].append(value)
                 print(f"Round {number}, {key}: {_show(figures)}", file=sys.stderr)

@@ -14,6 +14,8 @@ class Contender(abc.ABC):
     backlog: int
     """Enough no-op jobs for a few seconds."""
     slots: int = 4
+    warm_mb: int = 0
+    has_libraries: bool = False
     pause: float = 0.02
     """The least time after a job until the contender is idle again."""
 
@@ -34,6 +36,10 @@ class Contender(abc.ABC):
 
     def queues(self):
         return [self.launch.name]
+
+    @property
+    def app_variables(self):
+        return {"BENCH_WARM_MB": self.warm_mb, "BENCH_LIBRARIES": self.has_libraries}
 
     def note_sending(self):
         self.sent += 1

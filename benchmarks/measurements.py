@@ -13,16 +13,22 @@ _IDLE_SECONDS = 10
 _CPU_JOBS = 8
 
 
-def drain_rate(contender, count=None):
-    """Jobs a second, from the handlers' own times. The first tenth is warm-up."""
-    count = count or contender.backlog
+def queue_backlog(contender, count, kind="nothing", **data):
     with contender.launch.frozen():
         for _ in range(count):
-            contender.send("nothing")
+            contender.send(kind, **data)
         contender.flush()
-    times = contender.launch.times(count)[count // 10 :]
+
+
+def drain(contender):
+    """Jobs a second, from the handlers' own times, and the ms of CPU that each job took."""
+    count, launch = contender.backlog, contender.launch
+    before = launch.cpu_seconds_with_ended()
+    queue_backlog(contender, count)
+    times = launch.times(count)[count // 10 :]  # The first tenth is warm-up.
     contender.wait_until_reported()
-    return (len(times) - 1) / (times[-1] - times[0])
+    cpu_seconds = launch.cpu_seconds_with_ended() - before
+    return {"rate": (len(times) - 1) / (times[-1] - times[0]), "cpu": 1000 * cpu_seconds / count}
 
 
 def latency_ms(contender):
@@ -77,21 +83,24 @@ def cancel_ms(contender):
 def seconds_and_added_mib(contender, count, kind="nothing", **data):
     """Until the last handler has noted its time, and the peak PSS above idle."""
     idle = contender.launch.pss_mib()
-    with contender.launch.frozen():
-        for _ in range(count):
-            contender.send(kind, **data)
-        contender.flush()
-    began, peak, sampled_at = time.monotonic(), 0.0, 0.0
+    queue_backlog(contender, count, kind, **data)
+    began = time.monotonic()
+    ended, peak = end_and_peak_mib(contender.launch, count)
+    return ended - began, peak - idle
+
+
+def end_and_peak_mib(launch, count):
+    peak = sampled_at = 0.0
 
     def is_done():
         nonlocal peak, sampled_at
-        has_all = contender.launch.count_times() >= count
+        has_all = launch.count_times() >= count
         if has_all or time.monotonic() > sampled_at + 0.25:  # A sample costs CPU.
-            peak, sampled_at = max(peak, contender.launch.pss_mib()), time.monotonic()
+            peak, sampled_at = max(peak, launch.pss_mib()), time.monotonic()
         return has_all
 
-    contender.launch.wait_until(is_done, f"{count} job(s)")
-    return contender.launch.times(count)[-1] - began, peak - idle
+    launch.wait_until(is_done, f"{count} job(s)")
+    return launch.times(count)[-1], peak
 
 
 def _fill_with_sleepers(contender):

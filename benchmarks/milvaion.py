@@ -11,6 +11,7 @@ import pika
 from confluent_kafka import Consumer, Producer, TopicPartition
 
 from benchmarks.contender import Contender
+from benchmarks.site import PROJECT
 from tests.support import amqp
 from tests.support.network import HOST
 from tests.support.scheduler import KEY_PREFIX
@@ -47,17 +48,25 @@ class OnRabbitMQ(Contender):
         self.note_sending()
         self.site.channel.basic_publish(amqp.JOBS_EXCHANGE, routing_key, body, properties)
 
-    def count_statuses(self):
-        return self.site.count_queued(_STATUS_QUEUE)
-
     def read_statuses(self):
-        count = self.count_statuses()
-        messages = self.site.channel.consume(_STATUS_QUEUE, auto_ack=True)
-        return [json.loads(body) for _, _, body in itertools.islice(messages, count)]
+        """Those that have not been read yet."""
+        if not (count := self.site.count_queued(_STATUS_QUEUE)):
+            return []
+        with self.site.channel.connection.channel() as channel:
+            messages = list(itertools.islice(channel.consume(_STATUS_QUEUE), count))
+            channel.basic_ack(messages[-1][0].delivery_tag, multiple=True)
+        return [json.loads(body) for _, _, body in messages]
 
     def wait_until_reported(self):
-        expected = 2 * self.sent
-        self.launch.wait_until(lambda: self.count_statuses() >= expected, "two statuses a job")
+        """A short job need not send Running, so only the Completed statuses are counted."""
+        completed = set()
+
+        def has_all():
+            statuses = self.read_statuses()
+            completed.update(each["occurrenceId"] for each in statuses if each["status"] == 2)
+            return len(completed) >= self.sent
+
+        self.launch.wait_until(has_all, "Completed for each job")
 
 
 @dataclass(kw_only=True)
@@ -74,7 +83,9 @@ class Ours(OnRabbitMQ):
     app: str = "benchmarks.apps.ours"
     jobs_per_process: int = 1
     isolation: str = "fork"
-    warm_mb: int = 0
+    concurrency: int = 0
+    """With it, the jobs are async and share processes."""
+    is_first_release: bool = False
     memory_limit_mb: int = 0
     variables: dict = field(default_factory=dict)
 
@@ -88,10 +99,12 @@ class Ours(OnRabbitMQ):
             "MILVAION_JOBS_PER_PROCESS": self.jobs_per_process,
             "MILVAION_ISOLATION": self.isolation,
             "BENCH_NAMES": self.names,
-            "BENCH_WARM_MB": self.warm_mb,
+            "BENCH_CONCURRENCY": self.concurrency,
+            **self.app_variables,
             "BENCH_MEMORY_LIMIT_MB": self.memory_limit_mb,
         }
-        self.launch.start(["-m", self.app], variables | self.variables)
+        directory = self.site.first_release if self.is_first_release else PROJECT
+        self.launch.start(["-m", self.app], variables | self.variables, directory)
         self.launch.wait_until(lambda: "is ready" in self.launch.process.output, "the worker")
 
     def cancel_last(self, redis):
@@ -113,7 +126,8 @@ class OursOnKafka(Ours):
             "MILVAION_TRANSPORT": "kafka",
             "MILVAION_KAFKA_BOOTSTRAP_SERVERS": self._settings["bootstrap.servers"],
         }
-        self._earlier_statuses = self._count_all_statuses()
+        with self._status_reader() as (reader, places):
+            self._read_up_to = {p.partition: reader.get_watermark_offsets(p)[1] for p in places}
         super().start()
 
     def publish(self, routing_key, job_id, body, headers):
@@ -124,18 +138,16 @@ class OursOnKafka(Ours):
     def flush(self):
         self._producer.flush()
 
-    def count_statuses(self):
-        return self._count_all_statuses() - self._earlier_statuses
-
     def read_statuses(self):
-        count = self._count_all_statuses()
         with self._status_reader() as (reader, places):
+            count = 0
+            for place in places:
+                place.offset = self._read_up_to.get(place.partition, 0)
+                count += reader.get_watermark_offsets(place)[1] - place.offset
             reader.assign(places)
-            return [json.loads(reader.poll().value()) for _ in range(count)]
-
-    def _count_all_statuses(self):
-        with self._status_reader() as (reader, places):
-            return sum(reader.get_watermark_offsets(place)[1] for place in places)
+            records = [reader.poll() for _ in range(count)]
+            self._read_up_to |= {record.partition(): record.offset() + 1 for record in records}
+            return [json.loads(record.value()) for record in records]
 
     @contextlib.contextmanager
     def _status_reader(self):

@@ -44,7 +44,8 @@ class Celery(Contender):
 class RQ(Contender):
     def start(self):
         self._queue = rq.Queue(self.launch.name, connection=self.site.redis.client())
-        self.launch.start(["-m", "benchmarks.apps.with_rq"], {"BENCH_SLOTS": self.slots})
+        variables = {"BENCH_SLOTS": self.slots, **self.app_variables}
+        self.launch.start(["-m", "benchmarks.apps.with_rq"], variables)
 
     def send(self, kind):
         job = self._queue.create_job(work, args=(kind,), timeout=3600)

@@ -4,82 +4,64 @@ import operator
 import statistics
 
 from benchmarks import long_jobs
-from benchmarks.plan import CONTENDERS, GROWTH
+from benchmarks.plan import CONTENDERS, FIRST_RELEASE, GROWTH, LARGE_APPS
 
-_COLUMNS = {
-    "rate": "No-op jobs/s",
-    "p50": "Latency p50, ms",
-    "p99": "p99, ms",
-    "pss_idle": "PSS idle, MiB",
-    "pss_asleep": "PSS, 16 asleep",
-}
+_DRAIN = {"rate": "No-op jobs/s", "cpu": "CPU, ms a job", "pss_idle": "PSS idle, MiB"}
+_COLUMNS = _DRAIN | {"pss_asleep": "PSS, 16 asleep", "p50": "Latency p50, ms", "p99": "p99, ms"}
 _RATIOS = [
-    ("Drain rate, fresh fork, to RQ's", "rate", "fresh", "rq", "at least", 4),
-    ("Drain rate, reused, to reporting Celery's", "rate", "reused", "celery", "at least", 2),
-    ("Drain rate, reused, to the floor", "rate", "reused", "floor", "at least", 0.8),
-    ("Drain rate, fresh fork, Kafka to RabbitMQ", "rate", "kafka-fresh", "fresh", "at least", 1),
-    ("Drain rate, reused, Kafka to RabbitMQ", "rate", "kafka-reused", "reused", "at least", 1),
-    ("Latency p50, fresh fork, to Celery's", "p50", "fresh", "celery", "at most", 1),
-    ("Latency p99, fresh fork, to Celery's", "p99", "fresh", "celery", "at most", 1),
-    ("PSS idle, to Celery's", "pss_idle", "fresh", "celery", "at most", 0.7),
-    ("PSS with 16 jobs asleep, to Celery's", "pss_asleep", "fresh", "celery", "at most", 0.4),
+    ("Fresh fork, to RQ", "fresh", "rq"),
+    ("The same, with 500 MB warmed", "heap", "rq-heap"),
+    ("The same, with Django and scikit-learn", "libraries", "rq-libraries"),
+    ("Reused processes, to reporting Celery", "reused", "celery"),
+    ("Reused processes, to the floor", "reused", "floor"),
+    ("A shared process, to the floor", "shared", "floor"),
 ]
-_OWN = [
-    ("8 CPU-bound jobs, % over a bare pool", "cpu_overhead", 5),
-    ("Idle CPU, % of a core", "idle_cpu", 0.5),
-    ("100 jobs asleep under `memory_limit_mb`, % of a core", "limited_cpu", 5),
-    ("Cancel to the job's `finally`, ms", "cancel", None),
-    ("With 500 MB warmed, ms a job in a drain", "warm_gap", None),
-]
-_COMPARE = {"at least": operator.ge, "at most": operator.le}
+_OWN = {
+    "cpu_overhead": "8 CPU-bound jobs, % over a bare pool",
+    "idle_cpu": "Idle CPU, % of a core",
+    "limited_cpu": "100 jobs asleep under `memory_limit_mb`, % of a core",
+    "cancel": "Cancel to the job's `finally`, ms",
+}
+_CALLERS = {"Ours, in a shared process": "", "Plain asyncio": "plain_"}
 
 
-def tables(results):
-    """`results[contender][figure]` lists the rounds' values."""
-    contenders = [
-        [contender.title, *(_spread(results[key].get(figure)) for figure in _COLUMNS)]
-        for key, contender in CONTENDERS.items()
-        if key in results
-    ]
-    targets = [
-        _verdict(title, _ratios(results[a][figure], results[b][figure]), *goal)
-        for title, figure, a, b, *goal in _RATIOS
+def parts(results):
+    """The tables by their marks in the page. `results[key][figure]` lists the rounds' values."""
+    rates = [
+        [title, spread(ratios(results[a]["rate"], results[b]["rate"]))]
+        for title, a, b in _RATIOS
         if a in results and b in results
     ]
-    growth = []
+    found = {
+        "figures": _of_contenders(CONTENDERS, _COLUMNS, results),
+        "ratios": table(["", "Times the rate"], rates),
+        "large apps": _of_contenders(LARGE_APPS, _DRAIN, results),
+        "first release": _of_contenders(FIRST_RELEASE, _COLUMNS, results),
+    }
+    if calls := results.get("calls"):
+        rows = [
+            [title, spread(calls[f"{prefix}seconds"]), spread(calls[f"{prefix}mib"])]
+            for title, prefix in _CALLERS.items()
+        ]
+        found["slow calls"] = table(["", "Seconds", "Peak PSS, MiB"], rows)
     if own := results.get("ours"):
-        growth = [_growth(title, own) for title in GROWTH]
-        targets += [_verdict(title, own[figure], "at most", goal) for title, figure, goal in _OWN]
-    sections = [
-        (["", *_COLUMNS.values()], contenders),
-        (["", "Result", "Goal", "Met"], targets),
-        (["Ten times the work", "Time grows by", "MiB above idle", "At ten times"], growth),
-    ]
-    return "\n\n".join(_table(header, rows) for header, rows in sections if rows)
+        header = ["Ten times the work", "Time grows by", "MiB above idle", "At ten times"]
+        found["overheads"] = table(["", "Result"], [[t, spread(own[f])] for f, t in _OWN.items()])
+        found["growth"] = table(header, [_growth(title, own) for title in GROWTH])
+    return {mark: text for mark, text in found.items() if text}
 
 
 def table_by_broker(rows, figures_by_broker):
-    def cell(value, bound, goal):
-        is_met = not bound or _COMPARE[bound](value, goal)
-        return _number(value, value) + ("" if is_met else " **(missed)**")
-
-    rows = [
-        [
-            title,
-            *(cell(figures[name], bound, goal) for figures in figures_by_broker.values()),
-            f"{bound} {goal}" if bound else "",
-        ]
-        for title, name, bound, goal in rows
+    cells = [
+        [title, *(_number(figures[name], figures[name]) for figures in figures_by_broker.values())]
+        for title, name, *_ in rows
     ]
-    return _table(["", *figures_by_broker, "Goal"], rows)
+    return table(["", *figures_by_broker], cells)
 
 
 def table_of_calls(figures):
-    rows = [
-        _verdict(title, figures[kind], "at most", long_jobs.GOAL_MICROSECONDS)
-        for kind, title in long_jobs.TITLES.items()
-    ]
-    return _table(["", "µs a call", "Goal", "Met"], rows)
+    rows = [[title, spread(figures[kind])] for kind, title in long_jobs.TITLES.items()]
+    return table(["", "µs a call"], rows)
 
 
 def draw_chart(results, path):
@@ -99,24 +81,26 @@ def draw_chart(results, path):
         figure.savefig(path, metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
 
 
-def _ratios(dividends, divisors):
+def ratios(dividends, divisors):
     return list(map(operator.truediv, dividends, divisors))
 
 
 def _growth(title, own):
-    slowdown = _ratios(own[f"{title}: seconds at 10"], own[f"{title}: seconds at 1"])
+    slowdown = ratios(own[f"{title}: seconds at 10"], own[f"{title}: seconds at 1"])
     memory = [own[f"{title}: MiB at {factor}"] for factor in (1, 10)]
-    return [title, *map(_spread, [slowdown, *memory])]
+    return [title, *map(spread, [slowdown, *memory])]
 
 
-def _verdict(title, values, bound, goal):
-    if goal is None:
-        return [title, _spread(values), "", ""]
-    is_met = _COMPARE[bound](statistics.median(values), goal)
-    return [title, _spread(values), f"{bound} {goal}", "yes" if is_met else "**no**"]
+def _of_contenders(contenders, columns, results):
+    rows = [
+        [contender.title, *(spread(results[key].get(figure)) for figure in columns)]
+        for key, contender in contenders.items()
+        if key in results
+    ]
+    return table(["", *columns.values()], rows)
 
 
-def _spread(values):
+def spread(values):
     if not values:
         return ""
     median = statistics.median(values)
@@ -128,6 +112,6 @@ def _number(value, typical):
     return f"{value:,.{digits}f}"
 
 
-def _table(header, rows):
+def table(header, rows):
     lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines) if rows else ""

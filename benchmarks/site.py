@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.support import amqp
+from tests.support import amqp, releases
 from tests.support.kafka_server import KafkaServer
 from tests.support.processes import Sandbox
 from tests.support.rabbitmq_server import RabbitMQServer
@@ -45,6 +45,12 @@ class Site:
     def kafka(self) -> KafkaServer:
         return KafkaServer(self.sandbox)
 
+    @cached_property
+    def first_release(self) -> Path:
+        return releases.extract_first_release(self.sandbox) or sys.exit(
+            releases.WITHOUT_FIRST_RELEASE
+        )
+
     def count_queued(self, queue: str) -> int:
         return self.channel.queue_declare(queue, passive=True).method.message_count
 
@@ -64,16 +70,22 @@ class Launch:
         self._journal.touch()
         self._waiter = Waiter()
 
-    def start(self, arguments: list[str], variables: dict[str, object]) -> None:
+    def start(
+        self, arguments: list[str], variables: dict[str, object], directory: Path = PROJECT
+    ) -> None:
+        """The SDK is imported from `directory`."""
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("MILVAION", "KAFKA"))}
         own = {
+            "PYTHONPATH": PROJECT,
             "BENCH_JOURNAL": self._journal,
             "BENCH_QUEUE": self.name,
             "BENCH_AMQP_URL": self._site.rabbitmq.url(),
             "BENCH_REDIS_URL": self._site.redis.url(),
         }
         env = inherited | {name: str(value) for name, value in (own | variables).items()}
-        self.process = self._site.sandbox.spawn([sys.executable, *arguments], cwd=PROJECT, env=env)
+        self.process = self._site.sandbox.spawn(
+            [sys.executable, *arguments], cwd=directory, env=env
+        )
         self._waiter.witnesses.append(self.process.last_lines)
 
     def wait_until(self, check, what: str):
@@ -111,6 +123,14 @@ class Launch:
         """From the scheduler's own count, which is finer than clock ticks."""
         files = (f for p in self._tree() for f in Path(f"/proc/{p.pid}/task").glob("*/schedstat"))
         return sum(int(file.read_text().split()[0]) for file in files) / 1e9
+
+    def cpu_seconds_with_ended(self) -> float:
+        """In clock ticks, which also count the processes that have been reaped."""
+        total = 0.0
+        for process in self._tree():
+            with contextlib.suppress(psutil.Error):
+                total += sum(process.cpu_times()[:4])
+        return total
 
     def _tree(self) -> list[psutil.Process]:
         root = psutil.Process(self.process.pid)

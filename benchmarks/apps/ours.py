@@ -1,11 +1,12 @@
 import os
 from typing import Any
 
+from benchmarks.apps import state
 from benchmarks.apps.work import note, work
 from milvaion_worker import Defer, JobContext, Worker, WorkerOptions
 
 worker = Worker(WorkerOptions.from_env())
-warmed_state: list[bytes] = []
+worker.warm_up(state.load)
 
 
 def make_calls(ctx: JobContext, call: str, count: int) -> None:
@@ -34,15 +35,13 @@ def handle(ctx: JobContext, data: dict[str, Any]) -> None:
         raise ConnectionError("the partner is down")
 
 
-@worker.warm_up
-def load() -> None:
-    """In objects of 1 kB, as an app's own data would be."""
-    warmed_state.extend(os.urandom(1000) for _ in range(int(os.environ["BENCH_WARM_MB"]) * 1000))
+handler, options = handle, {"memory_limit_mb": int(os.environ["BENCH_MEMORY_LIMIT_MB"]) or None}
+if concurrency := int(os.environ["BENCH_CONCURRENCY"]):
+    from benchmarks.apps import async_work
 
-
-memory_limit_mb = int(os.environ["BENCH_MEMORY_LIMIT_MB"]) or None
+    handler, options = async_work.work, {"concurrency_per_process": concurrency}
 for number in range(int(os.environ["BENCH_NAMES"])):
-    worker.add_job(f"Work{number}Job", handle, memory_limit_mb=memory_limit_mb, base_retry_delay=1)
+    worker.add_job(f"Work{number}Job", handler, base_retry_delay=1, **options)
 
 if __name__ == "__main__":
     worker.run()

@@ -2,9 +2,7 @@
 
 import json
 import os
-import shutil
 import signal
-import subprocess
 
 import pytest
 
@@ -12,6 +10,7 @@ import milvaion_worker
 from milvaion_worker import Client
 from milvaion_worker.jobs.data.dispatch_data import dispatch_data
 from milvaion_worker.protocol.payload import RunOptions
+from tests.support import releases
 from tests.support.jobs import succeed, wait_at
 from tests.support.messages import Status
 from tests.support.rest import MAY
@@ -20,20 +19,10 @@ from tests.support.waiting import DEADLINE
 from tests.support.waits import waiting_app
 from tests.support.workers import PROJECT
 
-FIRST_RELEASE = "30b53b3"
-
 
 @pytest.fixture(scope="session")
 def first_release(sandbox):
-    """A directory with the package as it was released."""
-    git = ["git", "-C", PROJECT]
-    look_up = [*git, "cat-file", "-e", f"{FIRST_RELEASE}^{{commit}}"]
-    if not shutil.which("git") or subprocess.run(look_up, capture_output=True).returncode:
-        pytest.skip(f"It needs git and a clone that has commit {FIRST_RELEASE}, the first release.")
-    directory = sandbox.new_directory("first-release")
-    archive = subprocess.check_output([*git, "archive", FIRST_RELEASE, "milvaion_worker"])
-    subprocess.run(["tar", "-xf", "-", "-C", directory], input=archive, check=True)
-    return directory
+    return releases.extract_first_release(sandbox) or pytest.skip(releases.WITHOUT_FIRST_RELEASE)
 
 
 @pytest.fixture
