@@ -66,7 +66,7 @@ class BoundedSet:
             yield bucket[start:end].decode(errors="surrogatepass")
 
     def __contains__(self, identifier: object) -> bool:
-        if not isinstance(identifier, str):
+        if not (self._order and isinstance(identifier, str)):
             return False
         number, entry = _place(identifier)
         return entry in self._buckets.get(number, b"")

@@ -8,6 +8,7 @@ from functools import cached_property
 from milvaion_worker.execution.interface import Executor
 from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.protocol.outgoing import Instance
+from milvaion_worker.runtime.attempt.completions import Completions
 from milvaion_worker.runtime.attempt.pauses import PauseDetector
 from milvaion_worker.runtime.attempt.slots import Slots
 from milvaion_worker.runtime.claims.client import ClaimClient
@@ -35,6 +36,10 @@ class WorkerContext:
     listeners: Listeners
     wall_clock: Callable[[], float] = time.time
     is_signalled: bool = False
+
+    @cached_property
+    def completions(self) -> Completions:
+        return Completions(self.slots)
 
     @cached_property
     def key_endings(self) -> KeyEndings:

@@ -30,7 +30,7 @@ def test_an_error_inside_an_attempt_fails_that_job_alone(scheduler, start_worker
         break_function("protocol.outgoing", "final_status", lambda *a: a[2].result == "odd")
         break_function("protocol.outgoing", "log_line", lambda *a: a[2].message == "odd")
         break_function("protocol.outgoing", "running", lambda *a: a[1].job.name == "StartJob")
-        worker.add_job("StartJob", succeed)
+        worker.add_job("StartJob", hang)
         worker.add_job("ReportJob", lambda ctx: "odd")
         worker.add_job("MailJob", succeed)
         worker.add_job("ExportJob", hang)

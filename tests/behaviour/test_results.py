@@ -6,14 +6,17 @@ import enum
 import json
 
 from milvaion_worker.protocol import limits
-from tests.support.jobs import succeed
+from tests.support.jobs import succeed, wait_at
 from tests.support.messages import Status
 
 
-def test_a_job_goes_from_running_to_completed_and_leaves_the_queue(scheduler, start_worker):
-    worker = start_worker(lambda worker: worker.add_job("ReportJob", succeed))
+def test_a_job_goes_from_running_to_completed_and_leaves_the_queue(scheduler, start_worker, gate):
+    worker = start_worker(lambda worker: worker.add_job("ReportJob", wait_at(gate)))
+    occurrence = scheduler.dispatch("ReportJob")
+    occurrence.wait_until_running()
 
-    occurrence = scheduler.dispatch("ReportJob").wait_until_finished()
+    gate.open()
+    occurrence.wait_until_finished()
     worker.stop()
 
     running, final = occurrence.statuses

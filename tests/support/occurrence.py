@@ -25,8 +25,16 @@ class Occurrence:
 
     @property
     def starts(self):
-        """The Running status that opens each attempt."""
-        return [s for s in self.statuses if s["status"] == Status.RUNNING and s.get("startTime")]
+        """The status that opens each attempt: its Running, or the Completed of a short one."""
+        starts = []
+        for status in self.statuses:
+            is_new = status.get("startTime") not in [start["startTime"] for start in starts]
+            opens = status["status"] == Status.RUNNING or (
+                status["status"] == Status.COMPLETED and is_new
+            )
+            if opens and status.get("startTime"):
+                starts.append(status)
+        return starts
 
     @property
     def job_heartbeats(self):

@@ -20,6 +20,8 @@ from milvaion_worker.runtime.claims.client import Verb
 from milvaion_worker.runtime.limits import permit
 from milvaion_worker.transports.interface import Stage
 
+_SHOW_START_AFTER = 0.05
+"""A job that completes sooner needs only its final status, which has the start time too."""
 _BEAT_AFTER_FAILURE = 1.0
 _LONGEST_WAIT_FOR_KEY = 3.0
 _LONGEST_RETURN_HOLD = 5.0
@@ -140,8 +142,9 @@ def step(attempt: Attempt, event: Event, now: float) -> tuple[Attempt, list[Effe
     attempt = _record(replace(attempt, now=now), event, effects)
     while target := _next_phase(attempt):
         attempt = _enter(attempt, target, effects)
-    if _sends_heartbeats(attempt) and _is_heartbeat_due(attempt):
-        attempt = replace(attempt, beat_at=inf, beats_in_flight=attempt.beats_in_flight + 1)
+    if _is_heartbeat_due(attempt):
+        attempt = replace(attempt, beats_in_flight=attempt.beats_in_flight + 1)
+        attempt = replace(attempt, beat_at=inf, start_due_at=inf)
         effects.append(Action.SEND_HEARTBEAT)
     elif attempt.beats_in_flight and attempt.must_withdraw_heartbeat:
         effects.append(Action.WITHDRAW_HEARTBEAT)
@@ -163,8 +166,8 @@ def next_timer(attempt: Attempt) -> float:
         attempt.stop_at,
         attempt.kill_at,
     )
-    times = (*own, *leases, inf)
-    return min([time for time in times if time > attempt.now])
+    now = attempt.now
+    return min([time for time in (*own, *leases, inf) if time > now])
 
 
 def _next_phase(attempt: Attempt) -> Phase | None:
@@ -175,16 +178,19 @@ def _next_phase(attempt: Attempt) -> Phase | None:
 
 
 def _sends_heartbeats(attempt: Attempt) -> bool:
-    if attempt.phase is Phase.SCHEDULED and attempt.waits_without_heartbeats:
-        return False
-    if attempt.was_held and attempt.phase is Phase.SCHEDULED and not attempt.claim.is_ours:
-        return False
     is_waiting = attempt.is_shown_running and attempt.phase in _WAITING
-    return (is_waiting or attempt.phase in _STARTED) and attempt.may_send_status
+    if is_waiting and attempt.phase is Phase.SCHEDULED:
+        is_unclaimed = attempt.was_held and not attempt.claim.is_ours
+        is_waiting = not (attempt.waits_without_heartbeats or is_unclaimed)
+    is_wanted = is_waiting or attempt.phase in _STARTED or attempt.owes_start
+    return is_wanted and attempt.may_send_status
 
 
 def _is_heartbeat_due(attempt: Attempt) -> bool:
-    return attempt.now >= attempt.beat_at or (attempt.owes_heartbeat and not attempt.failed_beats)
+    if not _sends_heartbeats(attempt):
+        return False
+    is_owed = attempt.owes_start or (attempt.owes_heartbeat and not attempt.failed_beats)
+    return attempt.now >= attempt.beat_at or is_owed
 
 
 def _record(a: Attempt, event: Event, effects: list[Effect]) -> Attempt:
@@ -226,7 +232,8 @@ def _record(a: Attempt, event: Event, effects: list[Effect]) -> Attempt:
         case HeartbeatSent(is_confirmed, had_start):
             # Counted from the confirm, so that no heartbeats pile up before a blocked broker.
             delay = min(a.heartbeat_interval, inf if is_confirmed else _BEAT_AFTER_FAILURE)
-            a = replace(a, beat_at=a.now + delay, beats_in_flight=max(0, a.beats_in_flight - 1))
+            beat_at = min(a.now + delay, a.start_due_at)
+            a = replace(a, beat_at=beat_at, beats_in_flight=max(0, a.beats_in_flight - 1))
             if is_confirmed:
                 a = replace(a, last_beat_at=a.now, failed_beats=0)
                 a = replace(a, first_status_at=min(a.first_status_at, a.now))
@@ -272,7 +279,9 @@ def _enter(a: Attempt, phase: Phase, effects: list[Effect]) -> Attempt:
         case Phase.CLAIMING:
             a = replace(a, is_permitted=False, is_held=False, stop_at=inf, kill_at=inf)
         case Phase.RUNNING:
-            a = replace(a, wake_at=now + (a.timeout or inf), beat_at=now, is_start_unconfirmed=True)
+            beat_at = now + _SHOW_START_AFTER if a.is_scheduler_remote else now
+            a = replace(a, beat_at=beat_at, start_due_at=beat_at, is_start_unconfirmed=True)
+            a = replace(a, wake_at=now + (a.timeout or inf))
         case Phase.STOPPING:
             a = replace(a, stop_reason=before.reason_to_stop)
         case Phase.DECIDING:

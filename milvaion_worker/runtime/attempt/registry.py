@@ -96,11 +96,14 @@ class Attempts:
         reported_at = settled.state.reported_at if settled and is_acked else -inf
         for runner in runners:
             delivery, identity = runner.delivery, runner.delivery.identity
-            is_done = key in self._context.claims.done or runner.received_at < reported_at
+            may_be_done = identity.may_be_duplicate or identity.has_hopped
+            is_done = may_be_done and (
+                key in self._context.claims.done or runner.received_at < reported_at
+            )
             runner.post(
                 PlaceInLine(
                     is_first=runner is runners[0],
-                    is_reported_here=is_done and (identity.may_be_duplicate or identity.has_hopped),
+                    is_reported_here=is_done,
                     is_recalled=delivery.is_recalled,
                     are_all_lost=are_all_lost,
                 )

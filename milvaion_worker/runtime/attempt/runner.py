@@ -100,19 +100,21 @@ class Runner:
             self._timer.cancel()
 
     def _step(self, event: Event) -> None:
-        state = replace(self.state, paused_until=self._context.pauses.check())
-        self.state, effects = machine.step(state, event, self._loop.time())
+        if (paused_until := self._context.pauses.check()) != self.state.paused_until:
+            self.state = replace(self.state, paused_until=paused_until)
+        self.state, effects = machine.step(self.state, event, self._loop.time())
         self._checkpoint.claim = self.state.claim
         for effect in effects:
             try:
                 self._perform(effect)
             except Exception as error:
                 self._on_error(error)
-        wake_at = machine.next_timer(self.state)
         if self.state.phase is Phase.SETTLED:
             self.close()
             self._on_settled(self)
-        elif wake_at < (self._timer.when() if self._timer else inf):
+        elif (wake_at := machine.next_timer(self.state)) < (
+            self._timer.when() if self._timer else inf
+        ):
             if self._timer:
                 self._timer.cancel()
             self._timer = self._loop.call_at(wake_at, self._on_timer)
@@ -142,8 +144,10 @@ class Runner:
                 self._send_heartbeat()
             case Action.WITHDRAW_HEARTBEAT:
                 self._heartbeat.cancel()
+            case Action.DECIDE if isinstance(state.outcome, Completed):
+                context.completions.add(partial(self._decide_in_turn, context.slots.is_idle))
             case Action.DECIDE:
-                self._decide()
+                self._decide(context.slots.is_idle)
             case Action.REPORT:
                 self._begin(partial(publisher.report, state, has_logged=self._reporter.has_logged))
             case Action.SEND_DEAD_LETTER:
@@ -171,12 +175,11 @@ class Runner:
 
     async def _run(self) -> Event:
         delivery, message, job = self.delivery, self._message, cast(Job, self._job)
-        body = delivery.body.decode("utf-8-sig")
         request = RunRequest(
             job.name,
             message.occurrence_id,
             message.retry_count,
-            body,
+            delivery.body.decode("utf-8-sig"),
             delivery.headers,
             self._checkpoint.text,
         )
@@ -212,7 +215,14 @@ class Runner:
         self._heartbeat = self._publisher.send_heartbeat(with_start=with_start)
         self._heartbeat.add_done_callback(on_sent)
 
-    def _decide(self) -> None:
+    def _decide_in_turn(self, is_worker_idle: bool) -> None:
+        if isinstance(self.state.outcome, Completed):  # An internal error may have come meanwhile.
+            try:
+                self._decide(is_worker_idle)
+            except Exception as error:
+                self._on_error(error)
+
+    def _decide(self, is_worker_idle: bool) -> None:
         context, state, message = self._context, self.state, self._message
         assert state.outcome, "The machine decides only on an outcome."
         job = None if state.errors else self._job
@@ -226,7 +236,7 @@ class Runner:
             self._reporter.finished(
                 state.outcome, decision, state.duration if has_just_run else 0.0
             )
-        if has_just_run and context.slots.is_idle:
+        if has_just_run and is_worker_idle:
             context.listeners.emit(WorkerIdle)
         if isinstance(decision, RunAgain):
             self._checkpoint.outlast(decision.delay)

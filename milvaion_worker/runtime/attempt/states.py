@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from milvaion_worker.errors import AbortReason
 from milvaion_worker.protocol import outcomes
-from milvaion_worker.protocol.outcomes import Cancelled, Interrupted, Outcome, Status
+from milvaion_worker.protocol.outcomes import Cancelled, Completed, Interrupted, Outcome, Status
 from milvaion_worker.protocol.policy import DeadLetter, Decision, Finish, Requeue, RunAgain
 from milvaion_worker.runtime.claims import machine as claims
 from milvaion_worker.runtime.claims.machine import Claim
@@ -82,6 +82,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     is_postponed: bool = False  # It is held until `due_at`, and waits for that in the broker.
     stop_at: float = inf  # Its place in a limit may lapse soon after, unless it is renewed.
     kill_at: float = inf
+    start_due_at: float = inf  # Until the first heartbeat of the run has been sent.
     is_start_unconfirmed: bool = False
     beats_in_flight: int = 0
     first_status_at: float = inf  # When the broker confirmed it.
@@ -134,6 +135,13 @@ class Attempt(Struct, frozen=True, kw_only=True):
             return False
         is_ours = not self.claim.is_delivery_lost and self.claim.is_valid(self.now)
         return is_ours and self.now > self.last_beat_at + _HEARTBEAT_IS_FRESH_FOR
+
+    @property
+    def owes_start(self) -> bool:
+        """After any other ending, a retry, a dead letter or a wait needs the run to be Running."""
+        if self.phase is not Phase.DECIDING or isinstance(self.outcome, Completed):
+            return False
+        return self.start_due_at < inf and not self.errors
 
     @property
     def awaits_claim_to_cancel(self) -> bool:
