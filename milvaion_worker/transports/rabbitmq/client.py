@@ -8,13 +8,25 @@ import aiormq
 from aio_pika.abc import TimeoutType, UnderlayConnection, get_exchange_name
 from aio_pika.exchange import ExchangeParamType
 from aio_pika.tools import OneShotCallback
-from aiormq.abc import ExceptionType
-from aiormq.connection import TCPTransportFactory, TLSTransportFactory, TransportFactory
+from aiormq.abc import AbstractChannel, ExceptionType
+from aiormq.connection import (
+    FrameReceiver,
+    TCPTransportFactory,
+    TLSTransportFactory,
+    TransportFactory,
+)
 from pamqp import commands
 from pamqp.common import Arguments
 from yarl import URL
 
-from milvaion_worker.transports.rabbitmq.frames import BindQueue, DeclareQueue, RepairingReader
+from milvaion_worker.transports.rabbitmq.frames import (
+    BindQueue,
+    DeclareQueue,
+    GatheringWriter,
+    read_frames,
+)
+
+_FRAMES_PER_TURN = 200
 
 
 class Queue(aio_pika.Queue):
@@ -109,6 +121,16 @@ class _UnderlayConnection(aiormq.Connection):
     """No limit. With aiormq's 10, it drops its Channel.CloseOk when more channels than that are
     refused at once, and RabbitMQ ends the connection when one of them is opened again."""
 
+    async def _Connection__reader(self, frame_receiver: FrameReceiver) -> None:
+        """The private method that reads all frames after the login. aiormq has no other hook."""
+        read_all = super()._Connection__reader  # type: ignore[misc]
+        await read_all(read_frames(frame_receiver.reader))
+
+    async def channel(self, *arguments: Any, **options: Any) -> AbstractChannel:
+        """With aiormq's buffer of 10 frames, a backlog is taken in three deliveries at a time."""
+        options["frame_buffer_size"] = _FRAMES_PER_TURN
+        return await super().channel(*arguments, **options)
+
     def watch_closing(self) -> asyncio.Future[None]:
         return super().closing
 
@@ -135,7 +157,7 @@ class _AbortableSockets(TransportFactory):
     ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         factory = TLSTransportFactory() if url.scheme == "amqps" else TCPTransportFactory()
         reader, self._writer = await factory.create(url, **options)
-        return cast(asyncio.StreamReader, RepairingReader(reader)), self._writer
+        return reader, cast(asyncio.StreamWriter, GatheringWriter(self._writer))
 
     def abort(self) -> None:
         if self._writer:

@@ -105,7 +105,7 @@ class Consumer:
     async def _regulate(self) -> None:
         if self._is_suspended or not self._is_wanted:
             for subscription in self._subscriptions:
-                await subscription.regulate(room=0)
+                await subscription.regulate(0, len(self._queues))
                 if self._is_wanted:
                     subscription.recall_waiting_jobs()
             return
@@ -114,7 +114,8 @@ class Consumer:
         self._cooldowns = {s: until for s, until in self._cooldowns.items() if until > now}
         held = sum(d.stage is not Stage.RUNNING for s in self._subscriptions for d in s.held)
         for subscription in self._subscriptions:
-            await subscription.regulate(0 if subscription in self._cooldowns else MOST_HELD - held)
+            room = 0 if subscription in self._cooldowns else MOST_HELD - held
+            await subscription.regulate(room, len(self._queues))
         stalled = [s for s in self._subscriptions if s.is_stalled and s.offered_at < now - TICK]
         for subscription in sorted(stalled, key=lambda s: s.offered_at)[:_OFFERS_PER_TICK]:
             await subscription.offer_waiting_jobs(functools.partial(self._cool_down, subscription))

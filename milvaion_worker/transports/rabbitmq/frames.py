@@ -1,14 +1,21 @@
-"""Works around pamqp's limits on our connections, without patching pamqp for the app's."""
+"""Works around the limits of pamqp and aiormq on our connections, and leaves the app's alone."""
 
 import asyncio
 import struct
+from collections.abc import AsyncIterator
+from typing import Any
 
-from pamqp import commands, constants, header
+from aiormq.connection import ReceivedFrame
+from aiormq.exceptions import AMQPConnectionError, InvalidFrameError
+from pamqp import commands, constants, frame
+from pamqp.exceptions import PAMQPException
 
 _PREFIX = struct.Struct(">BHI")
 """A frame's type, its channel and the size of its payload."""
-_FLAGS = slice(12, 14)
-"""In the payload of a content header: one bit for each property that follows, highest first."""
+_FLAGS = slice(19, 21)
+"""In a content header's frame: one bit for each property that follows, highest first."""
+_UNREADABLE = (PAMQPException, ValueError, OverflowError, OSError, RecursionError, struct.error)
+_READ_SIZE = 64 * 1024
 
 
 class _AnyQueueName:
@@ -28,44 +35,61 @@ class Consume(_AnyQueueName, commands.Basic.Consume):
     pass
 
 
-class RepairingReader:
-    """A frame stream that cuts a message's properties off at the first that pamqp cannot read.
+async def read_frames(stream: asyncio.StreamReader) -> AsyncIterator[ReceivedFrame]:
+    """In place of aiormq's reader, which makes three reads for each frame and cannot repair one."""
+    buffer = bytearray()
+    while True:
+        try:
+            data = await stream.read(_READ_SIZE)
+        except OSError as error:
+            raise AMQPConnectionError(f"Server communication error: {error!r}") from error
+        if not data:
+            raise AMQPConnectionError("Server connection unexpectedly closed")
+        buffer += data
+        while len(buffer) >= _PREFIX.size:
+            end = _PREFIX.size + _PREFIX.unpack_from(buffer)[2] + len(constants.FRAME_END_CHAR)
+            if len(buffer) < end:
+                break
+            raw = bytes(buffer[:end])
+            del buffer[:end]
+            yield _unmarshal(raw)
+
+
+class GatheringWriter:
+    """Sends the frames of one turn of the loop together. aiormq makes a system call of each."""
+
+    def __init__(self, stream: asyncio.StreamWriter) -> None:
+        self._stream = stream
+        self._frames: list[bytes] = []
+
+    def write(self, data: bytes) -> None:
+        if not self._frames:
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._frames.append(data)
+
+    def __getattr__(self, name: str) -> Any:
+        """Whatever else aiormq does with the stream, such as closing it, follows the frames."""
+        self._flush()
+        return getattr(self._stream, name)
+
+    def _flush(self) -> None:
+        if self._frames:
+            frames, self._frames = self._frames, []
+            self._stream.write(b"".join(frames))
+
+
+def _unmarshal(raw: bytes) -> ReceivedFrame:
+    """Cuts a message's properties off at the first that pamqp cannot read.
 
     One odd property, such as a timestamp in .NET ticks, would end the connection before the message
     could be rejected, and then every later connection too.
     """
-
-    def __init__(self, stream: asyncio.StreamReader) -> None:
-        self._stream = stream
-        self._unread = memoryview(b"")
-
-    def at_eof(self) -> bool:
-        return not self._unread and self._stream.at_eof()
-
-    async def readexactly(self, count: int) -> bytes:
-        """aiormq never reads across the end of a frame."""
-        unread = self._unread or memoryview(await self._read_frame())
-        self._unread = unread[count:]
-        return bytes(unread[:count])
-
-    async def _read_frame(self) -> bytes:
-        prefix = await self._stream.readexactly(_PREFIX.size)
-        frame_type, _channel, size = _PREFIX.unpack(prefix)
-        rest = await self._stream.readexactly(size + len(constants.FRAME_END_CHAR))
-        return prefix + (_repair(rest) if frame_type == constants.FRAME_HEADER else rest)
-
-
-def _repair(payload: bytes) -> bytes:
-    flags = int.from_bytes(payload[_FLAGS])
-    while flags and not _is_readable(payload):
-        flags &= flags - 1  # Clear the lowest flag, so that the last property is not read.
-        payload = payload[: _FLAGS.start] + flags.to_bytes(2) + payload[_FLAGS.stop :]
-    return payload
-
-
-def _is_readable(payload: bytes) -> bool:
-    try:
-        header.ContentHeader().unmarshal(payload)
-    except (ValueError, OverflowError, OSError, RecursionError, struct.error):
-        return False
-    return True
+    while True:
+        try:
+            return frame.unmarshal(raw)
+        except _UNREADABLE as error:
+            flags = int.from_bytes(raw[_FLAGS])
+            if raw[0] != constants.FRAME_HEADER or not flags:
+                raise InvalidFrameError(type(error).__name__) from error
+            flags &= flags - 1  # Clear the lowest flag, so that the last property is not read.
+            raw = raw[: _FLAGS.start] + flags.to_bytes(2) + raw[_FLAGS.stop :]

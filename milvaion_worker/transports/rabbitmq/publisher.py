@@ -1,13 +1,13 @@
 """Publishes on one channel, so in order, and until the broker has confirmed."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-
-import aiormq
+from functools import partial
 
 from milvaion_worker.protocol.outgoing import Outgoing, Stream
-from milvaion_worker.transports.rabbitmq.connection import open_channel, try_call
+from milvaion_worker.transports.rabbitmq.confirms import ConfirmingChannel, OnAnswer
+from milvaion_worker.transports.rabbitmq.connection import open_channel
 from milvaion_worker.transports.rabbitmq.hosts import Hosts
 from milvaion_worker.transports.rabbitmq.properties import PERSISTENT, TRANSIENT, Properties
 from milvaion_worker.transports.rabbitmq.queue_keeper import QueueKeeper
@@ -24,15 +24,13 @@ class Publisher:
         """Set while the job queues are declared: the scheduler dispatches to whoever registers."""
         self._hosts = hosts
         self._keepers = keepers
-        self._channel: aiormq.Channel | None = None
+        self._channel: ConfirmingChannel | None = None
         self._is_open = asyncio.Event()
-        self._sending: set[asyncio.Task[bool]] = set()
+        self._waiting: set[asyncio.Task[None]] = set()
 
     async def session(self, on_connected: Callable[[], None]) -> None:
         async with self._hosts.connect() as link, open_channel(link, confirms=True) as channel:
-            # aio-pika's publish takes 240 µs of CPU to the underlying channel's 150 µs, and writes
-            # a small integer header as one byte, where `Properties` writes the four of .NET.
-            self._channel = await channel.get_underlay_channel()
+            self._channel = confirming = ConfirmingChannel(await channel.get_underlay_channel())
             self._is_open.set()
             try:
                 on_connected()
@@ -40,37 +38,18 @@ class Publisher:
             finally:
                 self._channel = None
                 self._is_open.clear()
+                confirming.give_up()
 
     def send(self, message: Outgoing) -> asyncio.Future[bool]:
-        properties = Properties(
-            content_type="application/json",
-            delivery_mode=TRANSIENT if message.stream is Stream.HEARTBEAT else PERSISTENT,
-        )
-        if message.headers:
-            properties.headers = dict(message.headers)
-            properties.correlation_id = message.key
-        task = asyncio.create_task(self._publish(message, properties))
-        self._sending.add(task)
-        task.add_done_callback(self._sending.discard)
-        return task
+        sent: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self._try_to_send(message, sent)
+        return sent
 
     async def try_once(self, exchange: str, key: str, body: bytes, properties: Properties) -> bool:
         """Without a confirm, the message may or may not have arrived."""
-        if self._channel is None:
-            return False
-        publishing = self._channel.basic_publish(
-            body,
-            exchange=exchange,
-            routing_key=key,
-            properties=properties,
-            mandatory=True,
-            wait=False,
-        )
-        if await try_call(publishing):
-            return True
-        if keeper := self._keepers.get(destination(exchange, key)):
-            keeper.check_soon()
-        return False
+        answer: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self._publish(exchange, key, body, properties, partial(_answer, answer))
+        return await answer
 
     async def wait_to_try_again(self, queue: str) -> None:
         await asyncio.sleep(_PAUSE_AFTER_FAILURE)
@@ -80,12 +59,53 @@ class Publisher:
                     await keeper.is_available.wait()
         await self._is_open.wait()
 
-    async def _publish(self, message: Outgoing, properties: Properties) -> bool:
-        route = ROUTES[message.stream]
-        while True:
-            if message.stream is Stream.REGISTRATION:
-                await self.may_register.wait()
-            is_confirmed = await self.try_once(*route, message.body, properties)
-            if is_confirmed or message.perishable:
-                return is_confirmed
-            await self.wait_to_try_again(destination(*route))
+    def _try_to_send(self, message: Outgoing, sent: asyncio.Future[bool]) -> None:
+        if message.stream is Stream.REGISTRATION and not self.may_register.is_set():
+            self._send_after(self.may_register.wait, message, sent)
+            return
+        properties = Properties(
+            content_type="application/json",
+            delivery_mode=TRANSIENT if message.stream is Stream.HEARTBEAT else PERSISTENT,
+        )
+        if message.headers:
+            properties.headers = dict(message.headers)
+            properties.correlation_id = message.key
+        on_answer = partial(self._on_answer, message, sent)
+        self._publish(*ROUTES[message.stream], message.body, properties, on_answer)
+
+    def _on_answer(self, message: Outgoing, sent: asyncio.Future[bool], is_confirmed: bool) -> None:
+        if is_confirmed or message.perishable:
+            _answer(sent, is_confirmed)
+        else:
+            queue = destination(*ROUTES[message.stream])
+            self._send_after(partial(self.wait_to_try_again, queue), message, sent)
+
+    def _send_after(
+        self, wait: Callable[[], Awaitable[object]], message: Outgoing, sent: asyncio.Future[bool]
+    ) -> None:
+        async def send() -> None:
+            await wait()
+            if not sent.cancelled():
+                self._try_to_send(message, sent)
+
+        task = asyncio.create_task(send())
+        self._waiting.add(task)
+        task.add_done_callback(self._waiting.discard)
+
+    def _publish(
+        self, exchange: str, key: str, body: bytes, properties: Properties, on_answer: OnAnswer
+    ) -> None:
+        def check_queue(is_confirmed: bool) -> None:
+            if not is_confirmed and (keeper := self._keepers.get(destination(exchange, key))):
+                keeper.check_soon()
+            on_answer(is_confirmed)
+
+        if self._channel:
+            self._channel.publish(exchange, key, body, properties, check_queue)
+        else:
+            on_answer(False)
+
+
+def _answer(future: asyncio.Future[bool], is_confirmed: bool) -> None:
+    if not future.cancelled():
+        future.set_result(is_confirmed)

@@ -24,6 +24,7 @@ TICK = 0.25
 _STALLED_AFTER = 0.5
 """A job that waits longer for a slot may be better off on another instance."""
 _INSPECT_EVERY = 3.0
+_INSPECTIONS_PER_SECOND = 20
 _MOST_AHEAD = 128
 _LONGEST_HOLD = 600.0
 """Well within RabbitMQ's consumer_timeout, which closes the channel after 30 minutes."""
@@ -86,8 +87,8 @@ class QueueSubscription:
             # A job that was handed back must not wait again at each busy instance on its way.
             self._waiting[delivery] = time.monotonic() + (0 if delivery.is_copy else _STALLED_AFTER)
 
-    async def regulate(self, room: int) -> None:
-        """`room` is how many more deliveries the instance may hold."""
+    async def regulate(self, room: int, queues: int = 1) -> None:
+        """`room` is how many more deliveries the instance may hold, from all its `queues`."""
         self._recall_the_oldest()
         # Jobs that a limit holds clog a window, and a new window costs three round trips.
         limited = sum(delivery.stage is Stage.LIMITED for delivery in self.held)
@@ -96,7 +97,8 @@ class QueueSubscription:
         if wanted <= 0 or self.is_stalled:
             if self._tag:
                 await self._take_step(self._pause)
-            if self._inspected_at < time.monotonic() - _INSPECT_EVERY:
+            interval = max(_INSPECT_EVERY, queues / _INSPECTIONS_PER_SECOND)
+            if self._inspected_at < time.monotonic() - interval:
                 # With no consumer, nothing else shows a queue that is deleted or down.
                 await self._take_step(self._inspect)
         elif not self._waiting and self._needs_new_window(wanted):
@@ -129,7 +131,8 @@ class QueueSubscription:
 
     async def _open_window(self, size: int) -> None:
         await self._pause()
-        await self.channel.channel.set_qos(prefetch_count=size)
+        if size != self._window:
+            await self.channel.channel.set_qos(prefetch_count=size)
         self._tag, self._window = await self._consume(), size
         self._forget_old_settlements()
 
