@@ -9,7 +9,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING
 
 from milvaion_worker.execution.fork_safety.hazards import warn_of_hazards
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 _STOP_SIGNALS = ("SIGTERM", "SIGINT", "SIGBREAK")
 """Only Windows has the last. It is what Ctrl+Break and service managers send there."""
+
+_OBJECTS_PER_COLLECTION = 20_000
 
 _WHY_SPAWN = {
     "win32": "On Windows, jobs run in threads, so a stuck job cannot be killed and a crash ends "
@@ -62,6 +64,7 @@ def launch(warm_app: Callable[[], App], make_transport: "MakeTransport | None" =
             _recommend_spawn(app)
             # A collection would touch, and so copy, every page that is shared with the template.
             gc.freeze()
+            _prepare_heap_for_forks(app)
             make_executor = exits.enter_context(prepared_executor(app))
         if not early_signals:
             _supervise(app, make_executor, make_transport, reaper, early_signals)
@@ -90,7 +93,19 @@ def _supervise(
                 supervisor.on_signal(name)
             await supervisor.run()
 
-    run_on_new_loop(main())
+    with nullcontext() if "thread" in app.isolations else _rare_collections():
+        run_on_new_loop(main())
+
+
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Attempts make no cycles, and a batch of them would set off a collection that frees none."""
+    before = gc.get_threshold()
+    gc.set_threshold(before[0] and max(before[0], _OBJECTS_PER_COLLECTION))
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
 
 
 @contextmanager
@@ -108,6 +123,14 @@ def _fit_to_descriptor_limit(app: App) -> App:
         return app
     app.options.logger.warning("%s Until then, the worker uses only those that fit.", shortage.text)
     return app.with_options(max_parallel_jobs=shortage.slots)
+
+
+def _prepare_heap_for_forks(app: App) -> None:
+    """A worker that keeps its processes forks too seldom to win the time back."""
+    if any(job.isolation == "fork" and job.jobs_per_process for job in app.jobs.values()):
+        from milvaion_worker.execution.posix.huge_pages import collapse_heap
+
+        collapse_heap()
 
 
 def _recommend_spawn(app: App) -> None:

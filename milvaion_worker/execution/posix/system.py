@@ -11,7 +11,7 @@ _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _PR_GET_CHILD_SUBREAPER = 37
 
-_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 
 _prctl = getattr(ctypes.CDLL(None), "prctl", None)
 
@@ -116,7 +116,7 @@ def page_counters(pid: int) -> PageCounters | None:
     if not (fields := _stat_fields(pid)):
         return None
     minor_faults, major_faults, resident_pages = int(fields[7]), int(fields[9]), int(fields[21])
-    return PageCounters(minor_faults + major_faults, resident_pages * _PAGE_BYTES)
+    return PageCounters(minor_faults + major_faults, resident_pages * PAGE_BYTES)
 
 
 def signal_group(group: int, signal_number: int) -> bool:
