@@ -29,6 +29,11 @@ HEADERS_OF_ONE_ATTEMPT = (
 _GUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _EMPTY_GUID = "00000000-0000-0000-0000-000000000000"
 _LAST_UNIX_MS = 253_402_300_799_000
+# A union in a call of isinstance is built anew each time, and each message makes dozens of calls.
+_BYTE_TYPES = (bytes, bytearray)
+_TEXT_TYPES = (str, bytes, bytearray)
+_NUMBER_TYPES = (int, float, str, bytes, bytearray)
+_CONTAINER_TYPES = (dict, list, tuple)
 
 
 class UnreadableMessage(Exception):
@@ -94,6 +99,13 @@ class ScheduledJob(Mapping[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         return self._folded[name.lower()]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        """`Mapping` would raise and catch an error for each field that is missing."""
+        return self._folded.get(name.lower(), default)
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and name.lower() in self._folded
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._fields)
@@ -168,7 +180,7 @@ def read_cancellation(body: bytes) -> str | None:
 def read_data(raw_data: str | None) -> Any:
     """Decode `jobData`. The `ValueError` quotes nothing, since data can hold secrets."""
     try:
-        return None if raw_data is None else json.loads(raw_data, parse_constant=_refuse_constant)
+        return None if raw_data is None else _DATA_DECODER.decode(raw_data)
     except json.JSONDecodeError as error:
         problem = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
     except RecursionError:
@@ -179,12 +191,12 @@ def read_data(raw_data: str | None) -> Any:
 
 
 def header_text(value: object) -> str:
-    return value.decode(errors="replace") if isinstance(value, bytes | bytearray) else str(value)
+    return value.decode(errors="replace") if isinstance(value, _BYTE_TYPES) else str(value)
 
 
 def nests_deeper(container: dict[str, Any] | Sequence[Any], levels: int) -> bool:
     items = container.values() if isinstance(container, dict) else container
-    inner = [item for item in items if isinstance(item, dict | list | tuple)]
+    inner = [item for item in items if isinstance(item, _CONTAINER_TYPES)]
     return not levels or any(nests_deeper(item, levels - 1) for item in inner)
 
 
@@ -192,13 +204,16 @@ def _refuse_constant(name: str) -> NoReturn:
     raise ValueError("JSON has no NaN or Infinity")
 
 
+_DATA_DECODER = json.JSONDecoder(parse_constant=_refuse_constant)
+
+
 def _guid(value: object) -> str | None:
-    text = header_text(value).strip().lower() if isinstance(value, str | bytes | bytearray) else ""
+    text = header_text(value).strip().lower() if isinstance(value, _TEXT_TYPES) else ""
     return text if _GUID.fullmatch(text) and text != _EMPTY_GUID else None
 
 
 def _integer(value: object) -> int | None:
-    if isinstance(value, bool) or not isinstance(value, int | float | str | bytes | bytearray):
+    if isinstance(value, bool) or not isinstance(value, _NUMBER_TYPES):
         return None
     try:
         return int(value)

@@ -1,5 +1,6 @@
 """Text, times and values in the only forms that the scheduler and its database accept."""
 
+import functools
 import re
 from datetime import UTC, datetime
 from typing import Any
@@ -43,10 +44,14 @@ def utf16_length(text: str) -> int:
 def format_time(moment: datetime | float) -> str:
     """Write an aware datetime or a Unix time in UTC, with the literal `Z` that is required."""
     if isinstance(moment, datetime):
-        utc = moment.astimezone(UTC)
-    else:
-        utc = datetime.fromtimestamp(moment, UTC)
-    return utc.isoformat(timespec="milliseconds").removesuffix("+00:00") + "Z"
+        return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    second, microseconds = divmod(round(moment * 1_000_000), 1_000_000)
+    return f"{_format_second(second)}.{microseconds // 1000:03}Z"
+
+
+@functools.lru_cache(maxsize=16)  # Each status has three times, and most are in this second.
+def _format_second(unix_time: int) -> str:
+    return datetime.fromtimestamp(unix_time, UTC).isoformat().removesuffix("+00:00")
 
 
 def parse_time(text: object) -> datetime | None:

@@ -1,5 +1,6 @@
 """The template's main loop: it forks a process whenever the worker asks, and reports each exit."""
 
+import _signal  # type: ignore[import-not-found]
 import os
 import select
 import signal
@@ -94,7 +95,8 @@ class TemplateServer:
         if os.getppid() != template_pid:
             return
         signal.set_wakeup_fd(-1)
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        # The `signal` module's wrapper raises and catches an error, and so copies 50 pages.
+        _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
         for fd in (self._worker.detach(), self._wakeups, self._waker, workers_end, stack_reader):
             os.close(fd)
         os.set_blocking(stack_pipe, False)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import PurePath
 from typing import Any
 
@@ -46,14 +47,26 @@ class DataDecoder:
         self._has_decimal = any(isinstance(node, msgspec.inspect.DecimalType) for node in nodes)
         self._has_dataclass = any(isinstance(node, msgspec.inspect.DataclassType) for node in nodes)
         self._models = [node.cls for node in nodes if is_pydantics(getattr(node, "cls", None))]
+        self._prepared_root: Place | None = None
+
+    def prepare(self) -> None:
+        """Read the type ahead, for the next data. In a template, that is every fork's first."""
+        # A model may name a type that is still undefined. The job then reports that.
+        with suppress(Exception):
+            root = self.root()
+            MatchedData({}, root)
+            any(map(has_decimal, self._models))
+            self._prepared_root = root
 
     def root(self) -> Place:
         return Place.root(self._type)
 
     def match_names(self, data: Any) -> MatchedData:
         """Raises `UnfitData` if a key is ambiguous."""
+        # It is used once, since for a recursive type it grows with the data.
+        root, self._prepared_root = self._prepared_root, None
         try:
-            return MatchedData(data, self.root())
+            return MatchedData(data, root or self.root())
         except AmbiguousKey as error:
             raise UnfitData(str(error)) from None
 

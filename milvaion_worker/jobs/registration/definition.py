@@ -101,6 +101,9 @@ class JobDefinition:
             )
         return pattern
 
+    def prepare_decoder(self) -> None:
+        self._decoder.prepare()
+
     def arguments_for(self, data: Any, raw_data: str | None = None) -> tuple[Any, ...]:
         """The handler's data argument, if it takes one. Raises `UnfitData`.
 

@@ -137,7 +137,7 @@ class _OriginalLevelFilter(logging.Filter):
 def _number_of(level: str | int | None) -> float:
     if level is None:
         return math.inf
-    return logging.getLevelNamesMapping()[level] if isinstance(level, str) else level
+    return int(logging.getLevelName(level)) if isinstance(level, str) else level
 
 
 def _level_of(record: logging.LogRecord) -> Level:
