@@ -239,3 +239,33 @@ def test_a_wrong_dispatch_is_refused_while_the_transaction_can_still_roll_back(i
         mock.dispatch.assert_called_once_with("EchoJob", {"n": 1}, delay=60)
 
     in_new_interpreter(scenario)
+
+
+@pytest.mark.parametrize("isolation", ["fork"])
+def test_a_job_does_not_close_the_connection_of_its_neighbour(
+    postgres, scheduler, start_worker, gate
+):
+    database = postgres.django_database()
+
+    def app(worker):
+        set_up_django(worker, database)
+
+        @worker.job("QueryJob", concurrency_per_process=2)
+        async def query(ctx, waits=False):
+            ctx.log("connected", data={"pid": await async_backend_pid()})
+            if waits:
+                await gate.wait_on_loop()
+            return await async_backend_pid()
+
+    start_worker(app, default_max_retries=0)
+    long = scheduler.dispatch("QueryJob", True)
+    its_pid = long.wait_for_log("connected")["data"]["pid"]
+
+    other_pid = result_of(scheduler, "QueryJob")
+
+    scheduler.wait_until(
+        lambda: not postgres.execute("select 1 from pg_stat_activity where pid = %s", other_pid),
+        "the finished job's connection to end",
+    )
+    gate.open()
+    assert long.wait_until_finished().result == str(its_pid)

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import subprocess
 import sys
@@ -174,3 +175,35 @@ def test_the_callers_trace_reaches_the_job_and_its_follow_up(tmp_path):
     trace_id, request_id, first, second = json.loads(output)
     assert [(job[0], job[2]) for job in (first, second)] == [(trace_id, "tea")] * 2
     assert len({request_id, first[1], second[1]}) == 3  # Each job's parent is a producer span.
+
+
+def test_jobs_that_share_a_process_have_their_own_spans_and_wait_for_no_export(
+    scheduler, start_worker, tmp_path, gate
+):
+    def app(worker):
+        from milvaion_worker.contrib.opentelemetry import install
+
+        exporter, both = file_exporter(tmp_path / "spans"), asyncio.Barrier(2)
+        export = exporter.export
+        exporter.export = lambda spans: gate.wait() or export(spans)
+        tracer = trace_to(exporter)
+        install(worker, flush_timeout=600)
+
+        @worker.job("CallJob", concurrency_per_process=2)
+        async def call(ctx):
+            await both.wait()
+            with tracer.start_as_current_span(ctx.occurrence_id):
+                await both.wait()
+
+    start_worker(app)
+    ids = [scheduler.dispatch("CallJob") for _ in range(2)]
+    ids = [occurrence.wait_until_finished().id for occurrence in ids]
+
+    gate.open()
+
+    scheduler.wait_until(lambda: (tmp_path / "spans").read_text().count("\n") == 4, "four spans")
+    spans = {span["context"]["span_id"]: span for span in spans_in(tmp_path / "spans")}
+    inner = [span for span in spans.values() if span["parent_id"]]
+    parents = [spans[span["parent_id"]]["attributes"]["messaging.message.id"] for span in inner]
+    assert parents == [span["name"] for span in inner]
+    assert sorted(parents) == sorted(ids)

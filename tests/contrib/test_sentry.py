@@ -1,3 +1,4 @@
+import asyncio
 import gzip
 import socket
 import threading
@@ -113,3 +114,30 @@ def test_a_silent_sentry_does_not_hold_a_job(scheduler, start_worker):
         start_worker(app)
 
         assert scheduler.dispatch("RaiseJob").wait_until_finished().status is Status.FAILED
+
+
+def test_jobs_that_share_a_process_have_their_own_scopes(sentry, scheduler, start_worker):
+    port = sentry.server_port
+
+    def app(worker):
+        from milvaion_worker.contrib.sentry import install
+
+        sentry_sdk, both = set_up_sentry(port), asyncio.Barrier(2)
+        install(worker)
+
+        @worker.job("CallJob", concurrency_per_process=2, max_retries=0)
+        async def call(ctx):
+            sentry_sdk.set_tag("own", ctx.occurrence_id)
+            await both.wait()
+            raise ValueError(ctx.occurrence_id)
+
+    worker = start_worker(app)
+    occurrences = [scheduler.dispatch("CallJob") for _ in range(2)]
+    ids = [occurrence.wait_until_finished().id for occurrence in occurrences]
+    worker.stop()
+
+    found = [
+        (e["exception"]["values"][-1]["value"], e["tags"]["own"], e["tags"]["occurrence_id"])
+        for e in sentry.events
+    ]
+    assert sorted(found) == [(each,) * 3 for each in sorted(ids)]

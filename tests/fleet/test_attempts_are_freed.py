@@ -1,9 +1,16 @@
 import gc
 
-from tests.support.jobs import succeed
+import pytest
 
 
-def test_a_finished_attempt_is_freed_without_the_garbage_collector(scheduler, start_worker):
+async def succeed(ctx):
+    ctx.log("ran")
+
+
+@pytest.mark.parametrize("concurrency", [1, 2])
+def test_a_finished_attempt_is_freed_without_the_garbage_collector(
+    scheduler, start_worker, concurrency
+):
     """One that lived long would wait for a full collection, and memory would climb until then."""
 
     def app(worker):
@@ -11,7 +18,7 @@ def test_a_finished_attempt_is_freed_without_the_garbage_collector(scheduler, st
         from milvaion_worker.transports.interface import Delivery
 
         gc.disable()
-        worker.add_job("ExportJob", succeed)
+        worker.add_job("ExportJob", succeed, concurrency_per_process=concurrency)
 
         @worker.on(JobStarted)
         def count_deliveries(_event):

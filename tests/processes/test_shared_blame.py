@@ -4,6 +4,7 @@ import asyncio
 import ctypes
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
@@ -28,6 +29,10 @@ async def ignore_cancels():
 
 async def wait_for_a_thread():
     await asyncio.to_thread(time.sleep, 600)
+
+
+async def wait_for_another_executor():
+    await asyncio.get_running_loop().run_in_executor(ThreadPoolExecutor(), time.sleep, 600)
 
 
 async def block():
@@ -102,6 +107,7 @@ def assert_ran_again_for_free(neighbours):
     [
         (ignore_cancels, "ignore_cancels"),
         (wait_for_a_thread, "wait_for_a_thread"),
+        (wait_for_another_executor, "wait_for_another_executor"),
         (block, "block"),
         pytest.param(block_in_a_task, "block", marks=pytest.mark.posix_only),
         pytest.param(block_in_c, "block_in_c", marks=pytest.mark.posix_only),

@@ -106,8 +106,8 @@ def _own_async_thread(ctx: JobContext) -> Iterator[None]:
         SyncToAsync.thread_sensitive_context.reset(token)
         if executor := SyncToAsync.context_to_thread_executor.pop(context, None):
             executor.submit(connections.close_all)
-            # An aborted job's query may still be running.
-            executor.shutdown(wait=not ctx.is_aborted)
+            # An aborted job's query may still be running, and a shared event loop must not wait.
+            executor.shutdown(wait=not (ctx.is_aborted or this_process.is_shared))
 
 
 def _in_each_thread(tidy: Callable[[], None]) -> None:

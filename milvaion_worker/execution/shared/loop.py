@@ -27,7 +27,7 @@ from milvaion_worker.execution.frames import (
 from milvaion_worker.execution.output import flush_output
 from milvaion_worker.execution.resources import raise_descriptor_limit_for
 from milvaion_worker.execution.shared import marks
-from milvaion_worker.execution.shared.thread_calls import ThreadCalls
+from milvaion_worker.execution.shared.thread_calls import ThreadCalls, track_thread_calls
 from milvaion_worker.jobs.running.event_loop import bound_to_task
 from milvaion_worker.jobs.running.invoker import Invoker
 from milvaion_worker.jobs.running.job_log import JobLog
@@ -55,8 +55,7 @@ class SharedLoop:
         self._sending = threading.Lock()
         self._pid = os.getpid()
         self._loop = invoker.share_event_loop()
-        self._thread_calls = ThreadCalls()
-        self._loop.set_default_executor(self._thread_calls)
+        track_thread_calls(self._loop)
         self._jobs: dict[int, _Job] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._has_hung_up = False
@@ -110,7 +109,7 @@ class SharedLoop:
     async def _run(self, start: Start, job: _Job) -> None:
         task = asyncio.current_task()
         assert task
-        calls = self._thread_calls.track()
+        calls = ThreadCalls()
         try:
             with bound_to_task(job.stop, task, lambda: [task.get_coro()]):
                 outcome = await self._invoker.run_as_task(start.request, job.log, job.stop)
@@ -123,7 +122,7 @@ class SharedLoop:
         if os.getpid() != self._pid:  # The job forked, and its child has returned from the handler.
             os._exit(0)
         if job.stop.reason:
-            await calls.wait()
+            await calls.wait_until_none()
         del self._jobs[start.number]
         self._tell(start.number, outcome)
 

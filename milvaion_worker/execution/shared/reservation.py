@@ -94,7 +94,10 @@ class SharedReservation:
                 SharedRun(request, sink, self._drain),
             )
             process.child.warn(sink)
-            return await process.run(run, stop)
+            try:
+                return await process.run(run, stop)
+            finally:
+                self._running = None  # The run leads back to the attempt, which holds this.
         return Interrupted()
 
     def announce_drain(self, drain: Drain) -> None:
