@@ -2,10 +2,12 @@
 
 import asyncio
 import json
+import signal
 
 import pytest
 
-from tests.support.messages import Kind
+from tests.support.jobs import hang
+from tests.support.messages import Kind, Status
 
 
 def waiting_at(gate, **options):
@@ -110,3 +112,26 @@ def test_a_drain_waits_for_all_jobs_and_returns_those_that_outlast_it(
     start_worker(app)
     assert resumable.wait_until_finished().result == "[0,41]"
     assert endless.wait_until_finished().result == "[0,null]"
+
+
+@pytest.mark.fork_only
+@pytest.mark.parametrize("transport", ["rabbitmq"])
+def test_a_thousand_jobs_that_wait_for_one_slot_keep_no_other_name_out(
+    scheduler, start_worker, gate
+):
+    def app(worker):
+        waiting_at(gate, concurrency_per_process=1000)(worker)
+        worker.add_job("ExportJob", hang)
+
+    worker = start_worker(app, max_parallel_jobs=1, shutdown_timeout=0)
+    scheduler.dispatch("ExportJob").wait_for_log("started")
+    worker.send_signal(signal.SIGSTOP)  # Or it would stop consuming before all have come.
+    for _ in range(1010):
+        scheduler.dispatch("CallJob")
+    scheduler.wait_until_queued("CallJob", 10)
+    worker.send_signal(signal.SIGCONT)
+
+    for _ in range(4):  # Each takes half a second, in which the instance would stop consuming.
+        other = scheduler.dispatch("PlainJob")
+        other.cancel()
+        assert other.wait_until_finished().status is Status.CANCELLED

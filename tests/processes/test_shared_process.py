@@ -251,3 +251,20 @@ def test_another_name_gets_a_slot_although_the_shared_one_always_has_work(schedu
 
     assert endings([plain]) == [Status.COMPLETED]
     third.wait_for_log("started")
+
+
+@pytest.mark.fork_only
+def test_a_job_runs_alone_and_for_free_if_its_process_gets_no_thread(scheduler, start_worker):
+    def app(worker):
+        os.register_at_fork(after_in_child=lambda: threading.stack_size(2**60))
+
+        @worker.job("CallJob", concurrency_per_process=2, max_retries=0)
+        async def call(ctx):
+            return "done"
+
+    start_worker(app)
+
+    occurrence = scheduler.dispatch("CallJob").wait_until_finished()
+
+    assert occurrence.result == "done"
+    occurrence.wait_for_log("refused a thread")

@@ -33,6 +33,9 @@ from milvaion_worker.jobs.running.invoker import Invoker
 from milvaion_worker.jobs.running.job_log import JobLog
 from milvaion_worker.jobs.running.stopping import Drain, StopRequest
 from milvaion_worker.jobs.running.this_process import OWN_THREAD, this_process
+from milvaion_worker.protocol.outcomes import Interrupted
+
+_NO_THREAD = "The system refused a thread for the job's shared process"
 
 _number: ContextVar[int] = ContextVar("milvaion_job_number")
 
@@ -64,7 +67,11 @@ class SharedLoop:
         """Until the worker hangs up."""
         raise_descriptor_limit_for(self._invoker.app[first.request.job_name].concurrency)
         self._take(first)
-        threading.Thread(target=self._read_frames, name=OWN_THREAD, daemon=True).start()
+        try:
+            threading.Thread(target=self._read_frames, name=OWN_THREAD, daemon=True).start()
+        except RuntimeError:  # That is no fault of the job's, which needs no thread if it is alone.
+            self._tell(first.number, Interrupted(cause=_NO_THREAD, concurrency=1))
+            os._exit(1)
         while not self._has_hung_up:
             # asyncio lets these two end the loop, from any task that a job has started.
             with suppress(SystemExit, KeyboardInterrupt):

@@ -112,7 +112,7 @@ class Consumer:
         self._is_paused.clear()
         now = time.monotonic()
         self._cooldowns = {s: until for s, until in self._cooldowns.items() if until > now}
-        held = sum(d.stage is not Stage.RUNNING for s in self._subscriptions for d in s.held)
+        held = sum(subscription.room_taken for subscription in self._subscriptions)
         for subscription in self._subscriptions:
             room = 0 if subscription in self._cooldowns else MOST_HELD - held
             await subscription.regulate(room, len(self._queues))

@@ -75,6 +75,13 @@ class QueueSubscription:
     def could_resume(self) -> bool:
         return self._tag is None and not self._waiting
 
+    @property
+    def room_taken(self) -> int:
+        """Jobs that would share a slot count as one, or they could keep all other names out."""
+        not_running = sum(delivery.stage is not Stage.RUNNING for delivery in self.held)
+        waiting = len(self._waiting)
+        return not_running - waiting + math.ceil(waiting / self.queue.concurrency)
+
     def track(self, delivery: RabbitMQDelivery) -> None:
         self._waiting.pop(delivery, None)
         if delivery.is_settled:
@@ -182,7 +189,7 @@ class QueueSubscription:
         in_window = [delivery for delivery in self.held if delivery.consumer_tag == self._tag]
         is_full = len(in_window) >= self._window
         # No window is larger than the instance's room, so it can take several to fill the slots.
-        is_too_small = self._window <= self.queue.max_parallel >= len(self.held)
+        is_too_small = len(self.held) < self.queue.max_parallel
         return is_full and (is_too_small or any(delivery.is_idle for delivery in in_window))
 
     def _count_pace(self) -> int:
