@@ -226,3 +226,23 @@ def test_the_first_job_of_a_process_is_blamed_at_once_if_it_had_no_neighbour(
 
     assert "CallJob exited with code 7" in occurrence.error
     assert runs.count(occurrence) == 1
+
+
+@pytest.mark.fork_only
+def test_many_culprits_are_not_found_one_in_each_round(scheduler, start_worker, runs, gate):
+    def app(worker):
+        @worker.job("CallJob", concurrency_per_process=16, max_retries=0)
+        async def call(ctx):
+            runs.note(ctx)
+            await gate.wait_on_loop()
+            await asyncio.sleep(0.1)  # So that those which run again get to share a process.
+            await crash()
+
+    start_worker(app, max_parallel_jobs=4)
+    occurrences = [scheduler.dispatch("CallJob") for _ in range(16)]
+    scheduler.wait_until(lambda: all(map(runs.count, occurrences)), "all jobs to start")
+
+    gate.open()
+
+    assert {each.wait_until_finished().status for each in occurrences} == {Status.FAILED}
+    assert max(map(runs.count, occurrences)) <= 6

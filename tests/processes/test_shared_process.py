@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 import threading
+import time
 from typing import Annotated
 
 import pytest
@@ -133,7 +134,9 @@ def test_a_cancel_and_a_timeout_stop_one_job_and_leave_the_process(scheduler, st
     assert pid_of(kept) == pid_of(timed_out) == pid_of(scheduler.dispatch("CallJob"))
 
 
-@pytest.mark.parametrize("how", ["raise", "exit", "exit in a task", "stop the loop"])
+@pytest.mark.parametrize(
+    "how", ["raise", "raise in a group", "exit", "exit in a task", "stop the loop"]
+)
 def test_what_ends_a_job_does_not_end_its_neighbours(scheduler, start_worker, gate, runs, how):
     async def leave():
         sys.exit(3)
@@ -148,6 +151,9 @@ def test_what_ends_a_job_does_not_end_its_neighbours(scheduler, start_worker, ga
             if how == "stop the loop":
                 asyncio.get_running_loop().stop()
                 await asyncio.sleep(0)
+            elif how == "raise in a group":
+                async with asyncio.TaskGroup() as group:
+                    group.create_task(asyncio.to_thread(int, "bad row"))
             elif how != "raise":
                 await (leave() if how == "exit" else asyncio.create_task(leave()))
             raise ValueError("bad row")
@@ -156,11 +162,12 @@ def test_what_ends_a_job_does_not_end_its_neighbours(scheduler, start_worker, ga
     neighbour = scheduler.dispatch("CallJob")
     neighbour.wait_for_log("started")
 
-    assert endings([scheduler.dispatch("CallJob", True)]) == [Status.FAILED]
+    bad = scheduler.dispatch("CallJob", True)
+    assert endings([bad]) == [Status.FAILED]
 
     gate.open()
     assert endings([neighbour]) == [Status.COMPLETED]
-    assert runs.count(neighbour) == 1
+    assert runs.count(neighbour) == runs.count(bad) == 1
 
 
 def test_a_process_takes_no_more_than_its_jobs_per_process(scheduler, start_worker, gate, waiter):
@@ -268,3 +275,68 @@ def test_a_job_runs_alone_and_for_free_if_its_process_gets_no_thread(scheduler, 
 
     assert occurrence.result == "done"
     occurrence.wait_for_log("refused a thread")
+
+
+def test_a_job_that_cancels_all_tasks_costs_its_neighbour_no_retry(scheduler, start_worker, runs):
+    def app(worker):
+        @worker.job("CallJob", concurrency_per_process=2, max_retries=0)
+        async def call(ctx, tidies=False):
+            ctx.log("started")
+            if tidies:
+                for task in asyncio.all_tasks() - {asyncio.current_task()}:
+                    task.cancel()
+            elif runs.note(ctx) == 1:
+                await asyncio.Future()
+
+    start_worker(app)
+    neighbour = scheduler.dispatch("CallJob")
+    neighbour.wait_for_log("started")
+
+    assert endings([scheduler.dispatch("CallJob", True), neighbour]) == [Status.COMPLETED] * 2
+    assert runs.count(neighbour) == 2
+
+
+@pytest.mark.fork_only
+def test_calls_that_jobs_have_abandoned_leave_threads_for_later_ones(scheduler, start_worker):
+    def app(worker):
+        @worker.job("CallJob", concurrency_per_process=2)
+        async def call(ctx):
+            began = threading.Semaphore(0)
+            calls = [
+                asyncio.create_task(asyncio.to_thread(lambda: began.release() or time.sleep(600)))
+                for _ in range(20)
+            ]
+            await asyncio.to_thread(lambda: [began.acquire() for _ in calls])
+            for each in calls:
+                each.cancel()
+            return os.getpid()
+
+    start_worker(app)
+
+    assert len({scheduler.dispatch("CallJob").wait_until_finished().result for _ in range(3)}) == 1
+
+
+@pytest.mark.fork_only
+def test_a_stopped_job_does_not_wait_for_a_thread_of_the_pool_that_it_opened(
+    scheduler, start_worker
+):
+    async def open_pool():
+        began = threading.Event()
+        upkeep = asyncio.create_task(asyncio.to_thread(lambda: began.set() or time.sleep(600)))
+        await asyncio.to_thread(began.wait)
+        yield upkeep
+
+    def app(worker):
+        @worker.job("CallJob", concurrency_per_process=2)
+        async def call(ctx, pool: Annotated[object, Depends(open_pool, scope="process")]):
+            ctx.log("started", data={"pid": os.getpid()})
+            await asyncio.Future()
+
+    start_worker(app, shutdown_timeout=0)
+    first = scheduler.dispatch("CallJob")
+    pid = pid_of(first)
+
+    first.cancel()
+
+    assert endings([first]) == [Status.CANCELLED]
+    assert pid_of(scheduler.dispatch("CallJob")) == pid

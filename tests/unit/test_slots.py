@@ -156,3 +156,14 @@ def test_the_capacity_is_the_most_jobs_that_fit_in_the_slots(options, jobs, capa
 def test_sharing_that_cannot_work_is_refused_at_registration(worker, function, options, problem):
     with pytest.raises(ConfigurationError, match=problem):
         worker.add_job("CallJob", function, **options)
+
+
+@on_a_loop
+def test_a_slot_that_was_emptied_for_a_name_goes_to_that_name():
+    scene = Scene(app_with(1, call=sharing(2), plain={}))
+    first, second, third = scene.ask("call", 3)
+    (plain,) = scene.ask("plain")
+
+    scene.end(first, second)
+
+    assert granted(plain, third) == [True, False]

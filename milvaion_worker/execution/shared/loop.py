@@ -8,6 +8,7 @@ import asyncio
 import os
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import Context, ContextVar
 from dataclasses import dataclass
@@ -33,8 +34,10 @@ from milvaion_worker.jobs.running.invoker import Invoker
 from milvaion_worker.jobs.running.job_log import JobLog
 from milvaion_worker.jobs.running.stopping import Drain, StopRequest
 from milvaion_worker.jobs.running.this_process import OWN_THREAD, this_process
-from milvaion_worker.protocol.outcomes import Interrupted
+from milvaion_worker.protocol.outcomes import Failed, HandlerOutcome, Interrupted
 
+_SPARE_THREADS = 32
+_CANCELLED = "Other code in the job's shared process has cancelled its task"
 _NO_THREAD = "The system refused a thread for the job's shared process"
 
 _number: ContextVar[int] = ContextVar("milvaion_job_number")
@@ -62,10 +65,14 @@ class SharedLoop:
         self._jobs: dict[int, _Job] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._has_hung_up = False
+        self._concurrency = 1
+        self._most_jobs = 0
 
     def serve(self, first: Start) -> None:
         """Until the worker hangs up."""
-        raise_descriptor_limit_for(self._invoker.app[first.request.job_name].concurrency)
+        self._concurrency = self._invoker.app[first.request.job_name].concurrency
+        raise_descriptor_limit_for(self._concurrency)
+        self._renew_threads()
         self._take(first)
         try:
             threading.Thread(target=self._read_frames, name=OWN_THREAD, daemon=True).start()
@@ -109,9 +116,15 @@ class SharedLoop:
 
     def _start(self, start: Start, job: _Job) -> None:
         _number.set(start.number)
+        self._most_jobs = max(self._most_jobs, len(self._jobs))
         task = self._loop.create_task(marks.marked(start.number, self._run(start, job)))
         self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(partial(self._on_task_done, start.number))
+
+    def _on_task_done(self, number: int, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if (job := self._jobs.get(number)) and not job.stop.reason:  # Cancelled before it began.
+            self._end(number, self._cancelled_by_neighbour())
 
     async def _run(self, start: Start, job: _Job) -> None:
         task = asyncio.current_task()
@@ -129,9 +142,25 @@ class SharedLoop:
         if os.getpid() != self._pid:  # The job forked, and its child has returned from the handler.
             os._exit(0)
         if job.stop.reason:
-            await calls.wait_until_none()
-        del self._jobs[start.number]
-        self._tell(start.number, outcome)
+            await calls.wait_for_abandoned()
+        elif calls.has_abandoned:
+            self._renew_threads()
+        raised = outcome.raised if isinstance(outcome, Failed) else None
+        if raised and raised.type_name == "CancelledError" and task.cancelling():
+            outcome = self._cancelled_by_neighbour()
+        self._end(start.number, outcome)
+
+    def _end(self, number: int, outcome: HandlerOutcome) -> None:
+        del self._jobs[number]
+        self._tell(number, outcome)
+
+    def _cancelled_by_neighbour(self) -> Interrupted:
+        """As when a job cancels `asyncio.all_tasks()`. One that cancels itself ends up alone."""
+        return Interrupted(cause=_CANCELLED, concurrency=max(1, self._most_jobs // 2))
+
+    def _renew_threads(self) -> None:
+        """The usual pool is too small for so many jobs, and abandoned calls would use any up."""
+        self._loop.set_default_executor(ThreadPoolExecutor(self._concurrency + _SPARE_THREADS))
 
     def _confirm_stop(self, number: int, stop: StopRequest) -> None:
         self._tell(number, Stopping(stacks.of_waiting_tasks(stop)))

@@ -42,8 +42,9 @@ class SharedRun:
 
 
 class SharedProcess:
-    def __init__(self, child: Child) -> None:
+    def __init__(self, child: Child, *, is_reduced: bool) -> None:
         self.child = child
+        self._is_reduced = is_reduced
         self._loop = asyncio.get_running_loop()
         self._runs: dict[int, SharedRun] = {}
         self._probed_at = -inf
@@ -157,7 +158,9 @@ class SharedProcess:
         return Interrupted(cause=cause, concurrency=self._next_concurrency(run))
 
     def _next_concurrency(self, run: SharedRun) -> int:
-        """With no suspect, the jobs are split in half until the culprit is alone."""
+        """The others stay together only once, or many culprits would leave one in each round."""
         if run.number == self._suspect:
             return 1
-        return max(1, ceil(self._company / 2) if self._suspect is None else self._company - 1)
+        if self._suspect is None or self._is_reduced:
+            return max(1, ceil(self._company / 2))
+        return max(1, self._company - 1)

@@ -59,7 +59,7 @@ class SharedLease:
         self._pool.request(self._slot, self._receive)
 
     def _receive(self, child: Child) -> None:
-        child.listener = self.process = SharedProcess(child)
+        child.listener = self.process = SharedProcess(child, is_reduced=self._slot.is_reduced)
         self._exits.enter_context(self._memory_limits.enforced(child, self._job.memory_limit_mb))
         self._ready.set_result(None)
 

@@ -1,6 +1,7 @@
 """Knows which job each call in an executor's thread belongs to.
 
-Cancelling a task does not stop the thread that it awaits, so a job has not stopped until that ends.
+Cancelling a task abandons the call that it awaits, and the thread goes on. So a job has not stopped
+until such calls have ended.
 """
 
 import asyncio
@@ -8,7 +9,7 @@ import socket
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextvars import ContextVar
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
 _POLL_INTERVAL = 0.01
@@ -22,19 +23,31 @@ class ThreadCalls:
     """Those of the current task, and of the tasks that it starts from now on."""
 
     def __init__(self) -> None:
-        self._running: set[object] = set()
+        self.running: set[_Call] = set()
         _of_job.set(self)
 
-    async def wait_until_none(self) -> None:
-        while self._running:
+    @property
+    def has_abandoned(self) -> bool:
+        """A call that is still awaited belongs to a task that lives on, such as a pool's."""
+        return any(call.awaited and call.awaited.cancelled() for call in self.running.copy())
+
+    async def wait_for_abandoned(self) -> None:
+        while self.has_abandoned:
             await asyncio.sleep(_POLL_INTERVAL)
 
-    def make(self, function: Callable[..., object], *arguments: object) -> object:
-        self._running.add(call := object())
+
+@dataclass(eq=False)
+class _Call:
+    function: Callable[..., object]
+    calls: ThreadCalls
+    awaited: asyncio.Future[Any] | None = None
+
+    def __call__(self, *arguments: object) -> object:
+        self.calls.running.add(self)
         try:
-            return function(*arguments)
+            return self.function(*arguments)
         finally:
-            self._running.discard(call)
+            self.calls.running.discard(self)
 
 
 def track_thread_calls(loop: asyncio.AbstractEventLoop) -> None:
@@ -43,8 +56,10 @@ def track_thread_calls(loop: asyncio.AbstractEventLoop) -> None:
 
     def run_tracked(executor: Executor | None, func: Callable[..., Any], *arguments: Any) -> Any:
         is_thread = executor is None or isinstance(executor, ThreadPoolExecutor)
-        if is_thread and func not in _HARMLESS and (calls := _of_job.get(None)):
-            func = partial(calls.make, func)
-        return run_in_executor(executor, func, *arguments)
+        if not (is_thread and func not in _HARMLESS and (calls := _of_job.get(None))):
+            return run_in_executor(executor, func, *arguments)
+        call = _Call(func, calls)
+        call.awaited = run_in_executor(executor, call, *arguments)
+        return call.awaited
 
     loop.run_in_executor = run_tracked  # type: ignore[method-assign, assignment]

@@ -191,6 +191,9 @@ class Slots:
         slots = self._count_shared(request.shared, change) if request.shared else change
         self._free -= slots
         self._slots_of[request.kind] += slots
+        if request.shared and slots < 0 and request.kind in self._queues:
+            # Its turn has lasted until now, and another kind may have been waiting for this slot.
+            self._queues[request.kind] = self._queues.pop(request.kind)
         if self.running:
             self.none_running.clear()
         else:

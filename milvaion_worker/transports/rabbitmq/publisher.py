@@ -85,8 +85,11 @@ class Publisher:
     ) -> None:
         async def send() -> None:
             await wait()
-            if not sent.cancelled():
-                self._try_to_send(message, sent)
+            try:
+                if not sent.cancelled():
+                    self._try_to_send(message, sent)
+            except Exception as error:
+                sent.set_exception(error)
 
         task = asyncio.create_task(send())
         self._waiting.add(task)
