@@ -3,7 +3,7 @@
 import operator
 import statistics
 
-from benchmarks import long_jobs, report
+from benchmarks import long_jobs, plan, report
 
 _NAMES = "Job names, 20 to 200, with 10 jobs each"
 _RATIOS = [
@@ -20,8 +20,8 @@ _RATIOS = [
     ("fresh.pss_idle", "celery.pss_idle", "at most", 0.7),
     ("fresh.pss_asleep", "celery.pss_asleep", "at most", 0.4),
     *(
-        (f"{key}.{figure}", f"first-{key}.{figure}", bound, 1)
-        for key in ("fresh", "reused", "kafka-fresh", "kafka-reused", "heap", "libraries")
+        (f"{key.removeprefix('first-')}.{figure}", f"{key}.{figure}", bound, 1)
+        for key in plan.FIRST_RELEASE
         for figure, bound in (("rate", "at least"), ("cpu", "at most"), ("p50", "at most"))
     ),
 ]

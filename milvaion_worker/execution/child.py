@@ -13,6 +13,7 @@ from milvaion_worker.execution.process_source import UNKILLABLE_AFTER, ProcessHa
 from milvaion_worker.jobs.running.job_log import LogSink
 from milvaion_worker.jobs.running.stopping import Drain
 from milvaion_worker.protocol.logs import LogEntry
+from milvaion_worker.protocol.outcomes import Failed
 
 _POLL_INTERVAL = 0.005
 
@@ -107,14 +108,15 @@ class Child:
             return f"was killed, because {self.killed_because},"
         return describe_exit(code)
 
-    def describe_crash(self, code: int, after: float) -> str:
-        """Ends a sentence whose subject is the job."""
+    def crash_of(self, job_name: str, code: int, after: float, stack: str) -> Failed:
         when = f"after {after:.1f} s"
         if self.killed_because:
-            return f"was killed {when}, because {self.killed_because}."
-        if code >= 0:
-            return f"{describe_exit(code)} {when}, without returning a result."
-        return f"{describe_exit(code)} {when}{explain_exit(code)}"
+            how = f"was killed {when}, because {self.killed_because}."
+        elif code >= 0:
+            how = f"{describe_exit(code)} {when}, without returning a result."
+        else:
+            how = f"{describe_exit(code)} {when}{explain_exit(code)}"
+        return Failed(f"{job_name} {how}\n{stack}".rstrip(), crashed=True)
 
     def describe_stop(self, stack: str | None, *, is_gone: bool) -> str:
         """What it took to stop a job. `stack` is `None` if it is of no interest."""

@@ -42,7 +42,7 @@ class Ending:
         self._wake()
 
     async def wait(self, stop: asyncio.Future[AbortReason]) -> None:
-        """Until the job has ended or is to stop. `asyncio.wait` costs each job three times more."""
+        """Until the job has ended or is to stop. It is lighter than `asyncio.wait`."""
         stop.add_done_callback(self._wake)
         try:
             await self._woken

@@ -74,8 +74,7 @@ class SoleRun:
         is_request_unread = child.socket.has_undelivered and not child.is_draining
         if code < 0 and is_request_unread and not child.killed_because:
             return None
-        how = child.describe_crash(code, self._ending.seconds_run)
-        return Failed(f"{self._request.job_name} {how}\n{self._stack}".rstrip(), crashed=True)
+        return child.crash_of(self._request.job_name, code, self._ending.seconds_run, self._stack)
 
     def _read_stack(self) -> None:
         self._stack = stacks.own_part(self._child.read_stack()) or self._stack

@@ -6,7 +6,7 @@ runs again with fewer neighbours than it had, so a culprit ends up alone.
 """
 
 import asyncio
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from math import ceil, inf
 
 from milvaion_worker.errors import AbortReason
@@ -16,12 +16,11 @@ from milvaion_worker.execution.ending import Ending
 from milvaion_worker.execution.frames import Abort, FromRun, Numbered, Start, Stopping, Tell
 from milvaion_worker.execution.shared import marks
 from milvaion_worker.jobs.running.invoker import RunRequest
-from milvaion_worker.jobs.running.job_log import LogSink
 from milvaion_worker.jobs.running.stopping import Drain
 from milvaion_worker.protocol.outcomes import Failed, HandlerOutcome, Interrupted
 
 _BLOCKED_AFTER = 0.5
-"""A loop that has not taken a stop by then is blocked, or by half the grace if that is sooner."""
+"""A loop counts as blocked if it takes longer than this, or half the grace, to hear of a stop."""
 _PROBE_INTERVAL = 0.25
 _BLOCKED = "The job's event loop was blocked by other code when its time ran out"
 
@@ -29,16 +28,12 @@ _BLOCKED = "The job's event loop was blocked by other code when its time ran out
 @dataclass(eq=False)
 class SharedRun:
     request: RunRequest
-    sink: LogSink
+    ending: Ending
     drain: Drain | None
     number: int = 0
-    ending: Ending = field(init=False)
     has_heard_stop: bool = False
     was_loop_blocked: bool = False
     stack: str = ""
-
-    def __post_init__(self) -> None:
-        self.ending = Ending(self.sink)
 
 
 class SharedProcess:
@@ -150,9 +145,8 @@ class SharedProcess:
         if code is None:
             return Interrupted()
         if child.jobs_run == 1 and not child.socket.has_undelivered:
-            how = child.describe_crash(code, run.ending.seconds_run)
-            text = f"{run.request.job_name} {how}\n{self._suspects_stack}"
-            return Failed(text.rstrip(), crashed=True)
+            name, after = run.request.job_name, run.ending.seconds_run
+            return child.crash_of(name, code, after, self._suspects_stack)
         how = child.describe_exit(code).rstrip(",")
         cause = f"The process that this job shared with others {how}"
         return Interrupted(cause=cause, concurrency=self._next_concurrency(run))

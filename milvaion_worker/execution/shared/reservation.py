@@ -6,6 +6,7 @@ from contextlib import ExitStack
 
 from milvaion_worker.errors import AbortReason
 from milvaion_worker.execution.child import Child
+from milvaion_worker.execution.ending import Ending
 from milvaion_worker.execution.interface import SharedSlot
 from milvaion_worker.execution.memory_limit import MemoryLimits
 from milvaion_worker.execution.process_pool import ProcessPool
@@ -89,10 +90,8 @@ class SharedReservation:
             if not (ready := self._lease.live_process()).done():
                 await asyncio.wait((ready, stop), return_when=asyncio.FIRST_COMPLETED)
                 continue
-            process, run = self._running = (
-                self._lease.process,
-                SharedRun(request, sink, self._drain),
-            )
+            process, run = self._lease.process, SharedRun(request, Ending(sink), self._drain)
+            self._running = process, run
             process.child.warn(sink)
             try:
                 return await process.run(run, stop)

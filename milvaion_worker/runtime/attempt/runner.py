@@ -112,9 +112,9 @@ class Runner:
         if self.state.phase is Phase.SETTLED:
             self.close()
             self._on_settled(self)
-        elif (wake_at := machine.next_timer(self.state)) < (
-            self._timer.when() if self._timer else inf
-        ):
+            return
+        wake_at = machine.next_timer(self.state)
+        if wake_at < (self._timer.when() if self._timer else inf):
             if self._timer:
                 self._timer.cancel()
             self._timer = self._loop.call_at(wake_at, self._on_timer)

@@ -1,7 +1,7 @@
 """Publishes on an aiormq channel, which still matches the broker's confirms and returns.
 
-Its `basic_publish` takes three times the CPU, most of it for a lock, a timeout and a task that a
-write to a queue without a limit does not need.
+Its `basic_publish` spends much of its time on a lock, a timeout and a task, none of which a write
+to a queue without a limit needs.
 """
 
 import asyncio
