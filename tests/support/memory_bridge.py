@@ -18,6 +18,8 @@ _KINDS = {
     Stream.REGISTRATION: Kind.REGISTRATION,
     Stream.DEAD_LETTER: Kind.DEAD_LETTER,
 }
+_TURNS_TO_ADVANCE = 10
+"""A job that was delivered takes a few turns of the event loop to ask for its slot."""
 
 
 def run_in_memory(worker, path):
@@ -52,6 +54,12 @@ class _Bridged(MemoryTransport):
 
     def _take(self, received):
         if isinstance(received, str):
-            self._link.send(("echo", received))
+            self._echo(received, _TURNS_TO_ADVANCE)
         else:
             super().enqueue(Queued(*received))
+
+    def _echo(self, marker, turns_left):
+        if turns_left:
+            self._loop.call_soon(self._echo, marker, turns_left - 1)
+        else:
+            self._link.send(("echo", marker))
