@@ -140,7 +140,8 @@ class JobProcess(ABC):
         self._stop.read_drain = self._read_drain
         self._stop.is_in_handler = lambda: threading.get_ident() == self._main_thread
         self._stop.interrupt_soon = self._interrupt_from_thread
-        self._read_abort()  # The abort signal may have come while the request was being read.
+        if self.was_stopped:  # The signal came while the request was being read.
+            self._read_abort()
         try:
             outcome = self._invoker.run(frame.request, self._log, self._stop)
         finally:

@@ -473,3 +473,23 @@ def test_other_errors_say_nothing_of_an_int_enum(receive, kind, data):
         receive(kind, data)
 
     assert "IntEnum" not in str(caught.value)
+
+
+@dataclass
+class Branch:
+    left: "Branch | None" = None
+    right: "Branch | None" = None
+
+
+def test_a_type_is_read_once_for_all_its_data_unless_that_would_grow_without_end():
+    def tree(depth):
+        return {"Left": tree(depth - 1), "Right": tree(depth - 1)} if depth else {}
+
+    decoder = DataDecoder(Branch)
+    decoder.match_names(tree(2))
+    kept = decoder.root()
+
+    assert decoder.decode(decoder.match_names(tree(1)), None) == Branch(Branch(), Branch())
+    assert decoder.root() is kept
+    assert decoder.decode(decoder.match_names(tree(10)), None).right.left.right
+    assert decoder.root().tree.size == 1

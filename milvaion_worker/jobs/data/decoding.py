@@ -24,6 +24,7 @@ _PATH = re.compile(r" - at `(key` in `)?\$[^`]*`$")
 _QUOTES_VALUE = re.compile(r"(Invalid (enum )?value|Object contains unknown field)\b.*", re.DOTALL)
 _MAY_BE_ABOUT_AN_ENUM = re.compile(r"got `int`|\(enum\)")
 _MASKED_SECRET = '"**********"'
+_MOST_PLACES_KEPT = 1000
 _FAILED_CHECKS = (AssertionError, LookupError, ArithmeticError, AttributeError, TypeError)
 """Errors that a type's own validation may raise, and that msgspec or Pydantic does not wrap."""
 
@@ -47,26 +48,24 @@ class DataDecoder:
         self._has_decimal = any(isinstance(node, msgspec.inspect.DecimalType) for node in nodes)
         self._has_dataclass = any(isinstance(node, msgspec.inspect.DataclassType) for node in nodes)
         self._models = [node.cls for node in nodes if is_pydantics(getattr(node, "cls", None))]
-        self._prepared_root: Place | None = None
+        self._root: Place | None = None
 
     def prepare(self) -> None:
-        """Read the type ahead, for the next data. In a template, that is every fork's first."""
+        """Read the type ahead. In a template, that spares each fork the work."""
         # A model may name a type that is still undefined. The job then reports that.
         with suppress(Exception):
-            root = self.root()
-            MatchedData({}, root)
+            self.match_names({})
             any(map(has_decimal, self._models))
-            self._prepared_root = root
 
     def root(self) -> Place:
-        return Place.root(self._type)
+        if not self._root or self._root.tree.size > _MOST_PLACES_KEPT:
+            self._root = Place.root(self._type)
+        return self._root
 
     def match_names(self, data: Any) -> MatchedData:
         """Raises `UnfitData` if a key is ambiguous."""
-        # It is used once, since for a recursive type it grows with the data.
-        root, self._prepared_root = self._prepared_root, None
         try:
-            return MatchedData(data, root or self.root())
+            return MatchedData(data, self.root())
         except AmbiguousKey as error:
             raise UnfitData(str(error)) from None
 

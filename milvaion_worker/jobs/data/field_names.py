@@ -42,6 +42,8 @@ class MatchedData:
 
         Such a validator converts the value itself. Only a trial run shows which keys it asks for.
         """
+        if not self._misspelt:
+            return self._data
         watched: dict[tuple[Place, str], _WatchedKey] = {}
 
         def watch(place: Place, key: str, name: str) -> list[str]:

@@ -10,6 +10,11 @@ from milvaion_worker.jobs.data import msgspec_schema, pydantic_schema
 Node = msgspec_schema.Node | pydantic_schema.Node
 
 
+class _Tree:
+    size = 0
+    """How many places have been read so far. For a recursive type, it grows with the data."""
+
+
 class Place:
     """What the type expects at one place in the data.
 
@@ -17,16 +22,18 @@ class Place:
     all, and `path` holds no key that is data.
     """
 
-    def __init__(self, choices: Iterable[Node], path: str) -> None:
+    def __init__(self, choices: Iterable[Node], path: str, tree: "_Tree") -> None:
         self.choices = list(choices)
         self.path = path
+        self.tree = tree
+        tree.size += 1
         self._inner: dict[str | int | None, Place] = {}
         self._narrowed: dict[tuple[int, ...], Place] = {}
 
     @classmethod
     def root(cls, info: Any) -> "Place":
         """The place of the whole data, for a result of `msgspec.inspect.type_info`."""
-        return cls(msgspec_schema.Node(info).choices(), "$")
+        return cls(msgspec_schema.Node(info).choices(), "$", _Tree())
 
     @cached_property
     def kinds(self) -> set[str]:
@@ -65,7 +72,9 @@ class Place:
         if slot not in self._inner:
             nodes = [node for choice in self.choices for node in choice.nodes_at(key)]
             path = self.path + (f".{slot}" if isinstance(slot, str) else "[...]")
-            self._inner[slot] = Place((c for node in nodes for c in node.choices()), path)
+            self._inner[slot] = Place(
+                (c for node in nodes for c in node.choices()), path, self.tree
+            )
         return self._inner[slot]
 
     def selected_by(self, value: dict[str, Any] | list[Any]) -> "Place":
@@ -74,7 +83,9 @@ class Place:
             return self
         fitting = tuple(n for n, tags in enumerate(self._tags) if _has_tags(value, tags))
         if fitting and fitting not in self._narrowed:
-            self._narrowed[fitting] = Place((self.choices[n] for n in fitting), self.path)
+            self._narrowed[fitting] = Place(
+                (self.choices[n] for n in fitting), self.path, self.tree
+            )
         return self._narrowed.get(fitting, self)
 
     def group_by_tag(self, values: list[Any]) -> dict["Place", list[Any]]:

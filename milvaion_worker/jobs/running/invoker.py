@@ -172,7 +172,7 @@ class Invoker:
             if any(limit.period for limit in job.limits):
                 log.leave_note(HANDLER_CALLED, "")
             result = job.definition.handler(ctx, *arguments, **dependencies)
-            if inspect.isawaitable(result):
+            if result is not None and inspect.isawaitable(result):
                 result = await result if job.needs_event_loop else self._on_loop(result, stop)
             # The abort check and the encoding stay inside the scope, so that a transaction commits
             # only if Completed follows.
