@@ -167,3 +167,27 @@ def test_a_slot_that_was_emptied_for_a_name_goes_to_that_name():
     scene.end(first, second)
 
     assert granted(plain, third) == [True, False]
+
+
+@on_a_loop
+def test_a_slot_that_goes_to_a_job_whose_wait_was_just_cancelled_is_passed_on():
+    scene = Scene(app_with(1, plain={}))
+    first, cancelled, last = scene.ask("plain", 3)
+
+    cancelled.granted.cancel()
+    scene.end(first)
+    assert granted(last) == [False]
+
+    scene.end(cancelled)
+    assert (granted(last), scene.slots.running) == ([True], 1)
+
+
+@on_a_loop
+def test_a_job_whose_wait_was_cancelled_frees_no_slot():
+    scene = Scene(app_with(1, plain={}))
+    _, cancelled, last = scene.ask("plain", 3)
+
+    cancelled.granted.cancel()
+    scene.end(cancelled)
+
+    assert (granted(last), scene.slots.running) == ([False], 1)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from dataclasses import dataclass
 from functools import partial
 from typing import cast
 
@@ -16,11 +16,26 @@ from milvaion_worker.protocol import outcomes
 from milvaion_worker.protocol.outcomes import HandlerOutcome
 from milvaion_worker.runtime.attempt.machine import Checked, Event
 from milvaion_worker.runtime.attempt.reporter import AttemptReporter
+from milvaion_worker.runtime.attempt.slots import SlotRequest, Slots
 from milvaion_worker.runtime.context import WorkerContext
 from milvaion_worker.runtime.idempotency.key import IdempotencyKey
 from milvaion_worker.runtime.limits import permit
 from milvaion_worker.runtime.limits.permit import Permit
 from milvaion_worker.transports.interface import Delivery
+
+
+@dataclass(slots=True)
+class _Holding:
+    slots: Slots
+    slot: SlotRequest
+    reservation: Reservation | None = None
+
+    def give_back(self) -> None:
+        try:
+            if self.reservation:
+                self.reservation.close()
+        finally:
+            self.slots.leave(self.slot)
 
 
 class Admission:
@@ -46,7 +61,7 @@ class Admission:
         self._permit: Permit | None = None
         if job and job.limits:
             self._permit = Permit(context.limiter, job, delivery.message, self._on_permit_event)
-        self._exits: ExitStack | None = None
+        self._holding: _Holding | None = None
         self._has_run = False
         self._stuck: asyncio.Future[HandlerOutcome] | None = None
 
@@ -68,13 +83,12 @@ class Admission:
         """Acquire, in this order, the rest of what a job needs in order to start."""
         context, job = self._context, self._job
         if turn := context.transport.request_turn(self._delivery):
-            await self._wait_for(turn)
+            await asyncio.shield(self._awaiting(turn))
         concurrency = min(job.concurrency, self._delivery.message.concurrency)
         slot = context.slots.request(job, concurrency, exclusive=exclusive)
-        self._exits = exits = ExitStack()
-        exits.callback(context.slots.leave, slot)
-        await self._wait_for(slot.granted)
-        self.reservation = exits.enter_context(closing(context.executor.reserve(job, slot.shared)))
+        self._holding = holding = _Holding(context.slots, slot)
+        await self._awaiting(slot.granted)
+        self.reservation = holding.reservation = context.executor.reserve(job, slot.shared)
         await asyncio.shield(self.reservation.ready)
 
     async def run(
@@ -93,9 +107,9 @@ class Admission:
 
     def release(self, task: asyncio.Task[None] | None, back_in: float | None) -> None:
         """`task` may still be using the process. With `back_in`, the job keeps its turn in line."""
-        exits, self._exits = self._exits, None
-        if exits:
-            _after(task, exits.close)
+        holding, self._holding = self._holding, None
+        if holding:
+            _after(task, holding.give_back)
         if self._permit:
             release = partial(self._permit.release, has_started=self._has_run, back_in=back_in)
             _after(self._stuck or (task if self._has_run else None), release)
@@ -111,10 +125,10 @@ class Admission:
         was_taken_back = identity.may_be_duplicate and identity.handed_over_at > 0
         return was_taken_back and not (message.held_since or self.held_since)
 
-    def _wait_for(self, permission: asyncio.Future[None]) -> asyncio.Future[None]:
+    def _awaiting(self, permission: asyncio.Future[None]) -> asyncio.Future[None]:
         if self._permit:
             self._permit.awaited = permission
-        return asyncio.shield(permission)
+        return permission
 
     def _on_permit_event(self, event: permit.Event) -> None:
         if isinstance(event, permit.Held) and self._permit and self.held_since is None:

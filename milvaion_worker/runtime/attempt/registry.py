@@ -84,7 +84,8 @@ class Attempts:
         key = runner.delivery.identity.key
         _remove(self._by_occurrence, runner.delivery.message.occurrence_id, runner)
         _remove(self._by_key, key, runner)
-        self._update_queue(key, settled=runner)
+        if key in self._by_key:
+            self._update_queue(key, settled=runner)
         if not self._by_key:
             self._on_empty.set()
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from functools import partial
 from math import inf
@@ -25,9 +25,10 @@ from milvaion_worker.protocol.outcomes import Completed
 from milvaion_worker.protocol.payload import read_options
 from milvaion_worker.protocol.policy import RetryPolicy, RunAgain, decide
 from milvaion_worker.runtime.attempt import machine
+from milvaion_worker.runtime.attempt.actions import Actions, AsyncAction
 from milvaion_worker.runtime.attempt.admission import Admission
 from milvaion_worker.runtime.attempt.arrival import new_attempt
-from milvaion_worker.runtime.attempt.machine import Action, Effect, Event, Signal
+from milvaion_worker.runtime.attempt.machine import Action, Effect, Event
 from milvaion_worker.runtime.attempt.progress_log import EMBEDDED_PACE, REMOTE_PACE, ProgressLog
 from milvaion_worker.runtime.attempt.publisher import AttemptPublisher
 from milvaion_worker.runtime.attempt.reporter import AttemptReporter
@@ -74,7 +75,7 @@ class Runner:
         self._events: deque[Event] = deque()
         self._is_busy = False
         self._timer: asyncio.TimerHandle | None = None
-        self._task: asyncio.Task[None] | None = None
+        self._actions = Actions()
         self._stop: asyncio.Future[AbortReason] = self._loop.create_future()
 
     def post(self, event: Event) -> None:
@@ -246,24 +247,11 @@ class Runner:
             machine.Decided(decision, not transport.connection.is_up, transport.holds_retries)
         )
 
-    def _begin(self, action: Callable[[], Awaitable[Event | None]]) -> None:
-        self._task = self._loop.create_task(self._await_and_post(action))
-
-    async def _await_and_post(self, action: Callable[[], Awaitable[Event | None]]) -> None:
-        """Posting from a done callback would hold the job's slot for another turn of the loop."""
-        try:
-            event = await action() or Signal.FINISHED
-        except Exception as error:
-            self._on_error(error)
-        else:
-            if self._task is asyncio.current_task():
-                self._task = None
-                self.post(event)
+    def _begin(self, action: AsyncAction) -> None:
+        self._actions.begin(action, self.post, self._on_error)
 
     def _withdraw(self) -> None:
-        task, self._task = self._task, None
-        if task:
-            task.cancel()
+        task = self._actions.cancel()
         state = self.state
         is_over = state.phase in (Phase.DECIDING, Phase.REPORT_HELD)
         self._admission.release(task, back_in=None if is_over else max(0, state.due_at - state.now))

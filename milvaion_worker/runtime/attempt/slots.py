@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from milvaion_worker.execution.interface import SharedSlot
 from milvaion_worker.jobs.registration.app import Job
+from milvaion_worker.runtime.waiting import resolve
 
 
 class _Kind(NamedTuple):
@@ -26,6 +27,8 @@ class _Kind(NamedTuple):
 class SlotRequest:
     kind: _Kind
     granted: asyncio.Future[None]
+    """A task that awaits it may be cancelled, some turns of the loop before it calls `leave`."""
+    is_granted: bool = False
     shared: SharedSlot | None = None
     """Set with the grant, unless the job has the slot to itself."""
 
@@ -68,7 +71,7 @@ class Slots:
         return request
 
     def leave(self, request: SlotRequest) -> None:
-        if request.granted.done():
+        if request.is_granted:
             self._count(request, -1)
         elif request not in self._exclusive:
             self._dequeue(request)
@@ -183,7 +186,8 @@ class Slots:
         if request.shared:
             request.shared.jobs_left -= 1
         self._count(request, +1)
-        request.granted.set_result(None)
+        request.is_granted = True
+        resolve(request.granted)
 
     def _count(self, request: SlotRequest, change: int) -> None:
         self.running += change

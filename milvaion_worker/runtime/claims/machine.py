@@ -36,6 +36,9 @@ class Phase(Enum):
     RELEASED = auto()
 
 
+_OURS = (Phase.UNWRITTEN, Phase.WRITTEN)
+
+
 class Signal(Enum):
     ACQUIRE = auto()
     ADMITTED = auto()
@@ -91,7 +94,7 @@ class Claim(Struct, frozen=True, kw_only=True):
 
     @property
     def is_ours(self) -> bool:
-        return self.phase in (Phase.UNWRITTEN, Phase.WRITTEN)
+        return self.phase in _OURS
 
     @property
     def is_only_copy(self) -> bool:
@@ -125,7 +128,7 @@ def step(claim: Claim, event: Event, now: float) -> tuple[Claim, list[Effect]]:
     if claim.is_delivery_lost and claim.is_ours and (is_overdue or now < claim.doubt_until):
         return _give_up(claim, Phase.SURRENDERED), []
     # A contested claim is confirmed before the job starts, and again before it is reported.
-    if claim.is_ours and claim.is_contested and event in (Signal.ADMITTED, Signal.BEGIN_REPORT):
+    if claim.is_contested and claim.is_ours and event in (Signal.ADMITTED, Signal.BEGIN_REPORT):
         ask = _renewal(claim, now)
         return replace(claim, phase=Phase.WRITTEN, ask_at=inf, awaited=ask), [ask]
     if now < claim.ask_at:
