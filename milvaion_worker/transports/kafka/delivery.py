@@ -1,7 +1,6 @@
 """A job record that this instance has fetched and not yet finished."""
 
-import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Protocol
 
 from confluent_kafka import Message
@@ -14,6 +13,7 @@ from milvaion_worker.protocol.incoming import (
 )
 from milvaion_worker.protocol.outgoing import Headers
 from milvaion_worker.transports.interface import Delivery, Identity, Stage
+from milvaion_worker.transports.kafka.commit_watch import CommitWatch
 from milvaion_worker.transports.kafka.partition import Partition
 from milvaion_worker.transports.kafka.producer import BY_KEY, Producer, Record, RecordHeaders
 
@@ -24,13 +24,12 @@ _MOVED_HEADER = "x-moved"
 _OF_ONE_ATTEMPT = (*HEADERS_OF_ONE_ATTEMPT, REDELIVERED_HEADER, _MOVED_HEADER)
 _PLACE_CHARACTERS = 300
 _CLOCK_SKEW = 5.0
-_TIME_TO_COMMIT = 1.0
 
 
 class PartitionWindows(Protocol):
     """Limits how many records of a partition are in flight."""
 
-    on_acks_in_doubt: Callable[[], None]
+    commits: CommitWatch
 
     def forget(self, delivery: "KafkaDelivery") -> None: ...
 
@@ -95,9 +94,7 @@ class KafkaDelivery(Delivery):
     async def ack(self) -> None:
         if not self.partition.finish(self._offset):
             self.lose()
-        loop = asyncio.get_running_loop()
-        partition = self.partition
-        loop.call_later(_TIME_TO_COMMIT, _check_commit, partition, partition.changes, self._windows)
+        self._windows.commits.note_ack(self.partition)
         self._windows.forget(self)
 
     async def requeue(self) -> None:
@@ -140,9 +137,3 @@ class KafkaDelivery(Delivery):
         changed = [(name, str(value)) for name, value in changes.items() if value is not None]
         record = Record(topic, self._record.key(), self.body, kept + changed, partition)
         await self._producer.send(record)
-
-
-def _check_commit(partition: Partition, changes: int, windows: PartitionWindows) -> None:
-    """A group can drop a member, and its commits, while the rest of the cluster answers."""
-    if not partition.has_committed(changes):
-        windows.on_acks_in_doubt()

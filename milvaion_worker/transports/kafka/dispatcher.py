@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -13,6 +13,7 @@ from milvaion_worker.protocol.incoming import UnreadableMessage, read_not_before
 from milvaion_worker.protocol.outgoing import Stream
 from milvaion_worker.transports.interface import MOST_HELD, Logger, Receive, Stage
 from milvaion_worker.transports.kafka import delay_topic
+from milvaion_worker.transports.kafka.commit_watch import CommitWatch
 from milvaion_worker.transports.kafka.delivery import (
     REDELIVERED_HEADER,
     KafkaDelivery,
@@ -41,6 +42,8 @@ class PartitionWindow:
     """Retries that have come due, and wait for a turn."""
     moving: set[KafkaDelivery] = field(default_factory=set)
     """Records that are only on their way to where they wait next."""
+    next_in_line: int | None = None
+    """The offset of a record that was read, and needs only room in `in_flight`."""
     end_of_hop: asyncio.TimerHandle | None = None
 
 
@@ -49,7 +52,7 @@ class RecordDispatcher:
 
     def __init__(self, app: App, topics: Topics, producer: Producer, logger: Logger) -> None:
         self.receive: Receive | None = None
-        self.on_acks_in_doubt: Callable[[], None] = lambda: None
+        self.commits = CommitWatch()
         self.uses_delay_topic = False
         self._options = options = app.options
         self._is_paused = False
@@ -125,6 +128,9 @@ class RecordDispatcher:
     def _is_crowded(self) -> bool:
         return self.uses_delay_topic and len(self._sleeping) >= MOST_ASLEEP
 
+    def _is_full(self, window: PartitionWindow) -> bool:
+        return len(window.in_flight) >= self._window_size
+
     def _wake(self, delivery: KafkaDelivery) -> None:
         if longest_sleep := self._sleeping.pop(delivery, None):
             longest_sleep.cancel()
@@ -145,12 +151,14 @@ class RecordDispatcher:
 
     def _dispatch(self, partition: Partition) -> None:
         window = self._windows[partition]
-        while window.woken and len(window.in_flight) < self._window_size:
+        while window.woken and not self._is_full(window):
             woken = next(iter(window.woken))
             self._wake(woken)
             window.in_flight.add(woken)
             window.woken.pop(woken).set_result(None)
         while self.receive and not self._is_paused and (record := partition.peek()) is not None:
+            if record.offset() == window.next_in_line and self._is_full(window):
+                return
             try:
                 admitted = self._admit(record, partition, window)
             except UnreadableMessage as why:
@@ -174,8 +182,9 @@ class RecordDispatcher:
             return self._admit_to_move(record, partition, window) if is_over else None
         if self._is_crowded and delay_topic.is_worth_a_hop(not_before or 0):
             return self._admit_to_move(record, partition, window)
-        must_wait = len(window.in_flight) >= self._window_size or (not_before or 0) > time.time()
+        must_wait = self._is_full(window) or (not_before or 0) > time.time()
         if must_wait and not_before is None:
+            window.next_in_line = record.offset()
             return None
         # A copy waits for its original, which may be asleep and need the turn.
         must_wait |= not_before is not None and REDELIVERED_HEADER in headers

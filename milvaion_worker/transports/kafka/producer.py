@@ -71,6 +71,8 @@ class Producer:
         """Keeps a record from going to a client that was replaced and emptied."""
         self._warnings: set[str] = set()
         """The warnings logged since a record was last delivered, so that none is repeated."""
+        self._reports: list[Callable[[], None]] = []
+        """Of the polling thread, which hands them to the event loop together."""
         self._is_closed = False
         self._ended: Future[None] = Future()
         start_thread("producer", self._poll)
@@ -103,8 +105,7 @@ class Producer:
         conclude = functools.partial(self._conclude, record, sent, pause)
 
         def on_delivery(error: KafkaError | None, _record: object) -> None:
-            with suppress(RuntimeError):  # The worker has stopped.
-                self._loop.call_soon_threadsafe(conclude, error)
+            self._reports.append(functools.partial(conclude, error))
 
         try:
             with self._client_lock:
@@ -163,7 +164,7 @@ class Producer:
         while not self._is_closed:
             self.polled_at = time.monotonic()
             try:
-                self._client.poll(_POLL_TIMEOUT)
+                self._take_reports(self._client)
             except KafkaException as fatal:
                 # The idempotent producer can fall out of sequence with a broker that has restarted.
                 self.failure = fatal.args[0].str()
@@ -176,6 +177,19 @@ class Producer:
                 self._replace_client()
         del self._client  # Dropping the client ends its threads.
         self._ended.set_result(None)
+
+    def _take_reports(self, client: confluent_kafka.Producer) -> None:
+        try:
+            client.poll(_POLL_TIMEOUT)
+        finally:
+            reports, self._reports = self._reports, []
+            if reports:
+                with suppress(RuntimeError):  # The worker has stopped.
+                    self._loop.call_soon_threadsafe(self._pass_on, reports)
+
+    def _pass_on(self, reports: list[Callable[[], None]]) -> None:
+        for report in reports:
+            self._loop.call_soon(report)
 
     def _on_statistics(self, statistics: Statistics) -> None:
         if not statistics.has_brokers:
@@ -193,7 +207,7 @@ class Producer:
         broken.purge()
         while len(broken):  # Polling fails the purged records, so that they are produced again.
             with suppress(KafkaException):
-                broken.poll(_POLL_TIMEOUT)
+                self._take_reports(broken)
         self.failure = ""
 
     def _warn(self, text: str) -> None:

@@ -20,7 +20,7 @@ PRODUCER = {
     "enable.idempotence": True,
     # The scheduler's partitioner, so that one occurrence's statuses share a partition.
     "partitioner": "murmur2_random",
-    # Each partition costs a request. Lingering lets a short job's two statuses share a batch.
+    # Each partition costs a request. Lingering lets the statuses of many jobs share one.
     "linger.ms": 25,
     "message.timeout.ms": 30_000,
     # A retry is its job's record plus headers, so only the broker can say whether it fits.

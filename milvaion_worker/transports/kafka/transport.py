@@ -74,7 +74,7 @@ class KafkaTransport:
             self._subscriptions.append(self._subscribe(self._topics.delay))
             self._dispatcher.uses_delay_topic = True
         self._dispatcher.receive = receive
-        self._dispatcher.on_acks_in_doubt = on_acks_in_doubt
+        self._dispatcher.commits.on_overdue = on_acks_in_doubt
         self._regulate()
 
     def note_stage(self, delivery: KafkaDelivery, stage: Stage) -> None:
