@@ -26,7 +26,8 @@ from milvaion_worker.transports.rabbitmq.frames import (
     read_frames,
 )
 
-_FRAMES_PER_TURN = 200
+_FRAMES_PER_TURN = 90
+"""Thirty deliveries. The first of them starts only when all have been taken in."""
 
 
 class Queue(aio_pika.Queue):
