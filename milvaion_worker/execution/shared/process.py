@@ -59,7 +59,8 @@ class SharedProcess:
             await run.ending.wait(stop)
             if run.ending.has_come:
                 return run.ending.outcome() or self._outcome_of_exit(run)
-            return await self._stop(run, stop.result())
+            await self._stop(run, stop.result())
+            return self._outcome_of_stop(run, stop.result())
         except BaseException:
             self.kill("the worker gave an attempt up")
             raise
@@ -85,7 +86,7 @@ class SharedProcess:
         self._read_stack()
         self._end_runs()
 
-    async def _stop(self, run: SharedRun, reason: AbortReason) -> HandlerOutcome:
+    async def _stop(self, run: SharedRun, reason: AbortReason) -> None:
         child = self.child
         child.socket.send(Tell(run.number, Abort(reason)))
         patience = min(_BLOCKED_AFTER, child.grace / 2)
@@ -101,7 +102,9 @@ class SharedProcess:
             self.kill(f"a job in its process did not stop within {child.grace:g} s")
             await run.ending.wait_at_most(None)
 
-        outcome = run.ending.outcome()
+    def _outcome_of_stop(self, run: SharedRun, reason: AbortReason) -> HandlerOutcome:
+        """A timeout does not count if another job has kept the loop from this one."""
+        child, outcome = self.child, run.ending.outcome()
         is_suspect = run.number == self._suspect or child.jobs_run == 1
         has_heard = not run.was_loop_blocked and (run.has_heard_stop or outcome)
         if reason == "timeout" and not (has_heard or is_suspect):
