@@ -1,6 +1,8 @@
+import asyncio
 import json
 import subprocess
 import sys
+import threading
 
 import cloudpickle
 import django
@@ -56,7 +58,6 @@ def in_new_interpreter(postgres, tmp_path):
 @pytest.mark.parametrize("changes", [{}, *POOLS], ids=str)
 def test_jobs_neither_use_nor_close_what_was_opened_before_the_fork(in_new_interpreter, changes):
     def scenario(database):
-        import asyncio
         import gc
 
         from django.db import connection, transaction
@@ -269,3 +270,27 @@ def test_a_job_does_not_close_the_connection_of_its_neighbour(
     )
     gate.open()
     assert long.wait_until_finished().result == str(its_pid)
+
+
+def test_a_shared_event_loop_does_not_wait_for_a_query_that_a_job_left_running(
+    postgres, scheduler, start_worker, gate
+):
+    database = postgres.django_database()
+
+    def app(worker):
+        from asgiref.sync import sync_to_async
+
+        set_up_django(worker, database)
+        left_running = []
+
+        @worker.job("QueryJob", concurrency_per_process=2)
+        async def query(ctx):
+            has_begun = threading.Event()
+            slow_query = sync_to_async(lambda: (has_begun.set(), gate.wait()))
+            left_running.append(asyncio.create_task(slow_query()))
+            return await asyncio.to_thread(has_begun.wait)
+
+    start_worker(app, default_max_retries=0)
+
+    assert result_of(scheduler, "QueryJob") is True
+    gate.open()

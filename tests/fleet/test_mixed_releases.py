@@ -1,5 +1,6 @@
 """During a rolling deploy, workers of the first release share a fleet with those of this code."""
 
+import asyncio
 import json
 import os
 import signal
@@ -164,3 +165,28 @@ def test_the_old_release_runs_the_steps_of_a_workflow_that_the_new_has_synced(
         outcome = client.trigger("count", {"n": 1}).wait(DEADLINE)
 
     assert outcome.steps["second"].result == {"n": 3}
+
+
+def test_the_first_release_runs_the_jobs_that_have_lost_a_shared_process(start_release, scheduler):
+    def new_app(worker):
+        @worker.job("CallJob", concurrency_per_process=10, max_retries=0)
+        async def call(ctx):
+            ctx.log("started", data={"pid": os.getpid()})
+            await asyncio.Future()
+
+    def old_app(worker):
+        @worker.job("CallJob", max_retries=0)
+        def call(ctx):
+            return f"retry {ctx.retry_count}, among {ctx.headers['x-concurrency-per-process']}"
+
+    new = start_release("new", new_app)
+    occurrences = [scheduler.dispatch("CallJob") for _ in range(4)]
+    (pid,) = {each.wait_for_log("started")["data"]["pid"] for each in occurrences}
+    new.send_signal(signal.SIGTERM)  # So that it does not take the jobs again.
+    new.wait_for_output("Stopping")
+
+    os.kill(pid, signal.SIGKILL)
+    assert new.wait_for_exit() == 0
+    start_release("old", old_app)
+
+    assert [each.wait_until_finished().result for each in occurrences] == ["retry 0, among 2"] * 4
