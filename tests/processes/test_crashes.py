@@ -2,16 +2,21 @@
 
 import ctypes
 import os
+import re
 import signal
 import sys
 import time
+from pathlib import Path
 
 import psutil
 import pytest
 
+from milvaion_worker.execution.process_pool import SPARES
 from tests.processes.stubborn import announce, processes_of, remaining, start_subprocesses
 from tests.support import wine
+from tests.support.jobs import succeed
 from tests.support.messages import Status
+from tests.support.waiting import DEADLINE
 
 SEGFAULT = "crashed with an access violation" if wine.DIRECTORY else "killed by SIGSEGV"
 
@@ -102,3 +107,32 @@ def test_a_killed_spare_process_costs_no_job_an_attempt(scheduler, start_worker,
 
     occurrence = scheduler.dispatch("QuickJob").wait_until_finished()
     assert (occurrence.result, occurrence.retries) == ("done", [])
+
+
+@pytest.mark.fork_only
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc")
+def test_a_job_that_is_cancelled_before_its_process_reads_the_request_never_starts(
+    scheduler, start_worker, waiter, runs
+):
+    def has_pending_signal(process):
+        return not re.search(r"ShdPnd:\s+0+\n", Path(f"/proc/{process.pid}/status").read_text())
+
+    def ready_spares():
+        spares = [spare for spare in spares_of(worker) if spare.status() == psutil.STATUS_SLEEPING]
+        return len(spares) == SPARES and spares
+
+    worker = start_worker(
+        lambda worker: worker.add_job("QuickJob", runs.noting(succeed)), kill_grace=DEADLINE
+    )
+    spares = waiter.until(ready_spares, "the spare processes")
+    for spare in spares:
+        spare.suspend()
+    (occurrence := scheduler.dispatch("QuickJob")).wait_until_running()
+
+    occurrence.cancel()
+    waiter.until(lambda: any(map(has_pending_signal, spares)), "the abort signal")
+    for spare in spares:
+        spare.resume()
+
+    assert occurrence.wait_until_finished().status is Status.CANCELLED
+    assert runs.count(occurrence) == 0

@@ -74,6 +74,7 @@ def play(scheduler, start_worker, runs):
             @worker.job("CallJob", **{"concurrency_per_process": 10, "max_retries": 0} | options)
             async def call(ctx, is_culprit=False):
                 run = runs.note(ctx)
+                ctx.log(f"one of {ctx.headers.get('x-concurrency-per-process', 'any number')}")
                 announce(ctx)
                 if is_culprit:
                     await misdeed()
@@ -174,6 +175,9 @@ def test_a_crash_is_blamed_on_the_job_that_crashes_again_alone(play, runs):
     culprit.wait_for_dead_letter()
     assert_ran_again_for_free(neighbours)
     assert [runs.count(each) for each in (culprit, *neighbours)] == [2, 2, 2, 2]
+    culprit.wait_for_log("one of 1")
+    for neighbour in neighbours:
+        neighbour.wait_for_log(f"one of {NEIGHBOURS}")
 
 
 @pytest.mark.slow_if_spawned

@@ -185,9 +185,11 @@ def test_a_slot_that_goes_to_a_job_whose_wait_was_just_cancelled_is_passed_on():
 @on_a_loop
 def test_a_job_whose_wait_was_cancelled_frees_no_slot():
     scene = Scene(app_with(1, plain={}))
-    _, cancelled, last = scene.ask("plain", 3)
+    first, cancelled, last = scene.ask("plain", 3)
 
     cancelled.granted.cancel()
     scene.end(cancelled)
+    assert granted(last) == [False]
 
-    assert (granted(last), scene.slots.running) == ([False], 1)
+    scene.end(first)
+    assert (granted(last), scene.slots.running) == ([True], 1)
