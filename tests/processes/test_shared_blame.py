@@ -35,6 +35,14 @@ async def wait_for_another_executor():
     await asyncio.get_running_loop().run_in_executor(ThreadPoolExecutor(), time.sleep, 600)
 
 
+async def watch_a_thread():
+    await asyncio.wait([asyncio.get_running_loop().run_in_executor(None, time.sleep, 600)])
+
+
+async def watch_a_task_with_a_thread():
+    await next(asyncio.as_completed([asyncio.to_thread(time.sleep, 600)]))
+
+
 async def block():
     time.sleep(600)
 
@@ -109,6 +117,8 @@ def assert_ran_again_for_free(neighbours):
         (ignore_cancels, "ignore_cancels"),
         (wait_for_a_thread, "wait_for_a_thread"),
         (wait_for_another_executor, "wait_for_another_executor"),
+        (watch_a_thread, "watch_a_thread"),
+        (watch_a_task_with_a_thread, "watch_a_task_with_a_thread"),
         (block, "block"),
         pytest.param(block_in_a_task, "block", marks=pytest.mark.posix_only),
         pytest.param(block_in_c, "block_in_c", marks=pytest.mark.posix_only),

@@ -340,3 +340,43 @@ def test_a_stopped_job_does_not_wait_for_a_thread_of_the_pool_that_it_opened(
 
     assert endings([first]) == [Status.CANCELLED]
     assert pid_of(scheduler.dispatch("CallJob")) == pid
+
+
+def test_a_job_whose_awaited_task_is_cancelled_with_a_neighbour_runs_again_after_its_thread(
+    scheduler, start_worker, gate, runs, tmp_path
+):
+    journal = tmp_path / "journal"
+
+    def write(word):
+        with journal.open("a") as file:
+            file.write(f"{word} ")
+
+    def app(worker):
+        refreshes = []
+
+        @worker.job("CallJob", concurrency_per_process=2, max_retries=0)
+        async def call(ctx, uses_a_thread=False):
+            if runs.note(ctx) > 1:
+                return write("again")
+            if uses_a_thread:
+                asyncio.get_running_loop().run_in_executor(
+                    None, lambda: (gate.wait(), write("end"))
+                )
+            refreshes.append(refreshes[0] if refreshes else asyncio.create_task(asyncio.sleep(600)))
+            ctx.log("started")
+            return await refreshes[0]
+
+        worker.add_job("PlainJob", lambda ctx: None)
+
+    start_worker(app)
+    cancelled, neighbour = scheduler.dispatch("CallJob"), scheduler.dispatch("CallJob", True)
+    cancelled.wait_for_log("started")
+    neighbour.wait_for_log("started")
+
+    cancelled.cancel()
+    assert endings([cancelled]) == [Status.CANCELLED]
+    scheduler.dispatch("PlainJob").wait_until_finished()  # It would follow an early return.
+    gate.open()
+
+    assert endings([neighbour]) == [Status.COMPLETED]
+    assert journal.read_text() == "end again "

@@ -7,9 +7,10 @@ or a drain.
 import asyncio
 import os
 import threading
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from contextvars import Context, ContextVar
 from dataclasses import dataclass
 from functools import partial
@@ -28,7 +29,7 @@ from milvaion_worker.execution.frames import (
 from milvaion_worker.execution.output import flush_output
 from milvaion_worker.execution.resources import raise_descriptor_limit_for
 from milvaion_worker.execution.shared import marks
-from milvaion_worker.execution.shared.thread_calls import ThreadCalls, track_thread_calls
+from milvaion_worker.execution.shared.thread_calls import ThreadCalls, of_no_job, track_thread_calls
 from milvaion_worker.jobs.running.event_loop import bound_to_task
 from milvaion_worker.jobs.running.invoker import Invoker
 from milvaion_worker.jobs.running.job_log import JobLog
@@ -37,7 +38,7 @@ from milvaion_worker.jobs.running.this_process import OWN_THREAD, this_process
 from milvaion_worker.protocol.outcomes import Failed, HandlerOutcome, Interrupted
 
 _SPARE_THREADS = 32
-_CANCELLED = "Other code in the job's shared process has cancelled its task"
+_CANCELLED = "Other code in the job's shared process has cancelled its task, or one that it awaited"
 _NO_THREAD = "The system refused a thread for the job's shared process"
 
 _number: ContextVar[int] = ContextVar("milvaion_job_number")
@@ -60,8 +61,9 @@ class SharedLoop:
         self._send = send
         self._sending = threading.Lock()
         self._pid = os.getpid()
-        self._loop = invoker.share_event_loop()
+        self._loop = invoker.share_event_loop(self._opening)
         track_thread_calls(self._loop)
+        self._locks = defaultdict[object, asyncio.Lock](asyncio.Lock)
         self._jobs: dict[int, _Job] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._has_hung_up = False
@@ -91,6 +93,13 @@ class SharedLoop:
     def abandon_after_fork(self) -> None:
         for job in self._jobs.values():
             job.log.abandon_after_fork()
+
+    @asynccontextmanager
+    async def _opening(self, dependency: object) -> AsyncIterator[None]:
+        """One job opens it for all, and is not to answer for its threads."""
+        async with self._locks[dependency]:
+            with of_no_job():
+                yield
 
     def _read_frames(self) -> None:
         while frame := self._receive():
@@ -141,13 +150,13 @@ class SharedLoop:
         flush_output()
         if os.getpid() != self._pid:  # The job forked, and its child has returned from the handler.
             os._exit(0)
-        if job.stop.reason:
-            await calls.wait_for_abandoned()
+        raised = outcome.raised if isinstance(outcome, Failed) else None
+        if was_cancelled := bool(raised and raised.type_name == "CancelledError"):
+            outcome = self._cancelled_by_neighbour()
+        if job.stop.reason or was_cancelled:
+            await calls.wait()
         elif calls.has_abandoned:
             self._renew_threads()
-        raised = outcome.raised if isinstance(outcome, Failed) else None
-        if raised and raised.type_name == "CancelledError" and task.cancelling():
-            outcome = self._cancelled_by_neighbour()
         self._end(start.number, outcome)
 
     def _end(self, number: int, outcome: HandlerOutcome) -> None:

@@ -3,7 +3,6 @@
 import inspect
 import os
 import time
-from collections import defaultdict
 from collections.abc import Awaitable, Coroutine
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -21,7 +20,7 @@ from milvaion_worker.jobs.running.context import JobContext
 from milvaion_worker.jobs.running.coroutines import complete
 from milvaion_worker.jobs.running.current import running
 from milvaion_worker.jobs.running.job_log import HANDLER_CALLED, JobLog
-from milvaion_worker.jobs.running.scopes import Scope, enter
+from milvaion_worker.jobs.running.scopes import Opening, Scope, enter
 from milvaion_worker.jobs.running.stopping import StopRequest
 from milvaion_worker.jobs.running.throttle import CallLater, Throttle
 from milvaion_worker.jobs.running.tracebacks import describe_exception
@@ -132,13 +131,11 @@ class Invoker:
             self._loop = EventLoop()
         return self._loop
 
-    def share_event_loop(self) -> "asyncio.AbstractEventLoop":
+    def share_event_loop(self, opening: Opening) -> "asyncio.AbstractEventLoop":
         """From now on, jobs run side by side as tasks of this loop, which the caller runs."""
-        import asyncio
-
         self._is_shared, self._alone_in_process = True, False
         self._call_later = self.event_loop().call_later
-        self._process_scope.lock_for = defaultdict[object, asyncio.Lock](asyncio.Lock).__getitem__
+        self._process_scope.opening = opening
         return self.event_loop().loop
 
     def close(self) -> None:

@@ -16,6 +16,9 @@ from typing import Any
 from milvaion_worker.jobs.registration.signature import Dependency, Factory, is_generator
 from milvaion_worker.jobs.running.context import JobContext
 
+Opening = Callable[[Factory], AbstractAsyncContextManager[Any]]
+"""Held while a dependency is opened, so that jobs which run side by side do not each open it."""
+
 
 class Scope:
     """The dependencies that end together: those of one job, or those of one process."""
@@ -23,8 +26,7 @@ class Scope:
     def __init__(self, ctx: JobContext | None = None, process: "Scope | None" = None) -> None:
         self.exits = AsyncExitStack()
         self._values: dict[Factory, Any] = {}
-        self.lock_for: Callable[[Factory], AbstractAsyncContextManager[Any]] = nullcontext
-        """Keeps jobs that run side by side from each opening the same dependency."""
+        self.opening: Opening = nullcontext
         self._ctx = ctx
         self._process = process or self
 
@@ -38,7 +40,7 @@ class Scope:
             arguments = await self.provide(dependency.dependencies)
             if dependency.context_parameter:
                 arguments[dependency.context_parameter] = self._ctx
-            async with owner.lock_for(factory):
+            async with owner.opening(factory):
                 if factory not in owner._values:
                     owner._values[factory] = await owner._open(factory, factory(**arguments))
         return owner._values[factory]
