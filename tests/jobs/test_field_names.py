@@ -493,3 +493,10 @@ def test_a_type_is_read_once_for_all_its_data_unless_that_would_grow_without_end
     assert decoder.root() is kept
     assert decoder.decode(decoder.match_names(tree(10)), None).right.left.right
     assert decoder.root().tree.size == 1
+
+
+def test_a_key_that_is_not_text_changes_nothing_for_later_data():
+    decoder = DataDecoder(dict[str, Branch])
+    decoder.match_names({Decimal(1): {"left": {}}})
+
+    assert decoder.decode(decoder.match_names({"a": {"Left": {}}}), None) == {"a": Branch(Branch())}

@@ -68,6 +68,7 @@ class Place:
         if isinstance(key, int):
             slot = min(key, self.position_count)
         else:
+            key = str(key)  # A hook may have put another kind of key into `ctx.data`.
             slot = key if key in self.names else None
         if slot not in self._inner:
             nodes = [node for choice in self.choices for node in choice.nodes_at(key)]
