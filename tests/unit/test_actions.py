@@ -1,6 +1,8 @@
 """An attempt's actions follow one another in one task, and only the latest one's result counts."""
 
 import asyncio
+import gc
+import weakref
 
 import pytest
 
@@ -103,3 +105,20 @@ def test_an_action_without_a_result_has_finished_or_has_raised(error):
     asyncio.run(main())
 
     assert (results, errors) == (([], [error]) if error else ([Signal.FINISHED], []))
+
+
+def test_a_cancelled_action_keeps_nothing_alive_until_a_garbage_collection():
+    async def main():
+        scene = Scene()
+        scene.begin("waiting", waits_for=asyncio.Future())
+        await asyncio.sleep(0)
+        scene.started.clear()
+        scene.actions.cancel()
+        await settled()
+        return weakref.ref(scene)
+
+    gc.disable()
+    try:
+        assert asyncio.run(main())() is None
+    finally:
+        gc.enable()

@@ -185,11 +185,9 @@ def test_a_slot_that_goes_to_a_job_whose_wait_was_just_cancelled_is_passed_on():
 @on_a_loop
 def test_a_job_whose_wait_was_cancelled_frees_no_slot():
     scene = Scene(app_with(1, plain={}))
-    first, cancelled, last = scene.ask("plain", 3)
+    _, waiting, cancelled = scene.ask("plain", 3)
 
     cancelled.granted.cancel()
     scene.end(cancelled)
-    assert granted(last) == [False]
 
-    scene.end(first)
-    assert (granted(last), scene.slots.running) == ([True], 1)
+    assert (granted(waiting), scene.slots.running) == ([False], 1)

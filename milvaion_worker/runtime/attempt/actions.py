@@ -39,16 +39,16 @@ class Actions:
     async def _work(
         self, on_result: Callable[[Event], None], on_error: Callable[[Exception], None]
     ) -> None:
-        task = asyncio.current_task()
-        while self._task is task and (action := self._next):
+        # The task is in no variable, or its `CancelledError` would hold it in a cycle.
+        while self._task is asyncio.current_task() and (action := self._next):
             self._next = None
             try:
                 event = await action() or Signal.FINISHED
             except Exception as error:
                 on_error(error)
                 return
-            if self._task is task:
-                self._task, self._free_task = None, task
+            if self._task is asyncio.current_task():
+                self._task, self._free_task = None, self._task
                 try:
                     on_result(event)
                 finally:
