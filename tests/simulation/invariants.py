@@ -233,7 +233,16 @@ class Judge:
                 continue
             if record.owner in work.receivers - {instance.name} and record.until > self._clock.now:
                 detail = f"{instance.name} {deed} {work}, which {record.owner} has claimed"
-                self.breach(Invariant.EXCLUSIVE, detail, self._doubt(instance, work))
+                excuse = self._doubt(instance, work) or self._why_overtaken(runner, record.owner)
+                self.breach(Invariant.EXCLUSIVE, detail, excuse)
+
+    def _why_overtaken(self, runner, owner):
+        """An instance that gets a redelivery without Redis does not wait out the handover time."""
+        claim = runner.state.claim
+        if claim.was_granted or self._clock.now >= claim.started_at + HANDOVER_TIME:
+            return None
+        other = next(each for each in self._world.instances if each.name == owner)
+        return Excuse.NO_REDIS if self.lacked_redis(other, claim.started_at) else None
 
     def _check_statuses(self, work):
         success = next((each for each in work.finals if each.status is Status.COMPLETED), None)
