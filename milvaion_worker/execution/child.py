@@ -97,9 +97,11 @@ class Child:
     def on_exit(self, code: int | None) -> None:
         self.socket.drain()
         self.socket.close()
+        self.socket.drop_callbacks()
         self.exited.set_result(code)
-        if self.listener:
-            self.listener.on_exit()
+        listener, self.listener = self.listener, None
+        if listener:
+            listener.on_exit()
         self._is_closed = True
         self._process.close()
 

@@ -74,6 +74,10 @@ class FrameSocket(Generic[T]):
                 self._loop.remove_writer(self._connection.fileno())
             frames.hang_up(self._connection)
 
+    def drop_callbacks(self) -> None:
+        """After `close`, so that the socket's owner is freed without the garbage collector."""
+        self._on_frame, self._on_end = lambda _: None, lambda _: None
+
     def _write(self) -> bool:
         try:
             del self._unsent[: self._connection.send(self._unsent)]

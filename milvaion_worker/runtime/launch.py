@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 _STOP_SIGNALS = ("SIGTERM", "SIGINT", "SIGBREAK")
 """Only Windows has the last. It is what Ctrl+Break and service managers send there."""
 
-_OBJECTS_PER_COLLECTION = 20_000
+_OBJECTS_PER_COLLECTION = 5_000
 
 _WHY_SPAWN = {
     "win32": "On Windows, jobs run in threads, so a stuck job cannot be killed and a crash ends "
@@ -99,9 +99,12 @@ def _supervise(
 
 @contextmanager
 def _rare_collections() -> Iterator[None]:
-    """Attempts make no cycles, and a batch of them would set off a collection that frees none."""
+    """Attempts make no cycles, and a batch of them would set off a collection that frees none.
+
+    Lost connections do make cycles, so the older generation is collected no less often than usual.
+    """
     before = gc.get_threshold()
-    gc.set_threshold(before[0] and max(before[0], _OBJECTS_PER_COLLECTION))
+    gc.set_threshold(before[0] and max(before[0], _OBJECTS_PER_COLLECTION), 1)
     try:
         yield
     finally:

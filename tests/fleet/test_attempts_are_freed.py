@@ -8,21 +8,25 @@ async def succeed(ctx):
 
 
 @pytest.mark.parametrize("concurrency", [1, 2])
-def test_a_finished_attempt_is_freed_without_the_garbage_collector(
+def test_a_finished_attempt_and_its_process_are_freed_without_the_garbage_collector(
     scheduler, start_worker, concurrency
 ):
     """One that lived long would wait for a full collection, and memory would climb until then."""
 
     def app(worker):
         from milvaion_worker.events import JobStarted
+        from milvaion_worker.execution.child import Child
         from milvaion_worker.transports.interface import Delivery
 
         gc.disable()
-        worker.add_job("ExportJob", succeed, concurrency_per_process=concurrency)
+        worker.add_job(
+            "ExportJob", succeed, concurrency_per_process=concurrency, jobs_per_process=concurrency
+        )
 
         @worker.on(JobStarted)
-        def count_deliveries(_event):
-            alive = sum(Delivery in type(each).__mro__ for each in gc.get_objects())
+        def count_objects(_event):
+            kinds = [type(each).__mro__ for each in gc.get_objects()]
+            alive = sum(Delivery in kind or Child in kind for kind in kinds)
             print(f"alive: {alive}", flush=True)
 
     worker = start_worker(app)
