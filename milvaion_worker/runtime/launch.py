@@ -101,10 +101,10 @@ def _supervise(
 def _rare_collections() -> Iterator[None]:
     """Attempts make no cycles, and a batch of them would set off a collection that frees none.
 
-    Lost connections do make cycles, so the older generation is collected no less often than usual.
+    Lost connections do make cycles, so the older generations take their turns as soon as they may.
     """
     before = gc.get_threshold()
-    gc.set_threshold(before[0] and max(before[0], _OBJECTS_PER_COLLECTION), 1)
+    gc.set_threshold(before[0] and max(before[0], _OBJECTS_PER_COLLECTION), 0, 0)
     try:
         yield
     finally:
