@@ -80,6 +80,7 @@ class ProcessTree:
         return code
 
     def read_stack(self) -> str:
+        self._stack.seek(0, os.SEEK_CUR)  # Or Wine reads nothing more once it has met the end.
         return self._stack.read(frames.READ_SIZE).decode(errors="replace")
 
     def close(self) -> None:
