@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 _STOP_SIGNALS = ("SIGTERM", "SIGINT", "SIGBREAK")
 """Only Windows has the last. It is what Ctrl+Break and service managers send there."""
 
-_OBJECTS_PER_COLLECTION = 5_000
+_OBJECTS_PER_COLLECTION = 20_000
 
 _WHY_SPAWN = {
     "win32": "On Windows, jobs run in threads, so a stuck job cannot be killed and a crash ends "
