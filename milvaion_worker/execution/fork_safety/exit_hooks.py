@@ -15,12 +15,12 @@ from typing import Any
 
 from milvaion_worker.execution.output import flush_output
 
-_EXECUTOR_MODULES = {
-    "concurrent.futures.process": "_threads_wakeups",
-    "loky.process_executor": "_threads_wakeups",
-    "joblib.externals.loky.process_executor": "_threads_wakeups",
-}
-"""Each has one hook, `_python_exit`, for all the executors in this registry."""
+_EXECUTOR_MODULES = (
+    "concurrent.futures.process",
+    "loky.process_executor",
+    "joblib.externals.loky.process_executor",
+)
+"""Each has one hook, `_python_exit`, for all the executors in its registry, `_threads_wakeups`."""
 
 
 class ExitHooks:
@@ -74,9 +74,9 @@ def _joins_no_threads(hook: Callable[[], object]) -> bool:
 def _forget_executors() -> list[tuple[Any, Callable[[], object]]]:
     """Returns each emptied registry with its hook."""
     hooks = []
-    for name, registry in _EXECUTOR_MODULES.items():
+    for name in _EXECUTOR_MODULES:
         if module := sys.modules.get(name):
-            executors = getattr(module, registry)
+            executors = module._threads_wakeups
             executors.clear()
             hooks.append((executors, module._python_exit))
     return hooks

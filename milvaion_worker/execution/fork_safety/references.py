@@ -6,14 +6,14 @@ The search follows names, and runs none of the app's code. It misses what is loo
 
 import sys
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cache, partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from milvaion_worker.jobs.registration.app import App
-from milvaion_worker.jobs.registration.signature import Dependency
+from milvaion_worker.jobs.registration.signature import factories_in
 
 _MOST_STEPS = 50_000
 """The search is breadth first, so it gives up only deep inside libraries."""
@@ -53,7 +53,7 @@ def used_by_jobs(app: App, isolations: Collection[str], is_wanted: Predicate) ->
     functions: list[object] = []
     for job in app.jobs.values():
         if job.isolation in isolations:
-            functions += (job.definition.handler, *_factories(job.dependencies), *app.hooks)
+            functions += (job.definition.handler, *factories_in(job.dependencies), *app.hooks)
     return _find(functions, is_wanted)
 
 
@@ -62,12 +62,6 @@ def used_without_forking(app: App, is_wanted: Predicate) -> list[Any]:
     found = _find((listener for _, listener in app.listeners), is_wanted)
     found += used_by_jobs(app, ("spawn", "thread"), is_wanted)
     return list({id(value): value for value in found}.values())
-
-
-def _factories(dependencies: Mapping[str, Dependency]) -> Iterator[object]:
-    for dependency in dependencies.values():
-        yield dependency.marker.factory
-        yield from _factories(dependency.dependencies)
 
 
 def _find(functions: Iterable[object], is_wanted: Predicate) -> list[Any]:

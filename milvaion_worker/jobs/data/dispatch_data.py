@@ -16,6 +16,7 @@ from milvaion_worker.protocol.text import clean_value
 _SECRET_REFERENCE = re.compile(r"\{\{(\s|\\[nrtf])*secret(\s|\\[nrtf])*:", re.IGNORECASE)
 _ESCAPE = re.compile(r"\\u([0-9A-Fa-f]{4})")
 TOO_DEEP = f"The job data nests more than {limits.JSON_LEVELS} levels."
+KEY_IS_RESERVED = f"The key {RESERVED_KEY!r} in job data is reserved. Rename it."
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ def dispatch_data(
     """Raises `InvalidRequestError`, which never quotes the data."""
     plain = plain_data(data)
     if isinstance(plain, dict) and RESERVED_KEY in plain:
-        raise InvalidRequestError(f"The key {RESERVED_KEY!r} in job data is reserved. Rename it.")
+        raise InvalidRequestError(KEY_IS_RESERVED)
     # Data that is not an object is wrapped under the reserved key, which adds two levels.
     is_wrapped = options != NO_OPTIONS and not isinstance(plain, dict)
     if nests_deeper([plain], limits.JSON_LEVELS + 1 - 2 * is_wrapped):

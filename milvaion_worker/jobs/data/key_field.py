@@ -30,7 +30,7 @@ class KeyField:
         place, spellings = self._root(), []
         for name in self.path.split("."):
             keys = _keys_for(name, place)
-            if not (keys or _takes_any_key(place)):
+            if not keys and place.is_typed and not place.takes_other_keys:
                 hint = did_you_mean(name, place.names)
                 raise ConfigurationError(f"its data has no field {name!r} at `{place.path}`.{hint}")
             spellings.append(keys or [name])
@@ -71,7 +71,3 @@ def _keys_for(name: str, place: Place) -> list[str]:
     in_json = [choice.json_names().get(name, name) for choice in place.choices]
     fields = {place.names[key] for key in in_json if key in place.names}
     return [key for key, field in place.names.items() if field in fields]
-
-
-def _takes_any_key(place: Place) -> bool:
-    return not place.is_typed or any(choice.takes_other_keys() for choice in place.choices)

@@ -44,6 +44,10 @@ class Place:
         return bool(self.kinds) and "any" not in self.kinds
 
     @cached_property
+    def takes_other_keys(self) -> bool:
+        return any(choice.takes_other_keys() for choice in self.choices)
+
+    @cached_property
     def names(self) -> dict[str, str]:
         """Each key that names a field here, with that field's first name."""
         return {key: name for choice in self.choices for key, name in choice.names().items()}

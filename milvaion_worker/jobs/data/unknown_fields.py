@@ -6,7 +6,7 @@ from typing import Any
 from milvaion_worker.jobs.data.places import Place, parts_of
 from milvaion_worker.options.fields import did_you_mean
 
-_LONGEST_KEY = 50
+LONGEST_QUOTED_KEY = 50
 
 
 def unknown_fields(value: Any, place: Place) -> Iterator[str]:
@@ -18,7 +18,7 @@ def unknown_fields(value: Any, place: Place) -> Iterator[str]:
         names = [key] if isinstance(key, int) or key in place.names else None
         if names := names or place.names_in_any_case(key):
             yield from unknown_fields(item, place.at(names[0]))
-        elif not place.names or any(choice.takes_other_keys() for choice in place.choices):
+        elif not place.names or place.takes_other_keys:
             yield from unknown_fields(item, place.at(key))
         elif key in place.output_names:
             if name := place.output_names[key]:  # Otherwise it is a computed field.
@@ -27,5 +27,5 @@ def unknown_fields(value: Any, place: Place) -> Iterator[str]:
                     "Give that field one alias= for both."
                 )
         else:
-            hint = did_you_mean(key[:_LONGEST_KEY], place.names)
-            yield f"There is no field {key[:_LONGEST_KEY]!r} at `{place.path}`.{hint}"
+            hint = did_you_mean(key[:LONGEST_QUOTED_KEY], place.names)
+            yield f"There is no field {key[:LONGEST_QUOTED_KEY]!r} at `{place.path}`.{hint}"

@@ -80,22 +80,21 @@ class App:
     @property
     def limits(self) -> list[JobLimit]:
         """Those of the jobs that this instance takes."""
-        return [limit for job in self.jobs.values() if job.rank is not None for limit in job.limits]
+        return [limit for job in self._taken_jobs for limit in job.limits]
 
     @property
     def capacity(self) -> int:
         """How many jobs fit in the slots, if those are given to the jobs that share them most."""
         slots, fillings = self.options.max_parallel_jobs, []
-        for job in self.jobs.values():
-            if job.concurrency > 1 and job.rank is not None:
+        for job in self._taken_jobs:
+            if job.concurrency > 1:
                 full, rest = divmod(job.max_parallel, job.concurrency)
                 fillings += [job.concurrency] * full + [rest or 1]
         return slots + sum(jobs - 1 for jobs in heapq.nlargest(slots, fillings))
 
     def most_parallel(self, *isolations: str) -> int:
         """How many slots the jobs of these isolations can take at once."""
-        taken = (job for job in self.jobs.values() if job.rank is not None)
-        limits = (job.max_parallel for job in taken if job.isolation in isolations)
+        limits = (job.max_parallel for job in self._taken_jobs if job.isolation in isolations)
         return min(self.options.max_parallel_jobs, sum(limits))
 
     def find(self, name: str) -> Job | None:
@@ -120,6 +119,10 @@ class App:
             definition.options = replace(definition.options, isolation=None, **job_options)
             jobs[key] = replace(job, definition=definition)
         return replace(self, jobs=jobs).with_options(isolation="thread")
+
+    @property
+    def _taken_jobs(self) -> list[Job]:
+        return [job for job in self.jobs.values() if job.rank is not None]
 
 
 def resolve_job(definition: JobDefinition, worker: WorkerOptions, overrides: Overrides) -> Job:

@@ -128,7 +128,7 @@ def check_overrides(overrides: Overrides, in_use: Iterable[Mapping[str, Dependen
     # A factory that only a replacement depends on can be overridden too.
     replacements = (_read_dependency(Depends(f), ()) for f in overrides.values() if callable(f))
     trees = [*in_use, *(replacement.dependencies for replacement in replacements)]
-    known = {factory for tree in trees for factory in _factories_in(tree)}
+    known = {factory for tree in trees for factory in factories_in(tree)}
     for factory in overrides:
         if factory not in known:
             raise ConfigurationError(
@@ -137,10 +137,10 @@ def check_overrides(overrides: Overrides, in_use: Iterable[Mapping[str, Dependen
             )
 
 
-def _factories_in(dependencies: Mapping[str, Dependency]) -> Iterator[Factory]:
+def factories_in(dependencies: Mapping[str, Dependency]) -> Iterator[Factory]:
     for dependency in dependencies.values():
         yield dependency.marker.factory
-        yield from _factories_in(dependency.dependencies)
+        yield from factories_in(dependency.dependencies)
 
 
 def is_async(target: Factory) -> bool:

@@ -1,7 +1,6 @@
 """A constant in a step's data, as JSON that is the same in every process."""
 
 import dataclasses
-import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +10,7 @@ from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.jobs.data.dispatch_data import TOO_DEEP, plain_data
 from milvaion_worker.jobs.workflows.conditions import Condition
 from milvaion_worker.jobs.workflows.fields import Field
+from milvaion_worker.jobs.workflows.shapes import sorted_set
 
 
 def plain_constant(value: Any) -> Any:
@@ -31,12 +31,12 @@ def _holds_stand_in(value: Any) -> bool:
 
 
 def _with_sets_sorted(value: Any, plain: Any) -> Any:
-    """A set's order differs between processes, and each would then declare another graph."""
+    """`plain` is `value` as JSON, so only `value` tells which lists are sets."""
     value = _dumped(value)
     parts = _parts(value)
     if isinstance(plain, list):
         items = [_with_sets_sorted(parts.get(n), item) for n, item in enumerate(plain)]
-        return sorted(items, key=json.dumps) if isinstance(value, set | frozenset) else items
+        return sorted_set(items) if isinstance(value, set | frozenset) else items
     if isinstance(plain, dict):
         return {key: _with_sets_sorted(parts.get(key), item) for key, item in plain.items()}
     return plain

@@ -140,7 +140,7 @@ class Field:
 
     def _all_fields(self) -> dict[str, "Field"]:
         shape = self._member.shape
-        if not shape.kinds <= {"object", "any"}:
+        if not shape.is_object_or_any:
             raise ConfigurationError(
                 f"{self!r} is {shape}, and Milvaion passes only the named fields of an object. "
                 + _how_to_make_an_object(shape)

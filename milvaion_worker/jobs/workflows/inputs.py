@@ -12,6 +12,7 @@ from msgspec import UNSET
 
 from milvaion_worker.errors import InvalidRequestError
 from milvaion_worker.jobs.data.places import fold
+from milvaion_worker.jobs.data.unknown_fields import LONGEST_QUOTED_KEY
 from milvaion_worker.jobs.workflows.exact_json import read_exactly, write_exactly
 from milvaion_worker.options.fields import did_you_mean
 
@@ -73,7 +74,7 @@ def _refuse_unknown_fields(given: Mapping[str, Any], plans: Iterable[InputPlan])
         raise InvalidRequestError("The workflow takes no input. Declare it with input=.")
     if first and first.fields is not None:
         known = set(map(fold, first.fields))
-        for key in (key[:50] for key in given if fold(key) not in known):
+        for key in (key[:LONGEST_QUOTED_KEY] for key in given if fold(key) not in known):
             hint = did_you_mean(key, first.fields)
             raise InvalidRequestError(f"The input has no field {key!r}.{hint}")
 

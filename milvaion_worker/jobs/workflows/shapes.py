@@ -69,6 +69,10 @@ class Shape:
     def may_be_null(self) -> bool:
         return bool(self.kinds & {"null", "any"})
 
+    @property
+    def is_object_or_any(self) -> bool:
+        return self.kinds <= {"object", "any"}
+
     def name_for(self, key: str) -> str | None:
         """Milvaion and the workers both match a key exactly, and then in any case."""
         names = {alias: name for name, each in self.members.items() for alias in each.aliases}
@@ -106,6 +110,11 @@ def union(*shapes: Shape) -> Shape:
     if ANY in options:
         return ANY
     return options[0] if len(options) == 1 else Shape("union", tuple(options))
+
+
+def sorted_set(items: list[Any]) -> list[Any]:
+    """A set's order differs between processes, and each would then declare another graph."""
+    return sorted(items, key=json.dumps)
 
 
 def shape_of_value(plain: Any, *, is_written_out: bool = True) -> Shape:
@@ -191,10 +200,10 @@ def _object(schema: Schema, place: Place) -> Shape:
 
 
 def _with_sets_sorted(plain: Any, place: Place) -> Any:
-    """A set's order differs between processes, and each would then declare another graph."""
+    """A schema gives a default as plain JSON, so only the type tells which lists are sets."""
     if isinstance(plain, dict):
         return {key: _with_sets_sorted(item, place.at(key)) for key, item in plain.items()}
     if not isinstance(plain, list | tuple):
         return plain
     items = [_with_sets_sorted(item, place.at(n)) for n, item in enumerate(plain)]
-    return sorted(items, key=json.dumps) if place.kinds & {"set", "frozenset"} else items
+    return sorted_set(items) if place.kinds & {"set", "frozenset"} else items

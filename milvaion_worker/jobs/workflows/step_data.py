@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from milvaion_worker.errors import ConfigurationError
-from milvaion_worker.jobs.data.dispatch_data import TOO_DEEP, dispatch_data
+from milvaion_worker.jobs.data.dispatch_data import KEY_IS_RESERVED, TOO_DEEP, dispatch_data
 from milvaion_worker.jobs.workflows.constants import plain_constant
 from milvaion_worker.jobs.workflows.fields import Field, check_mappable
 from milvaion_worker.jobs.workflows.shapes import Member, Shape, shape_of_value
@@ -31,13 +31,13 @@ def read_step_data(data: Any, *, allow_secret_references: bool) -> StepData:
     bindings: dict[Path, Field] = {}
     holder: dict[str, Any] = {}
     shape = _read({} if data is None else data, (), holder, bindings).shape
-    if not shape.kinds <= {"object", "any"}:
+    if not shape.is_object_or_any:
         raise ConfigurationError(
             f"Its data is {shape}, and Milvaion passes only objects to a step. Put it in a dict."
         )
     constants = holder.get("", {})
     if any(path[:1] == (RESERVED_KEY,) for path in bindings):
-        raise ConfigurationError(f"The key {RESERVED_KEY!r} in job data is reserved. Rename it.")
+        raise ConfigurationError(KEY_IS_RESERVED)
     dispatch_data(constants, allow_secret_references=allow_secret_references)
     return StepData(constants, bindings, shape, with_fields(data, lambda each: each))
 

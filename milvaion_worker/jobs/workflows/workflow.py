@@ -229,6 +229,6 @@ def _checked_cron(cron: str, input_type: Any) -> str:
 
 def _input_shape(input_type: Any) -> Shape:
     shape = shape_of_type(input_type, is_input=True)
-    if not shape.kinds <= {"object", "any"}:
+    if not shape.is_object_or_any:
         raise ConfigurationError(f"Its input is {shape}. Make it a dataclass or the like.")
     return shape

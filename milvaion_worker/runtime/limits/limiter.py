@@ -87,13 +87,12 @@ class Limiter:
             for waiter in list(self._kept):
                 self._evict(waiter)
 
-    def wake(self, record: str) -> None:
+    def wake(self, record: str, *, soon: bool = False) -> None:
         if line := self._lines.get(record):
-            line.wake()
-
-    def wake_soon(self, record: str) -> None:
-        if line := self._lines.get(record):
-            line.wake_soon()
+            if soon:
+                line.wake_soon()
+            else:
+                line.wake()
 
     def wake_all(self) -> None:
         for line in list(self._lines.values()):

@@ -92,8 +92,7 @@ class Place:
             self.send("keep", self._id, self._period_ms)
         else:
             self.send("release", self._id)
-            wake = self._limiter.wake if has_started else self._limiter.wake_soon
-            wake(self.record)
+            self._limiter.wake(self.record, soon=not has_started)
 
     def send(
         self, *arguments: str | int, on_answer: Callable[[Reply | None], None] = lambda _: None
