@@ -5,12 +5,11 @@ import inspect
 import sys
 import typing
 from collections.abc import Callable
-from types import FrameType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any
 
 from milvaion_worker.errors import ConfigurationError
-
-_PACKAGE = __name__.partition(".")[0]
+from milvaion_worker.jobs.registration.call_site import callers_locals
 
 DEFINE_IT_FIRST = "Define or import it before the job is registered, outside `if TYPE_CHECKING`."
 
@@ -41,7 +40,7 @@ def resolve(annotation: Any, owner: Callable[..., Any]) -> Any:
     holder = SimpleNamespace(__annotations__={"value": annotation})
     module_names = getattr(function_behind(owner), "__globals__", {})
     try:
-        hints = typing.get_type_hints(holder, module_names, _registrar_names(), include_extras=True)
+        hints = typing.get_type_hints(holder, module_names, callers_locals(), include_extras=True)
         hint = hints["value"]
         # Unwrap the alias that a `type` statement makes, from Python 3.12 on.
         return hint.__value__ if type(hint).__name__ == "TypeAliasType" else hint
@@ -49,22 +48,3 @@ def resolve(annotation: Any, owner: Callable[..., Any]) -> Any:
         raise ConfigurationError(
             f"The annotation {annotation!r} cannot be resolved ({error}). {DEFINE_IT_FIRST}"
         ) from None
-
-
-def calling_place() -> str:
-    """The file and the line of the app's code that has called into the SDK."""
-    frame = _calling_frame()
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}" if frame else "an unknown place"
-
-
-def _registrar_names() -> dict[str, Any]:
-    """The local names of the function that registers a job: a test often defines types there."""
-    frame = _calling_frame()
-    return dict(frame.f_locals) if frame and frame.f_locals is not frame.f_globals else {}
-
-
-def _calling_frame() -> FrameType | None:
-    frame = inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == _PACKAGE:
-        frame = frame.f_back
-    return frame

@@ -17,7 +17,8 @@ from milvaion_worker.jobs.data.flattening import Schema, flatten
 from milvaion_worker.jobs.data.job_form import fit_to_form
 from milvaion_worker.jobs.data.results import ResultDecoder
 from milvaion_worker.jobs.data.schemas import data_schema_of, result_schema_of
-from milvaion_worker.jobs.registration.annotations import calling_place, function_behind
+from milvaion_worker.jobs.registration.annotations import function_behind
+from milvaion_worker.jobs.registration.call_site import calling_place
 from milvaion_worker.jobs.registration.limits import limits_of
 from milvaion_worker.jobs.registration.signature import (
     HandlerShape,

@@ -8,7 +8,7 @@ from weakref import WeakSet
 
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.jobs.data.dispatch_data import dispatch_data
-from milvaion_worker.jobs.registration.annotations import calling_place
+from milvaion_worker.jobs.registration.call_site import calling_place
 from milvaion_worker.jobs.registration.definition import JobDefinition
 from milvaion_worker.jobs.registration.job_ref import (
     AnyJob,

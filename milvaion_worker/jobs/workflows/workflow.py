@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeAlias, TypedDict, Unpack, overload
 
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.jobs.data.decoding import DataDecoder
-from milvaion_worker.jobs.registration.annotations import calling_place
+from milvaion_worker.jobs.registration.call_site import calling_place
 from milvaion_worker.jobs.registration.definition import JobDefinition
 from milvaion_worker.jobs.registration.job_ref import AnyAsyncJob, AnyJob, Data, Result
 from milvaion_worker.jobs.registration.target import Target, target_of, title_of
