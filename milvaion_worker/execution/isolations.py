@@ -76,7 +76,7 @@ def _prepare_fork(app: App, log_route: Route, exits: ExitStack) -> MakeExecutor:
 def _prepare_spawn(app: App, log_route: Route, exits: ExitStack) -> MakeExecutor:
     from milvaion_worker.execution.processes import ProcessExecutor
     from milvaion_worker.execution.spawn.blueprint import blueprint_of
-    from milvaion_worker.execution.spawn.code_stamps import Release
+    from milvaion_worker.execution.spawn.code_stamps import KnownCode
     from milvaion_worker.execution.spawn.pool import SpawnPool
 
     blueprint = blueprint_of(app, log_route)
@@ -88,8 +88,8 @@ def _prepare_spawn(app: App, log_route: Route, exits: ExitStack) -> MakeExecutor
         from milvaion_worker.execution.posix import spawn_template
 
         open_source = _source_on(exits.enter_context(closing(spawn_template.start())))
-    release = Release(app.origin.stamps)
-    return lambda app: ProcessExecutor(SpawnPool(app, open_source, blueprint, release))
+    known_code = KnownCode(app.origin.stamps)
+    return lambda app: ProcessExecutor(SpawnPool(app, open_source, blueprint, known_code))
 
 
 def _source_on(template: "Template") -> "OpenSource":

@@ -18,9 +18,9 @@ class Record:
     def __call__(self, *arguments):
         return self._twins.apply(Call("limit", self._name, arguments))
 
-    def take(self, job, *, contends=False, insists=False, lease=HOUR, front=0):
+    def take(self, job, *, contends=False, skips_ahead=False, lease=HOUR, front=0):
         """The job's number is its time of arrival, and its place has the same name."""
-        standing = job, job, int(contends), int(insists), front
+        standing = job, job, int(contends), int(skips_ahead), front
         return Answer(*self("take", str(job), str(job), *self._terms, lease, *standing))
 
 
@@ -38,8 +38,8 @@ def test_a_free_place_is_the_oldest_contenders_unless_another_insists(twins):
     record("release", "1")
 
     assert record.take(3, contends=True)[:2] == (False, 1)
-    assert record.take(3, contends=True, insists=True).is_granted
-    assert not record.take(2, contends=True, insists=True).is_granted
+    assert record.take(3, contends=True, skips_ahead=True).is_granted
+    assert not record.take(2, contends=True, skips_ahead=True).is_granted
 
 
 def test_a_job_that_waits_in_the_broker_keeps_its_turn_but_no_place_from_others(twins):
@@ -110,9 +110,11 @@ def test_the_twins_agree_on_any_sequence_of_calls(twins, seed):
         record("keep", "anchor", 0)
         match dice.choice(("take", "take", "take", "release", "release", "keep", "line")):
             case "take":
-                contends, insists = dice.random() < 0.3, dice.random() < 0.3
+                contends, skips_ahead = dice.random() < 0.3, dice.random() < 0.3
                 options = {"lease": duration, "front": dice.choice((0, 2))}
-                answers.append(record.take(job, contends=contends, insists=insists, **options))
+                answers.append(
+                    record.take(job, contends=contends, skips_ahead=skips_ahead, **options)
+                )
             case "release":
                 for place, _ in list(twins.memory.records["limit:a"].places.times.items())[:2]:
                     record("release", place)

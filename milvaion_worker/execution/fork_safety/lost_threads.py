@@ -11,7 +11,7 @@ from milvaion_worker.execution.fork_safety.references import (
     used_by_jobs,
     used_without_forking,
 )
-from milvaion_worker.execution.fork_safety.streams import are_shared
+from milvaion_worker.execution.fork_safety.streams import would_share_streams
 from milvaion_worker.execution.fork_safety.threads import native_thread_names, python_threads
 from milvaion_worker.jobs.registration.app import App
 
@@ -82,7 +82,7 @@ def find_loguru_queue(app: App) -> str | None:
 
 def find_other_threads(app: App) -> str | None:
     # loguru has a warning of its own, and psycopg's pool opens anew wherever streams are reset.
-    known = (_LOGURU_WRITER, "psycopg_pool.") if are_shared(app) else _LOGURU_WRITER
+    known = (_LOGURU_WRITER, "psycopg_pool.") if would_share_streams(app) else _LOGURU_WRITER
     names = [each.name for each, module in python_threads().items() if not module.startswith(known)]
     if not names:
         return None

@@ -27,7 +27,7 @@ _LOST_CONNECTION = (
 """A C library reports the failure in words only."""
 
 
-def are_shared(app: App) -> bool:
+def would_share_streams(app: App) -> bool:
     return app.most_parallel("fork", "thread") > 1
 
 
@@ -35,7 +35,7 @@ class InheritedStreams:
     """Created once in the template. `own` is the descriptor of its socket to the worker."""
 
     def __init__(self, app: App, *, own: int) -> None:
-        self._are_shared = are_shared(app)
+        self._are_shared = would_share_streams(app)
         self._streams: dict[int, Stream] = {}
         self._resets: dict[str, ResetSocket] = {}
         self._skipped = {0, 1, 2, own}

@@ -58,9 +58,9 @@ def _handlers_by_workers_key(route: Route) -> dict[str, logging.Handler]:
     for key, (handler, loggers) in keyed.items():
         if (file := handlers.file_of(handler)) and file not in workers_files:
             place = handlers.place_of(handler, loggers)
-            if twin := next((each for each in unmatched if each.place == place), None):
-                unmatched.remove(twin)
-                key = twin.key
+            if counterpart := next((each for each in unmatched if each.place == place), None):
+                unmatched.remove(counterpart)
+                key = counterpart.key
         own[key] = handler
     return own
 

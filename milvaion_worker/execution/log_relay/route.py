@@ -57,7 +57,7 @@ class Route(Struct, frozen=True):
 def describe_handlers() -> list[tuple[logging.Handler, HandlerEntry]]:
     described = []
     for key, (handler, loggers) in handlers.keyed_handlers().items():
-        if handlers.is_silent(handler) or _is_the_sdks(handler):
+        if handlers.is_silent(handler) or _belongs_to_sdk(handler):
             continue
         file, output = handlers.file_of(handler), handlers.single_writer_output(handler)
         if output or loggers:
@@ -74,12 +74,12 @@ def describe_loggers() -> dict[str, LoggerEntry]:
         for name, logger in all_loggers().items()
     }
     root = logging.root
-    if root.level == logging.WARNING or any(_is_the_sdks(h.formatter) for h in root.handlers):
+    if root.level == logging.WARNING or any(_belongs_to_sdk(h.formatter) for h in root.handlers):
         del entries[""]
     return {name: entry for name, entry in entries.items() if name == "" or entry != LoggerEntry()}
 
 
-def _is_the_sdks(part: object) -> bool:
+def _belongs_to_sdk(part: object) -> bool:
     """Each process sets up the bridge and the default console for itself."""
     parts = part, getattr(part, "formatter", None)
     return any(type(x).__module__.startswith("milvaion_worker.") for x in parts)

@@ -17,7 +17,7 @@ _TIME_TO_FINISH = 2.0
 _ACCEPT_RETRY_INTERVAL = 0.01
 _MOST_ON_WINDOWS = 500
 """`select` raises above 512 sockets there, which would end the relay for all jobs."""
-_MOST_STRANGERS = 32
+_MOST_UNAUTHENTICATED = 32
 """Connections that have yet to show the secret. More could use up the worker's descriptors."""
 
 
@@ -48,7 +48,7 @@ class RelayServer:
         self._secret = secret.encode()
         self._writers = {key: Writer(handler) for key, handler in handlers.items()}
         self._connections: set[_Connection] = set()
-        self._strangers: list[_Connection] = []
+        self._unauthenticated: list[_Connection] = []
         self._deadline = 0.0
         self._selector = selectors.DefaultSelector()
         self._wakeups, self._waker = socket.socketpair()
@@ -102,11 +102,11 @@ class RelayServer:
             time.sleep(_ACCEPT_RETRY_INTERVAL)
             return
         self._connections.add(connection)
-        self._strangers.append(connection)
+        self._unauthenticated.append(connection)
         if sys.platform == "win32" and len(self._connections) > _MOST_ON_WINDOWS:
             self._drop(connection)
-        elif len(self._strangers) > _MOST_STRANGERS:
-            self._drop(self._strangers[0])
+        elif len(self._unauthenticated) > _MOST_UNAUTHENTICATED:
+            self._drop(self._unauthenticated[0])
 
     def _read(self, connection: _Connection) -> None:
         data = connection.socket.recv(frames.READ_SIZE)
@@ -114,13 +114,13 @@ class RelayServer:
             raise ConnectionError
         received = connection.received
         received += data
-        if connection in self._strangers:
+        if connection in self._unauthenticated:
             if len(received) < len(self._secret):
                 return
             if not hmac.compare_digest(received[: len(self._secret)], self._secret):
                 raise ConnectionError
             del received[: len(self._secret)]
-            self._strangers.remove(connection)
+            self._unauthenticated.remove(connection)
         size = int.from_bytes(received[: calls.HEADER_SIZE])
         if size > calls.LONGEST_FRAME:
             raise ConnectionError
@@ -141,5 +141,5 @@ class RelayServer:
         self._selector.unregister(connection.socket)
         self._connections.remove(connection)
         with suppress(ValueError):
-            self._strangers.remove(connection)
+            self._unauthenticated.remove(connection)
         connection.close()

@@ -50,12 +50,12 @@ class Writer:
         while item := self._calls.get():
             call, size, on_done = item
             with suppress(BaseException):  # From `handleError`, so there is nowhere to report it.
-                self._make(call)
+                self._perform(call)
             self._bytes_done += size
             on_done()
             del item, call
 
-    def _make(self, call: calls.Call) -> None:
+    def _perform(self, call: calls.Call) -> None:
         handler, record = self._handler, calls.record_of(call.fields)
         self._wait_for_queue(_is_full, time.monotonic() + _LONGEST_WAIT_FOR_QUEUE)
         try:

@@ -33,7 +33,7 @@ def new_stamps(known: Stamps) -> dict[bytes, Stamp]:
     return stamps
 
 
-class Release:
+class KnownCode:
     """The worker's record of its code."""
 
     def __init__(self, earlier: Stamps) -> None:

@@ -13,7 +13,7 @@ from milvaion_worker.execution.process_pool import SPARES, OpenSource, ProcessPo
 from milvaion_worker.execution.process_source import ProcessHandle
 from milvaion_worker.execution.resources import explain_refusal
 from milvaion_worker.execution.spawn.blueprint import WHY_IMPORT, Blueprint
-from milvaion_worker.execution.spawn.code_stamps import Release
+from milvaion_worker.execution.spawn.code_stamps import KnownCode
 from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.protocol.text import clean
 
@@ -24,12 +24,12 @@ class SpawnPool(ProcessPool):
     _cannot_start = "cannot start a process"
 
     def __init__(
-        self, app: App, open_source: OpenSource, blueprint: Blueprint, release: Release
+        self, app: App, open_source: OpenSource, blueprint: Blueprint, known_code: KnownCode
     ) -> None:
         super().__init__(app, open_source)
         self._logger = app.options.logger
         self._blueprint = pickle.dumps(blueprint)
-        self._release = release
+        self._known_code = known_code
         self._last_warning = ""
         # Each spare holds a whole copy of the app, so start none that no job could use.
         self._spares_wanted = min(SPARES, app.most_parallel("spawn"))
@@ -44,7 +44,7 @@ class SpawnPool(ProcessPool):
 
     def on_started(self, process: ProcessHandle, connection: socket.socket) -> None:
         super().on_started(process, connection)
-        self._children[process.pid].socket.send(Load(self._blueprint, self._release.stamps))
+        self._children[process.pid].socket.send(Load(self._blueprint, self._known_code.stamps))
 
     def _has_run_app(self, child: Child) -> bool:
         return child not in self._starting
@@ -54,7 +54,7 @@ class SpawnPool(ProcessPool):
         self._end_first_start(RuntimeError(f"No job can be spawned: {problem}."))
 
     def _admit(self, child: Child, frame: Ready | LoadFailed) -> None:
-        if changed := self._release.find_changes(frame.stamps):
+        if changed := self._known_code.find_changes(frame.stamps):
             child.warning = self._warn_of_changed_code(changed)
         if isinstance(frame, LoadFailed):
             child.retire()

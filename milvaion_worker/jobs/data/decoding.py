@@ -16,7 +16,7 @@ from milvaion_worker.jobs.data.decimals import quote_decimals
 from milvaion_worker.jobs.data.field_names import AmbiguousKey, MatchedData
 from milvaion_worker.jobs.data.model_output import as_input
 from milvaion_worker.jobs.data.places import Place, parts_of
-from milvaion_worker.jobs.data.pydantic_schema import has_decimal, has_secret, is_pydantics
+from milvaion_worker.jobs.data.pydantic_schema import has_decimal, has_secret, is_pydantic_type
 from milvaion_worker.jobs.data.unknown_fields import unknown_fields
 from milvaion_worker.jobs.registration.annotations import DEFINE_IT_FIRST
 
@@ -47,7 +47,7 @@ class DataDecoder:
         _refuse_undecodable([node for node in nodes if not (builds_paths and _is_path(node))])
         self._has_decimal = any(isinstance(node, msgspec.inspect.DecimalType) for node in nodes)
         self._has_dataclass = any(isinstance(node, msgspec.inspect.DataclassType) for node in nodes)
-        self._models = [node.cls for node in nodes if is_pydantics(getattr(node, "cls", None))]
+        self._models = [node.cls for node in nodes if is_pydantic_type(getattr(node, "cls", None))]
         self._root: Place | None = None
 
     def prepare(self) -> None:
@@ -126,13 +126,13 @@ class DataDecoder:
 def _refuse_undecodable(nodes: list[Any]) -> None:
     for node in nodes:
         cls = getattr(node, "cls", object)
-        if isinstance(node, msgspec.inspect.DataclassType) and is_pydantics(cls):
+        if isinstance(node, msgspec.inspect.DataclassType) and is_pydantic_type(cls):
             raise ConfigurationError(
                 f"{cls.__name__} is a Pydantic dataclass, whose validators would be skipped. "
                 "Make it a pydantic.BaseModel."
             )
         if isinstance(node, msgspec.inspect.CustomType) and not (
-            cls is object or is_pydantics(cls)
+            cls is object or is_pydantic_type(cls)
         ):
             raise ConfigurationError(
                 f"Job data cannot be decoded as {getattr(cls, '__name__', cls)}. Use a dataclass, "

@@ -27,7 +27,7 @@ def inline_references(root: Schema) -> Schema:
             return {"type": target.get("type", "object")} | own
         return visit(target, open_references | {reference}) | own
 
-    return visit(root, frozenset("#"))
+    return visit(root, frozenset({"#"}))
 
 
 def simplify(schema: Schema) -> Schema:

@@ -37,7 +37,7 @@ class Node:
 
     def choices(self) -> Iterator["Node | pydantic_schema.Node"]:
         match self.info:
-            case types.CustomType(cls=cls) if pydantic_schema.is_pydantics(cls):
+            case types.CustomType(cls=cls) if pydantic_schema.is_pydantic_type(cls):
                 yield from pydantic_schema.root_of(cls).choices()
             case types.Metadata(type=inner):
                 yield from Node(inner).choices()

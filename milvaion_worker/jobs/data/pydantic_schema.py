@@ -12,10 +12,10 @@ _ANY: _Schema = {"type": "any"}
 _VALIDATOR: _Schema = {"type": "validator"}
 """Stands for a validator of the app's that sees the whole value before its type does."""
 _EMPTY: dict[Any, type] = {list: list, set: list, tuple: list, dict: dict}
-_SEE_THE_INPUT = ("function-before", "function-wrap", "function-plain")
+_VALIDATORS_OF_RAW_INPUT = ("function-before", "function-wrap", "function-plain")
 
 
-def is_pydantics(cls: object) -> bool:
+def is_pydantic_type(cls: object) -> bool:
     return hasattr(cls, "__pydantic_validator__")
 
 
@@ -58,7 +58,7 @@ class Node:
 
     def choices(self) -> Iterator["Node"]:
         """The types that may get the value, with unions, references and validators unwrapped."""
-        if self.kind in _SEE_THE_INPUT or self.schema.get("custom_init"):
+        if self.kind in _VALIDATORS_OF_RAW_INPUT or self.schema.get("custom_init"):
             yield self._node(_VALIDATOR)
         match self.schema:
             case {"type": "definition-ref", "schema_ref": name}:

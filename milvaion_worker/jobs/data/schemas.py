@@ -23,14 +23,14 @@ _Mode = Literal["validation", "serialization"]
 def data_schema_of(annotation: Any) -> Schema | None:
     """`None` if the type says nothing or cannot be described."""
     with suppress(Exception):
-        return _if_telling(fit_to_form(simplify(_describe(annotation, "validation"))))
+        return _unless_empty(fit_to_form(simplify(_describe(annotation, "validation"))))
     return None
 
 
 def result_schema_of(annotation: Any) -> Schema | None:
     """`None` if the type says nothing or cannot be described."""
     with suppress(Exception):
-        return _if_telling(simplify(_describe_result(annotation, ())))
+        return _unless_empty(simplify(_describe_result(annotation, ())))
     return None
 
 
@@ -43,7 +43,7 @@ def exact_schema_of(annotation: Any, *, is_input: bool) -> Schema:
     return {}
 
 
-def _if_telling(schema: Schema) -> Schema | None:
+def _unless_empty(schema: Schema) -> Schema | None:
     return None if schema in ({}, {"type": "null"}) else schema
 
 

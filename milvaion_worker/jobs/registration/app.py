@@ -85,12 +85,12 @@ class App:
     @property
     def capacity(self) -> int:
         """How many jobs fit in the slots, if those are given to the jobs that share them most."""
-        slots, fillings = self.options.max_parallel_jobs, []
+        slots, jobs_per_slot = self.options.max_parallel_jobs, []
         for job in self._taken_jobs:
             if job.concurrency > 1:
                 full, rest = divmod(job.max_parallel, job.concurrency)
-                fillings += [job.concurrency] * full + [rest or 1]
-        return slots + sum(jobs - 1 for jobs in heapq.nlargest(slots, fillings))
+                jobs_per_slot += [job.concurrency] * full + [rest or 1]
+        return slots + sum(jobs - 1 for jobs in heapq.nlargest(slots, jobs_per_slot))
 
     def most_parallel(self, *isolations: str) -> int:
         """How many slots the jobs of these isolations can take at once."""
@@ -138,14 +138,14 @@ def resolve_job(definition: JobDefinition, worker: WorkerOptions, overrides: Ove
         dependencies=dependencies,
         needs_event_loop=needs_event_loop(definition.handler, dependencies),
         policy=_retry_policy(definition.name, own, worker),
-        timeout=seconds(_first(own.execution_timeout, worker.execution_timeout)),
+        timeout=seconds(_or_default(own.execution_timeout, worker.execution_timeout)),
         max_parallel=min(
             own.max_parallel_jobs or INT32_MAX, worker.max_parallel_jobs * concurrency
         ),
         concurrency=concurrency,
         limits=definition.limits,
         isolation=isolation,
-        jobs_per_process=_first(own.jobs_per_process, usual_reuse),
+        jobs_per_process=_or_default(own.jobs_per_process, usual_reuse),
         memory_limit_mb=own.memory_limit_mb,
         rank=_rank(definition.name, worker.jobs or "*"),
         routing_pattern=definition.routing_pattern(worker.worker_id),
@@ -163,15 +163,15 @@ def _retry_policy(name: str, own: JobOptions, worker: WorkerOptions) -> RetryPol
     backoff = own.backoff
     if backoff is None and own.base_retry_delay is None:
         backoff = worker.default_backoff
-    base_delay = seconds(_first(own.base_retry_delay, standard.base_delay))
+    base_delay = seconds(_or_default(own.base_retry_delay, standard.base_delay))
     return RetryPolicy(
-        max_retries=int(min(_first(own.max_retries, worker.default_max_retries), INT32_MAX)),
+        max_retries=int(min(_or_default(own.max_retries, worker.default_max_retries), INT32_MAX)),
         base_delay=base_delay,
         backoff=None
         if backoff is None
         else functools.partial(_delay_from, backoff, name, base_delay, worker.logger),
-        jitter=_first(own.retry_jitter, worker.default_retry_jitter),
-        max_delay=seconds(_first(own.max_retry_delay, standard.max_delay)),
+        jitter=_or_default(own.retry_jitter, worker.default_retry_jitter),
+        max_delay=seconds(_or_default(own.max_retry_delay, standard.max_delay)),
         retry_on_timeout=bool(own.retry_on_timeout),
     )
 
@@ -192,5 +192,5 @@ def _delay_from(
     return delay
 
 
-def _first(own: T | None, default: T) -> T:
+def _or_default(own: T | None, default: T) -> T:
     return default if own is None else own

@@ -1,7 +1,7 @@
 """A job's limits, as the worker applies them."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from hashlib import sha256
 from typing import cast
@@ -73,7 +73,7 @@ def limits_of(job_name: str, options: JobOptions, data: Callable[[], Place]) -> 
             )
 
 
-def refuse_contradictions(new: Iterable[JobLimit], known: Iterable[JobLimit]) -> None:
+def refuse_contradictions(new: Collection[JobLimit], known: Iterable[JobLimit]) -> None:
     for other in known:
         for limit in new:
             if limit.contradicts(other):

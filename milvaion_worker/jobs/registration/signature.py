@@ -72,7 +72,7 @@ def read_handler(handler: Callable[..., Any]) -> HandlerShape:
     context = next(iter(signature.parameters.values()), None)
     if not context or context.kind in (Parameter.KEYWORD_ONLY, Parameter.VAR_KEYWORD):
         raise ConfigurationError(f"The handler takes no context. It must take {_SHAPES}.")
-    if not _may_be_context(_lenient(context.annotation, handler)):
+    if not _may_be_context(_resolve_or_any(context.annotation, handler)):
         raise ConfigurationError(
             f"The handler's first parameter, {context.name!r}, must be the JobContext. "
             f"It must take {_SHAPES}."
@@ -95,7 +95,7 @@ def read_handler(handler: Callable[..., Any]) -> HandlerShape:
                 f"{_SHAPES}; put the job's inputs into one dataclass."
             )
     data_type = resolve(data.annotation, handler) if data else Any
-    result_type = _lenient(signature.return_annotation, handler)
+    result_type = _resolve_or_any(signature.return_annotation, handler)
     return HandlerShape(data, data_type, result_type, dependencies)
 
 
@@ -189,7 +189,9 @@ def _dependencies_among(
         annotation = parameter.annotation
         if not _marker_in(annotation):  # With a marker, the type beside it never needs resolving.
             # An annotation that cannot be resolved matters only if it hides a dependency.
-            annotation = (resolve if "Depends" in str(annotation) else _lenient)(annotation, owner)
+            annotation = (resolve if "Depends" in str(annotation) else _resolve_or_any)(
+                annotation, owner
+            )
         if marker := _marker_in(annotation):
             if parameter.kind is Parameter.POSITIONAL_ONLY:
                 raise ConfigurationError(f"Move {parameter.name!r} behind the `/`.")
@@ -236,7 +238,7 @@ def _read_dependency(marker: Depends, path: tuple[Depends, ...]) -> Dependency:
         if parameter.name in dependencies or not _is_required(parameter):
             continue
         is_context = (
-            parameter.name == "ctx" or _lenient(parameter.annotation, factory) is JobContext
+            parameter.name == "ctx" or _resolve_or_any(parameter.annotation, factory) is JobContext
         )
         if context or not is_context:
             raise ConfigurationError(
@@ -253,7 +255,7 @@ def _read_dependency(marker: Depends, path: tuple[Depends, ...]) -> Dependency:
     return Dependency(marker, context, dependencies)
 
 
-def _lenient(annotation: Any, owner: Factory) -> Any:
+def _resolve_or_any(annotation: Any, owner: Factory) -> Any:
     try:
         return resolve(annotation, owner)
     except ConfigurationError:

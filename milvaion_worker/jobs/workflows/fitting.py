@@ -86,7 +86,9 @@ def _problems_of_members(given: Shape, wanted: Shape, path: str) -> Iterator[str
             hint = hint_among(key, wanted.members)
             yield f"The job takes no field {key!r} at `{path}`.{hint}"
         elif near := [
-            n for n in wanted.members if _bare(n) == _bare(key) and not given.name_for(n)
+            n
+            for n in wanted.members
+            if _loose_spelling(n) == _loose_spelling(key) and not given.name_for(n)
         ]:
             yield f"The job would drop {key!r}, and get no `{path}.{near[0]}`. Spell them alike."
     for name, member in wanted.members.items():
@@ -100,7 +102,7 @@ def _problems_of_members(given: Shape, wanted: Shape, path: str) -> Iterator[str
         yield misfit(given.rest, wanted.rest, f"{path}[...]")
 
 
-def _bare(name: str) -> str:
+def _loose_spelling(name: str) -> str:
     return name.replace("_", "").replace("-", "").lower()
 
 

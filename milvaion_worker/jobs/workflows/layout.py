@@ -17,21 +17,21 @@ def positions_of(parents_of: Mapping[str, Sequence[str]]) -> dict[str, tuple[int
 
     xs: dict[str, float] = {}
     for level in sorted(rows):
-        wishes = {
+        wanted_xs = {
             name: _mean([xs[parent] for parent in parents_of[name]] or [0]) for name in rows[level]
         }
-        xs |= _spaced(wishes)
+        xs |= _spaced(wanted_xs)
     left = min(xs.values(), default=0)
     return {name: (round(xs[name] - left), levels[name] * _ROW) for name in parents_of}
 
 
-def _spaced(wishes: dict[str, float]) -> dict[str, float]:
+def _spaced(wanted_xs: dict[str, float]) -> dict[str, float]:
     """Move nodes apart that are too close, and keep the middle of the row where it was."""
     xs, free_from = {}, -float("inf")
-    for name in sorted(wishes, key=wishes.__getitem__):
-        xs[name] = max(wishes[name], free_from)
+    for name in sorted(wanted_xs, key=wanted_xs.__getitem__):
+        xs[name] = max(wanted_xs[name], free_from)
         free_from = xs[name] + _COLUMN
-    shift = _mean(xs.values()) - _mean(wishes.values())
+    shift = _mean(xs.values()) - _mean(wanted_xs.values())
     return {name: x - shift for name, x in xs.items()}
 
 

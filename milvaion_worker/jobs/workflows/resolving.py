@@ -42,7 +42,7 @@ def resolve_workflow(
         except ConfigurationError as error:
             action = f"add the step {node.name!r} to {workflow.name!r}"
             raise refusal(action, error, plan.location) from None
-        if is_new and _says_more(shape := result_shape(target.declaration), step._root):
+        if is_new and _is_more_precise(shape := result_shape(target.declaration), step._root):
             results[node.name] = Field(workflow, step, shape)
         return replace(node, job=JobName(plan.target.worker_id, target.name))
 
@@ -50,9 +50,9 @@ def resolve_workflow(
     return replace(graph, nodes=tuple(map(resolved, graph.nodes)))
 
 
-def _says_more(handlers: Shape, declared: Shape) -> bool:
+def _is_more_precise(of_handler: Shape, declared: Shape) -> bool:
     """A `JobRef` may name the fields of a result that its handler calls only a dict."""
-    is_open = any(choice.kind == "any" or choice.rest == ANY for choice in handlers.choices)
+    is_open = any(choice.kind == "any" or choice.rest == ANY for choice in of_handler.choices)
     return declared == ANY or not is_open
 
 

@@ -66,7 +66,7 @@ def _warn_of_no_api(count: int, kind: str, logger: Logger) -> None:
 
 async def _keep_trying(sync_once: Callable[[], Awaitable[None]], what: str, logger: Logger) -> bool:
     """`False` if no later try could succeed."""
-    pause, began, told = _FIRST_PAUSE, time.monotonic(), ""
+    pause, began, logged = _FIRST_PAUSE, time.monotonic(), ""
     while True:
         try:
             await sync_once()
@@ -76,9 +76,9 @@ async def _keep_trying(sync_once: Callable[[], Awaitable[None]], what: str, logg
                 logger.error("Cannot sync the %s: %s", what, error)
                 return False
             may_be_early = time.monotonic() - began < _TIME_TO_REGISTER
-            if str(error) != told and not (may_be_early and isinstance(error, RefusedError)):
-                told = str(error)
-                logger.warning("The %s are not synced yet, so it will try again: %s", what, told)
+            if str(error) != logged and not (may_be_early and isinstance(error, RefusedError)):
+                logged = str(error)
+                logger.warning("The %s are not synced yet, so it will try again: %s", what, logged)
             pause = min(pause, getattr(error, "longest_pause", _LONGEST_PAUSE))
         else:
             return True

@@ -131,8 +131,8 @@ class Limiter:
         waiter.on_held(answer is not None, is_first)
         if not self._can_postpone:
             return
-        is_spare = len(line.waiters) > FEWEST_KEPT and not is_first
-        if is_spare and waits.is_worth_postponing(wait, held_for):
+        is_surplus = len(line.waiters) > FEWEST_KEPT and not is_first
+        if is_surplus and waits.is_worth_postponing(wait, held_for):
             self._postpone(waiter, until=now + wait)
         elif len(self._kept) > MOST_KEPT:
             self._evict(self._least_needed())

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from milvaion_worker.runtime.limits.limiter import Limiter
     from milvaion_worker.runtime.limits.permit import Place
 
-_PATIENCE = 0.2
+_TIME_FOR_CONTENDER = 0.2
 """How long a free place is left to another instance's contender, which may have died."""
 _PAUSE_AFTER_REFUSAL = 1.0
 _LOOK_AHEAD = 200
@@ -106,8 +106,8 @@ class Line:
         waiter.is_asking = True
         on_answer = partial(self._on_answer, waiter, now)
         if self._limiter.is_open:
-            insists = contends and now >= self._free_since + _PATIENCE
-            waiter.place.take(waiter, on_answer, contends=contends, insists=insists)
+            skips_ahead = contends and now >= self._free_since + _TIME_FOR_CONTENDER
+            waiter.place.take(waiter, on_answer, contends=contends, skips_ahead=skips_ahead)
         else:
             self._loop.call_soon(on_answer, None)
 
@@ -148,7 +148,7 @@ class Line:
         elif self._is_answer_stale:
             self.wake()
         else:
-            self._wake_in(_PATIENCE if answer.free else answer.free_in / 1000)
+            self._wake_in(_TIME_FOR_CONTENDER if answer.free else answer.free_in / 1000)
 
     def _wake_in(self, delay: float) -> None:
         if self._timer:

@@ -23,7 +23,7 @@ _STOP_AT_SHARE, _KILL_AT_SHARE = 0.7, 0.85
 """Of a lease. Two renewals are due before the first, and the job is gone before the lease ends."""
 _MARGIN_SHARE, _LONGEST_MARGIN = 0.03, 0.1
 """Of a rate's period. A job's first line can run a little after the job has said that it starts."""
-_TIME_TO_COME_BACK = 60.0
+_LATENESS_ALLOWED = 60.0
 _TIMES_TO_GIVE_WAY = 2
 
 
@@ -68,7 +68,7 @@ class Place:
         on_answer: Callable[[Reply | None], None],
         *,
         contends: bool,
-        insists: bool,
+        skips_ahead: bool,
     ) -> None:
         request = Take(
             place=self._id,
@@ -79,7 +79,7 @@ class Place:
             held_since=waiter.held_since,
             priority=waiter.priority,
             contends=int(contends),
-            insists=int(insists),
+            skips_ahead=int(skips_ahead),
             front=0 if self.limit.period else self.limit.amount + waits.FRONT,
         )
         self.send("take", *request, on_answer=on_answer)
@@ -146,7 +146,7 @@ class Permit:
         for place in [place for place in self._places if place.limit.period]:
             self._places.remove(place)
             place.give_up(has_started=True)
-        self._post_terms()
+        self._post_permitted()
 
     def release(self, *, has_started: bool, back_in: float | None) -> None:
         """With `back_in`, a job that was held keeps its turn in line for about so long."""
@@ -179,7 +179,7 @@ class Permit:
     def _take_next(self, wanted: list[Place]) -> None:
         if not wanted:
             self._waiter, self._may_be_in_line = None, False
-            self._post_terms()
+            self._post_permitted()
             return
         place, *rest = wanted
         self._may_be_in_line = True
@@ -217,12 +217,12 @@ class Permit:
             if reply[0] and self.awaited and not self.awaited.done():
                 self._post(_YIELDED)
             elif not self._waiter:
-                self._post_terms()
+                self._post_permitted()
 
     def _is_safe(self, place: Place) -> bool:
         return self._loop.time() < place.leased_at + _STOP_AT_SHARE * self._limiter.lease
 
-    def _post_terms(self) -> None:
+    def _post_permitted(self) -> None:
         leased_at = min((place.leased_at for place in self._places), default=inf)
         lease = self._limiter.lease
         self._post(
@@ -231,7 +231,7 @@ class Permit:
 
     def _step_back(self, place: Place, back_in: float, *, rejoins: bool) -> None:
         self._may_be_in_line = True
-        duration = ceil(1000 * (back_in + _TIME_TO_COME_BACK))
+        duration = ceil(1000 * (back_in + _LATENESS_ALLOWED))
         turn = [self._held_since_ms] if rejoins else []
         place.send("step_back", self._message.occurrence_id, duration, *turn)
 

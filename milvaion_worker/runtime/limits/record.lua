@@ -70,13 +70,13 @@ end
 local verbs = {}
 
 function verbs.take(
-  key, place, job, amount, period, lease, held_since, priority, contends, insists, front
+  key, place, job, amount, period, lease, held_since, priority, contends, skips_ahead, front
 )
   prune(key)
   redis.call('ZREM', key, 'p' .. place, 'c' .. job)
   local taken = count(key, 'p')
   local free, ahead = amount - taken, count(key, 'c', priority)
-  if free > ahead or (free > 0 and insists == 1) then
+  if free > ahead or (free > 0 and skips_ahead == 1) then
     if free <= ahead then redis.call('ZREM', key, unpack(list(key, 'c', SPAN, ahead))) end
     keep(key, 'p', place, lease + period)
     leave_line(key, job)

@@ -28,7 +28,7 @@ class Take(NamedTuple):
     """The job leaves a free place to each contender with a lower one."""
     contends: int = 0
     """If 1, the job becomes a contender."""
-    insists: int = 0
+    skips_ahead: int = 0
     """If 1, the job passes the contenders ahead of it, which may have died."""
     front: int = 0
     """How many jobs count as the front of the line."""
@@ -101,12 +101,12 @@ class LimitRecord:
     def take(self, *arguments: Any) -> Answer:
         """Lease a place, or put the job in line."""
         take = Take(*arguments)
-        place, job, amount, period, lease, held_since, priority, contends, insists, front = take
+        place, job, amount, period, lease, held_since, priority, contends, skips_ahead, front = take
         self._prune()
         self.places.remove(place)
         self.contenders.remove(job)
         free, ahead = amount - len(self.places), self.contenders.before(priority)
-        if free > len(ahead) or (free > 0 and insists):
+        if free > len(ahead) or (free > 0 and skips_ahead):
             for passed in ahead if free <= len(ahead) else ():
                 self.contenders.remove(passed)
             self.keep(place, lease + period)
