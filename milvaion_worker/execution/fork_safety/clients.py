@@ -8,7 +8,7 @@ from milvaion_worker.execution.fork_safety.sockets import Stream, pipe_at
 
 
 def drop_connections() -> None:
-    """These connect at their first use, but never again. Closing our copy sends nothing."""
+    """These clients connect at first use, but not after a reset. Closing our copy sends nothing."""
     for client in instances_of("statsd.client.stream", "StreamClientBase"):
         client.close()
     if managers := sys.modules.get("multiprocessing.managers"):
@@ -20,7 +20,7 @@ def drop_connections() -> None:
 
 
 def pipes_to_subprocesses() -> dict[int, Stream]:
-    """Those of a subprocess that answers what it is sent. One that only reads can be shared."""
+    """The pipes of subprocesses that answer. Jobs can share a subprocess that only reads."""
     pipes = {}
     for process in instances_of("subprocess", "Popen"):
         ends = [getattr(process, name, None) for name in ("stdin", "stdout")]

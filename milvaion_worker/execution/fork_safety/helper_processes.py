@@ -12,7 +12,7 @@ from typing import Any
 _LOKY_PACKAGES = ("loky", "joblib.externals.loky")
 
 _set_aside: list[object] = []
-"""Their finalizers must not run here."""
+"""Keeps the app's processes and executors referenced, so that their finalizers do not run here."""
 
 
 def forget_inherited() -> None:

@@ -22,12 +22,12 @@ class ResetSocket:
         self._descriptor = own.detach()
 
     def replace(self, descriptor: int) -> None:
-        """Closing it instead would hand its number to the next file, which its owner would use."""
+        """Closing `descriptor` would free its number, and the library would use another's file."""
         os.dup2(self._descriptor, descriptor, inheritable=os.get_inheritable(descriptor))
 
     @property
     def was_used(self) -> bool:
-        """The first read or write takes the pending error. Without one, as on macOS, it is true."""
+        """The first read or write clears the pending error. macOS has none, so there it is true."""
         poll = select.poll()
         poll.register(self._descriptor, select.POLLIN)
         return not any(events & select.POLLERR for _, events in poll.poll(0))

@@ -61,7 +61,7 @@ class InheritedStreams:
             }
 
     def disconnect(self) -> bool:
-        """Called first in each job's process, after the at-fork hooks. Says if there were any."""
+        """Called first in each job's process, after the at-fork hooks. True if it reset any."""
         for descriptor, stream in self._streams.items():
             if self._stream_at(descriptor) != stream:  # An at-fork hook has closed or replaced it.
                 continue

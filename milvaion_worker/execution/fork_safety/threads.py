@@ -26,7 +26,7 @@ def python_threads() -> dict[threading.Thread, str]:
 
 
 def native_thread_names() -> list[str]:
-    """Only Linux tells them. A count would say nothing, since most native pools survive a fork."""
+    """Empty except on Linux. A count would say nothing, since most native pools survive a fork."""
     names = []
     for task in Path("/proc/self/task").glob("*/comm"):
         with suppress(OSError):  # The thread has ended.

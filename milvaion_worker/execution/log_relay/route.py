@@ -28,6 +28,7 @@ class Console(Struct, frozen=True):
 class HandlerEntry(Struct, frozen=True):
     key: str
     place: str
+    """Identifies the handler without its file's name. See `handlers.place_of`."""
     loggers: list[str]
     level: int
     file: str | None

@@ -27,7 +27,7 @@ class _Connection:
         self.socket = peer
         self.received = bytearray()
         self.is_waiting = False
-        # Or a writer could answer on a descriptor that has just been closed and reused.
+        # Without it, a writer could answer on a descriptor that has just been closed and reused.
         self._lock = threading.Lock()
 
     def answer(self) -> None:
@@ -80,7 +80,7 @@ class RelayServer:
     def _serve(self) -> None:
         while not self._deadline or time.monotonic() < self._deadline:
             ready = [key for key, _ in self._selector.select()]
-            # A wake-up is never read, so it comes alone once all that jobs sent has been.
+            # The wake-up is never read. Once only it is ready, all the jobs' calls have been read.
             if [key.fileobj for key in ready] == [self._wakeups]:
                 return
             for key in ready:

@@ -55,7 +55,7 @@ class DataDecoder:
         # A model may name a type that is still undefined. The job then reports that.
         with suppress(Exception):
             self.match_names({})
-            any(map(has_decimal, self._models))
+            any(map(has_decimal, self._models))  # Called only to fill its cache.
 
     def root(self) -> Place:
         if not self._root or self._root.tree.size > _MOST_PLACES_KEPT:

@@ -57,7 +57,7 @@ def is_object_data(data: Any) -> bool:
 
 
 def holds_secret_reference(text: str) -> bool:
-    """In JSON, whose escapes the server undoes. It is not parsed, so it need not be valid."""
+    """`text` is JSON, perhaps invalid. The server undoes escapes, so they hide no reference."""
     unescaped = _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), text)
     return bool(_SECRET_REFERENCE.search(unescaped))
 

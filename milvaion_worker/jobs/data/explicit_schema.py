@@ -70,7 +70,7 @@ class ExplicitSchema:
         return f"Expected {_rule_of(error)} - at `{error.json_path}`"
 
     def broken_rule(self, value: Any) -> str | None:
-        """For a schema of a plain value."""
+        """The first rule that a plain value breaks, such as `{"minimum": 1}`."""
         error = next(self._validator.iter_errors(replace_floats(value, None, Decimal)), None)
         return None if error is None else _rule_of(error)
 

@@ -42,7 +42,7 @@ class MatchedData:
 
         Such a validator converts the value itself. Only a trial run shows which keys it asks for.
         """
-        if not self._misspelt:
+        if not self._misspelt:  # Most jobs' data is exact, and need not pay for the set-up below.
             return self._data
         watched: dict[tuple[Place, str], _WatchedKey] = {}
 
@@ -76,7 +76,7 @@ class MatchedData:
 
 
 class _WatchedKey(str):
-    """A dict compares a key with the name that is looked up, also in a copy of that dict."""
+    """A key that notes when it is looked up: a dict, or a copy of it, then calls `__eq__`."""
 
     was_asked_for = False
     __hash__ = str.__hash__

@@ -10,7 +10,7 @@ LONGEST_QUOTED_KEY = 50
 
 
 def unknown_fields(value: Any, place: Place) -> Iterator[str]:
-    """A sentence for each. Like the worker, it ignores the case of a key."""
+    """A sentence for each key that would be dropped. Case is ignored, as in the worker."""
     if not (isinstance(value, dict | list) and place.is_typed):
         return
     place = place.selected_by(value)

@@ -84,7 +84,7 @@ class JobDefinition:
 
     @property
     def takes_data(self) -> bool:
-        """In a parameter, or else through `ctx.data`, if a type, a schema or a key describes it."""
+        """Whether it has a data parameter, or a type, a schema or a key describes `ctx.data`."""
         is_described = self._data_rules or self.shape.data_type is not Any
         return bool(self.shape.data_parameter or is_described or any(x.key for x in self.limits))
 

@@ -33,8 +33,9 @@ _TYPING = ("types", "typing", "typing_extensions")
 class JobRef(Generic[_Data_contra, Result]):
     """A job that is known by its name and its types, without its handler.
 
-    A type that is left out is not checked. `worker_id` names the worker that runs the job, in
-    place of the client's.
+    With it, a caller can dispatch the job without importing the job's code. `data` and `result`
+    are the types that the handler takes and returns, and one that is left out is not checked.
+    `worker_id` names the worker that runs the job, if that is not the client's own.
     """
 
     name: str

@@ -53,7 +53,7 @@ class ModuleAddress(NamedTuple):
 
 
 def name_for_script(path: Path) -> str:
-    """Any but `__main__`, so that its main block does not run.
+    """A module name other than `__main__`, so that the script's main block does not run.
 
     Under the script's own name, a sibling's `from app import worker` finds this worker and not a
     copy, and joblib's processes find its functions. If that name is taken or invalid, this is the
@@ -82,7 +82,7 @@ class Origin:
         self.import_contexts: list[Callable[[], ImportContext]] = [lambda: AT_FIRST_IMPORT.restored]
         """Each is called as the worker starts, and its result is pickled. Integrations add some."""
         self.stamps: dict[bytes, Any] = {}
-        """Those of the app's files, from before the warm-ups."""
+        """The stamps of the app's files, taken before the warm-ups, which show a later change."""
         self._worker = worker
         self._namespaces: dict[ModuleAddress, Mapping[str, Any]] = {}
         frame = self._note_importing_module()

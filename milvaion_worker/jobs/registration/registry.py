@@ -106,7 +106,13 @@ class Registry:
         name: str | None = None,
         allow_secret_references: bool = False,
     ) -> None:
-        """Have Milvaion run a job by `cron` or `every`. `name` tells a job's schedules apart."""
+        """Have Milvaion run one of this worker's jobs again and again, with `data`.
+
+        `job` is the job's name, its handler or a `JobRef`. Give either `cron`, an expression that
+        follows the clock of `timezone`, or `every`, an interval such as `"10m"`. If a job has
+        several schedules, `name` tells them apart. Data that holds `{{secret:name}}` is refused
+        unless `allow_secret_references` is true, since Milvaion would put the secret there.
+        """
         from milvaion_worker.jobs.registration.schedule import Schedule, read_timing
 
         try:
@@ -136,9 +142,11 @@ class Registry:
     def workflow(
         self, name: str, *, input: Any = None, timeout: Span, cron: str | None = None
     ) -> Workflow[Any]:
-        """Declare a workflow, whose steps are added with `step`. `cron` is in UTC.
+        """Declare a workflow, whose steps are added with its `step` method.
 
-        `input` is the type of what a run is triggered with. `timeout` limits the whole run.
+        `input` is the type of what a run is triggered with. `timeout` limits the whole run, and is
+        whole seconds, a `timedelta` or text such as `"30m"`. With `cron`, an expression in UTC,
+        Milvaion starts the runs itself, and they get no input.
         """
         try:
             workflow: Workflow[Any] = Workflow(name, input, timeout, cron, self._definitions)
@@ -192,7 +200,10 @@ class Registry:
 
 
 class Jobs(Registry):
-    """The jobs of one module. It needs no worker, so a web app can import it."""
+    """A collection of jobs, schedules and workflows, which a `Worker` can include.
+
+    It needs no worker and no broker, so a web app can import it in order to dispatch the jobs.
+    """
 
     def __init__(self) -> None:
         super().__init__()

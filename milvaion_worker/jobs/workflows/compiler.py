@@ -2,8 +2,8 @@
 
 The engine does not spread a skip, ORs the ports that lead to a task, skips a task without waiting
 for its other parents, and takes most tests that it cannot make for true. So each step that can be
-skipped gets a condition of its own. That has all the step's parents and says when to skip, and the
-step hangs on its `false` port.
+skipped gets a condition of its own. The condition has all the step's parents and says when to skip,
+and the step follows its `false` port.
 """
 
 import json
@@ -52,7 +52,7 @@ def compile_workflow(workflow: Workflow[Any]) -> Graph:
 
 
 def digest_of(workflow: Workflow[Any]) -> str:
-    """Each trigger needs it, and it changes only when a step is added."""
+    """Cached, since each trigger needs the digest, and it changes only when a step is added."""
     by_step_count = _digests.setdefault(workflow, {})
     if (count := len(workflow._steps)) not in by_step_count:
         by_step_count[count] = compile_workflow(workflow).digest
@@ -72,7 +72,7 @@ def _reasons_to_skip(plan: StepPlan, skippable: Collection[str]) -> Iterator[tup
 
 
 def _task(name: str, plan: StepPlan, parents: tuple[str, ...], whole_input: Field | None) -> Node:
-    """`whole_input` is given to the first task, which describes it."""
+    """Only the first task gets `whole_input`, since its plan lists the input's fields."""
     bindings = plan.data.bindings
     inputs = InputPlan(
         [

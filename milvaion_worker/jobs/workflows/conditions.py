@@ -32,7 +32,7 @@ class Condition:
 
     def __init__(self, *groups: tuple[Comparison, ...]) -> None:
         self._groups = groups
-        """It holds if one comparison of each group does."""
+        """The condition is true if each group has a comparison that is true."""
 
     def __and__(self, other: "Condition") -> "Condition":
         _check_size(self._size + _checked(other)._size)

@@ -43,7 +43,7 @@ def _with_sets_sorted(value: Any, plain: Any) -> Any:
 
 
 def _parts(value: Any) -> Mapping[Any, Any]:
-    """By their keys or positions in JSON."""
+    """The members or the items of `value`, by the keys or the positions that they have in JSON."""
     if isinstance(value, msgspec.Struct):
         return {f.encode_name: getattr(value, f.name) for f in msgspec.structs.fields(value)}
     if dataclasses.is_dataclass(value):

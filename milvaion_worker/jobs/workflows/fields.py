@@ -47,7 +47,7 @@ class Field:
             raise refusal(f"read {self!r}[{key!r}]", error) from None
 
     def keys(self) -> list[str]:
-        """For `{**price, "note": "x"}`."""
+        """The names of the fields, so that `{**price, "note": "x"}` can unpack them."""
         try:
             return list(self._all_fields())
         except ConfigurationError as error:
@@ -181,7 +181,7 @@ class Field:
 
 
 class _NoAttribute(ConfigurationError, AttributeError):
-    """Libraries probe for attributes."""
+    """It is an `AttributeError` too, so that a library's `hasattr` gets an answer."""
 
 
 def _how_to_make_an_object(shape: Shape) -> str:

@@ -77,7 +77,7 @@ class Graph:
 
     @property
     def digest(self) -> str:
-        """The same in every release and every process. Only a worker knows all the nulls."""
+        """The same in every release and process. It omits `nulls`, which a caller may not know."""
         declared = replace(self, nodes=tuple(replace(node, nulls=()) for node in self.nodes))
         step_ids = {node.name: node.name for node in self.nodes}
         job_ids = {job: f"{job.worker_id or ''}/{job.name.lower()}" for job in self.tasks.values()}
@@ -146,7 +146,7 @@ def meaning_of(fields: Fields) -> Any:
 
 
 def _mappings(node: Node, ids: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-    """Sources are keys, so a field that feeds several targets is spelt anew for each."""
+    """Sources are the keys of one object, so each further use of a field gets another `$.`."""
     uses: Counter[tuple[str, str]] = Counter()
     for step, source, target in node.mappings:
         yield f"{ids[step]}:{'$.' * uses[step, source]}{source}", target

@@ -32,7 +32,7 @@ def literal_for(shape: Shape, operator: str, constant: Any) -> str:
 
 
 def _merged(choices: list[Shape]) -> Shape:
-    """Without the field's bounds, which a constant need not keep."""
+    """One shape for all choices. It drops the field's bounds, which a constant need not keep."""
     kinds = {choice.kind for choice in choices}
     if kinds & {"float", "decimal"}:
         raise ConfigurationError(

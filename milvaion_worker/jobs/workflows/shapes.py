@@ -94,7 +94,7 @@ class Member:
     may_be_absent: bool = False
     """A writer of the type may leave it out."""
     default: Any = NODEFAULT
-    """Unless a factory makes it."""
+    """`NODEFAULT` if there is none, or if it takes a call of a factory to know it."""
     aliases: tuple[str, ...] = ()
     """Further keys by which a model reads it."""
 

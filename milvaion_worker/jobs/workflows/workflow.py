@@ -24,7 +24,7 @@ from milvaion_worker.protocol.text import utf16_length
 Span: TypeAlias = timedelta | float | str
 
 _LONGEST_NAME, _LONGEST_STEP_NAME = 60, 190
-"""Milvaion's names have up to 200 characters, and we add to both of these."""
+"""Milvaion's names have up to 200 characters, which must also hold what the SDK adds to them."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -108,10 +108,12 @@ class Workflow(Generic[Data]):
         delay: Span | None = None,
         allow_secret_references: bool = False,
     ) -> Step[Any]:
-        """Add a step, which runs once those that it reads or comes `after` are over.
+        """Add a step that runs `job`, and return a stand-in for its result.
 
-        `data` is the input, an earlier step, or a dict of constants and fields. The step is skipped
-        if `when` is false, or if it reads a step that was skipped.
+        `data` is the workflow's input, an earlier step, or a dict of constants and fields such as
+        `price["cents"]`. The step waits for the steps whose results it reads and for those in
+        `after`, and then for `delay`. It is skipped if `when` is false, or if it reads a step that
+        was skipped. `name` is the job's name by default, and must be unique in the workflow.
         """
         try:
             target = self._target_of(job)

@@ -22,13 +22,13 @@ if TYPE_CHECKING:
     from milvaion_worker.runtime.limits.permit import Permit
 
 MOST_KEPT = 400
-"""Held jobs that an instance keeps. Other waits need the rest of what a transport allows."""
+"""Held jobs that an instance keeps. Other waiting jobs need the rest of a transport's messages."""
 FEWEST_KEPT = 50
-"""Of each line, whatever their turn, so that a place finds a job even if those ahead are late."""
+"""Jobs that each line keeps whatever their turn, to take a place if the jobs ahead are late."""
 
 
 class Limiter:
-    """It grants nothing until `open` is called."""
+    """No place is granted until `open` is called."""
 
     def __init__(
         self,
@@ -47,7 +47,7 @@ class Limiter:
         self.is_open = False
         self.on_held: Callable[[Job, JobLimit], None] = lambda _job, _limit: None
         self.permits: dict[Permit, None] = {}
-        """Those that have a place."""
+        """The permits that have a place, and so need renewing."""
         self._transport = transport
         self._logger = logger
         self._wall_clock = wall_clock
@@ -62,7 +62,7 @@ class Limiter:
         self._has_warned = False
 
     def close(self) -> None:
-        """Redis is away, or has been. It may come back without the places of running jobs."""
+        """Stop granting places, since Redis is or was away and may have lost those in use."""
         if self._opening:
             self._opening.cancel()
         if self.is_open or self._opening or self._closed_at == -inf:
@@ -70,7 +70,7 @@ class Limiter:
         self.is_open, self._opening = False, None
 
     def open(self) -> None:
-        """After an outage, this waits until each running job has renewed its place or stopped."""
+        """Grant places. After an outage, wait first until each job has renewed its own or ended."""
         if (opens_at := self._closed_at + self.lease) > self._loop.time():
             self._opening = self._loop.call_at(opens_at, self._open_now)
         else:

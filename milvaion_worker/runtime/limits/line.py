@@ -40,14 +40,14 @@ class Waiter:
     is_held: bool = False
     is_gone: bool = False
     needed_at: float = -inf
-    """Before this time, it could as well wait in the broker."""
+    """Before this time, the job could as well wait in the broker."""
 
     @property
     def priority(self) -> int:
         return self.held_since + (0 if self.has_slot() else HANDICAP_WITHOUT_SLOT)
 
     def is_far_from_turn(self, now: float) -> bool:
-        """Only a rate can tell for sure."""
+        """Never true in a concurrency limit, whose turns cannot be foreseen."""
         return bool(self.place.limit.period) and self.needed_at > now + waits.SHORTEST_WAIT
 
 
@@ -114,7 +114,7 @@ class Line:
     def _on_answer(self, waiter: Waiter, asked_at: float, reply: Reply | None) -> None:
         waiter.is_asking = False
         answer = Answer(*reply) if reply else None
-        # A limiter is closed if a new connection has sent the request again.
+        # A new connection may have sent the request again, while the limiter is still closed.
         if answer and (waiter.is_gone or not self._limiter.is_open):
             if answer.is_granted:
                 waiter.place.give_up(has_started=False)

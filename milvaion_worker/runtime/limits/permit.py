@@ -20,15 +20,17 @@ if TYPE_CHECKING:
     from milvaion_worker.runtime.limits.limiter import Limiter
 
 _STOP_AT_SHARE, _KILL_AT_SHARE = 0.7, 0.85
-"""Of a lease. Two renewals are due before the first, and the job is gone before the lease ends."""
+"""Shares of a lease. Two renewals are due before the stop, and the kill comes before the lapse."""
 _MARGIN_SHARE, _LONGEST_MARGIN = 0.03, 0.1
 """Of a rate's period. A job's first line can run a little after the job has said that it starts."""
 _LATENESS_ALLOWED = 60.0
+"""Seconds by which a job may come back late from the broker and still have its turn."""
 _TIMES_TO_GIVE_WAY = 2
+"""How often the first job in a rate's line gives up its concurrency place before it keeps it."""
 
 
 class Permitted(NamedTuple):
-    """The attempt has all its places. Unless this comes again, they are safe only so long."""
+    """The attempt has all its places. Each renewal sends this again, with later deadlines."""
 
     stop_at: float
     kill_at: float
@@ -48,7 +50,7 @@ class Postponed(NamedTuple):
 Event = Permitted | Held | Postponed
 
 _YIELDED = Permitted(stop_at=-inf, kill_at=-inf)
-"""An attempt that has not started then gives its places up, and asks again."""
+"""Deadlines in the past make an attempt that has not started give up its places and ask again."""
 
 
 class Place:
@@ -101,14 +103,14 @@ class Place:
 
 
 class Permit:
-    """It takes its places one after the other."""
+    """An attempt's places in its job's limits, which it takes one after the other."""
 
     def __init__(
         self, limiter: "Limiter", job: Job, message: JobMessage, post: Callable[[Event], None]
     ) -> None:
         self.held_since = message.held_since or limiter.time_of_arrival()
         self.awaited: asyncio.Future[None] | None = None
-        """A turn or a slot. While it waits, the job yields its places to one that can start."""
+        """The job's wait for a turn or a slot, in which it yields its places to one that can start."""
         self._limiter = limiter
         self._job = job
         self._message = message
@@ -246,8 +248,8 @@ class Permit:
 def _keeps_place(taken: JobLimit, *, awaited: JobLimit, is_overtaken: bool) -> bool:
     """While a job waits for one limit, it keeps no place of the other that a job could use.
 
-    Other jobs could then overtake it for ever, so in the end it does keep a concurrency limit's
-    place. It never does so where a job may keep the rate's, or both would be stuck.
+    Other jobs could then overtake it for ever, so an overtaken job does keep its concurrency place.
+    The exception is where another job may keep its rate place, since each would wait for the other.
     """
     if taken.lies_within(awaited):
         return True

@@ -10,7 +10,7 @@ from milvaion_worker.runtime.records.client import Reply
 _TURNS = 32
 _LAPSES_PER_CALL = 20
 _KEEP_IN_LINE = 15 * 60 * 1000
-"""An instance publishes a job anew after ten minutes, which then asks again."""
+"""Longer than the ten minutes after which an instance publishes a held job anew, to ask again."""
 
 UNKNOWN = -1
 
@@ -25,7 +25,7 @@ class Take(NamedTuple):
     lease: int
     held_since: int
     priority: int
-    """The job leaves a free place to each contender with a lower one."""
+    """The job leaves a free place to each contender whose priority is a lower number."""
     contends: int = 0
     """If 1, the job becomes a contender."""
     skips_ahead: int = 0
