@@ -2,7 +2,7 @@
 
 import math
 from datetime import UTC, datetime, timedelta
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 AbortReason = Literal["timeout", "cancelled", "shutdown"]
 
@@ -105,7 +105,11 @@ class OutcomeUnknownError(ClientError):
 
 
 class BatchDispatchError(ClientError):
-    """`dispatch_many` stopped early. Each dict is keyed by the item's index."""
+    """`dispatch_many` stopped early. Each dict is keyed by the item's index.
+
+    A run holds its client's connections and credentials, so runs are left out of a pickle.
+    After unpickling, `sent` holds their ids, which `get_batch` takes, and `batch` is `None`.
+    """
 
     sent: dict[int, Any]
     """The run of each item that was sent."""
@@ -115,6 +119,18 @@ class BatchDispatchError(ClientError):
     """The items that will not run. It is safe to dispatch them again."""
     unknown: dict[int, Any]
     """The items that got no clear answer. Sending one again may run it twice."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = dict(vars(self))
+        if state.get("batch") is not None:
+            state |= {"sent": {index: run.id for index, run in self.sent.items()}, "batch": None}
+        return type(self), self.args, state
+
+    def __copy__(self) -> Self:
+        """A copy stays in this process, so it keeps the runs that `__reduce__` leaves out."""
+        copy = type(self)(*self.args)
+        vars(copy).update(vars(self))
+        return copy
 
 
 class UnexpectedReplyError(ClientError):

@@ -3,9 +3,11 @@
 import asyncio
 import contextlib
 import contextvars
+import copy
 import dataclasses
 import itertools
 import json
+import pickle
 import signal
 import threading
 
@@ -124,6 +126,27 @@ def test_a_failure_tells_what_was_sent_so_that_the_rest_can_be_sent_once(api, cl
     assert len(error.unsent) > 200
     client.dispatch_many("MailJob", error.unsent.values())
     assert all_data(api) == list(range(1000, 1300))
+
+
+@both_clients
+def test_a_pickled_failure_has_the_ids_of_its_runs_and_a_copy_has_the_runs(api, client):
+    at_trigger(api, 1, lambda: api.store.named("MailJob")[0].update(isActive=False))
+    with pytest.raises(BatchDispatchError) as caught:
+        client.dispatch_many("MailJob", ["ann", "bob"])
+    error = caught.value
+
+    restored = pickle.loads(pickle.dumps(error))
+
+    assert str(restored) == str(error)
+    assert vars(restored) == {
+        "sent": {0: error.sent[0].id},
+        "batch": None,
+        "unsent": {1: "bob"},
+        "unknown": {},
+    }
+    assert vars(pickle.loads(pickle.dumps(restored))) == vars(restored)
+    assert client.get_batch(restored.sent.values(), "MailJob").counts() == {Status.QUEUED: 1}
+    assert copy.copy(error).batch is error.batch
 
 
 def test_the_runs_of_a_blocking_clients_error_block_too(api, client):
