@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from django.core.signals import setting_changed
@@ -13,7 +14,14 @@ from milvaion_worker.jobs.running.current import current_job, local_clients
 
 AnyClient = TypeVar("AnyClient", bound=Client)
 
-_replacements: list[tuple[Client, AsyncClient | None]] = []
+
+@dataclass(eq=False)  # By identity, so that each `use_client` block removes its own entry.
+class _Replacement:
+    client: Client
+    async_client: AsyncClient | None
+
+
+_replacements: list[_Replacement] = []
 
 
 def get_client() -> Client:
@@ -24,7 +32,7 @@ def get_client() -> Client:
     if ctx := current_job():
         return ctx.client
     if _replacements:
-        return _replacements[-1][0]
+        return _replacements[-1].client
     return local.blocking if (local := local_clients()) else _shared_client()
 
 
@@ -34,7 +42,7 @@ def get_async_client() -> AsyncClient:
         return ctx.async_client
     if not _replacements:
         return local.asynchronous if (local := local_clients()) else _shared_async_client()
-    if (replacement := _replacements[-1][1]) is None:
+    if (replacement := _replacements[-1].async_client) is None:
         raise ConfigurationError(
             "use_client was given no async client, and the one from the settings would reach the "
             "real server. Call use_client(client, async_client)."
@@ -48,7 +56,7 @@ def use_client(client: AnyClient, async_client: AsyncClient | None = None) -> It
 
     A `LocalScheduler` brings its own `async_client`.
     """
-    replacement = (client, async_client or getattr(client, "async_client", None))
+    replacement = _Replacement(client, async_client or getattr(client, "async_client", None))
     _replacements.append(replacement)
     try:
         yield client

@@ -107,6 +107,15 @@ def test_a_test_replaces_the_clients_and_a_job_uses_its_own():
         assert run_job(with_api, "ClientsJob").result is True
 
 
+def test_leaving_a_block_restores_the_enclosing_client_even_if_a_client_is_used_twice():
+    outer, inner = Client(URL), Client(URL)
+
+    with use_client(outer), use_client(inner):
+        with use_client(outer):
+            assert get_client() is outer
+        assert get_client() is inner
+
+
 def test_autodiscovery_is_off_by_default():
     plain = new_worker()
     install(plain)
