@@ -27,7 +27,7 @@ from milvaion_worker.jobs.running.coroutines import complete
 from milvaion_worker.jobs.workflows.workflow import Workflow
 from milvaion_worker.protocol.outcomes import Status
 
-__all__ = ["Batch", "Client", "Run", "complete"]
+__all__ = ["Batch", "Client", "Run"]
 
 
 class Client(Connecting):

@@ -12,7 +12,8 @@ from opentelemetry import context, propagate, trace
 from opentelemetry.trace import Span, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from milvaion_worker import AsyncClient, Client, Defer, JobContext, RetryAfter, Worker, __version__
+from milvaion_worker import AsyncClient, Client, JobContext, Worker, __version__
+from milvaion_worker.contrib._failures import is_jobs_own_failure
 from milvaion_worker.contrib._flushing import Flusher
 from milvaion_worker.contrib._notes import Notes
 from milvaion_worker.events import JobFinished
@@ -142,7 +143,7 @@ def _current(span: Span, parent: context.Context) -> Iterator[None]:
 def _record(span: Span, error: BaseException, ctx: JobContext) -> None:
     if ctx.abort_reason == "timeout":
         _mark_failed(span, "timed_out")
-    elif not (ctx.is_aborted or isinstance(error, Defer | RetryAfter)):
+    elif is_jobs_own_failure(error, ctx):
         span.record_exception(error)
         _mark_failed(span, type(error).__name__)
 

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 import sentry_sdk
 from sentry_sdk.transport import make_transport
 
-from milvaion_worker import Defer, JobContext, RetryAfter, Worker
+from milvaion_worker import JobContext, Worker
+from milvaion_worker.contrib._failures import is_jobs_own_failure
 from milvaion_worker.contrib._flushing import Flusher
 from milvaion_worker.contrib._notes import Notes
 from milvaion_worker.events import JobFailed, JobFinished
@@ -50,7 +51,7 @@ class _Reporter:
                 try:
                     yield
                 except BaseException as error:
-                    if not (ctx.is_aborted or isinstance(error, Defer | RetryAfter)):
+                    if is_jobs_own_failure(error, ctx):
                         sentry_sdk.capture_exception(error)
                         self._notes.leave(ctx, "reported")
                     raise

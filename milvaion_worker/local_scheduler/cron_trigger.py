@@ -12,7 +12,7 @@ import msgspec
 
 from milvaion_worker.client.rest.definitions import Definitions
 from milvaion_worker.local_scheduler.embedded import EmbeddedScheduler
-from milvaion_worker.local_scheduler.link import Link
+from milvaion_worker.local_scheduler.link import SCHEDULER_GONE, Link
 from milvaion_worker.local_scheduler.records import Definition
 from milvaion_worker.protocol.cron import Cron
 
@@ -27,7 +27,7 @@ _RECHECK_INTERVAL = 0.05
 async def fire_schedule(schedule: "Schedule", worker_id: str, link: Link) -> None:
     """A due run waits for the previous run to end. Runs that fall due meanwhile are dropped."""
     definition = msgspec.convert(Definitions(worker_id).recurring(schedule), Definition)
-    with suppress(EOFError, OSError):  # The scheduler has gone, so the worker is stopping.
+    with suppress(*SCHEDULER_GONE):
         async for _ in _due_times(schedule.times_after):
             while not link.call(EmbeddedScheduler.fire, definition):
                 await asyncio.sleep(_RECHECK_INTERVAL)
@@ -35,7 +35,7 @@ async def fire_schedule(schedule: "Schedule", worker_id: str, link: Link) -> Non
 
 async def fire_workflow(name: str, cron: str, link: Link) -> None:
     """Its runs may overlap."""
-    with suppress(EOFError, OSError):
+    with suppress(*SCHEDULER_GONE):
         async for _ in _due_times(partial(Cron(cron).times_after, zone=UTC)):
             link.call(EmbeddedScheduler.fire_workflow, name)
 

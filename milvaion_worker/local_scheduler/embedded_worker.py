@@ -15,7 +15,7 @@ from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.jobs.running.current import as_local_clients
 from milvaion_worker.local_scheduler.cron_trigger import fire_schedule, fire_workflow
 from milvaion_worker.local_scheduler.embedded import EmbeddedScheduler
-from milvaion_worker.local_scheduler.link import Link, with_local_clients
+from milvaion_worker.local_scheduler.link import SCHEDULER_GONE, Link, with_local_clients
 from milvaion_worker.local_scheduler.messages import Cancel, Deliver, JobSkipped, Registration
 from milvaion_worker.protocol.incoming import JobMessage
 from milvaion_worker.protocol.outgoing import Outgoing
@@ -143,7 +143,7 @@ class EmbeddedWorker:
             reader.join()
 
     def _read_commands(self) -> None:
-        with suppress(EOFError, OSError):
+        with suppress(*SCHEDULER_GONE):
             while command := self._link.call(EmbeddedScheduler.next_command):
                 match command:
                     case Deliver():
@@ -155,11 +155,11 @@ class EmbeddedWorker:
         self._hurry("the scheduler has gone")
 
     def _tell(self, method: Callable[..., object], *arguments: object) -> None:
-        with suppress(EOFError, OSError):  # The scheduler has gone, so the worker is stopping.
+        with suppress(*SCHEDULER_GONE):
             self._link.call(method, *arguments)
 
     def _apply_to_records(self, calls: list[Call]) -> Sequence[Reply | None]:
-        with suppress(EOFError, OSError):
+        with suppress(*SCHEDULER_GONE):
             return self._link.call(EmbeddedScheduler.apply_to_records, calls)
         return [None] * len(calls)
 

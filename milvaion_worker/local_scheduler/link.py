@@ -13,6 +13,9 @@ from milvaion_worker.local_scheduler.embedded import EmbeddedScheduler
 P = ParamSpec("P")
 T = TypeVar("T")
 
+SCHEDULER_GONE = (EOFError, OSError)
+"""What a call raises once the scheduler's process has gone. The worker is then stopping."""
+
 
 class Link:
     """Calls the scheduler directly in its own process, and through its socket from any other."""

@@ -80,7 +80,7 @@ def _create_job(scheduler: EmbeddedScheduler, request: Request) -> Fields:
     if not definition.cron_expression:
         # Unlike in Milvaion, its run exists at once, so that it can be counted and cancelled.
         return {"data": scheduler.dispatch(definition, definition.job_data, request.sent_by).id}
-    if not definition.display_name.startswith(Definitions(definition.worker_id).prefix("dispatch")):
+    if not Definitions(definition.worker_id).is_named_for("dispatch", definition.display_name):
         raise Refused("The local scheduler fires only the schedules that its app declares.")
     return {"data": scheduler.store.define(definition).id}
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from msgspec import UNSET
@@ -12,6 +13,7 @@ from milvaion_worker.client.rest.http_pool import HttpPool
 from milvaion_worker.client.rest.lists import Criterion, Lists, OccurrencePages, Operator
 from milvaion_worker.client.rest.session import Request, Session
 from milvaion_worker.client.rest.shapes import (
+    CANCEL_REASON,
     NO_TIME,
     Dashboard,
     FailedRow,
@@ -47,6 +49,10 @@ class Api:
         self._lists = Lists(self._session)
         self._warn = warn
         self.workflows = WorkflowApi(self._session, self._lists)
+
+    def definitions_lock(self) -> AbstractAsyncContextManager[None]:
+        """Held from reading job definitions until changing them, so that no change is stale."""
+        return self.pool.lock("definitions")
 
     async def jobs_named_from(self, prefix: str) -> list[JobRow]:
         """Oldest first."""
@@ -132,7 +138,7 @@ class Api:
         return row and _without_verdict_of_restart(row)
 
     async def cancel(self, run_id: str) -> None:
-        body = {"occurrenceId": run_id, "reason": "Cancelled through milvaion_worker"}
+        body = {"occurrenceId": run_id, "reason": CANCEL_REASON}
         await self._send(Request("POST", "/jobs/occurrences/cancel", body))
 
     async def unresolved(self, worker_id: str | None, limit: int | None = None) -> list[FailedRow]:

@@ -115,7 +115,7 @@ class RestBackend:
     async def run_again(self, dead_id: str) -> RunHandle:
         record = await self._failed(dead_id)
         raw_data, worker_id = for_another_run(record.job_data or "{}"), owner_of(record)
-        if (record.job_display_name or "").startswith(Definitions(worker_id).prefix("delayed")):
+        if Definitions(worker_id).is_named_for("delayed", record.job_display_name):
             # A delayed dispatch's one-off definition may be inactive, and will be pruned.
             name = record.job_name_in_worker or ""
             return await self._dispatcher_for(Target(name, worker_id)).dispatch(

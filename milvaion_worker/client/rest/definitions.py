@@ -23,6 +23,8 @@ _BACKLOG_MINUTES = 60
 SHORTEST_DELAY = 7
 """Milvaion runs a job that is due within 5 s at once, and its clock may be ahead of ours."""
 _LONGEST_NAME = 200
+KEPT_CHARACTERS = 30
+"""How much of a title is still in its definition's name if that name had to be shortened."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,9 @@ class Definitions:
 
     def prefix(self, purpose: Purpose) -> str:
         return f"{self.worker_id}/{purpose}/"
+
+    def is_named_for(self, purpose: Purpose, display_name: str | None) -> bool:
+        return (display_name or "").startswith(self.prefix(purpose))
 
     def is_ours(self, row: JobRow | WorkflowRow) -> bool:
         """A definition without our tag belongs to someone else, whatever its name."""
@@ -82,21 +87,26 @@ def copies_of(definition: dict[str, Any], rows: list[JobRow]) -> list[JobRow]:
     return [row for row in rows if (row.display_name, row.job_type) == wanted]
 
 
+def worker_id_in(name: str | None) -> str:
+    """The names of our definitions and workflows begin with their worker's id."""
+    return (name or "").partition("/")[0]
+
+
 def owner_of(record: FailedRow) -> str:
-    """The id of the worker, with which the names of our definitions begin."""
-    return record.worker_id or (record.job_display_name or "").partition("/")[0]
+    """The id of the worker whose job has failed."""
+    return record.worker_id or worker_id_in(record.job_display_name)
 
 
 def manager_of(row: JobRow) -> str | None:
     """The id of the worker, if the definition has both our tag and our kind of name."""
-    worker_id = (row.display_name or "").partition("/")[0]
+    worker_id = worker_id_in(row.display_name)
     return worker_id if Definitions(worker_id).is_ours(row) else None
 
 
 def is_delayed_dispatch(row: JobRow) -> bool:
     if not (worker_id := manager_of(row)):
         return False
-    return (row.display_name or "").startswith(Definitions(worker_id).prefix("delayed"))
+    return Definitions(worker_id).is_named_for("delayed", row.display_name)
 
 
 def is_marked_fired(one_off: JobRow) -> bool:
@@ -108,4 +118,5 @@ def _storable(prefix: str, title: str) -> str:
     """Shorten a long name, since Milvaion could not store that job's failed records."""
     if utf16_length(prefix + title) <= _LONGEST_NAME:
         return prefix + title
-    return f"{prefix}{title[:30]}:{hashlib.sha256(title.encode()).hexdigest()[:24]}"
+    digest = hashlib.sha256(title.encode()).hexdigest()[:24]
+    return f"{prefix}{title[:KEPT_CHARACTERS]}:{digest}"

@@ -85,7 +85,7 @@ class Dispatcher:
 
     async def _standing_id_other_than(self, deleted_id: str | None, name: str) -> str:
         definition = self._definitions.standing(name)
-        async with self._api.pool.lock("definitions"):
+        async with self._api.definitions_lock():
             if self._standing_ids.get(name) in (None, deleted_id):
                 try:
                     row = await self._find(definition)

@@ -37,7 +37,7 @@ async def find_fired(api: "Api", ours: Definitions) -> AsyncIterator[str]:
 
 async def prevent(api: "Api", ours: Definitions, job_id: str) -> bool:
     """For a job that has fired. Returns `False` if a run is due, so that it needs another try."""
-    async with api.pool.lock("definitions"):  # Else this could undo what a sync has just changed.
+    async with api.definitions_lock():  # Else this could undo what a sync has just changed.
         if not ((job := await api.job(job_id)) and _is_at_risk(job, ours)):
             return True
         next_run = parse_time(job.execute_at)

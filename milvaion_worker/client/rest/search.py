@@ -14,7 +14,12 @@ from msgspec import UNSET
 from milvaion_worker.client.backend import RunHandle
 from milvaion_worker.client.concurrency import MOST_IN_FLIGHT, for_each
 from milvaion_worker.client.rest.api import Api, may_be_verdict_of_restart
-from milvaion_worker.client.rest.definitions import is_delayed_dispatch, is_marked_fired, manager_of
+from milvaion_worker.client.rest.definitions import (
+    KEPT_CHARACTERS,
+    is_delayed_dispatch,
+    is_marked_fired,
+    manager_of,
+)
 from milvaion_worker.client.rest.lists import PAGE_ROWS, Criterion
 from milvaion_worker.client.rest.runs import DelayedRun, OccurrenceRun
 from milvaion_worker.client.rest.shapes import JobRow, OccurrenceRow
@@ -81,7 +86,7 @@ class RunSearch:
         rows = await self._api.jobs_mentioning(name, _MOST_DEFINITIONS)
         if len(rows) == _MOST_DEFINITIONS:  # Delayed dispatches have crowded the older ones out.
             for purpose in ("dispatch", "schedule"):
-                text = f"{worker_id or ''}/{purpose}/{name[:30]}"
+                text = f"{worker_id or ''}/{purpose}/{name[:KEPT_CHARACTERS]}"
                 rows += await self._api.jobs_mentioning(text, _MOST_DEFINITIONS)
         for row in sorted(rows, key=lambda row: row.id, reverse=True):
             if manager := manager_of(row):

@@ -13,6 +13,7 @@ from milvaion_worker.protocol.workflows import RunStatus, StepStatus
 T = TypeVar("T")
 
 NO_TIME = datetime.min.replace(tzinfo=UTC)
+CANCEL_REASON = "Cancelled through milvaion_worker"
 
 
 class JobRow(Struct, rename="camel"):

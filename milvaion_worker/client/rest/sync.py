@@ -27,7 +27,7 @@ class Sync:
         return missing + await self._recurring_changes(supported), self._names_not_in(supported)
 
     async def run(self, tell: Callable[[Change], object]) -> None:
-        async with self._api.pool.lock("definitions"):  # Preventing a repeat updates them too.
+        async with self._api.definitions_lock():  # Preventing a repeat updates them too.
             await self._run(tell)
 
     async def _run(self, tell: Callable[[Change], object]) -> None:

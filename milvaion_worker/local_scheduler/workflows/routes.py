@@ -2,6 +2,7 @@
 
 import msgspec
 
+from milvaion_worker.client.rest.definitions import worker_id_in
 from milvaion_worker.local_scheduler import columns
 from milvaion_worker.local_scheduler.embedded import EmbeddedScheduler
 from milvaion_worker.local_scheduler.exchange import Fields, Refused, Request, Route, found
@@ -21,7 +22,7 @@ class _Cancellation(msgspec.Struct, rename="camel"):
 
 def _list(scheduler: EmbeddedScheduler, request: Request) -> Fields:
     wish = request.read(ListRequest)
-    worker_id = (wish.wanted("Name", starting=True) or "").partition("/")[0]
+    worker_id = worker_id_in(wish.wanted("Name", starting=True))
     return wish.page(scheduler.workflows.listed_for(worker_id), columns.WORKFLOW_ROW)
 
 

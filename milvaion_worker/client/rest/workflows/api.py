@@ -8,6 +8,7 @@ import msgspec
 from milvaion_worker.client.rest.lists import Criterion, Lists, Operator
 from milvaion_worker.client.rest.session import Request, Session
 from milvaion_worker.client.rest.shapes import (
+    CANCEL_REASON,
     WorkflowDetails,
     WorkflowRow,
     WorkflowRunDetails,
@@ -67,7 +68,7 @@ class WorkflowApi:
         return shaped(reply.data.get("id") if isinstance(reply.data, dict) else reply.data, str)
 
     async def cancel(self, run_id: str) -> None:
-        body = {"workflowRunId": run_id, "reason": "Cancelled through milvaion_worker"}
+        body = {"workflowRunId": run_id, "reason": CANCEL_REASON}
         await self._send(Request("POST", f"{_WORKFLOW}/cancel", body))
 
     async def run_of(self, workflow_id: str, *criteria: Criterion) -> WorkflowRunRow | None:

@@ -20,7 +20,7 @@ async def find_standing(api: Api, worker_id: str, graph: Graph) -> dict[JobName,
 
 
 async def ensure_standing(api: Api, worker_id: str, graph: Graph) -> dict[JobName, str]:
-    async with api.pool.lock("definitions"):  # The sync of schedules creates them too.
+    async with api.definitions_lock():  # The sync of schedules creates them too.
         return {
             job: ids[0] if ids else await _create(api, job.worker_id or worker_id, job.name, graph)
             for job, ids in (await find_standing(api, worker_id, graph)).items()

@@ -57,7 +57,7 @@ class _Attempt:
         worker_id = ctx._clients.options.worker_id
         self._started = Started(ctx.retry_count + 1, worker_id, timezone.now(), call.enqueued_at)
         # A delayed run is known to its caller by the id of its one-off job.
-        is_delayed = ctx.job.display_name.startswith(Definitions(worker_id).prefix("delayed"))
+        is_delayed = Definitions(worker_id).is_named_for("delayed", ctx.job.display_name)
         self._result = results.new_result(
             task,
             ctx.job.id if is_delayed else ctx.occurrence_id,
