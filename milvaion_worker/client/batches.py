@@ -5,8 +5,9 @@ from dataclasses import replace
 from typing import Generic
 
 from milvaion_worker.client.backend import Backend
+from milvaion_worker.client.polling import poll
 from milvaion_worker.client.records import RunResult, StoredResult
-from milvaion_worker.client.runs import AsyncRun, poll
+from milvaion_worker.client.runs import AsyncRun
 from milvaion_worker.errors import RefusedError, UnexpectedReplyError
 from milvaion_worker.jobs.registration.job_ref import Result
 from milvaion_worker.jobs.registration.target import Target

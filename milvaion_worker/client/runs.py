@@ -1,25 +1,18 @@
 """A run, as the caller who dispatched or found it sees it."""
 
-import math
-import time
-from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
-from typing import Generic, TypeVar, cast
+from typing import Generic, cast
 
 from milvaion_worker.client.backend import Backend, RunHandle
-from milvaion_worker.client.job_warnings import warn_if_waiting_for_own_worker
+from milvaion_worker.client.polling import poll
 from milvaion_worker.client.records import LogLine, RunResult, StoredResult
-from milvaion_worker.errors import UnavailableError, UnexpectedReplyError
+from milvaion_worker.errors import UnexpectedReplyError
 from milvaion_worker.jobs.data.decoding import UnfitData
 from milvaion_worker.jobs.registration.job_ref import Result
 from milvaion_worker.jobs.registration.target import Target
-from milvaion_worker.options import Duration, seconds
+from milvaion_worker.options import Duration
 from milvaion_worker.protocol.outcomes import Status
 from milvaion_worker.protocol.progress import Progress
-
-T = TypeVar("T")
-
-_FIRST_PAUSE = 0.02
 
 
 class AsyncRun(Generic[Result]):
@@ -70,27 +63,3 @@ class AsyncRun(Generic[Result]):
 
     def __repr__(self) -> str:
         return f"<AsyncRun {self.id}>"
-
-
-async def poll(
-    backend: Backend,
-    targets: Sequence[Target],
-    subject: str,
-    look: Callable[[float], Awaitable[T | str]],
-    timeout: Duration | None,
-) -> T:
-    """Call `look` with the deadline until it returns more than a text about `subject`'s state."""
-    deadline = time.monotonic() + (math.inf if timeout is None else seconds(timeout))
-    pause = _FIRST_PAUSE
-    while True:
-        try:
-            if not isinstance(state := await look(deadline), str):
-                return state
-        except UnavailableError as error:
-            state = f"could not be read. {error}"
-        if (left := deadline - time.monotonic()) <= 0:
-            raise TimeoutError(f"{subject} {state}")
-        if pause == _FIRST_PAUSE:
-            warn_if_waiting_for_own_worker(backend, targets)
-        await backend.sleep(min(pause, left))
-        pause = min(2 * pause, backend.longest_pause)

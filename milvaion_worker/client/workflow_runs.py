@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from milvaion_worker.client.backend import Backend
+from milvaion_worker.client.polling import poll
 from milvaion_worker.client.records import ENDED
-from milvaion_worker.client.runs import poll
 from milvaion_worker.client.workflow_results import StepResult, StepResults, WorkflowResult
 from milvaion_worker.errors import InvalidRequestError
 from milvaion_worker.jobs.data.decoding import UnfitData

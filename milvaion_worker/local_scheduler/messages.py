@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 from milvaion_worker.errors import InvalidRequestError
 from milvaion_worker.events import JobEvent
-from milvaion_worker.jobs.registration.app import App, Job
+from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.jobs.workflows.graph import Graph
 from milvaion_worker.options.fields import hint_among
 from milvaion_worker.protocol.names import PLACEHOLDER_ID
@@ -59,11 +59,6 @@ class JobSkipped(JobEvent):
 
 
 Command = Deliver | Cancel | JobSkipped
-
-
-def find_job(app: App, name: str) -> Job:
-    Registration.of(app).check(app.options.worker_id, name)
-    return app[name]
 
 
 def job_body(job_name: str, raw_data: str | None, *, step_of: str | None = None) -> str:

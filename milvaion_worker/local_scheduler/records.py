@@ -1,10 +1,7 @@
 """What the embedded scheduler keeps. A field has the name that it has in the REST API."""
 
-import secrets
-import time
-import uuid
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Annotated, Any
 
 import msgspec
@@ -14,7 +11,6 @@ from milvaion_worker.transports.memory import Queued
 
 AwareTime = Annotated[datetime, msgspec.Meta(tz=True)]
 _Name = Annotated[str, msgspec.Meta(pattern=r"\S", max_length=1000)]
-_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 class Definition(msgspec.Struct, rename="camel", kw_only=True):
@@ -77,20 +73,3 @@ class FailedRecord:
     retry_count: int
     failed_at: datetime
     resolved: bool = False
-
-
-class Ids:
-    """Makes ids of UUID version 7, each greater than the last even if the clock goes back."""
-
-    def __init__(self) -> None:
-        self._last = 0
-
-    def new(self) -> str:
-        milliseconds = time.time_ns() // 1_000_000
-        self._last = max(self._last + 1, milliseconds << 62 | secrets.randbits(61))
-        milliseconds, rest = divmod(self._last, 1 << 62)
-        return str(uuid.UUID(int=milliseconds << 80 | 7 << 76 | 2 << 62 | rest))
-
-
-def time_of(an_id: str) -> datetime:
-    return _EPOCH + timedelta(milliseconds=uuid.UUID(an_id).int >> 80)

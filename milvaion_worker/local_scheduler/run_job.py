@@ -30,7 +30,7 @@ from milvaion_worker.jobs.running.invoker import RunRequest
 from milvaion_worker.jobs.running.job_log import CheckpointSaved, LogItem
 from milvaion_worker.local_scheduler.embedded import EmbeddedScheduler
 from milvaion_worker.local_scheduler.link import Link, with_local_clients
-from milvaion_worker.local_scheduler.messages import Registration, find_job, job_body
+from milvaion_worker.local_scheduler.messages import Registration, job_body
 from milvaion_worker.local_scheduler.one_attempt import run_here, run_isolated
 from milvaion_worker.options import kinds
 from milvaion_worker.options.fields import checked
@@ -129,7 +129,9 @@ def run_job(
     """
     app = warmed_app(worker, overrides, in_process=not isolated)
     target = None if isinstance(name, str) else target_of(name, app.clients.jobs)
-    job = find_job(app, target.name if target else str(name))
+    job_name, registration = target.name if target else str(name), Registration.of(app)
+    registration.check(app.options.worker_id, job_name)
+    job = app[job_name]
     retry_count = checked("retry_count", retry_count, kinds.whole_number(0))
     raw_data = to_json(data)
     if target:
@@ -137,7 +139,7 @@ def run_job(
     body, given = job_body(job.name, raw_data), encode_checkpoint(checkpoint)
     request = RunRequest(job.name, str(uuid.uuid4()), retry_count, body, {}, given)
     scheduler = EmbeddedScheduler(why_nothing_runs=_WHY_NOTHING_RUNS)
-    scheduler.attach(Registration.of(app))
+    scheduler.attach(registration)
     entries: list[LogItem] = []
     began = time.monotonic()
     outcome = (run_isolated if isolated else run_here)(app, scheduler, request, entries.append)
