@@ -8,9 +8,9 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any, Self, Unpack, overload
 
+from milvaion_worker.client.base import BaseClient
 from milvaion_worker.client.batch_dispatch import BatchDispatch
 from milvaion_worker.client.batches import MOST_RUNS, AsyncBatch
-from milvaion_worker.client.connecting import Connecting
 from milvaion_worker.client.dispatches import (
     DispatchKeywords,
     Key,
@@ -46,7 +46,7 @@ _RUNS_LIMIT = kinds.whole_number(1, 1000)
 _NOTE = kinds.matching(r"[^\x00\ud800-\udfff]*", "text with no NUL or lone surrogate").optional()
 
 
-class AsyncClient(Connecting):
+class AsyncClient(BaseClient):
     """Dispatches and follows jobs from async code. It serves any number of event loops."""
 
     _blocks = False

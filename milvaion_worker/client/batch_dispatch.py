@@ -62,7 +62,7 @@ class BatchDispatch:
                 raise  # As for an unknown job. Sending the items again would not help.
             raise self._failure(cause) from cause
         except BaseException as interruption:
-            interruption.add_note(self._account())
+            interruption.add_note(self._summary())
             raise
         return self._batch()
 
@@ -88,14 +88,14 @@ class BatchDispatch:
         advice = "It is safe to dispatch the error's unsent.values() again."
         if self._unknown:
             advice += " An unknown item that is sent again may run twice."
-        error = BatchDispatchError(f"{self._account()} {advice} The cause: {cause}")
+        error = BatchDispatchError(f"{self._summary()} {advice} The cause: {cause}")
         error.batch = self._batch()
         error.sent = dict(sorted(self._sent.items()))
         error.unsent = {index: self._items[index] for index in self._unsent()}
         error.unknown = {index: self._items[index] for index in sorted(self._unknown)}
         return error
 
-    def _account(self) -> str:
+    def _summary(self) -> str:
         return (
             f"The dispatch of {self._target.name} stopped early. Items sent: "
             f"{_listed(self._sent)}. Not sent: {_listed(self._unsent())}. "

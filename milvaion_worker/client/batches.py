@@ -36,12 +36,12 @@ class AsyncBatch(Generic[Result]):
     async def wait(self, timeout: Duration | None = None) -> list[RunResult[Result]]:
         """Return each item's outcome, in order. Raises `TimeoutError` only at the deadline."""
 
-        async def look(deadline: float) -> list[StoredResult] | str:
+        async def check(deadline: float) -> list[StoredResult] | str:
             results = await self._tracker.results(deadline)
             return self._progress() if results is None else results
 
         subject = f"The batch of {self._target.name}"
-        stored = await poll(self._backend, [self._target], subject, look, timeout)
+        stored = await poll(self._backend, [self._target], subject, check, timeout)
         return [_decoded(run, each) for run, each in zip(self._runs, stored, strict=True)]
 
     async def cancel(self) -> bool:

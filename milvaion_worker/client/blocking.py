@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from typing import Any, Self, Unpack, overload
 
 from milvaion_worker.client.asynchronous import AsyncClient
+from milvaion_worker.client.base import BaseClient
 from milvaion_worker.client.batches import AsyncBatch
 from milvaion_worker.client.blocking_runs import Batch, Run
-from milvaion_worker.client.connecting import Connecting
 from milvaion_worker.client.dispatches import DispatchKeywords, Key, RunKeywords, When
 from milvaion_worker.client.records import DeadJob, Stats
 from milvaion_worker.client.workflow_runs import WorkflowRun
@@ -30,7 +30,7 @@ from milvaion_worker.protocol.outcomes import Status
 __all__ = ["Batch", "Client", "Run"]
 
 
-class Client(Connecting):
+class Client(BaseClient):
     """Dispatches and follows jobs. Threads can share it, and it survives a fork."""
 
     _blocks = True
@@ -226,4 +226,4 @@ class Client(Connecting):
 
     @property
     def _operations(self) -> AsyncClient:
-        return AsyncClient._on(self._backend)
+        return AsyncClient._with_backend(self._backend)

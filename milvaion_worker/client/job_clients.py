@@ -25,11 +25,11 @@ class JobClients:
 
     @cached_property
     def blocking(self) -> Client:
-        return Client._on(self._backend(blocks=True))
+        return Client._with_backend(self._backend(blocks=True))
 
     @cached_property
     def asynchronous(self) -> AsyncClient:
-        return AsyncClient._on(self._backend(blocks=False))
+        return AsyncClient._with_backend(self._backend(blocks=False))
 
     def preload(self) -> None:
         """Before a fork, or each job that dispatches would load httpx and the CA certificates."""

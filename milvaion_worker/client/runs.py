@@ -44,11 +44,11 @@ class AsyncRun(Generic[Result]):
     async def wait(self, timeout: Duration | None = None) -> RunResult[Result]:
         """Return the outcome, whatever it is. Raises `TimeoutError` only at the deadline."""
 
-        async def look(deadline: float) -> StoredResult | str:
+        async def check(deadline: float) -> StoredResult | str:
             seen = await self._handle.outcome(deadline)
             return f"is still {seen.name}." if isinstance(seen, Status) else seen
 
-        stored = await poll(self._backend, [self._target], f"The run {self.id}", look, timeout)
+        stored = await poll(self._backend, [self._target], f"The run {self.id}", check, timeout)
         return self._decoded(stored)
 
     def _decoded(self, stored: StoredResult) -> RunResult[Result]:

@@ -20,14 +20,18 @@ from milvaion_worker.protocol.incoming import read_data
 from milvaion_worker.protocol.outcomes import Status
 
 if TYPE_CHECKING:
-    from milvaion_worker.client.rest.workflows.runs import RunOfWorkflow
+    from milvaion_worker.client.rest.workflows.runs import WorkflowRunHandle
 
 
 class AsyncWorkflowRun:
     """One run of a workflow."""
 
     def __init__(
-        self, backend: Backend, handle: "RunOfWorkflow", name: str, declared: Workflow[Any] | None
+        self,
+        backend: Backend,
+        handle: "WorkflowRunHandle",
+        name: str,
+        declared: Workflow[Any] | None,
     ) -> None:
         self.id = handle.id
         """The id that `get_workflow_run` takes."""
@@ -59,7 +63,7 @@ class AsyncWorkflowRun:
     async def _watch(
         self, timeout: Duration | None, show: Callable[[StepResults], object] | None
     ) -> WorkflowResult:
-        async def look(deadline: float) -> WorkflowResult | str:
+        async def check(deadline: float) -> WorkflowResult | str:
             status = None if show else await self._handle.status_if_open(deadline)
             if status is None:
                 state = await self._handle.state(deadline)
@@ -71,7 +75,7 @@ class AsyncWorkflowRun:
 
         subject = f"The run {self.id} of {self.workflow_name}"
         waited_for = list(self._targets.values())
-        return self._decoded(await poll(self._backend, waited_for, subject, look, timeout))
+        return self._decoded(await poll(self._backend, waited_for, subject, check, timeout))
 
     def _decoded(self, state: WorkflowResult) -> WorkflowResult:
         steps = {

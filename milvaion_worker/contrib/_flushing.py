@@ -12,7 +12,7 @@ class Flusher:
     def __init__(self, flush: Callable[[], object], timeout: float) -> None:
         self._flush = flush
         self._timeout = timeout
-        self._is_wanted: threading.Event | None = None
+        self._flush_requested: threading.Event | None = None
 
     def after_job(self) -> None:
         if this_process.is_shared:
@@ -26,15 +26,15 @@ class Flusher:
 
     def _flush_in_background(self) -> None:
         """A job that waited would hold up its neighbours on the event loop."""
-        if not self._is_wanted:
-            self._is_wanted = is_wanted = threading.Event()
-            _start_thread(lambda: self._keep_flushing(is_wanted))
+        if not self._flush_requested:
+            self._flush_requested = requested = threading.Event()
+            _start_thread(lambda: self._keep_flushing(requested))
             atexit.register(self._flush_and_wait)
-        self._is_wanted.set()
+        self._flush_requested.set()
 
-    def _keep_flushing(self, is_wanted: threading.Event) -> None:
-        while is_wanted.wait():
-            is_wanted.clear()
+    def _keep_flushing(self, requested: threading.Event) -> None:
+        while requested.wait():
+            requested.clear()
             with suppress(Exception):  # The next job's flush tries again.
                 self._flush()
 

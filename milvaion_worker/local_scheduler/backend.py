@@ -23,7 +23,7 @@ from milvaion_worker.options.client import ClientOptions
 class LocalBackend(RestBackend):
     longest_pause = 0.02
     shortest_delay = None
-    wait_for_sync = time_of_a_pass = 0.0
+    wait_for_sync = engine_pass_time = 0.0
     is_local = True
 
     def __init__(self, link: Callable[[], Link], worker_id: str, *, blocks: bool) -> None:

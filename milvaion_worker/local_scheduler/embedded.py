@@ -200,7 +200,7 @@ class EmbeddedScheduler:
         if not (worker := self.registration) or run.id not in self.store.unfinished:
             return
         why = self._why_nothing_runs
-        if worker.is_meant(run.worker_id, run.job_name):
+        if worker.is_recipient(run.worker_id, run.job_name):
             run.job_name = worker.job_names.get(run.job_name.lower(), run.job_name)
         else:
             why = why or _why_not_here(run, worker)

@@ -97,15 +97,15 @@ class EmbeddedWorker:
     def close(self) -> None:
         """Interrupt what is running. Raises what stopped the worker, if that was an error."""
         with self._exits:
-            self._hurry("the scheduler was closed")
+            self._stop_now("the scheduler was closed")
             self._thread.join()
             self.stopped.result()
 
     def on_message(self, message: Outgoing) -> None:
-        self._tell(EmbeddedScheduler.on_message, message)
+        self._notify_scheduler(EmbeddedScheduler.on_message, message)
 
     def on_ack(self, message: JobMessage) -> None:
-        self._tell(EmbeddedScheduler.on_ack, message.occurrence_id)
+        self._notify_scheduler(EmbeddedScheduler.on_ack, message.occurrence_id)
 
     def _run(self, make_executor: MakeExecutor) -> None:
         try:
@@ -133,13 +133,13 @@ class EmbeddedWorker:
 
     @contextmanager
     def _attached(self) -> Iterator[None]:
-        self._tell(EmbeddedScheduler.attach, Registration.of(self._declared))
+        self._notify_scheduler(EmbeddedScheduler.attach, Registration.of(self._declared))
         reader = threading.Thread(target=self._read_commands, name="milvaion-feed", daemon=True)
         reader.start()
         try:
             yield
         finally:
-            self._tell(EmbeddedScheduler.detach, list(self._transport.queue))
+            self._notify_scheduler(EmbeddedScheduler.detach, list(self._transport.queue))
             reader.join()
 
     def _read_commands(self) -> None:
@@ -152,9 +152,9 @@ class EmbeddedWorker:
                         self._on_loop(self._cancel, occurrence_id)
                     case JobSkipped():
                         self._supervisor.listeners.call_in_turn(partial(self._on_skipped, command))
-        self._hurry("the scheduler has gone")
+        self._stop_now("the scheduler has gone")
 
-    def _tell(self, method: Callable[..., object], *arguments: object) -> None:
+    def _notify_scheduler(self, method: Callable[..., object], *arguments: object) -> None:
         with suppress(*SCHEDULER_GONE):
             self._link.call(method, *arguments)
 
@@ -163,7 +163,7 @@ class EmbeddedWorker:
             return self._link.call(EmbeddedScheduler.apply_to_records, calls)
         return [None] * len(calls)
 
-    def _hurry(self, reason: str) -> None:
+    def _stop_now(self, reason: str) -> None:
         self._on_loop(lambda: self._supervisor.stop(reason, hurry=True))
 
     def _on_started(self, starting: asyncio.Task[Any]) -> None:
@@ -191,6 +191,6 @@ class EmbeddedWorker:
     def _cancel(self, occurrence_id: str) -> None:
         if timer := self._delayed.pop(occurrence_id, None):
             timer.cancel()
-            self._tell(EmbeddedScheduler.on_cancelled, occurrence_id)
+            self._notify_scheduler(EmbeddedScheduler.on_cancelled, occurrence_id)
         else:
             self._supervisor.attempts.cancel(occurrence_id)

@@ -40,5 +40,6 @@ class Refused(Exception):
     """The client recognises some of these by Milvaion's wording."""
 
 
-def found(record: object, shown: Columns) -> Fields:
+def details_of(record: object, shown: Columns) -> Fields:
+    """Milvaion answers for a missing record with a success that has no data."""
     return {"data": None if record is None else shown.row(record)}

@@ -30,13 +30,13 @@ class Registration:
         stand_ins = {(job.definition.worker_id, key) for key, job in app.jobs.items()}
         return cls(app.options.worker_id, names, app.workflows, stand_ins)
 
-    def is_meant(self, worker_id: str, job_name: str) -> bool:
+    def is_recipient(self, worker_id: str, job_name: str) -> bool:
         """Whether a dispatch is for this worker. If its real id is unknown, its jobs decide."""
         has_job = job_name.lower() in self.job_names
         return worker_id == self.worker_id or (self.worker_id == PLACEHOLDER_ID and has_job)
 
     def check(self, worker_id: str, job_name: str) -> None:
-        if self.is_meant(worker_id, job_name) and job_name.lower() not in self.job_names:
+        if self.is_recipient(worker_id, job_name) and job_name.lower() not in self.job_names:
             hint = hint_among(job_name, self.job_names.values())
             raise InvalidRequestError(f"The worker has no job {job_name!r}.{hint}")
 

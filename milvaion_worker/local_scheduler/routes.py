@@ -6,7 +6,14 @@ from milvaion_worker.client.rest.definitions import Definitions
 from milvaion_worker.jobs.data.encoding import to_plain
 from milvaion_worker.local_scheduler import columns
 from milvaion_worker.local_scheduler.embedded import EmbeddedScheduler
-from milvaion_worker.local_scheduler.exchange import Fields, Refused, Reply, Request, Route, found
+from milvaion_worker.local_scheduler.exchange import (
+    Fields,
+    Refused,
+    Reply,
+    Request,
+    Route,
+    details_of,
+)
 from milvaion_worker.local_scheduler.lists import ListRequest
 from milvaion_worker.local_scheduler.records import Definition, Occurrence
 from milvaion_worker.local_scheduler.workflows import routes as workflow_routes
@@ -71,12 +78,12 @@ def _list_jobs(scheduler: EmbeddedScheduler, request: Request) -> Fields:
 
 
 def _get_job(scheduler: EmbeddedScheduler, request: Request) -> Fields:
-    return found(scheduler.store.definitions.get(request.query("jobId")), columns.JOB)
+    return details_of(scheduler.store.definitions.get(request.query("jobId")), columns.JOB)
 
 
 def _create_job(scheduler: EmbeddedScheduler, request: Request) -> Fields:
     definition = msgspec.structs.replace(request.read(Definition), id="")
-    _refuse_unknown_job(scheduler, definition, in_any_case=False)
+    _refuse_unknown_job(scheduler, definition, ignore_case=False)
     if not definition.cron_expression:
         # Unlike in Milvaion, its run exists at once, so that it can be counted and cancelled.
         return {"data": scheduler.dispatch(definition, definition.job_data, request.sent_by).id}
@@ -89,24 +96,24 @@ def _trigger(scheduler: EmbeddedScheduler, request: Request) -> Fields:
     trigger = request.read(_Trigger)
     definition = scheduler.store.definitions.get(trigger.job_id)
     if not (definition and definition.cron_expression):
-        raise Refused("Job not found")
-    _refuse_unknown_job(scheduler, definition, in_any_case=True)
+        raise Refused("Job not details_of")
+    _refuse_unknown_job(scheduler, definition, ignore_case=True)
     job_data = trigger.job_data or definition.job_data
     return {"data": scheduler.dispatch(definition, job_data, request.sent_by).id}
 
 
 def _list_runs(scheduler: EmbeddedScheduler, request: Request) -> Fields:
-    wish, store = request.read(ListRequest), scheduler.store
+    query, store = request.read(ListRequest), scheduler.store
     runs: dict[str, Occurrence] = store.occurrences
-    if run_id := wish.wanted("Id"):
+    if run_id := query.wanted("Id"):
         runs = {run_id: runs[run_id]} if run_id in runs else {}
-    elif job_id := wish.wanted("JobId"):
+    elif job_id := query.wanted("JobId"):
         runs = store.occurrences_of.get(job_id, {})
-    return wish.after_cursor(reversed(runs.values()), columns.RUN_ROW)
+    return query.after_cursor(reversed(runs.values()), columns.RUN_ROW)
 
 
 def _get_run(scheduler: EmbeddedScheduler, request: Request) -> Fields:
-    return found(scheduler.store.occurrences.get(request.query("occurrenceId")), columns.RUN)
+    return details_of(scheduler.store.occurrences.get(request.query("occurrenceId")), columns.RUN)
 
 
 def _cancel(scheduler: EmbeddedScheduler, request: Request) -> Fields:
@@ -121,7 +128,9 @@ def _list_failed(scheduler: EmbeddedScheduler, request: Request) -> Fields:
 
 
 def _get_failed(scheduler: EmbeddedScheduler, request: Request) -> Fields:
-    return found(scheduler.store.failed.get(request.query("failedOccurrenceId")), columns.FAILED)
+    return details_of(
+        scheduler.store.failed.get(request.query("failedOccurrenceId")), columns.FAILED
+    )
 
 
 def _resolve(scheduler: EmbeddedScheduler, request: Request) -> Fields:
@@ -144,12 +153,12 @@ def _get_worker(scheduler: EmbeddedScheduler, _request: Request) -> Fields:
 
 
 def _refuse_unknown_job(
-    scheduler: EmbeddedScheduler, definition: Definition, *, in_any_case: bool
+    scheduler: EmbeddedScheduler, definition: Definition, *, ignore_case: bool
 ) -> None:
     worker, name = scheduler.registration, definition.job_type
-    if worker and worker.is_meant(definition.worker_id, name):
+    if worker and worker.is_recipient(definition.worker_id, name):
         registered = worker.job_names.get(name.lower())
-        if registered != name and not (registered and in_any_case):
+        if registered != name and not (registered and ignore_case):
             raise Refused(f"Worker {definition.worker_id} does not support job type '{name}'")
 
 

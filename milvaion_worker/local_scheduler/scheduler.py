@@ -43,7 +43,9 @@ class LocalScheduler(Client):
 
         worker_id = worker.options.worker_id
         self._backend = LocalBackend(self._started, worker_id, blocks=True)
-        self.async_client = AsyncClient._on(LocalBackend(self._started, worker_id, blocks=False))
+        self.async_client = AsyncClient._with_backend(
+            LocalBackend(self._started, worker_id, blocks=False)
+        )
         """The same scheduler as an `AsyncClient`. Closing that stops nothing."""
         self._backend.own_jobs = self.async_client._backend.own_jobs = worker._definitions.values()
         self._worker = worker

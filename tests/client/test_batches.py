@@ -176,7 +176,7 @@ def test_no_request_starts_after_the_deadline(api, start, batch_of, monkeypatch)
     api.calls.clear()
     with monkeypatch.context() as patch:
         patch.setattr(tracker, "time", type("Clock", (), {"monotonic": lambda: len(api.calls)}))
-        patch.setattr(tracker, "_SHORTEST_LOOK", 20)
+        patch.setattr(tracker, "_SHORTEST_POLL", 20)
         patch.setattr("milvaion_worker.client.polling.time", tracker.time)
         with pytest.raises(TimeoutError, match=r"100 COMPLETED\), but not all results"):
             batch.wait(0)

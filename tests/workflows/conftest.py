@@ -55,9 +55,9 @@ class Replica:
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
     monkeypatch.setattr(session, "_PAUSES", (0, 0))
-    monkeypatch.setattr(triggering, "_PAUSES_BEFORE_LOOKS", (0, 0))
+    monkeypatch.setattr(triggering, "_PAUSES_BEFORE_LOOKUPS", (0, 0))
     monkeypatch.setattr(RestBackend, "wait_for_sync", 0)
-    monkeypatch.setattr(RestBackend, "time_of_a_pass", 0)
+    monkeypatch.setattr(RestBackend, "engine_pass_time", 0)
 
 
 @pytest.fixture

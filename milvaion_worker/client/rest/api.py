@@ -54,7 +54,7 @@ class Api:
         """Held from reading job definitions until changing them, so that no change is stale."""
         return self.pool.lock("definitions")
 
-    async def jobs_named_from(self, prefix: str) -> list[JobRow]:
+    async def jobs_with_prefix(self, prefix: str) -> list[JobRow]:
         """Oldest first."""
         rows = await self._lists.rows(
             JobRow, Criterion("display_name", prefix, Operator.STARTS_WITH)
@@ -135,7 +135,7 @@ class Api:
         path, query = "/jobs/occurrences/occurrence", {"occurrenceId": run_id}
         request = Request("GET", path, query=query, deadline=deadline)
         row = await self._session.fetch_or_none(request, OccurrenceRow)
-        return row and _without_verdict_of_restart(row)
+        return row and _without_restart_failure(row)
 
     async def cancel(self, run_id: str) -> None:
         body = {"occurrenceId": run_id, "reason": CANCEL_REASON}
@@ -178,7 +178,7 @@ class Api:
     async def _occurrences(self, criterion: Criterion, deadline: float) -> list[OccurrenceRow]:
         rows = await self._latest_occurrences(criterion, deadline)
         for number, row in enumerate(rows):
-            if may_be_verdict_of_restart(row):
+            if may_be_failed_by_restart(row):
                 rows[number] = await self.occurrence(row.id, deadline) or row
         return rows
 
@@ -193,14 +193,14 @@ def is_job_missing(error: RefusedError) -> bool:
     return str(error).startswith("Job not found")
 
 
-def may_be_verdict_of_restart(row: OccurrenceRow) -> bool:
+def may_be_failed_by_restart(row: OccurrenceRow) -> bool:
     """A worker's report has a duration. Only the details tell whether a restart wrote this one."""
     return row.status is Status.FAILED and row.duration_ms is None
 
 
-def _without_verdict_of_restart(row: OccurrenceRow) -> OccurrenceRow:
+def _without_restart_failure(row: OccurrenceRow) -> OccurrenceRow:
     """An older server fails unfinished runs when it starts. They go on, and their reports count."""
     if not (row.exception or "").startswith(_RESTARTED):
         return row
-    status = Status.UNKNOWN if may_be_verdict_of_restart(row) else row.status
+    status = Status.UNKNOWN if may_be_failed_by_restart(row) else row.status
     return replace(row, status=status, exception=None)

@@ -16,7 +16,7 @@ from milvaion_worker.client.rest.runs import DelayedRun, OccurrenceRun
 from milvaion_worker.client.rest.search import FoundRun, RunQuery, RunSearch
 from milvaion_worker.client.rest.shapes import NO_TIME, FailedRow
 from milvaion_worker.client.rest.tracker import RunTracker
-from milvaion_worker.client.rest.workflows.runs import TIME_OF_A_PASS, RunOfWorkflow
+from milvaion_worker.client.rest.workflows.runs import ENGINE_PASS_TIME, WorkflowRunHandle
 from milvaion_worker.client.rest.workflows.triggering import WAIT_FOR_SYNC, Triggers
 from milvaion_worker.errors import InvalidRequestError, NotFoundError
 from milvaion_worker.jobs.registration.definition import JobDefinition
@@ -35,7 +35,7 @@ class RestBackend:
     shortest_delay: float | None = SHORTEST_DELAY
     """`None` if the scheduler keeps any delay exactly."""
     wait_for_sync = WAIT_FOR_SYNC
-    time_of_a_pass = TIME_OF_A_PASS
+    engine_pass_time = ENGINE_PASS_TIME
     is_local = False
     own_jobs: Collection[JobDefinition] = ()
     """Those of the client's worker, if it is in this process. They settle what a handler means."""
@@ -89,8 +89,8 @@ class RestBackend:
         self._worker_of(Target(name))
         return await self._triggers.trigger(name, digest, raw_input)
 
-    def workflow_run(self, run_id: str) -> RunOfWorkflow:
-        return RunOfWorkflow(self._api, run_id, self.time_of_a_pass)
+    def workflow_run(self, run_id: str) -> WorkflowRunHandle:
+        return WorkflowRunHandle(self._api, run_id, self.engine_pass_time)
 
     async def stats(self) -> Stats:
         counts = await self._api.dashboard()

@@ -41,7 +41,7 @@ def removal(row: JobRow, reason: str) -> Change:
 
 
 async def make_all(
-    api: Api, changes: list[Change], tell: Callable[[Change], object]
+    api: Api, changes: list[Change], on_change: Callable[[Change], object]
 ) -> list[RefusedError]:
     """Apply the changes. Refusals are returned, not raised, so that the other changes go ahead."""
     refusals = []
@@ -56,7 +56,7 @@ async def make_all(
             # Safe to retry: the next sync looks a name up before creating it.
             raise UnavailableError(f"Milvaion failed to {change}.") from None
         else:
-            tell(change)
+            on_change(change)
     return refusals
 
 

@@ -38,7 +38,7 @@ class Dispatcher:
         deadline = time.monotonic() + _WAIT_FOR_WORKER
         while True:
             try:
-                return await self._send_in_any_case(name, raw_data, due_at)
+                return await self._send_ignoring_case(name, raw_data, due_at)
             except RefusedError as refusal:
                 if not str(refusal).startswith(f"Worker {self._definitions.worker_id} "):
                     raise
@@ -46,7 +46,9 @@ class Dispatcher:
                     raise _explained(refusal) from None
             await self._api.pool.sleep(_PAUSE)
 
-    async def _send_in_any_case(self, name: str, raw_data: str, due_at: float | None) -> RunHandle:
+    async def _send_ignoring_case(
+        self, name: str, raw_data: str, due_at: float | None
+    ) -> RunHandle:
         try:
             return await self._send(self._spellings.get(name, name), raw_data, due_at)
         except RefusedError as refusal:
@@ -96,7 +98,7 @@ class Dispatcher:
             return self._standing_ids[name]
 
     async def _find(self, definition: dict[str, Any]) -> JobRow | None:
-        rows = await self._api.jobs_named_from(definition["displayName"])
+        rows = await self._api.jobs_with_prefix(definition["displayName"])
         return next(iter(copies_of(definition, rows)), None)
 
     async def _create(self, definition: dict[str, Any]) -> str:

@@ -17,7 +17,7 @@ async def plan_pruning(api: Api, app: App, keep: timedelta) -> list[Change]:
     definitions = Definitions(app.options.worker_id)
 
     async def ours(purpose: Purpose) -> list[JobRow]:
-        rows = await api.jobs_named_from(definitions.prefix(purpose))
+        rows = await api.jobs_with_prefix(definitions.prefix(purpose))
         return list(filter(definitions.is_ours, rows))
 
     schedules = await ours("schedule")

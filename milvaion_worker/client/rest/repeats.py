@@ -28,7 +28,7 @@ async def find_fired(api: "Api", ours: Definitions) -> AsyncIterator[str]:
     if not await api.lacks_time_zones():
         return
     for prefix in (ours.prefix("schedule"), ours.prefix("delayed")):
-        for row in await api.jobs_named_from(prefix):
+        for row in await api.jobs_with_prefix(prefix):
             is_candidate = _is_at_risk(row, ours) and not fires_again_at_once(row.cron_expression)
             # Only an occurrence proves a run. If Redis loses its data, no job has a next run.
             if is_candidate and await api.statuses_of(row.id):

@@ -13,7 +13,7 @@ from msgspec import UNSET
 
 from milvaion_worker.client.backend import RunHandle
 from milvaion_worker.client.concurrency import MOST_IN_FLIGHT, for_each
-from milvaion_worker.client.rest.api import Api, may_be_verdict_of_restart
+from milvaion_worker.client.rest.api import Api, may_be_failed_by_restart
 from milvaion_worker.client.rest.definitions import (
     KEPT_CHARACTERS,
     is_delayed_dispatch,
@@ -28,7 +28,7 @@ from milvaion_worker.protocol.outcomes import Status
 _MOST_PAGES = 25
 """Of one list of runs."""
 _MOST_DEFINITIONS = 2000
-_SPARE_LOOKUPS = 200
+_EXTRA_LOOKUPS = 200
 """How many more definitions than `limit` are looked into."""
 
 
@@ -71,7 +71,9 @@ class RunSearch:
         # The history gets as many requests as the definitions would take.
         pages = max(len(self._definitions), math.ceil(self._query.limit / PAGE_ROWS))
         if not await self._scan(min(pages, _MOST_PAGES)):
-            definitions = self._some(sorted(self._definitions.values(), key=_recurring_then_fired))
+            definitions = self._capped(
+                sorted(self._definitions.values(), key=_recurring_then_fired)
+            )
             try:
                 await for_each(definitions, self._scan_runs_of, blocks=self._blocks)
             except _FilterIgnored:
@@ -137,7 +139,7 @@ class RunSearch:
 
         unclear = []
         for row in rows:
-            if wanted in (Status.FAILED, Status.UNKNOWN) and may_be_verdict_of_restart(row):
+            if wanted in (Status.FAILED, Status.UNKNOWN) and may_be_failed_by_restart(row):
                 if row.id not in self._checked:
                     unclear.append(row)
             elif wanted in (None, row.status):
@@ -193,10 +195,10 @@ class RunSearch:
             if is_delayed_dispatch(row) and not is_marked_fired(row)
             if row.id not in self._fired and row.id > oldest_shown
         ]
-        await for_each(self._some(candidates), add, blocks=self._blocks)
+        await for_each(self._capped(candidates), add, blocks=self._blocks)
 
-    def _some(self, definitions: list[JobRow]) -> list[JobRow]:
-        return definitions[: self._query.limit + _SPARE_LOOKUPS]
+    def _capped(self, definitions: list[JobRow]) -> list[JobRow]:
+        return definitions[: self._query.limit + _EXTRA_LOOKUPS]
 
 
 def _recurring_then_fired(definition: JobRow) -> tuple[bool, bool]:

@@ -87,7 +87,7 @@ class WorkflowRow(Struct, rename="camel"):
     cron_expression: str | None = None
 
     @property
-    def is_finished(self) -> bool:
+    def is_published(self) -> bool:
         """Ours are created inactive. One that is inactive after an update is paused."""
         return self.is_active or self.version > 1
 

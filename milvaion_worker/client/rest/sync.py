@@ -26,18 +26,18 @@ class Sync:
         missing, supported = await self._missing_standing(), await self._supported_schedules()
         return missing + await self._recurring_changes(supported), self._names_not_in(supported)
 
-    async def run(self, tell: Callable[[Change], object]) -> None:
+    async def run(self, on_change: Callable[[Change], object]) -> None:
         async with self._api.definitions_lock():  # Preventing a repeat updates them too.
-            await self._run(tell)
+            await self._run(on_change)
 
-    async def _run(self, tell: Callable[[Change], object]) -> None:
-        raise_first(await make_all(self._api, await self._missing_standing(), tell))
+    async def _run(self, on_change: Callable[[Change], object]) -> None:
+        raise_first(await make_all(self._api, await self._missing_standing(), on_change))
         supported = await self._supported_schedules()
         if changes := await self._recurring_changes(supported):
-            refusals = await make_all(self._api, changes, tell)
+            refusals = await make_all(self._api, changes, on_change)
             # Plan again: of replicas that create a schedule at once, only the last sees all copies.
             further = [c for c in await self._recurring_changes(supported) if c not in changes]
-            raise_first(refusals + await make_all(self._api, further, tell))
+            raise_first(refusals + await make_all(self._api, further, on_change))
         if names := self._names_not_in(supported):
             raise InvalidRequestError(why_unsupported(names))
 
@@ -46,7 +46,7 @@ class Sync:
 
     async def _missing_standing(self) -> list[Change]:
         """Only creates. A duplicate standing definition is harmless and may hold history."""
-        rows = await self._api.jobs_named_from(self._definitions.prefix("dispatch"))
+        rows = await self._api.jobs_with_prefix(self._definitions.prefix("dispatch"))
         missing = [wanted for wanted in self._standing if not copies_of(wanted, rows)]
         return [Change("create", d["displayName"], "for dispatches", fields=d) for d in missing]
 
@@ -58,7 +58,7 @@ class Sync:
         return self._recurring
 
     async def _recurring_changes(self, recurring: list[dict[str, Any]]) -> list[Change]:
-        rows = await self._api.jobs_named_from(self._definitions.prefix("schedule"))
+        rows = await self._api.jobs_with_prefix(self._definitions.prefix("schedule"))
         return [c for wanted in recurring for c in self._changes(wanted, copies_of(wanted, rows))]
 
     def _changes(self, wanted: dict[str, Any], copies: list[JobRow]) -> Iterator[Change]:
@@ -66,8 +66,8 @@ class Sync:
         if not copies:
             yield Change("create", name, wanted["cronExpression"], fields=wanted)
             return
-        for spare in filter(self._definitions.is_ours, copies[1:]):
-            yield removal(spare, "a second copy")
+        for extra in filter(self._definitions.is_ours, copies[1:]):
+            yield removal(extra, "a second copy")
         # Send only what changed: resending even the same cron expression drops a run that is due.
         if fields := _differences(wanted, copies[0]):
             yield Change("update", name, ", ".join(fields), copies[0].id, fields)

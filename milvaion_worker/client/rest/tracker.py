@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from milvaion_worker.client.concurrency import for_each
 from milvaion_worker.client.records import ENDED, RunResult, StoredResult
-from milvaion_worker.client.rest.api import Api, may_be_verdict_of_restart
+from milvaion_worker.client.rest.api import Api, may_be_failed_by_restart
 from milvaion_worker.client.rest.duplicates import may_be_duplicate, original_details, outcome_for
 from milvaion_worker.client.rest.lists import Criterion, Operator
 from milvaion_worker.client.rest.shapes import NO_TIME, OccurrenceRow
@@ -20,7 +20,7 @@ from milvaion_worker.errors import NotFoundError, RefusedError
 from milvaion_worker.protocol.outcomes import Status
 from milvaion_worker.protocol.text import parse_time
 
-_SHORTEST_LOOK = 1.0
+_SHORTEST_POLL = 1.0
 """The seconds for which a look may start requests, however near its deadline is."""
 _LOST_DIGIT = timedelta(microseconds=1)
 """The server's times can have one digit more than Python's."""
@@ -58,7 +58,7 @@ class RunTracker:
 
     async def results(self, deadline: float) -> list[StoredResult] | None:
         """`None` while a run is unfinished, or if the deadline came before the last result."""
-        deadline = max(deadline, time.monotonic() + _SHORTEST_LOOK)
+        deadline = max(deadline, time.monotonic() + _SHORTEST_POLL)
         await self.refresh(deadline)
         ended = [i for i in self._ids if i not in self._results and self._status(i) in ENDED]
         await self._fetch_all(ended, deadline)
@@ -142,7 +142,7 @@ class RunTracker:
         """Remember a row of the list. `False` if only the run's details can tell its status."""
         if may_be_duplicate(row):
             return False
-        if not may_be_verdict_of_restart(row):
+        if not may_be_failed_by_restart(row):
             self._remember(row)
             return True
         # If the details have shown this very ending to be a restart's, the run is still unknown.

@@ -16,8 +16,8 @@ from milvaion_worker.jobs.running.this_process import this_process
 
 
 @dataclass
-class _Fork:
-    """Fork-related state. It is global to the process, as Django's own state is."""
+class _ForkState:
+    """Global to the process, as Django's own state is."""
 
     is_prepared: bool = False
     has_async_thread: bool = False
@@ -26,7 +26,7 @@ class _Fork:
     """The parent's connections. Never freed, since a finalizer could close what the parent uses."""
 
 
-_fork = _Fork()
+_fork = _ForkState()
 
 
 def prepare_for_jobs() -> None:
@@ -82,13 +82,13 @@ def _in_own_process(ctx: JobContext) -> Iterator[None]:
 
 def _in_shared_process(ctx: JobContext) -> Iterator[None]:
     """Close only what the job opened: under `run_job`, the rest belongs to the calling test."""
-    callers = _open_databases()
+    already_open = _open_databases()
     try:
         with _own_async_thread(ctx):
             yield
     finally:
         for database in _open_databases():
-            if database not in callers:
+            if database not in already_open:
                 database.close()
 
 

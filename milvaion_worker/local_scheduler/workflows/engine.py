@@ -43,7 +43,11 @@ class Engine:
         """Those that are sent and not over, by the id of their occurrence."""
 
     def start(
-        self, workflow: StoredWorkflow, inputs: Mapping[str, str], reason: str, by: str | None
+        self,
+        workflow: StoredWorkflow,
+        inputs: Mapping[str, str],
+        reason: str,
+        triggered_by: str | None,
     ) -> StoredRun:
         self._scheduler.raise_if_closed("The scheduler has stopped.")
         new_id = self._scheduler.store.ids.new
@@ -66,7 +70,7 @@ class Engine:
             trigger_reason=reason,
             workflow=workflow,
             tasks=tasks,
-            triggered_by=by,
+            triggered_by=triggered_by,
         )
         self.runs[run.id] = self._open[run.id] = run
         heapq.heappush(self._deadlines, (time.monotonic() + workflow.timeout_seconds, run.id))

@@ -5,7 +5,7 @@ import msgspec
 from milvaion_worker.client.rest.definitions import worker_id_in
 from milvaion_worker.local_scheduler import columns
 from milvaion_worker.local_scheduler.embedded import EmbeddedScheduler
-from milvaion_worker.local_scheduler.exchange import Fields, Refused, Request, Route, found
+from milvaion_worker.local_scheduler.exchange import Fields, Refused, Request, Route, details_of
 from milvaion_worker.local_scheduler.lists import ListRequest
 
 
@@ -21,19 +21,19 @@ class _Cancellation(msgspec.Struct, rename="camel"):
 
 
 def _list(scheduler: EmbeddedScheduler, request: Request) -> Fields:
-    wish = request.read(ListRequest)
-    worker_id = worker_id_in(wish.wanted("Name", starting=True))
-    return wish.page(scheduler.workflows.listed_for(worker_id), columns.WORKFLOW_ROW)
+    query = request.read(ListRequest)
+    worker_id = worker_id_in(query.wanted("Name", starting=True))
+    return query.page(scheduler.workflows.listed_for(worker_id), columns.WORKFLOW_ROW)
 
 
 def _get(scheduler: EmbeddedScheduler, request: Request) -> Fields:
-    return found(scheduler.workflows.by_id.get(request.query("workflowId")), columns.WORKFLOW)
+    return details_of(scheduler.workflows.by_id.get(request.query("workflowId")), columns.WORKFLOW)
 
 
 def _trigger(scheduler: EmbeddedScheduler, request: Request) -> Fields:
     trigger = request.read(_Trigger)
     if not (workflow := scheduler.workflows.by_id.get(trigger.workflow_id)):
-        raise Refused("Workflow not found.")
+        raise Refused("Workflow not details_of.")
     for data in trigger.step_job_data.values():
         msgspec.json.decode(data, type=dict[str, msgspec.Raw])
     run = scheduler.engine.start(workflow, trigger.step_job_data, trigger.reason, request.sent_by)
@@ -50,10 +50,10 @@ def _cancel(scheduler: EmbeddedScheduler, request: Request) -> Fields:
 
 
 def _list_runs(scheduler: EmbeddedScheduler, request: Request) -> Fields:
-    wish, runs = request.read(ListRequest), scheduler.engine.runs
-    if run_id := wish.wanted("Id"):
+    query, runs = request.read(ListRequest), scheduler.engine.runs
+    if run_id := query.wanted("Id"):
         runs = {run_id: runs[run_id]} if run_id in runs else {}
-    return wish.page(runs.values(), columns.WORKFLOW_RUN_ROW)
+    return query.page(runs.values(), columns.WORKFLOW_RUN_ROW)
 
 
 def _get_run(scheduler: EmbeddedScheduler, request: Request) -> Fields:

@@ -33,7 +33,7 @@ class WorkflowApi:
         self._send = session.send
         self._lists = lists
 
-    async def named_from(self, prefix: str, *, mentioning: str | None = None) -> list[WorkflowRow]:
+    async def with_prefix(self, prefix: str, *, mentioning: str | None = None) -> list[WorkflowRow]:
         """`mentioning` is a part of the name, in any case. Others may come too."""
         by_name = Criterion("name", prefix, Operator.STARTS_WITH)
         return await self._lists.rows(WorkflowRow, by_name, searchTerm=mentioning)

@@ -12,7 +12,7 @@ from milvaion_worker.client.rest.workflows.versions import Version, Versions
 from milvaion_worker.errors import RefusedError
 from milvaion_worker.protocol.text import parse_time
 
-_LOOKS_BACK = 15.0
+_CRON_LOOKBACK = 15.0
 """A new cron also fires for a time in the last two passes of the engine, which take 10 s."""
 
 
@@ -23,7 +23,7 @@ class CronIsWaiting(RefusedError):
     """Before the next try, since the gaps between runs may be short."""
 
 
-class Move(NamedTuple):
+class CronUpdate(NamedTuple):
     version: Version
     cron: str | None
 
@@ -47,39 +47,47 @@ class CronHandover:
         self._cron = cron
         self._list_versions = list_versions
 
-    def plan(self, versions: Versions) -> list[Move]:
+    def plan(self, versions: Versions) -> list[CronUpdate]:
         """The others lose theirs first. After a later deploy, only our own is ours to remove."""
         current = versions.current
-        others = [Move(each, None) for each in versions.all if each is not current]
+        others = [CronUpdate(each, None) for each in versions.all if each is not current]
         if current and current.digest == self._digest:
-            moves = [*others, Move(current, self._cron)]
+            updates = [*others, CronUpdate(current, self._cron)]
         else:
-            moves = [move for move in others if move.version.digest == self._digest]
-        return [move for move in moves if (move.version.row.cron_expression or None) != move.cron]
+            updates = [update for update in others if update.version.digest == self._digest]
+        return [
+            update
+            for update in updates
+            if (update.version.row.cron_expression or None) != update.cron
+        ]
 
-    async def run(self, versions: Versions, tell: Callable[[Change], object]) -> None:
-        moves = self.plan(versions)
-        is_handover = len(moves) > 1 and moves[-1].cron
-        if is_handover and (new := await self._api.workflows.get(moves[-1].version.id)):
+    async def run(self, versions: Versions, on_change: Callable[[Change], object]) -> None:
+        updates = self.plan(versions)
+        is_handover = len(updates) > 1 and updates[-1].cron
+        if is_handover and (new := await self._api.workflows.get(updates[-1].version.id)):
             # This changes nothing. If it is refused, the new cron would be, so the old one stays.
-            await self._update(new, {"name": new.name})
-        for move in moves:
-            if move.cron:
-                await self._outwait_firings([v for v in versions.all if v is not move.version])
-            await self._make(move, tell)
-        if moves and moves[-1].cron:  # A later deploy may have looked before our cron was there.
-            for move in self.plan(await self._list_versions()):
-                if not move.cron:
-                    await self._make(move, tell)
+            await self._save(new, {"name": new.name})
+        for update in updates:
+            if update.cron:
+                await self._wait_out_recent_firings(
+                    [v for v in versions.all if v is not update.version]
+                )
+            await self._apply(update, on_change)
+        if (
+            updates and updates[-1].cron
+        ):  # A later deploy may have looked before our cron was there.
+            for update in self.plan(await self._list_versions()):
+                if not update.cron:
+                    await self._apply(update, on_change)
 
-    async def _make(self, move: Move, tell: Callable[[Change], object]) -> None:
-        stored = await self._api.workflows.get(move.version.id)
+    async def _apply(self, update: CronUpdate, on_change: Callable[[Change], object]) -> None:
+        stored = await self._api.workflows.get(update.version.id)
         # An older server's update rewrites every field, so none is sent that is not needed.
-        if stored and (stored.cron_expression or None) != move.cron:
-            await self._update(stored, {"cronExpression": move.cron})
-            tell(move.change)
+        if stored and (stored.cron_expression or None) != update.cron:
+            await self._save(stored, {"cronExpression": update.cron})
+            on_change(update.change)
 
-    async def _update(self, stored: WorkflowDetails, changes: dict[str, str | None]) -> None:
+    async def _save(self, stored: WorkflowDetails, changes: dict[str, str | None]) -> None:
         try:
             await self._api.workflows.update(stored, changes)
         except WorkflowIsBusy:
@@ -88,9 +96,9 @@ class CronHandover:
                 f"This server updates {stored.name} only while it has no open run."
             ) from None
 
-    async def _outwait_firings(self, others: list[Version]) -> None:
+    async def _wait_out_recent_firings(self, others: list[Version]) -> None:
         for other in others:
             stored = await self._api.workflows.get(other.id)
             if fired_at := parse_time(stored and stored.last_scheduled_run_at):
-                left = _LOOKS_BACK - (datetime.now(UTC) - fired_at).total_seconds()
-                await self._api.pool.sleep(min(max(left, 0), _LOOKS_BACK))
+                left = _CRON_LOOKBACK - (datetime.now(UTC) - fired_at).total_seconds()
+                await self._api.pool.sleep(min(max(left, 0), _CRON_LOOKBACK))

@@ -40,22 +40,22 @@ class Publication:
             return [Change("create", self._label(versions.next_number)["name"], reason)]
         return [move.change for move in self._cron.plan(versions)]
 
-    async def run(self, tell: Callable[[Change], object]) -> None:
+    async def run(self, on_change: Callable[[Change], object]) -> None:
         versions = await self._versions()
         # A replica that is still trying must not take the place of a later deploy's version.
-        is_over = self._has_published or self._was_current_in(versions)
-        if not is_over and (reason := await self._why_outdated(versions.current)):
-            versions = await self._publish(versions, reason, tell)
+        is_done = self._has_published or self._was_current_in(versions)
+        if not is_done and (reason := await self._why_outdated(versions.current)):
+            versions = await self._publish(versions, reason, on_change)
             if not self._was_current_in(versions):
                 raise UnavailableError(f"Another sync of {self._graph.name} got in the way.")
         self._has_published = True
         if (current := versions.current) and current.digest == self._digest:
-            await self._remove_spares(versions, current, tell)
-        await self._cron.run(versions, tell)
+            await self._remove_extra_copies(versions, current, on_change)
+        await self._cron.run(versions, on_change)
 
     def _was_current_in(self, versions: Versions) -> bool:
         """Of two graphs with one number, neither is known to be later, so the loser tries again."""
-        ours = [v for v in versions.copies_of(self._number, self._digest) if v.row.is_finished]
+        ours = [v for v in versions.copies_of(self._number, self._digest) if v.row.is_published]
         current = versions.current
         return bool(ours and current and (current in ours or current.number > self._number))
 
@@ -83,7 +83,7 @@ class Publication:
         return "it was edited in Milvaion, or a job of it has changed"
 
     async def _publish(
-        self, versions: Versions, reason: str, tell: Callable[[Change], object]
+        self, versions: Versions, reason: str, on_change: Callable[[Change], object]
     ) -> Versions:
         """It takes two calls, since only a saved step has the id that mappings need."""
         self._number = number = versions.next_number
@@ -94,9 +94,9 @@ class Publication:
             await self._api.workflows.create(self._draft(number, job_ids))
             versions = await self._versions()
         copies = versions.copies_of(number, self._digest)
-        if copies and not copies[0].row.is_finished:
+        if copies and not copies[0].row.is_published:
             await self._finish(copies[0], job_ids, is_active=is_active)
-            tell(Change("create", copies[0].title, reason))
+            on_change(Change("create", copies[0].title, reason))
             versions = await self._versions()
         return versions
 
@@ -111,7 +111,7 @@ class Publication:
         self, draft: Version, job_ids: dict[JobName, str], *, is_active: bool
     ) -> None:
         stored = await self._details(draft)
-        if stored.is_finished:
+        if stored.is_published:
             return
         if not (step_ids := self._step_ids(stored)):
             await self._api.workflows.delete(draft.id)
@@ -126,17 +126,17 @@ class Publication:
         ids = {step.step_name or "": step.id for step in stored.steps}
         return ids if ids.keys() == {node.name for node in self._graph.nodes} else None
 
-    async def _remove_spares(
-        self, versions: Versions, current: Version, tell: Callable[[Change], object]
+    async def _remove_extra_copies(
+        self, versions: Versions, current: Version, on_change: Callable[[Change], object]
     ) -> None:
         """Only newer ones, or two replicas could each delete the other's.
 
         A copy that has a run stays until it is pruned, since its caller may want the results.
         """
-        for spare in versions.copies_of(current.number, current.digest):
-            is_unused = spare.id > current.id and not await self._api.workflows.run_of(spare.id)
-            if is_unused and await remove_if_idle(self._api.workflows, spare):
-                tell(Change("delete", spare.title, "a second copy"))
+        for extra in versions.copies_of(current.number, current.digest):
+            is_unused = extra.id > current.id and not await self._api.workflows.run_of(extra.id)
+            if is_unused and await remove_if_idle(self._api.workflows, extra):
+                on_change(Change("delete", extra.title, "a second copy"))
 
     async def _details(self, version: Version) -> WorkflowDetails:
         if not (stored := await self._api.workflows.get(version.id)):

@@ -10,16 +10,16 @@ from milvaion_worker.client.workflow_results import WorkflowResult
 from milvaion_worker.errors import NotFoundError, RefusedError
 from milvaion_worker.protocol.outcomes import Status
 
-TIME_OF_A_PASS = 0.5
+ENGINE_PASS_TIME = 0.5
 """A pass of the engine that is under way when a run is cancelled can set it running again."""
 _MOST_CANCELS = 3
 
 
-class RunOfWorkflow:
-    def __init__(self, api: Api, run_id: str, time_of_a_pass: float) -> None:
+class WorkflowRunHandle:
+    def __init__(self, api: Api, run_id: str, engine_pass_time: float) -> None:
         self.id = run_id
         self._api = api
-        self._time_of_a_pass = time_of_a_pass
+        self._engine_pass_time = engine_pass_time
 
     async def workflow_name(self) -> str:
         """A workflow that was drawn in the dashboard keeps its whole name."""
@@ -42,7 +42,7 @@ class RunOfWorkflow:
                 if (run := await self._details(math.inf)).status.is_open:
                     raise
                 return state_of(run).status is Status.CANCELLED
-            await self._api.pool.sleep(self._time_of_a_pass)
+            await self._api.pool.sleep(self._engine_pass_time)
             if not (await self._details(math.inf)).status.is_open:
                 return True
         raise RefusedError(f"Milvaion has set the cancelled run {self.id} running again.")

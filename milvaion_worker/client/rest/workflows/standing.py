@@ -10,7 +10,7 @@ async def find_standing(api: Api, worker_id: str, graph: Graph) -> dict[JobName,
     """The ids of each job's definitions, oldest first."""
     jobs = set(graph.tasks.values())
     rows = {
-        owner: await api.jobs_named_from(Definitions(owner or worker_id).prefix("dispatch"))
+        owner: await api.jobs_with_prefix(Definitions(owner or worker_id).prefix("dispatch"))
         for owner in {job.worker_id for job in jobs}
     }
     return {

@@ -14,18 +14,18 @@ class WorkflowSync:
     """Keep one for all tries of a process, since it remembers what it has published."""
 
     def __init__(self, api: Api, app: App) -> None:
-        self._left = [Publication(api, app.options.worker_id, graph) for graph in app.workflows]
+        self._pending = [Publication(api, app.options.worker_id, graph) for graph in app.workflows]
 
     async def plan(self) -> list[Change]:
-        return [change for each in self._left for change in await each.plan()]
+        return [change for each in self._pending for change in await each.plan()]
 
-    async def run(self, tell: Callable[[Change], object]) -> None:
+    async def run(self, on_change: Callable[[Change], object]) -> None:
         """A workflow that is refused does not hold up the others."""
         refusals = []
-        for publication in list(self._left):
+        for publication in list(self._pending):
             try:
-                await publication.run(tell)
-                self._left.remove(publication)
+                await publication.run(on_change)
+                self._pending.remove(publication)
             except RefusedError as refusal:
                 refusals.append(refusal)
             except OutcomeUnknownError:

@@ -21,7 +21,7 @@ from milvaion_worker.protocol.workflows import NodeType
 WAIT_FOR_SYNC = 5.0
 """A worker that has just started syncs in the background."""
 _PAUSE = 0.25
-_PAUSES_BEFORE_LOOKS = (0.0, 0.2, 0.8)
+_PAUSES_BEFORE_LOOKUPS = (0.0, 0.2, 0.8)
 """Few and short, since the caller may be serving a web request."""
 _PRUNED = ("Workflow not found", "Workflow is not active")
 
@@ -57,7 +57,7 @@ class Triggers:
             return await self._api.workflows.trigger(version.id, step_data, reason), version.name
         except OutcomeUnknownError as error:
             problem = str(error).replace("the job", "the run", 1)
-        for pause in _PAUSES_BEFORE_LOOKS:
+        for pause in _PAUSES_BEFORE_LOOKUPS:
             await self._api.pool.sleep(pause)
             with suppress(ClientError):
                 by_reason = Criterion("trigger_reason", reason)
@@ -105,5 +105,5 @@ class Triggers:
         return InvalidRequestError(
             f"The worker {self._catalogue.worker_id} has no workflow {name!r}."
             f"{did_you_mean(name, known)} A worker makes the workflows that it includes known "
-            "when it starts, and needs api_url to tell Milvaion."
+            "when it starts, and needs api_url to on_change Milvaion."
         )

@@ -33,7 +33,7 @@ class Versions:
 
     @property
     def current(self) -> Version | None:
-        return next((each for each in self.all if each.row.is_finished), None)
+        return next((each for each in self.all if each.row.is_published), None)
 
     @property
     def next_number(self) -> int:
@@ -58,10 +58,10 @@ class Catalogue:
 
     async def all(self) -> dict[str, Versions]:
         """By lower-cased name."""
-        return self._grouped(await self.api.named_from(self._prefix))
+        return self._grouped(await self.api.with_prefix(self._prefix))
 
     async def versions_of(self, name: str) -> Versions:
-        rows = await self.api.named_from(self._prefix, mentioning=f"/workflow/{name}:")
+        rows = await self.api.with_prefix(self._prefix, mentioning=f"/workflow/{name}:")
         return self._grouped(rows).get(name.lower(), Versions([]))
 
     @property

@@ -42,7 +42,9 @@ class Command(BaseCommand):  # type: ignore[misc]
             if options["queues"]:
                 names = [*tasks_in_queues(options["queues"]), options["jobs"]]
                 options["jobs"] = ",".join(filter(None, names))
-            words = [word for flag in _FLAGS for word in _words(flag, options[flag.name or ""])]
+            words = [
+                word for flag in _FLAGS for word in _arguments_for(flag, options[flag.name or ""])
+            ]
             if options["reload"]:
                 # The worker is then a new interpreter, which knows nothing of manage.py.
                 os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)
@@ -54,7 +56,7 @@ class Command(BaseCommand):  # type: ignore[misc]
             raise CommandError(failure.message, returncode=failure.exit_code) from None
 
 
-def _words(flag: click.Option, value: object) -> list[str]:
+def _arguments_for(flag: click.Option, value: object) -> list[str]:
     if value is None:
         return []
     if flag.is_flag:

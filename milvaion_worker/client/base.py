@@ -16,7 +16,7 @@ class ClientKeywords(TypedDict, total=False):
     api_timeout: Duration
 
 
-class Connecting:
+class BaseClient:
     _blocks: ClassVar[bool]
     _backend: Backend
 
@@ -49,7 +49,7 @@ class Connecting:
         return cls(**ClientOptions.values_from_env(**overrides))
 
     @classmethod
-    def _on(cls, backend: Backend) -> Self:
+    def _with_backend(cls, backend: Backend) -> Self:
         client = cls.__new__(cls)
         client._backend = backend
         return client
