@@ -13,7 +13,8 @@ PAGES = [
     page
     for pattern in ("README.md", "KAFKA-TRANSPORT.md", "docs/*.md")
     for page in sorted(PROJECT.glob(pattern))
-    if run_page.blocks_of(page)
+    # The tutorial's blocks are separate files, which test_tutorial.py runs.
+    if run_page.blocks_of(page) and page.name != "tutorial.md"
 ]
 
 
