@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.execution import log_relay
 from milvaion_worker.execution.fork_safety import shared_memory
-from milvaion_worker.execution.frames import Load, LoadFailed, Ready
+from milvaion_worker.execution.frames import Load, LoadFailed
 from milvaion_worker.execution.job_process import JobProcess
 from milvaion_worker.execution.log_relay import handlers
 from milvaion_worker.execution.spawn.blueprint import Blueprint
@@ -46,7 +46,7 @@ def main(*descriptors: int) -> None:
         configure_unless_done(app.options.logger)
     with logging_bridge.installed(app.options.job_log_level):
         process.prepare(app)
-        process.serve(Ready(new_stamps(load.stamps)))
+        process.serve(new_stamps(load.stamps))
 
 
 def _connect(descriptors: tuple[int, ...]) -> JobProcess:
@@ -91,7 +91,7 @@ def _build_app(blueprint: Blueprint) -> App:
         raise _not_registered(function)
     overrides = pickle.loads(blueprint.overrides)
     this_process.is_importing_app, this_process.local_rpc = False, blueprint.local_rpc
-    app = app_of(worker, overrides, jobs=None, job_log_level=blueprint.job_log_level)
+    app = app_of(worker, overrides, jobs=None, **blueprint.options)
     if not blueprint.local_rpc:
         return app
     from milvaion_worker.local_scheduler.link import Link, with_local_clients

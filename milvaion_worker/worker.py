@@ -22,6 +22,7 @@ from milvaion_worker.jobs.registration.signature import (
     name_of,
 )
 from milvaion_worker.options import WorkerOptions
+from milvaion_worker.options.worker import require_transport
 
 if TYPE_CHECKING:
     from milvaion_worker.jobs.workflows.graph import Graph
@@ -82,6 +83,7 @@ class Worker(Registry):
         """Take jobs until SIGTERM or SIGINT. Raises if the worker cannot start or go on."""
         from milvaion_worker.runtime.launch import launch
 
+        require_transport(self.options)
         launch(lambda: warmed_app(self))
 
     def _check(self, new: Registration) -> None:

@@ -8,8 +8,9 @@ from typing import Protocol
 from milvaion_worker.execution import frames
 from milvaion_worker.execution.exit_codes import describe_exit, explain_exit
 from milvaion_worker.execution.frame_socket import FrameSocket
-from milvaion_worker.execution.frames import FromJob, FromRun, LoadFailed, Numbered, Ready
+from milvaion_worker.execution.frames import FromJob, FromRun, LoadFailed, Numbered, Ready, Stacks
 from milvaion_worker.execution.process_source import UNKILLABLE_AFTER, ProcessHandle, ProcessSource
+from milvaion_worker.execution.stack_probe import StackProbe
 from milvaion_worker.jobs.running.job_log import LogSink
 from milvaion_worker.jobs.running.stopping import Drain
 from milvaion_worker.protocol.logs import LogEntry
@@ -24,7 +25,7 @@ class ChildListener(Protocol):
     def on_frame(self, frame: FromRun | Numbered) -> None: ...
 
     def on_exit(self) -> None:
-        """The last chance to call `read_stack`."""
+        """The last chance to call `stacks.read_stack`."""
 
 
 class Child:
@@ -53,7 +54,7 @@ class Child:
         self._source = source
         self._on_startup_frame = on_startup_frame
         self._process = process
-        self._is_closed = False
+        self.stacks = StackProbe(process)
 
     @property
     def can_take_job(self) -> bool:
@@ -72,10 +73,6 @@ class Child:
         """The process also writes its stack."""
         self.socket.send(abort)
         self._process.interrupt()
-
-    def read_stack(self) -> str:
-        """What the process has written about where it was, since the last call."""
-        return "" if self._is_closed else self._process.read_stack()
 
     def retire(self) -> None:
         """Let the process close its dependencies and exit. Kill it if that outlasts the grace."""
@@ -102,7 +99,7 @@ class Child:
         listener, self.listener = self.listener, None
         if listener:
             listener.on_exit()
-        self._is_closed = True
+        self.stacks.close()
         self._process.close()
 
     def describe_exit(self, code: int) -> str:
@@ -156,8 +153,12 @@ class Child:
             self.kill("it did not exit")
 
     def _on_frame(self, frame: FromJob) -> None:
+        if isinstance(frame, Ready):
+            self.stacks.thread_id = frame.stack_thread
         if isinstance(frame, Ready | LoadFailed):
             self._on_startup_frame(self, frame)
+        elif isinstance(frame, Stacks):
+            self.stacks.on_answer(frame)
         elif self.listener:
             self.listener.on_frame(frame)
 

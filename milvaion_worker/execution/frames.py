@@ -20,6 +20,8 @@ T = TypeVar("T")
 
 READ_SIZE = 64 * 1024
 LONGEST_FRAME_FROM_JOB = 2_000_000
+SOLE_JOB = 0
+"""The number of a job that is alone in its process. Jobs that share one count from 1."""
 
 
 class Fork(Struct, frozen=True, tag=True):
@@ -60,6 +62,8 @@ class Ready(Struct, frozen=True, tag=True):
 
     stamps: dict[bytes, Stamp] = field(default_factory=dict)
     """Those that differ from the stamps in `Load`."""
+    stack_thread: int | None = None
+    """The system's id of the thread that answers with `Stacks`, if there is one."""
 
 
 class LoadFailed(Struct, frozen=True, tag=True):
@@ -97,6 +101,14 @@ class Stopping(Struct, frozen=True, tag=True):
     stack: str
 
 
+class Stacks(Struct, frozen=True, tag=True):
+    """Where the jobs of a process are."""
+
+    jobs_by_stack: dict[str, list[int]]
+    """A thousand jobs in one process wait in only a few places."""
+    of_others: str = "Not known, since the job's code is not running."
+
+
 FromRun = LogItem | HandlerOutcome
 
 
@@ -108,7 +120,7 @@ class Numbered(Struct, frozen=True, tag=True):
 ToTemplate = Fork | Ping
 FromTemplate = Forked | ForkFailed | Exited | Ping
 ToJob = Load | Run | Abort | Drain | Start | Tell
-FromJob = Ready | LoadFailed | FromRun | Numbered
+FromJob = Ready | LoadFailed | FromRun | Numbered | Stacks
 
 TO_TEMPLATE: msgspec.json.Decoder[ToTemplate] = msgspec.json.Decoder(ToTemplate)
 FROM_TEMPLATE: msgspec.json.Decoder[FromTemplate] = msgspec.json.Decoder(FromTemplate)

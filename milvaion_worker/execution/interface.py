@@ -43,6 +43,13 @@ class Reservation(Protocol):
     ready: asyncio.Future[None]
     """Done once the process or thread exists. If the system refuses, the executor keeps trying."""
 
+    @property
+    def pid(self) -> int | None:
+        """That of the process which runs the attempt, while `run` is in progress."""
+
+    async def stack(self) -> str:
+        """Where the job is now, found without disturbing it. Call this during `run`."""
+
     async def run(
         self, request: RunRequest, sink: LogSink, stop: asyncio.Future[AbortReason]
     ) -> HandlerOutcome:

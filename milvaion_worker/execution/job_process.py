@@ -9,9 +9,19 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from milvaion_worker.execution import frames, stacks
-from milvaion_worker.execution.frames import Abort, FromJob, Ready, Run, Start, ToJob
+from milvaion_worker.execution.frames import (
+    SOLE_JOB,
+    Abort,
+    FromJob,
+    Ready,
+    Run,
+    Stacks,
+    Start,
+    ToJob,
+)
 from milvaion_worker.execution.output import flush_each_line, flush_output
 from milvaion_worker.execution.prewarm import Prewarm
+from milvaion_worker.execution.spawn.code_stamps import Stamp
 from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.jobs.running.invoker import Invoker
 from milvaion_worker.jobs.running.job_log import JobLog
@@ -26,7 +36,6 @@ _TASK_CANCEL_TIMEOUT = 0.05
 _TIME_TO_PROPAGATE = 0.1
 _EXIT_TIMEOUT_AFTER_STOP = 0.5
 """A stopped job is reported only once its process is gone. Any other has `kill_grace` to exit."""
-_READY = Ready()
 
 
 class JobProcess(ABC):
@@ -37,6 +46,7 @@ class JobProcess(ABC):
     _invoker: Invoker
     _prewarm: Prewarm
     _exit_timeout: float
+    _can_be_inspected: bool
 
     def __init__(self) -> None:
         this_process.runs_only_jobs = True
@@ -53,6 +63,7 @@ class JobProcess(ABC):
         self._handle_signals()
 
     def prepare(self, app: App, *, prewarm_runs: int = 0) -> None:
+        self._can_be_inspected = app.options.health_port is not None
         # Again, since importing the app may have replaced the handlers.
         self._handle_signals()
         flush_each_line()
@@ -63,15 +74,18 @@ class JobProcess(ABC):
         for _ in range(prewarm_runs):
             self._prewarm.run()
 
-    def serve(self, ready: Ready = _READY) -> None:
+    def serve(self, stamps: dict[bytes, Stamp] | None = None) -> None:
         self._dump_stacks()
-        self.send(ready)
+        self.set_title("idle")
+        stack_thread = self._start_stack_thread() if self._can_be_inspected else None
+        self.send(Ready(stamps or {}, stack_thread))
         if self._is_idle():
             self._prewarm.run()
         while isinstance(frame := self.receive(), Run):
             self._run(frame)
             if frame.is_last:
                 break
+            self.set_title("idle")
         if isinstance(frame, Start):
             self._share(frame)
         self._invoker.close()
@@ -97,6 +111,24 @@ class JobProcess(ABC):
             self._main_thread_is_sending = False
         if in_main_thread and self._interrupt_is_due:
             self._interrupt()
+
+    def set_title(self, text: str) -> None:
+        """Say in `ps` what this process does, where the system allows it."""
+        return
+
+    def _start_stack_thread(self) -> int | None:
+        """Start a thread that calls `_send_stacks` when asked, where the system allows it."""
+        return None
+
+    def _send_stacks(self) -> None:
+        if self._shared:
+            self._shared.send_stacks()
+        elif (stop := self._stop) and (log := self._log):
+            main = self._main_thread
+            stack = stacks.own_part(stacks.of_job(stop, main) + stacks.of_other_threads(main))
+            with log.lock:
+                if log.is_open:  # After that, the main thread sends without the lock.
+                    self.send(Stacks({stack: [SOLE_JOB]}))
 
     def _interrupt_from_thread(self) -> None:
         """The delay lets the thread's own exception arrive first, if the handler waits for it."""
@@ -136,6 +168,7 @@ class JobProcess(ABC):
         faulthandler.enable(self._stack_descriptor, all_threads=False)
 
     def _run(self, frame: Run) -> None:
+        self.set_title(f"{frame.request.job_name} {frame.request.occurrence_id}")
         self._log, self._stop = JobLog(self.send), StopRequest(cooperative=False)
         self._stop.read_drain = self._read_drain
         self._stop.is_in_handler = lambda: threading.get_ident() == self._main_thread
@@ -154,6 +187,7 @@ class JobProcess(ABC):
     def _share(self, first: Start) -> None:
         from milvaion_worker.execution.shared.loop import SharedLoop
 
+        self.set_title(f"{first.request.job_name} (shared)")
         self._shared = SharedLoop(self._invoker, self.receive, self.send)
         self._shared.serve(first)
 

@@ -5,6 +5,7 @@ from functools import partial
 
 from milvaion_worker.errors import AbortReason
 from milvaion_worker.execution.child import Child
+from milvaion_worker.execution.frames import SOLE_JOB
 from milvaion_worker.execution.interface import Reservation, SharedSlot
 from milvaion_worker.execution.memory_limit import MemoryLimits
 from milvaion_worker.execution.process_pool import ProcessPool
@@ -60,6 +61,13 @@ class _ProcessReservation:
         self._memory_limits = memory_limits
         self._drain: Drain | None = None
         self._request()
+
+    @property
+    def pid(self) -> int | None:
+        return self._child.pid if self.ready.done() else None
+
+    async def stack(self) -> str:
+        return await self._child.stacks.stack_of(SOLE_JOB)
 
     async def run(
         self, request: RunRequest, sink: LogSink, stop: asyncio.Future[AbortReason]

@@ -77,4 +77,4 @@ class SoleRun:
         return child.crash_of(self._request.job_name, code, self._ending.seconds_run, self._stack)
 
     def _read_stack(self) -> None:
-        self._stack = stacks.own_part(self._child.read_stack()) or self._stack
+        self._stack = stacks.own_part(self._child.stacks.read_stack()) or self._stack

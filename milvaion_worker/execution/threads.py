@@ -1,6 +1,7 @@
 """Thread isolation: jobs run inside the worker, and can only be asked to stop."""
 
 import asyncio
+import os
 import queue
 import threading
 from collections import Counter
@@ -111,6 +112,13 @@ class _JobThread:
             self._invoker.event_loop()
         self.ready.set_result(None)
 
+    @property
+    def pid(self) -> int:
+        return os.getpid()
+
+    async def stack(self) -> str:
+        return stacks.own_part(stacks.of_job(self._stop_request, self._thread_id))
+
     async def run(
         self, request: RunRequest, sink: LogSink, stop: asyncio.Future[AbortReason]
     ) -> HandlerOutcome:
@@ -128,8 +136,7 @@ class _JobThread:
         if self._ended.done():
             return self._ended.result()
 
-        dump = stacks.of_waiting_tasks(self._stop_request) or stacks.of_thread(self._thread_id)
-        stack = stacks.own_part(dump)
+        stack = await self.stack()
         self._stop_request.make(stop.result())
         grace = seconds(self._executor.app.options.kill_grace)
         await asyncio.wait((self._ended,), timeout=grace)

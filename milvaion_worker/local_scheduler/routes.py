@@ -96,7 +96,7 @@ def _trigger(scheduler: EmbeddedScheduler, request: Request) -> Fields:
     trigger = request.read(_Trigger)
     definition = scheduler.store.definitions.get(trigger.job_id)
     if not (definition and definition.cron_expression):
-        raise Refused("Job not details_of")
+        raise Refused("Job not found")
     _refuse_unknown_job(scheduler, definition, ignore_case=True)
     job_data = trigger.job_data or definition.job_data
     return {"data": scheduler.dispatch(definition, job_data, request.sent_by).id}

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from milvaion_worker.local_scheduler.ids import Ids, time_of
 from milvaion_worker.local_scheduler.records import Definition, FailedRecord, Occurrence
+from milvaion_worker.protocol.ids import Ids, time_of
 from milvaion_worker.protocol.incoming import RETRY_COUNT_HEADER
 from milvaion_worker.protocol.outcomes import Status
 from milvaion_worker.protocol.outgoing import Outgoing, Stream

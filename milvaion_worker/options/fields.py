@@ -24,6 +24,9 @@ class OptionInfo:
     kind: Kind
     variables: tuple[str, ...]
 
+    def variable_in_use(self) -> str | None:
+        return next(filter(variable_text, self.variables), None)
+
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Options:
@@ -64,8 +67,7 @@ class Options:
         cls.refuse_unknown(overrides)
         values = dict(overrides)
         for info in cls.describe():
-            variable = next(filter(variable_text, info.variables), None)
-            if variable and info.name not in values:
+            if info.name not in values and (variable := info.variable_in_use()):
                 values[info.name] = read_variable(variable, info.kind)
         return values
 

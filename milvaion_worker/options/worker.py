@@ -118,6 +118,8 @@ class WorkerOptions(Options):
     )
     job_log_level: str | int | None = option(kinds.LOG_LEVEL.or_none(), default="INFO")
     """The lowest `logging` level that reaches the dashboard. `None` sends none."""
+    log_tracebacks: bool = option(kinds.FLAG, default=False)
+    """Whether the console gets a failure's message and traceback, which may quote job data."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -125,8 +127,6 @@ class WorkerOptions(Options):
             raise ConfigurationError(
                 "This system cannot fork. Set isolation to 'spawn' or 'thread'."
             )
-        if self.transport == "kafka":
-            require_extra("kafka", "confluent_kafka", "The Kafka transport")
         client_options_of(self)
 
     @classmethod
@@ -140,6 +140,12 @@ class WorkerOptions(Options):
         if "kafka" not in values:
             values["kafka"] = KafkaOptions.from_env()
         return cls(**values)
+
+
+def require_transport(worker: WorkerOptions) -> None:
+    """Not checked on construction, since `try`, `dev` and tests use no broker."""
+    if worker.transport == "kafka":
+        require_extra("kafka", "confluent_kafka", "The Kafka transport")
 
 
 def wait_heartbeat_interval_of(worker: WorkerOptions) -> float:

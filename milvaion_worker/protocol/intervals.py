@@ -22,7 +22,8 @@ def cron_for_interval(interval: timedelta | float | str) -> str:
     below = [n for n in _EXPRESSIONS if n < length][-1:]
     above = [n for n in _EXPRESSIONS if n > length][:1]
     raise ValueError(
-        "Milvaion runs only intervals that divide a minute, an hour or a day. "
+        "Milvaion runs only seconds that divide a minute, minutes that divide an hour, and hours "
+        "that divide a day. "
         f"Use {' or '.join(map(_spelled, below + above))}, or a cron expression"
     )
 

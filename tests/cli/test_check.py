@@ -2,6 +2,7 @@ import socket
 
 import pytest
 
+from tests.cli.conftest import HEADER
 from tests.support import amqp, kafka_server, rabbitmq_server, redis_server
 from tests.support.messages import Kind, Status
 from tests.support.network import HOST
@@ -267,6 +268,49 @@ def test_warnings_do_not_fail_it(check):
     assert code == 0
     assert lines["options"].endswith("Did you mean 'MILVAION_STOP_AFTER_SECONDS'?")
     assert lines["Redis"].startswith("warn It is off")
+
+
+def test_it_warns_of_each_variable_that_the_code_overrides(cli, scheduler):
+    overrides = (
+        "max_parallel_jobs=2, api_password='hunter2', kill_grace=timedelta(minutes=1), "
+        "jobs=['PingJob'], restart_file=Path('restart'), max_crashes=5, version='2'"
+    )
+    cli.write(
+        f"""
+        from datetime import timedelta
+        from pathlib import Path
+        worker = Worker(WorkerOptions.from_env({overrides}))
+        {APP}
+        """,
+        header="from milvaion_worker import *",
+    )
+    variables = scheduler.worker_variables() | {
+        "MILVAION_MAX_PARALLEL_JOBS": "8",
+        "MILVAION_API_PASSWORD": "hunter3",
+        "MILVAION_MAX_CRASHES": "many",
+        # These agree with the code, or give way to a flag.
+        "MILVAION_KILL_GRACE_SECONDS": '"60"\r',
+        "MILVAION_JOBS": "PingJob",
+        "MILVAION_RESTART_FILE": "restart",
+        "MILVAION_VERSION": "3",
+    }
+
+    done = cli("check", "app.py", "--version", "4", env=variables)
+
+    warned = [line.split()[2] for line in done.stdout.splitlines() if "has no effect" in line]
+    assert warned == ["MILVAION_MAX_PARALLEL_JOBS", "MILVAION_MAX_CRASHES", "MILVAION_API_PASSWORD"]
+    assert "the app's code uses 2 for max_parallel_jobs" in done.stdout
+    assert (done.returncode, "hunter" in done.stdout) == (0, False)
+
+
+def test_without_the_kafka_extra_it_fails_but_try_works(cli):
+    cli.write(APP, header=f"import sys; sys.modules['confluent_kafka'] = None\n{HEADER}")
+    variables = {"MILVAION_TRANSPORT": "kafka", "MILVAION_WORKER_ID": "shop"}
+
+    checked = cli("check", "app.py", env=variables)
+
+    assert (checked.returncode, "needs the kafka extra" in checked.stdout) == (1, True)
+    assert cli("try", "app.py", "PingJob", env=variables).returncode == 0
 
 
 def test_a_hazard_from_a_warm_up_is_a_warning(cli, check):

@@ -1,13 +1,14 @@
 """The commands that talk to Milvaion."""
 
 import json
+import uuid
 from datetime import timedelta
 
 import pytest
 
-from milvaion_worker import Client
+from milvaion_worker import Client, Status
 from tests.support.rest import LATE, MAY, job_endpoints
-from tests.support.rest.store import COMPLETED, FAILED
+from tests.support.rest.store import COMPLETED, FAILED, RUNNING
 from tests.support.rest.values import as_jsonb
 
 APP = """
@@ -165,3 +166,49 @@ def test_pruning_removes_only_what_is_ours_and_has_served_its_purpose(cli, api, 
     assert set(store.jobs) == before
     assert cli("schedules", "app.py", "--prune").returncode == 0
     assert before - set(store.jobs) == {undeclared["id"], ended}
+
+
+def test_runs_lists_the_latest_first_and_filters_them(cli, api, client):
+    failed, report, queued = map(client.dispatch, ["MailJob", "ReportJob", "MailJob"])
+    api.store.end(failed.id, FAILED)
+
+    def listed(*arguments):
+        runs = json.loads(cli("runs", *arguments, "--json").stdout)
+        return [(run["id"], run["job"], run["status"]) for run in runs]
+
+    assert listed("MailJob") == [(queued.id, "MailJob", "Queued"), (failed.id, "MailJob", "Failed")]
+    assert listed("--status", "failed") == [(failed.id, "MailJob", "Failed")]
+    assert listed("--status", "timed_out") == []
+    table = cli("runs", "--limit", "2")
+    headings, *rows = (line.split()[:3] for line in table.stdout.splitlines())
+    assert headings == ["ID", "JOB", "STATUS"]
+    assert rows == [[queued.id, "MailJob", "Queued"], [report.id, "ReportJob", "Queued"]]
+    assert "Raise --limit" in table.stderr
+
+
+def test_cancel_stops_a_run_unless_it_is_queued_or_has_ended(cli, api, client):
+    running, queued, ended = map(client.dispatch, ["MailJob"] * 3)
+    delayed = client.dispatch("MailJob", delay=3600)
+    api.store.occurrences[running.id]["status"] = RUNNING
+    api.store.end(ended.id, COMPLETED)
+
+    cancelled = cli("cancel", f" {running.id.upper()}\r")
+    as_json = json.loads(cli("cancel", delayed.id, "--json").stdout)
+    too_early, too_late = cli("cancel", queued.id), cli("cancel", ended.id)
+
+    assert (cancelled.returncode, cancelled.stdout) == (0, f"Cancelled {running.id}.\n")
+    assert running.status() is Status.CANCELLED
+    assert as_json == {"id": delayed.id, "cancelled": True, "status": "Cancelled"}
+    assert (too_early.returncode, "cancels only running jobs" in too_early.stderr) == (1, True)
+    assert (too_late.returncode, "already ended as Completed" in too_late.stderr) == (1, True)
+
+
+def test_runs_and_cancel_name_what_is_wrong(cli):
+    for arguments, code, text in [
+        (["runs", "--status", "done"], 2, "It must be one of Queued, Running"),
+        (["runs", "--limit", "0"], 2, "limit"),
+        (["cancel", "17"], 1, "an id is a UUID"),
+        (["cancel", str(uuid.UUID(int=7))], 1, str(uuid.UUID(int=7))),
+    ]:
+        done = cli(*arguments)
+        assert (done.returncode, text in done.stderr) == (code, True), done.stderr

@@ -176,7 +176,7 @@ def test_workflows_changes_only_what_its_flags_ask_for(remote_cli, api):
         "A run is open, so it could not delete"
         in remote_cli("workflows", "app.py", "--prune").stdout
     )
-    run.cancel("stop")
+    assert remote_cli("cancel", run.row["id"]).returncode == 0
     assert (changes("--prune"), len(api.store.workflows)) == ([("delete", True)], 1)
 
 

@@ -135,3 +135,63 @@ def test_a_full_pipe_on_which_the_worker_is_not_blocked_is_left_to_its_reader(st
     worker.stop()
 
     assert "<pipe:" in worker.output
+
+
+@pytest.mark.parametrize("log_format", ["text", "json"])
+def test_log_tracebacks_adds_the_message_and_traceback_which_forge_no_line(
+    scheduler, start_worker, log_format
+):
+    worker = start_worker(app, log_tracebacks=True, env={"MILVAION_LOG_FORMAT": log_format})
+
+    scheduler.dispatch("MailJob", "ada\nforged \x1b[2J").wait_until_finished()
+    worker.stop()
+
+    assert "ValueError: cannot mail ada" in worker.output
+    assert "Traceback (most recent call last)" in worker.output
+    assert "\nforged" not in worker.output
+    assert "\x1b" not in worker.output
+
+
+def logging_app(worker):
+    @worker.job("MailJob")
+    def mail(ctx):
+        logging.getLogger("shop").warning("sending")
+        logging.getLogger("shop").warning("renamed", extra={"job_name": "mine"})
+
+
+@pytest.mark.parametrize(
+    ("isolation", "job_log_level"), [("fork", "INFO"), ("spawn", None), ("thread", "INFO")]
+)
+def test_a_jobs_logging_lines_carry_its_name_and_occurrence(scheduler, start_worker, job_log_level):
+    worker = start_worker(logging_app, job_log_level=job_log_level)
+
+    occurrence = scheduler.dispatch("MailJob").wait_until_finished()
+    worker.stop()
+
+    assert f"WARNING shop: MailJob {occurrence.id}: sending\n" in worker.output
+    assert f"WARNING shop: mine {occurrence.id}: renamed\n" in worker.output
+    if job_log_level:
+        data = {entry["message"]: entry["data"] for entry in occurrence.logs}
+        assert (data["sending"], data["renamed"]) == (None, {"job_name": "mine"})
+
+
+def test_the_apps_own_format_can_name_the_job_also_from_a_jobs_thread(scheduler, start_worker):
+    def app(worker):
+        handler = logging.StreamHandler()
+        defaults = {"job_name": "-", "occurrence_id": "-"}
+        line = "[%(job_name)s %(occurrence_id)s] %(message)s"
+        handler.setFormatter(logging.Formatter(line, defaults=defaults))
+        logging.basicConfig(level="INFO", handlers=[handler])
+
+        @worker.job("MailJob")
+        def mail(ctx):
+            (thread := threading.Thread(target=logging.info, args=["sending"])).start()
+            thread.join()
+
+    worker = start_worker(app)
+
+    occurrence = scheduler.dispatch("MailJob").wait_until_finished()
+    worker.stop()
+
+    assert f"[MailJob {occurrence.id}] sending\n" in worker.output
+    assert "[- -] " in worker.output

@@ -54,8 +54,10 @@ def test_the_classic_group_protocol_is_pinned_and_may_be_spelled_out(spelling):
 def test_without_the_extra_a_kafka_worker_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "confluent_kafka", None)
 
+    worker = Worker(WorkerOptions(worker_id="mail-worker", transport="kafka"))
+
     with pytest.raises(ConfigurationError, match=r"pip install .*\[kafka\]"):
-        Worker(WorkerOptions(worker_id="mail-worker", transport="kafka"))
+        worker.run()
 
 
 def test_a_rabbitmq_worker_never_imports_the_client():

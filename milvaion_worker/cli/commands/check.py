@@ -1,27 +1,25 @@
 """`milvaion-worker check`: would the worker start here, and if not, what has to change."""
 
 import asyncio
-import os
 import traceback
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 
 import click
 
 from milvaion_worker.cli.arguments.option_flags import Flags, load_with_flags, option_flags
 from milvaion_worker.cli.failures import FAILED, Failure, explained
-from milvaion_worker.cli.local import check_app
+from milvaion_worker.cli.local import check_app, check_variables
 from milvaion_worker.cli.output.terminal import echo, lines_of, paint
 from milvaion_worker.cli.remote import check_redis
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.jobs.registration.limits import require_redis
-from milvaion_worker.options import KafkaOptions, WorkerOptions, seconds
-from milvaion_worker.options.client import ClientOptions
-from milvaion_worker.options.fields import did_you_mean
+from milvaion_worker.options import WorkerOptions, seconds
 from milvaion_worker.options.kinds import without_login
 from milvaion_worker.options.rabbitmq_url import host_urls
+from milvaion_worker.options.worker import require_transport
 from milvaion_worker.runtime.telemetry.connection_events import WITHOUT_REDIS
-from milvaion_worker.runtime.telemetry.stderr_log import LOG_VARIABLES, configure_unless_done
+from milvaion_worker.runtime.telemetry.stderr_log import configure_unless_done
 from milvaion_worker.transports.findings import Finding
 from milvaion_worker.transports.problems import Cause, diagnose
 from milvaion_worker.worker import app_of, has_use_for_warm_ups, run_warm_ups
@@ -38,7 +36,9 @@ def command(app: str, **flags: str | bool | None) -> None:
     It takes the flags of `run`, calls the warm-ups, and exits 1 if a line says `fail`.
     """
     loaded, of_options = _load(app, flags)
-    local = [of_options, *_misspelt_variables(), *(check_app.inspect(loaded) if loaded else ())]
+    local = [of_options, *check_variables.find_misspelt()]
+    if loaded:
+        local += [*check_variables.find_overridden(loaded.options), *check_app.inspect(loaded)]
     if not asyncio.run(_report(loaded, local)):
         raise SystemExit(FAILED)
 
@@ -47,6 +47,7 @@ def _load(source: str, flags: Flags) -> tuple[App | None, Finding]:
     try:
         with explained(FAILED):
             worker = load_with_flags(source, flags)
+            require_transport(worker.options)
             if has_use_for_warm_ups(worker):
                 run_warm_ups(worker)
             app = app_of(worker)
@@ -81,16 +82,6 @@ async def _findings(app: App | None, local: list[Finding]) -> AsyncIterator[Find
         for inspect in (_inspect_broker, _inspect_redis):
             for finding in await inspect(app):
                 yield finding
-
-
-def _misspelt_variables() -> Iterator[Finding]:
-    described = (*WorkerOptions.describe(), *KafkaOptions.describe(), *ClientOptions.describe())
-    known = {*LOG_VARIABLES, *(variable for info in described for variable in info.variables)}
-    for name in sorted(os.environ.keys() - known):
-        meant = f"{name}_SECONDS" if f"{name}_SECONDS" in known else name
-        # Warn only of near misses: Kubernetes and the app may set other MILVAION_ variables.
-        if name.startswith("MILVAION_") and (hint := did_you_mean(meant, known, cutoff=0.85)):
-            yield Finding("warn", "options", f"The worker does not read {name}.{hint}")
 
 
 async def _inspect_broker(app: App) -> list[Finding]:

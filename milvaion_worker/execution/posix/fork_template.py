@@ -76,6 +76,7 @@ def _serve(app: App, worker: socket.socket, worker_pid: int) -> None:
     # Built once here, so that each fork inherits it ready for use.
     process = PosixJobProcess()
     process.prepare(replace(app, hooks=hooks), prewarm_runs=_PREWARM_RUNS)
+    process.set_title("template")
     for job in app.jobs.values():
         job.definition.prepare_decoder()
     streams = InheritedStreams(app, own=worker.fileno())

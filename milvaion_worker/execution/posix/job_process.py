@@ -5,6 +5,7 @@ import os
 import select
 import signal
 import socket
+import sys
 import threading
 import time
 from collections import deque
@@ -15,7 +16,10 @@ import msgspec
 from milvaion_worker.execution import frames
 from milvaion_worker.execution.frames import ToJob
 from milvaion_worker.execution.job_process import JobProcess
+from milvaion_worker.execution.posix import stack_thread
+from milvaion_worker.execution.posix.process_title import ProcessTitle
 from milvaion_worker.execution.posix.signals import ABORT_SIGNAL, ignore_stop_signals
+from milvaion_worker.jobs.registration.app import App
 from milvaion_worker.jobs.running.stopping import Drain
 
 _IDLE_AFTER_MS = 8
@@ -35,6 +39,13 @@ class PosixJobProcess(JobProcess):
             after_in_parent=self._restore_signal_mask,
             after_in_child=self._release_own_child,
         )
+
+    def prepare(self, app: App, *, prewarm_runs: int = 0) -> None:
+        self._title = ProcessTitle(f"milvaion-worker {app.options.worker_id}: ")
+        super().prepare(app, prewarm_runs=prewarm_runs)
+
+    def set_title(self, text: str) -> None:
+        self._title.set(text)
 
     def connect(self, connection: int, stack_pipe: int) -> None:
         self._connect(socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, connection), stack_pipe)
@@ -75,6 +86,11 @@ class PosixJobProcess(JobProcess):
         super()._dump_stacks()
         faulthandler.register(ABORT_SIGNAL, self._stack_descriptor, all_threads=False, chain=True)
 
+    def _start_stack_thread(self) -> int | None:
+        if sys.platform != "linux":
+            return None
+        return stack_thread.start(self._send_stacks, self._stack_descriptor)
+
     def _is_idle(self) -> bool:
         readable = select.poll()
         readable.register(self._connection, select.POLLIN)
@@ -111,6 +127,7 @@ class PosixJobProcess(JobProcess):
         if self._shared:
             self._shared.abandon_after_fork()
         self._connection.close()
+        stack_thread.forget_after_fork()
         faulthandler.disable()
         faulthandler.unregister(ABORT_SIGNAL)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)

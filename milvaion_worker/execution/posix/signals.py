@@ -3,6 +3,9 @@
 import signal
 
 ABORT_SIGNAL = signal.SIGUSR2
+# These two are ignored by default, so they cannot kill a job that has reset its handlers.
+STACKS_SIGNAL = signal.SIGURG
+DUMP_SIGNAL = signal.SIGWINCH
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 

@@ -23,6 +23,14 @@ class PageCounters(NamedTuple):
     resident_bytes: int
 
 
+class StartupMemory(NamedTuple):
+    """The addresses at which the kernel put this process's arguments, and then its variables."""
+
+    arguments: int
+    variables: int
+    end: int
+
+
 def signal_on_parent_death(signal_number: int) -> None:
     if _prctl:
         _prctl(_PR_SET_PDEATHSIG, signal_number, 0, 0, 0)
@@ -117,6 +125,13 @@ def page_counters(pid: int) -> PageCounters | None:
         return None
     minor_faults, major_faults, resident_pages = int(fields[7]), int(fields[9]), int(fields[21])
     return PageCounters(minor_faults + major_faults, resident_pages * PAGE_BYTES)
+
+
+def startup_memory() -> StartupMemory | None:
+    match list(map(int, _stat_fields(os.getpid())[45:49])):
+        case [arguments, arguments_end, variables, end] if arguments < arguments_end == variables:
+            return StartupMemory(arguments, variables, end)
+    return None
 
 
 def signal_group(group: int, signal_number: int) -> bool:

@@ -21,6 +21,7 @@ from milvaion_worker.execution.frames import (
     FromJob,
     FromRun,
     Numbered,
+    Stacks,
     Start,
     Stopping,
     Tell,
@@ -38,6 +39,9 @@ from milvaion_worker.jobs.running.this_process import OWN_THREAD, this_process
 from milvaion_worker.protocol.outcomes import Failed, HandlerOutcome, Interrupted
 
 _SPARE_THREADS = 32
+_MOST_STACKS = 25
+"""So many stacks of the greatest length still fit in a frame."""
+_TOO_MANY_STACKS = "Not known, since its process has jobs in too many places, or it has just begun."
 _CANCELLED = "Other code in the job's shared process has cancelled its task, or one that it awaited"
 _NO_THREAD = "The system refused a thread for the job's shared process"
 
@@ -49,6 +53,7 @@ class _Job:
     log: JobLog
     stop: StopRequest
     drain: Drain | None
+    coroutine: object = None
 
 
 class SharedLoop:
@@ -60,7 +65,7 @@ class SharedLoop:
         self._receive = receive
         self._send = send
         self._sending = threading.Lock()
-        self._pid = os.getpid()
+        self._pid, self._thread_id = os.getpid(), threading.get_ident()
         self._loop = invoker.share_event_loop(self._opening)
         track_thread_calls(self._loop)
         self._locks = defaultdict[object, asyncio.Lock](asyncio.Lock)
@@ -89,6 +94,22 @@ class SharedLoop:
     def mark_of_running_job(self) -> str:
         """For a signal handler. Unlike the stack, this knows the tasks that a job has started."""
         return f"{marks.mark_of(number)}\n" if (number := _number.get(None)) else ""
+
+    def send_stacks(self) -> None:
+        """From another thread, so that it works while a job blocks the loop."""
+        is_busy = asyncio.current_task(self._loop) is not None
+        running = stacks.of_thread(self._thread_id) if is_busy else ""
+        running_job, running = marks.number_in(running), stacks.own_part(running)
+        jobs_by_stack = defaultdict[str, list[int]](list)
+        for number, job in self._jobs.copy().items():
+            if number == running_job:
+                jobs_by_stack[running].append(number)
+            elif job.coroutine:
+                waiting = stacks.of_coroutines([job.coroutine]) + stacks.as_another_task(running)
+                jobs_by_stack[stacks.own_part(waiting)].append(number)
+        rarest = sorted(jobs_by_stack.items(), key=lambda each: len(each[1]))[:_MOST_STACKS]
+        with self._sending:
+            self._send(Stacks(dict(rarest), _TOO_MANY_STACKS))
 
     def abandon_after_fork(self) -> None:
         for job in self._jobs.values():
@@ -126,7 +147,8 @@ class SharedLoop:
     def _start(self, start: Start, job: _Job) -> None:
         _number.set(start.number)
         self._most_jobs = max(self._most_jobs, len(self._jobs))
-        task = self._loop.create_task(marks.marked(start.number, self._run(start, job)))
+        job.coroutine = coroutine = marks.marked(start.number, self._run(start, job))
+        task = self._loop.create_task(coroutine)
         self._tasks.add(task)
         task.add_done_callback(partial(self._on_task_done, start.number))
 

@@ -127,7 +127,7 @@ class SharedProcess:
             self.child.interrupt(Abort(reason))
 
     def _read_stack(self) -> None:
-        if dump := self.child.read_stack():
+        if dump := self.child.stacks.read_stack():
             self._suspect = marks.number_in(dump)
             self._suspects_stack = stacks.own_part(marks.without_marks(dump))
 

@@ -83,6 +83,16 @@ class SharedReservation:
         self._drain: Drain | None = None
         self._running: tuple[SharedProcess, SharedRun] | None = None
 
+    @property
+    def pid(self) -> int | None:
+        return self._running[0].child.pid if self._running else None
+
+    async def stack(self) -> str:
+        if not self._running:
+            return ""
+        process, run = self._running
+        return await process.child.stacks.stack_of(run.number)
+
     async def run(
         self, request: RunRequest, sink: LogSink, stop: asyncio.Future[AbortReason]
     ) -> HandlerOutcome:

@@ -4,6 +4,7 @@ import logging
 import pickle
 import sys
 from dataclasses import dataclass
+from typing import Any
 
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.execution.log_relay import Route
@@ -12,6 +13,7 @@ from milvaion_worker.jobs.registration.origin import ImportContext, ModuleAddres
 from milvaion_worker.jobs.registration.signature import Overrides, name_of
 
 WHY_IMPORT = "With isolation='spawn', each job's process imports the app again"
+_PASSED_OPTIONS = ("worker_id", "job_log_level", "health_port")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +30,8 @@ class Blueprint:
     functions: list[str]
     overrides: bytes
     """A pickle of its own, since it can be read only once the app is imported."""
-    job_log_level: str | int | None
+    options: dict[str, Any]
+    """Those that a job's process needs, and that a flag or the main block may have changed."""
     is_logging_configured: bool
     log_route: Route
     local_rpc: str | None
@@ -56,7 +59,7 @@ def blueprint_of(app: App, log_route: Route) -> Blueprint:
         spawned_job_names=[job.name for job in app.jobs.values() if job.isolation == "spawn"],
         functions=app.origin.functions,
         overrides=_pickled(app.overrides),
-        job_log_level=app.options.job_log_level,
+        options={name: getattr(app.options, name) for name in _PASSED_OPTIONS},
         is_logging_configured=logging.getLogger().hasHandlers(),
         log_route=log_route,
         local_rpc=app.local_rpc,

@@ -100,8 +100,9 @@ class Invoker:
         job = self.app[request.job_name]
         retry_on = cast(_RetryOn, job.definition.options.retry_on)
         pid, level = os.getpid(), self.app.options.job_log_level
+        about = {"job_name": job.name, "occurrence_id": request.occurrence_id}
         with (
-            logging_bridge.routed_to(log, level, whole_process=self._alone_in_process),
+            logging_bridge.routed_to(log, level, whole_process=self._alone_in_process, **about),
             running(ctx, whole_process=self._alone_in_process),
         ):
             try:

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
@@ -12,11 +12,14 @@ from milvaion_worker.jobs.running.job_log import JobLog
 from milvaion_worker.protocol.logs import Level
 
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime", "taskName"}
+_NO_FIELD = object()
 
 
 class _Route(NamedTuple):
     log: JobLog
     lowest_level: float
+    fields: dict[str, str]
+    """What each record of the job gets, for the app's formatters."""
 
 
 _routes: JobLocal[_Route] = JobLocal("milvaion_job_log")
@@ -24,10 +27,10 @@ _is_muted = ContextVar("milvaion_job_log_is_muted", default=False)
 
 
 def routed_to(
-    log: JobLog, level: str | int | None, *, whole_process: bool
+    log: JobLog, level: str | int | None, *, whole_process: bool, **fields: str
 ) -> AbstractContextManager[None]:
     """Send this context's records to `log`; with `whole_process`, those of other threads too."""
-    return _routes.set_to(_Route(log, _number_of(level)), whole_process=whole_process)
+    return _routes.set_to(_Route(log, _number_of(level), fields), whole_process=whole_process)
 
 
 @contextmanager
@@ -46,7 +49,7 @@ def is_muted(record: logging.LogRecord) -> bool:
 
 @contextmanager
 def installed(level: str | int | None) -> Iterator[None]:
-    """Listen to all loggers, and leave what the user's own handlers receive as it was."""
+    """Listen to all loggers. The app's handlers get the same records, with the job's fields."""
     _bridge.wanted_levels.append(_number_of(level))
     try:
         _bridge.reattach()
@@ -78,6 +81,8 @@ class _Bridge(logging.Handler):
                 self._undo.close()
             else:
                 self._attach(int(level))
+            if self.wanted_levels:
+                self._filter_other_handlers(_add_job_fields)
         finally:
             self.release()
 
@@ -85,10 +90,7 @@ class _Bridge(logging.Handler):
         """Never detaches anything, so that a running job misses no line."""
         root, *named = all_loggers().values()
         if level < root.level:
-            level_filter = _OriginalLevelFilter(root.level)
-            for handler in {h for logger in (root, *named) for h in logger.handlers} - {self}:
-                handler.addFilter(level_filter)
-                self._undo.callback(handler.removeFilter, level_filter)
+            self._filter_other_handlers(_OriginalLevelFilter(root.level).filter)
             self._undo.callback(root.setLevel, root.level)
             root.setLevel(level)
         for logger in (root, *(logger for logger in named if not logger.propagate)):
@@ -96,21 +98,25 @@ class _Bridge(logging.Handler):
                 logger.addHandler(self)
                 self._undo.callback(logger.removeHandler, self)
 
+    def _filter_other_handlers(self, record_filter: Callable[[logging.LogRecord], bool]) -> None:
+        for handler in {h for logger in all_loggers().values() for h in logger.handlers} - {self}:
+            if record_filter not in handler.filters:
+                handler.filters.insert(0, record_filter)  # The app's filters may use the fields.
+                self._undo.callback(handler.removeFilter, record_filter)
+
     def handle(self, record: logging.LogRecord) -> bool:
         # Not emit(), which runs under one lock that a job being aborted could leave held.
-        route = _routes.of_context.get()
-        if route is None and len(_routes.of_process) == 1:
-            route = _routes.of_process[0]
-        if route is None or record.levelno < route.lowest_level:
-            return False
-        if is_muted(record):
+        route = _current_route()
+        if route is None or record.levelno < route.lowest_level or is_muted(record):
             return False
         try:
             message: object = record.getMessage()
         except Exception:  # Its arguments do not fit its format.
             message = record.msg
         extra = {
-            name: value for name, value in vars(record).items() if name not in _STANDARD_FIELDS
+            name: value
+            for name, value in vars(record).items()
+            if name not in _STANDARD_FIELDS and value is not route.fields.get(name, _NO_FIELD)
         }
         error = record.exc_info[1] if record.exc_info else None
         route.log.write(_level_of(record), message, error, extra or None, category=record.name)
@@ -132,6 +138,19 @@ class _OriginalLevelFilter(logging.Filter):
         while logger.parent and not logger.level:
             logger = logger.parent
         return logger.parent is not None or record.levelno >= self._root_level
+
+
+def _current_route() -> _Route | None:
+    route = _routes.of_context.get()
+    return _routes.of_process[0] if route is None and len(_routes.of_process) == 1 else route
+
+
+def _add_job_fields(record: logging.LogRecord) -> bool:
+    """Not a record factory, which would make `logging` refuse an `extra` with the same name."""
+    if route := _current_route():
+        for name, value in route.fields.items():
+            vars(record).setdefault(name, value)
+    return True
 
 
 def _number_of(level: str | int | None) -> float:

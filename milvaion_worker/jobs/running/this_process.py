@@ -16,6 +16,8 @@ class _ThisProcess:
     """It was spawned, and must not start a worker of its own as it imports the app."""
     local_rpc: str | None = None
     """If it was spawned for a job that runs locally: the address of the embedded scheduler."""
+    stack_thread: int | None = None
+    """The thread that answers `inspect --stacks`, which `threading` does not know of."""
 
 
 this_process = _ThisProcess()

@@ -33,7 +33,7 @@ def _get(scheduler: EmbeddedScheduler, request: Request) -> Fields:
 def _trigger(scheduler: EmbeddedScheduler, request: Request) -> Fields:
     trigger = request.read(_Trigger)
     if not (workflow := scheduler.workflows.by_id.get(trigger.workflow_id)):
-        raise Refused("Workflow not details_of.")
+        raise Refused("Workflow not found.")
     for data in trigger.step_job_data.values():
         msgspec.json.decode(data, type=dict[str, msgspec.Raw])
     run = scheduler.engine.start(workflow, trigger.step_job_data, trigger.reason, request.sent_by)

@@ -23,6 +23,8 @@ from milvaion_worker.runtime.limits import permit
 from milvaion_worker.runtime.limits.permit import Permit
 from milvaion_worker.transports.interface import Delivery
 
+_FOR_REDIS = "waits for an answer from Redis"
+
 
 @dataclass(slots=True)
 class _Holding:
@@ -62,6 +64,8 @@ class Admission:
         if job and job.limits:
             self._permit = Permit(context.limiter, job, delivery.message, self._on_permit_event)
         self._holding: _Holding | None = None
+        self._held: permit.Held | None = None
+        self._turn: asyncio.Future[None] | None = None
         self._has_run = False
         self._stuck: asyncio.Future[HandlerOutcome] | None = None
 
@@ -82,8 +86,9 @@ class Admission:
     async def admit(self, *, exclusive: bool) -> None:
         """Acquire, in this order, the rest of what a job needs in order to start."""
         context, job = self._context, self._job
-        if turn := context.transport.request_turn(self._delivery):
-            await asyncio.shield(self._awaiting(turn))
+        self._held, self._turn = None, context.transport.request_turn(self._delivery)
+        if self._turn:
+            await asyncio.shield(self._awaiting(self._turn))
         concurrency = min(job.concurrency, self._delivery.message.concurrency)
         slot = context.slots.request(job, concurrency, exclusive=exclusive)
         self._holding = holding = _Holding(context.slots, slot)
@@ -100,6 +105,23 @@ class Admission:
             self._stuck = stuck
             self._context.slots.block(self._job, until=stuck)
         return outcome
+
+    def why_waiting(self) -> str:
+        """For an attempt that has its claim and does not run yet. It quotes no job data."""
+        if held := self._held:
+            return f"is held by its {held.limit.describe()}" + (
+                ", which cannot be counted while Redis is away" if held.is_redis_away else ""
+            )
+        if self._turn and not self._turn.done():
+            return "waits for an earlier job of its Kafka partition"
+        if not (holding := self._holding):
+            return _FOR_REDIS
+        if not holding.slot.is_granted:
+            return self._context.slots.why_waiting(holding.slot)
+        if holding.reservation and not holding.reservation.ready.done():
+            problem = self._context.executor.why_unavailable()
+            return f"waits for a process: {problem}" if problem else "waits for a process to start"
+        return _FOR_REDIS
 
     def note_handler_called(self) -> None:
         if self._permit:
@@ -131,6 +153,8 @@ class Admission:
         return permission
 
     def _on_permit_event(self, event: permit.Event) -> None:
+        if isinstance(event, permit.Held):
+            self._held = event
         if isinstance(event, permit.Held) and self._permit and self.held_since is None:
             self.held_since = self._permit.held_since
             if self._delivery.message.held_since is None:

@@ -26,12 +26,12 @@ class ProgressLog:
         self._write = write
         self._pace = pace
         self._first_at: float | None = None
-        self._newest: ProgressMade | None = None
+        self.newest: ProgressMade | None = None
         self._written: ProgressMade | None = None
         self._timer: asyncio.TimerHandle | None = None
 
     def put(self, progress: ProgressMade) -> None:
-        self._newest = progress
+        self.newest = progress
         if not self._timer:
             self._write_and_pause()
 
@@ -40,10 +40,10 @@ class ProgressLog:
         if self._timer:
             self._timer.cancel()
             self._timer = None
-        if self._newest is None or self._newest == self._written:
+        if self.newest is None or self.newest == self._written:
             return False
-        self._written = self._newest
-        self._write(self._newest)
+        self._written = self.newest
+        self._write(self.newest)
         return True
 
     def _write_and_pause(self) -> None:

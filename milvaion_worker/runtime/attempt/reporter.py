@@ -27,6 +27,12 @@ _NAME_CHARACTERS = 200
 _DUPLICATE = "a redelivery of a run that is over"
 
 
+class JobFailure(Exception):
+    """Brings a job's error to a formatter, which puts it where it puts any traceback."""
+
+    __module__ = "milvaion_worker"
+
+
 class LogDestination(Protocol):
     @property
     def is_full(self) -> bool: ...
@@ -42,7 +48,10 @@ class AttemptReporter:
         shipper: LogDestination,
         logger: Logger,
         listeners: Listeners,
+        *,
+        logs_tracebacks: bool = False,
     ) -> None:
+        self._logs_tracebacks = logs_tracebacks
         self._occurrence_id = message.occurrence_id
         self._label = f"{job_name[:_NAME_CHARACTERS]} {message.occurrence_id}"
         self._about = {
@@ -93,9 +102,10 @@ class AttemptReporter:
         for note in logs.outcome_notes(outcome, decision):
             self._ship(note)
         retry_in = decision.delay if isinstance(decision, RunAgain) else None
-        level = logging.INFO
+        level, failure = logging.INFO, None
         if isinstance(outcome, Failed | TimedOut):
             level = logging.ERROR if isinstance(decision, Finish) else logging.WARNING
+            failure = _failure_of(outcome) if self._logs_tracebacks else None
             raised = outcome.raised if isinstance(outcome, Failed) else None
             self._emit(
                 events.JobFailed,
@@ -106,7 +116,7 @@ class AttemptReporter:
         elif isinstance(outcome, Expired):
             level = logging.WARNING
         figures = {"outcome": outcome.name, "duration": round(duration, 3)}
-        self._print(level, _summary(outcome, decision, duration), **figures)
+        self._print(level, _summary(outcome, decision, duration), failure, **figures)
         status = decision.status if isinstance(decision, Finish) else Status.RUNNING
         self._emit(
             events.JobFinished,
@@ -145,11 +155,20 @@ class AttemptReporter:
             data=entry.data,
         )
 
-    def _print(self, level: int, text: str, **fields: object) -> None:
-        self._logger.log(level, "%s: %s", self._label, text, extra=self._about | fields)
+    def _print(
+        self, level: int, text: str, failure: Exception | None = None, **fields: object
+    ) -> None:
+        self._logger.log(
+            level, "%s: %s", self._label, text, exc_info=failure, extra=self._about | fields
+        )
 
     def _emit(self, kind: type[events.JobEvent | events.NoteLeft], **fields: Any) -> None:
         self._listeners.emit(kind, **self._about, **fields)
+
+
+def _failure_of(outcome: Failed | TimedOut) -> JobFailure:
+    """Indented, so that a line break in the job's message cannot forge a line of the log."""
+    return JobFailure(outcome.error.replace("\n", "\n  "))
 
 
 def _summary(outcome: Outcome, decision: Decision, duration: float) -> str:

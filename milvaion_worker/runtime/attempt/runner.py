@@ -61,16 +61,21 @@ class Runner:
         self._run_options = read_options(message.job.raw_data)
         self.state = new_attempt(delivery, self._job, self._run_options, context, self.received_at)
         self._reporter = AttemptReporter(
-            self.state.job_name, message, context.shipper, context.logger, context.listeners
+            self.state.job_name,
+            message,
+            context.shipper,
+            context.logger,
+            context.listeners,
+            logs_tracebacks=context.app.options.log_tracebacks,
         )
         given_key = self._run_options.idempotency_key
         key = IdempotencyKey(given_key, message, context) if given_key else None
-        self._admission = Admission(delivery, self._job, key, context, self._reporter, self.post)
+        self.admission = Admission(delivery, self._job, key, context, self._reporter, self.post)
         self._checkpoint = Checkpoint(
             delivery, context, self.state.claim, self._reporter.checkpoint_problem
         )
         pace = REMOTE_PACE if self.state.is_scheduler_remote else EMBEDDED_PACE
-        self._progress = ProgressLog(self._reporter.on_log, pace)
+        self.progress = ProgressLog(self._reporter.on_log, pace)
         self._publisher = AttemptPublisher(delivery, key, self._checkpoint, context)
         self._events: deque[Event] = deque()
         self._is_busy = False
@@ -95,7 +100,7 @@ class Runner:
     def close(self) -> None:
         self._is_busy = True
         self._withdraw()
-        self._admission.close()
+        self.admission.close()
         self._checkpoint.close()
         if self._timer:
             self._timer.cancel()
@@ -129,7 +134,7 @@ class Runner:
             case Action.WITHDRAW:
                 self._withdraw()
             case Action.CHECK:
-                self._begin(self._admission.check)
+                self._begin(self.admission.check)
             case Action.ADMIT:
                 self._begin(partial(self._admit, exclusive=state.claim.is_exclusive))
             case Action.RUN:
@@ -140,7 +145,7 @@ class Runner:
             case Action.ABORT:
                 self._stop.set_result(state.stop_reason or "shutdown")
             case Action.KILL:
-                self._admission.reservation.kill(_WHY_KILLED)
+                self.admission.reservation.kill(_WHY_KILLED)
             case Action.SEND_HEARTBEAT:
                 self._send_heartbeat()
             case Action.WITHDRAW_HEARTBEAT:
@@ -159,7 +164,7 @@ class Runner:
                 self._begin(delivery.ack)
                 self._reporter.dropped(has_run=state.outcome is not None)
             case Action.RETURN:
-                self._begin(partial(publisher.give_back, state, self._admission.held_since))
+                self._begin(partial(publisher.give_back, state, self.admission.held_since))
             case claims.Ask(verb, _, risk):
                 on_answer = partial(self._on_answer, effect)
                 context.claims.ask(Request(delivery.identity.key, verb, risk, on_answer))
@@ -171,7 +176,7 @@ class Runner:
     async def _admit(self, *, exclusive: bool) -> None:
         await self._checkpoint.wait_for_redis()
         self._checkpoint.begin_loading()
-        await self._admission.admit(exclusive=exclusive)
+        await self.admission.admit(exclusive=exclusive)
         await self._checkpoint.finish_loading()
 
     async def _run(self) -> Event:
@@ -186,22 +191,22 @@ class Runner:
         )
         is_redelivered = delivery.identity.is_redelivered or self.state.claim.is_contested
         self._reporter.started(is_redelivered=is_redelivered)
-        self._checkpoint.start(self._admission.reservation.announce_drain)
+        self._checkpoint.start(self.admission.reservation.announce_drain)
         try:
-            outcome = await self._admission.run(request, self._on_item, self._stop)
+            outcome = await self.admission.run(request, self._on_item, self._stop)
         finally:
-            self._progress.flush()
+            self.progress.flush()
         if not isinstance(outcome, Completed):
             await self._checkpoint.flush()  # Now, since the claim ends when the message goes back.
         return machine.Ended(outcome)
 
     def _on_item(self, item: LogItem) -> None:
         if isinstance(item, Note) and item.topic == HANDLER_CALLED:
-            self._admission.note_handler_called()
+            self.admission.note_handler_called()
         elif isinstance(item, CheckpointSaved):
             self._checkpoint.save(item)
         elif isinstance(item, ProgressMade):
-            self._progress.put(item)
+            self.progress.put(item)
         else:
             self._reporter.on_log(item)
 
@@ -254,7 +259,7 @@ class Runner:
         task = self._actions.cancel()
         state = self.state
         is_over = state.phase in (Phase.DECIDING, Phase.REPORT_HELD)
-        self._admission.release(task, back_in=None if is_over else max(0, state.due_at - state.now))
+        self.admission.release(task, back_in=None if is_over else max(0, state.due_at - state.now))
 
     def _on_answer(self, ask: claims.Ask, answer: Answer | None) -> None:
         self.post(claims.Answered(ask, answer))

@@ -70,6 +70,15 @@ class Slots:
         self._hand_out()
         return request
 
+    def why_waiting(self, request: SlotRequest) -> str:
+        if request in self._exclusive:
+            return "waits to run alone, since its worker crashed while it ran"
+        if self._exclusive:
+            return "waits for a job that must run alone"
+        if not self._is_below_own_limit(job := request.kind.job):
+            return f"is held by its max_parallel_jobs of {job.max_parallel}"
+        return "waits for a free slot"
+
     def leave(self, request: SlotRequest) -> None:
         if request.is_granted:
             self._count(request, -1)

@@ -110,7 +110,7 @@ class Permit:
     ) -> None:
         self.held_since = message.held_since or limiter.time_of_arrival()
         self.awaited: asyncio.Future[None] | None = None
-        """The job's wait for a turn or a slot, in which it yields its places to one that can start."""
+        """While the job awaits this turn or slot, it yields its places to a job that can start."""
         self._limiter = limiter
         self._job = job
         self._message = message

@@ -1,4 +1,4 @@
-"""The HTTP endpoints for probes and for Prometheus."""
+"""The HTTP endpoints for probes, for Prometheus and for `milvaion-worker inspect`."""
 
 import asyncio
 import socket
@@ -7,20 +7,29 @@ import threading
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
+
+import msgspec
 
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.options.extras import require_extra
 from milvaion_worker.runtime.attempt.registry import Attempts
 from milvaion_worker.runtime.context import WorkerContext
+from milvaion_worker.runtime.telemetry.snapshot import take_snapshot
 
 _LOOP_TIMEOUT = 2.0
+_STACKS_TIMEOUT = 8.0
 _CLIENT_TIMEOUT = 5.0
 _PAUSE_WITHOUT_DESCRIPTOR = 0.1
 
-Reply = tuple[HTTPStatus, bytes]
+
+class Reply(NamedTuple):
+    status: HTTPStatus
+    body: bytes
+    content_type: str = "text/plain; version=0.0.4; charset=utf-8"
 
 
 class Health:
@@ -32,6 +41,7 @@ class Health:
         self._options = context.app.options
         self._loop = asyncio.get_running_loop()
         self._why_unready = why_unready
+        self._take_snapshot = partial(take_snapshot, context, attempts)
         self._why_stuck = context.executor.why_stuck
         self._metrics = _metrics_page(context, attempts)
 
@@ -57,29 +67,34 @@ class Health:
     def _reply(self, path: str) -> Reply:
         try:
             reply = asyncio.run_coroutine_threadsafe(self._page(path), self._loop)
-            return reply.result(_LOOP_TIMEOUT)
+            return reply.result(_STACKS_TIMEOUT if path == "/stacks" else _LOOP_TIMEOUT)
         except TimeoutError:
-            return HTTPStatus.SERVICE_UNAVAILABLE, b"the event loop is not turning\n"
+            return Reply(HTTPStatus.SERVICE_UNAVAILABLE, b"the event loop is not turning\n")
 
     async def _page(self, path: str) -> Reply:
         match path:
             case "/readyz" if reason := self._why_unready():
-                return HTTPStatus.SERVICE_UNAVAILABLE, f"{reason}\n".encode()
+                return Reply(HTTPStatus.SERVICE_UNAVAILABLE, f"{reason}\n".encode())
             case "/livez" if reason := self._why_stuck():
-                return HTTPStatus.SERVICE_UNAVAILABLE, f"{reason}\n".encode()
+                return Reply(HTTPStatus.SERVICE_UNAVAILABLE, f"{reason}\n".encode())
             case "/livez" | "/readyz":
-                return HTTPStatus.OK, b"ok\n"
+                return Reply(HTTPStatus.OK, b"ok\n")
             case "/metrics":
                 return await self._metrics()
-        return HTTPStatus.NOT_FOUND, b"try /livez, /readyz or /metrics\n"
+            case "/jobs" | "/stacks":
+                snapshot = await self._take_snapshot(
+                    self._why_unready(), with_stacks=path == "/stacks"
+                )
+                return Reply(HTTPStatus.OK, msgspec.json.encode(snapshot), "application/json")
+        return Reply(HTTPStatus.NOT_FOUND, b"try /livez, /readyz, /metrics, /jobs or /stacks\n")
 
 
 def _metrics_page(context: WorkerContext, attempts: Attempts) -> Callable[[], Awaitable[Reply]]:
     async def refuse() -> Reply:
-        return HTTPStatus.NOT_IMPLEMENTED, refusal
+        return Reply(HTTPStatus.NOT_IMPLEMENTED, refusal)
 
     async def render() -> Reply:
-        return HTTPStatus.OK, await metrics.render()
+        return Reply(HTTPStatus.OK, await metrics.render())
 
     try:
         require_extra("metrics", "prometheus_client", "/metrics")
@@ -149,9 +164,9 @@ class _Handler(BaseHTTPRequestHandler):
     timeout = _CLIENT_TIMEOUT
 
     def do_GET(self) -> None:
-        status, body = self.server.reply(self.path.partition("?")[0].rstrip("/"))
+        status, body, content_type = self.server.reply(self.path.partition("?")[0].rstrip("/"))
         self.send_response(status)
-        self.send_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+        self.send_header("Content-Type", content_type)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         if self.command == "GET":

@@ -62,4 +62,8 @@ class _OneLine(logging.Formatter):
         return "\n".join(map(printable, super().format(record).split("\n")))
 
     def formatMessage(self, record: logging.LogRecord) -> str:
+        if hasattr(record, "job_name") and hasattr(record, "occurrence_id"):
+            label = f"{record.job_name} {record.occurrence_id}: "
+            # The worker's own lines have the label already, since the app's formats may lack it.
+            record.message = label + record.message.removeprefix(label)
         return printable(super().formatMessage(record))

@@ -105,5 +105,5 @@ class Triggers:
         return InvalidRequestError(
             f"The worker {self._catalogue.worker_id} has no workflow {name!r}."
             f"{did_you_mean(name, known)} A worker makes the workflows that it includes known "
-            "when it starts, and needs api_url to on_change Milvaion."
+            "when it starts, and needs api_url to tell Milvaion."
         )

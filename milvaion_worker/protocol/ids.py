@@ -1,4 +1,4 @@
-"""The ids that the embedded scheduler gives out. As in Milvaion, they sort by their time."""
+"""The ids of runs, as Milvaion gives them out: they sort by the time of their making."""
 
 import secrets
 import time
