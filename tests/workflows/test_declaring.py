@@ -10,6 +10,7 @@ from datetime import date, datetime, timedelta
 from decimal import Decimal
 from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
+import attrs
 import msgspec
 import pydantic
 import pytest
@@ -378,6 +379,69 @@ def test_sets_are_sorted_within_sets_and_in_the_defaults_of_the_input():
     (task,) = compile_workflow(flow).nodes
     assert task.constants == {"a": [sorted(tags)], "b": sorted(tags)}
     assert task.inputs.copies[0].source[0].default == sorted(tags)
+
+
+LETTERS = frozenset("qwertyuiop")
+IN_ORDER = sorted(LETTERS)
+
+
+@attrs.frozen
+class AttrsTags:
+    tags: frozenset[str]
+
+
+class ArrayTags(msgspec.Struct, array_like=True, frozen=True):
+    tags: frozenset[str]
+    ranking: tuple[str, ...] = ("z", "a")
+
+
+class TaggedArrayTags(ArrayTags, tag="tagged"):
+    pass
+
+
+class ModelTags(pydantic.BaseModel, frozen=True):
+    tags: frozenset[Any] = pydantic.Field(serialization_alias="Tags")
+
+
+@pydantic.dataclasses.dataclass(frozen=True)
+class AliasedTags:
+    tags: frozenset[str] = pydantic.Field(serialization_alias="Tags")
+
+
+HOLDERS_OF_SETS = [
+    (AttrsTags(LETTERS), {"tags": IN_ORDER}),
+    (ArrayTags(LETTERS), [IN_ORDER, ["z", "a"]]),
+    (TaggedArrayTags(LETTERS), ["tagged", IN_ORDER, ["z", "a"]]),
+]
+HOLDERS_IN_MODELS = [
+    ({True: LETTERS}, {"true": IN_ORDER}),
+    (ModelTags(tags={ModelTags(tags=LETTERS)}), {"Tags": [{"Tags": IN_ORDER}]}),
+]
+
+
+def default_sent_for(input_type):
+    flow = Jobs().workflow("flow", input=input_type, timeout=60)
+    flow.step("NextJob", {**flow.input})
+    return compile_workflow(flow).nodes[0].inputs.copies[0].source[0].default
+
+
+@pytest.mark.parametrize(("holder", "expected"), HOLDERS_OF_SETS + HOLDERS_IN_MODELS)
+def test_a_set_in_a_constant_is_sorted_whatever_holds_it(flow, holder, expected):
+    flow.step("NextJob", {"holder": holder})
+
+    assert compile_workflow(flow).nodes[0].constants == {"holder": expected}
+
+
+@pytest.mark.parametrize(("holder", "expected"), HOLDERS_OF_SETS)
+def test_a_set_in_a_default_is_sorted_although_its_type_does_not_say_so(holder, expected):
+    assert default_sent_for(make_dataclass("Given", [("holder", Any, holder)])) == expected
+
+
+@pytest.mark.parametrize(
+    ("holder", "expected"), [*HOLDERS_IN_MODELS, (AliasedTags(LETTERS), {"Tags": IN_ORDER})]
+)
+def test_a_set_in_the_default_of_a_model_is_sorted(holder, expected):
+    assert default_sent_for(pydantic.create_model("Given", holder=(Any, holder))) == expected
 
 
 def test_a_constant_is_taken_as_it_was_and_may_have_a_computed_field(worker):

@@ -16,8 +16,6 @@ _KINDS: dict[type, str] = {
     types.FloatType: "float",
     types.IntType: "int",
     types.EnumType: "enum",
-    types.SetType: "set",
-    types.FrozenSetType: "frozenset",
 }
 
 
@@ -83,6 +81,9 @@ class Node:
             if not field.required
             if omits_defaults or field.default is field.default_factory is NODEFAULT
         ]
+
+    def default_at(self, key: str) -> Any:
+        return next((f.default for f in self._named_fields() if f.encode_name == key), None)
 
     def position_count(self) -> int:
         return len(self._positions())

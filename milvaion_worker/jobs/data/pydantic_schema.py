@@ -142,6 +142,10 @@ class Node:
         fields = self.schema["fields"] if self.kind == "typed-dict" else {}
         return [name for name, field in fields.items() if not field.get("required", True)]
 
+    def default_at(self, key: str) -> Any:
+        """The default of the field `key`, as a Python value. Only of use if the field has one."""
+        return next((s.get("default") for _, path, s in self._fields() if path == [key]), None)
+
     def empty_defaults(self) -> dict[str, Any]:
         """The fields that default to an empty list or dict, which a JSON Schema leaves out."""
         factories = (

@@ -1,7 +1,6 @@
 """The JSON that a type reads or writes, in a form in which two types can be compared."""
 
 import functools
-import json
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,6 +13,7 @@ from milvaion_worker.jobs.data import msgspec_schema, pydantic_schema
 from milvaion_worker.jobs.data.flattening import Schema, members_of
 from milvaion_worker.jobs.data.places import Place, fold
 from milvaion_worker.jobs.data.schemas import exact_schema_of
+from milvaion_worker.jobs.workflows.set_order import with_sets_sorted
 
 _KINDS_OF_VALUES = {
     type(None): "null",
@@ -112,11 +112,6 @@ def union(*shapes: Shape) -> Shape:
     return options[0] if len(options) == 1 else Shape("union", tuple(options))
 
 
-def sorted_set(items: list[Any]) -> list[Any]:
-    """A set's order differs between processes, and each would then declare another graph."""
-    return sorted(items, key=json.dumps)
-
-
 def shape_of_value(plain: Any, *, is_written_out: bool = True) -> Shape:
     inner = functools.partial(shape_of_value, is_written_out=is_written_out)
     if isinstance(plain, dict):
@@ -185,25 +180,17 @@ def _object(schema: Schema, place: Place) -> Shape:
     empty = {key: value for model in models for key, value in model.empty_defaults().items()}
     members = {}
     for key, part in schema.get("properties", {}).items():
-        inner = place.at(place.output_names.get(key) or key)
+        input_key = place.output_names.get(key) or key
         default = (part if isinstance(part, dict) else {}).get("default", empty.get(key, NODEFAULT))
+        for choice in place.choices:
+            default = with_sets_sorted(default, choice.default_at(input_key))
         members[key] = Member(
-            _shape(part, inner),
+            _shape(part, place.at(input_key)),
             is_required=key in required,
             may_be_absent=key in absent,
-            default=_with_sets_sorted(default, inner),
+            default=default,
             aliases=tuple(other for other, name in place.names.items() if other != name == key),
         )
     others = schema.get("additionalProperties", None if "properties" in schema else True)
     rest = None if others in (None, False) else _shape(others, place.at(""))
     return Shape("object", members=members, rest=rest, forbids_others=others is False)
-
-
-def _with_sets_sorted(plain: Any, place: Place) -> Any:
-    """A schema gives a default as plain JSON, so only the type tells which lists are sets."""
-    if isinstance(plain, dict):
-        return {key: _with_sets_sorted(item, place.at(key)) for key, item in plain.items()}
-    if not isinstance(plain, list | tuple):
-        return plain
-    items = [_with_sets_sorted(item, place.at(n)) for n, item in enumerate(plain)]
-    return sorted_set(items) if place.kinds & {"set", "frozenset"} else items
