@@ -20,9 +20,9 @@ from milvaion_worker.runtime.redis.discovery import SentinelAddress
 from milvaion_worker.runtime.redis.listener import ChannelListener
 from milvaion_worker.runtime.redis.locator import Locator
 from milvaion_worker.runtime.redis.master import Master
-from milvaion_worker.runtime.redis.tasks import race
 from milvaion_worker.runtime.redis.topology import Mode, Topology
 from milvaion_worker.transports.findings import Finding
+from milvaion_worker.transports.tasks import race
 
 _CALLER = "check"
 _KEYS = ["check-1", "check-2"]

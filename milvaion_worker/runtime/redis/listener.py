@@ -12,8 +12,8 @@ from typing import NoReturn
 from milvaion_worker.runtime.redis.connection import Address, Connection
 from milvaion_worker.runtime.redis.locator import Locator
 from milvaion_worker.runtime.redis.subscription import Subscription
-from milvaion_worker.runtime.redis.tasks import race, stop
 from milvaion_worker.runtime.redis.topology import Topology
+from milvaion_worker.transports.tasks import cancel_and_wait, race
 
 
 class ChannelListener:
@@ -48,7 +48,7 @@ class ChannelListener:
                 task.add_done_callback(lambda _: self._has_changed.set())
                 self._subscriptions[address] = new, task
         unwanted = self._subscriptions.keys() - addresses
-        await stop([self._subscriptions.pop(address)[1] for address in unwanted])
+        await cancel_and_wait([self._subscriptions.pop(address)[1] for address in unwanted])
 
     async def _supervise(self, on_connected: Callable[[], None]) -> NoReturn:
         while True:

@@ -15,8 +15,8 @@ from milvaion_worker.runtime.redis.connection import Settings
 from milvaion_worker.runtime.redis.discovery import ServerDiscovery
 from milvaion_worker.runtime.redis.master import Master, Moved
 from milvaion_worker.runtime.redis.sentinel import SentinelDiscovery
-from milvaion_worker.runtime.redis.tasks import race
 from milvaion_worker.runtime.redis.topology import Topology
+from milvaion_worker.transports.tasks import race
 
 _SHORTEST_SOUND_CONNECTION = 3.0
 """It is longer than the wait for any answer, so a connection that lasts this long has worked."""

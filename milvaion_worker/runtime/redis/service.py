@@ -16,8 +16,8 @@ from milvaion_worker.runtime.redis.listener import ChannelListener
 from milvaion_worker.runtime.redis.locator import Locator
 from milvaion_worker.runtime.redis.master import Master
 from milvaion_worker.runtime.redis.saved_cancels import SavedCancels
-from milvaion_worker.runtime.redis.tasks import race
 from milvaion_worker.transports.connection_monitor import ConnectionMonitor, Session
+from milvaion_worker.transports.tasks import race
 
 
 class RedisService:

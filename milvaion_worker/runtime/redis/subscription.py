@@ -7,7 +7,7 @@ from typing import NoReturn
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.runtime.redis.connection import Connection, refusals_as_outages, refused_login
 from milvaion_worker.runtime.redis.message_reader import MessageReader
-from milvaion_worker.runtime.redis.tasks import race
+from milvaion_worker.transports.tasks import race
 
 _ANSWER_TIMEOUT = 3.0
 _PING_INTERVAL = 5.0

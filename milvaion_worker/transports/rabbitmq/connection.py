@@ -1,9 +1,9 @@
 """Opens and closes connections and channels, and turns the library's errors into ours."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Awaitable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
-from typing import Any, NoReturn, cast
+from typing import cast
 
 from aio_pika import exceptions
 from aiormq import ChannelAccessRefused
@@ -110,19 +110,6 @@ async def try_call(call: Awaitable[object]) -> bool:
             raise
         return False
     return True
-
-
-async def run_until_one_fails(*services: Coroutine[Any, Any, object]) -> NoReturn:
-    """Cancel the others, and raise its error. Of several at once, the first service's counts."""
-    tasks = [asyncio.create_task(service) for service in services]
-    try:
-        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        next(task for task in tasks if task.done()).result()
-        raise AssertionError("a service has returned")
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
 
 
 def _is_being_cancelled() -> bool:

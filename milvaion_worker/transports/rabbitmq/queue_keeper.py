@@ -13,14 +13,11 @@ from milvaion_worker.transports.connection_monitor import ConnectionMonitor
 from milvaion_worker.transports.interface import Logger
 from milvaion_worker.transports.problems import Cause
 from milvaion_worker.transports.rabbitmq.client import Channel, Connection
-from milvaion_worker.transports.rabbitmq.connection import (
-    open_channel,
-    run_until_one_fails,
-    translated_errors,
-)
+from milvaion_worker.transports.rabbitmq.connection import open_channel, translated_errors
 from milvaion_worker.transports.rabbitmq.queue_channel import SILENT_AFTER, QueueChannel
 from milvaion_worker.transports.rabbitmq.refusals import explain_mismatch
 from milvaion_worker.transports.rabbitmq.topology import Queue
+from milvaion_worker.transports.tasks import run_until_one_fails
 
 _STEADY_AFTER = 0.5
 """A queue in trouble must work this long, since it may allow a declaration but no consumer."""

@@ -15,7 +15,6 @@ from milvaion_worker.protocol.outgoing import Outgoing
 from milvaion_worker.transports.hops import WITHOUT_DELAYS
 from milvaion_worker.transports.interface import Logger, Receive, Stage
 from milvaion_worker.transports.rabbitmq.client import Connection
-from milvaion_worker.transports.rabbitmq.connection import run_until_one_fails
 from milvaion_worker.transports.rabbitmq.consumer import Consumer
 from milvaion_worker.transports.rabbitmq.delay_queues import DelayQueues
 from milvaion_worker.transports.rabbitmq.delivery import RabbitMQDelivery
@@ -25,6 +24,7 @@ from milvaion_worker.transports.rabbitmq.job_publisher import JobPublisher
 from milvaion_worker.transports.rabbitmq.publisher import Publisher
 from milvaion_worker.transports.rabbitmq.queue_keeper import QueueKeeper, wait_for_answers
 from milvaion_worker.transports.rabbitmq.topology import Topology
+from milvaion_worker.transports.tasks import run_until_one_fails
 
 _TIME_TO_FLUSH = 1.0
 
