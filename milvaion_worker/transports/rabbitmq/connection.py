@@ -29,7 +29,13 @@ heartbeat.
 
 @asynccontextmanager
 async def connect(address: str) -> AsyncIterator[Connection]:
-    connection = await log_in(address)
+    async with using(await log_in(address)) as connection:
+        yield connection
+
+
+@asynccontextmanager
+async def using(connection: Connection) -> AsyncIterator[Connection]:
+    """Translate the library's errors during the block, and close the connection after it."""
     try:
         with translated_errors():
             yield connection

@@ -13,7 +13,7 @@ from milvaion_worker.protocol.incoming import UnreadableMessage
 from milvaion_worker.transports.interface import MOST_HELD, Logger, Receive, Stage
 from milvaion_worker.transports.problems import Cause, diagnose
 from milvaion_worker.transports.rabbitmq.connection import try_call
-from milvaion_worker.transports.rabbitmq.delivery import RabbitMQDelivery
+from milvaion_worker.transports.rabbitmq.delivery import RabbitMQDelivery, reject
 from milvaion_worker.transports.rabbitmq.job_publisher import JobPublisher
 from milvaion_worker.transports.rabbitmq.queue_channel import QueueChannel
 from milvaion_worker.transports.rabbitmq.subscription import TICK, QueueSubscription
@@ -52,9 +52,8 @@ class Consumer:
     async def stop(self) -> None:
         self._is_wanted = False
         self._needs_attention.set()
-        if not self._subscriptions:
-            return
-        await self._is_paused.wait()
+        if self._subscriptions:
+            await self._is_paused.wait()
 
     def set_suspended(self, is_suspended: bool) -> None:
         self._is_suspended = is_suspended
@@ -145,7 +144,7 @@ class Consumer:
             self._logger.error(
                 "Dead-lettering a message in %s after an internal error", queue, exc_info=error
             )
-        await raw.channel.basic_reject(raw.delivery_tag or 0, requeue=False, wait=False)
+        await reject(raw)
 
     def _take(self, subscription: QueueSubscription, raw: DeliveredMessage) -> None:
         on_change = functools.partial(self._on_change, subscription)

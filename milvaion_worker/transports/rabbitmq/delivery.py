@@ -28,6 +28,11 @@ _DROPPED_HEADERS = (*_BROKER_HEADERS, JOB_QUEUE_HEADER, UNREAD_HEADER)
 _TIMESTAMP_PRECISION = 2.0
 
 
+async def reject(raw: DeliveredMessage) -> None:
+    """RabbitMQ then passes the message to its queue's dead-letter exchange."""
+    await raw.channel.basic_reject(raw.delivery_tag or 0, requeue=False, wait=False)
+
+
 class RabbitMQDelivery(Delivery):
     def __init__(
         self,

@@ -15,7 +15,7 @@ from milvaion_worker.protocol.incoming import header_text
 from milvaion_worker.transports.interface import Receive
 from milvaion_worker.transports.rabbitmq.connection import try_call
 from milvaion_worker.transports.rabbitmq.delay_queues import JOB_QUEUE_HEADER, DelayQueues
-from milvaion_worker.transports.rabbitmq.delivery import RabbitMQDelivery
+from milvaion_worker.transports.rabbitmq.delivery import RabbitMQDelivery, reject
 from milvaion_worker.transports.rabbitmq.job_publisher import JobPublisher
 from milvaion_worker.transports.rabbitmq.queue_channel import QueueChannel
 
@@ -111,7 +111,7 @@ class HopConsumer:
                 self._publisher.note_changed_routing_key()
             delivery = RabbitMQDelivery(raw, job_queue, self._publisher, self._on_change)
         except Exception:  # A reject leads to the job queue, whose consumer says what is wrong.
-            await raw.channel.basic_reject(raw.delivery_tag or 0, requeue=False, wait=False)
+            await reject(raw)
         else:
             self._held.add(delivery)
             self._add_to_batch(delivery)

@@ -11,7 +11,7 @@ from milvaion_worker.transports.connection_monitor import ConnectionMonitor
 from milvaion_worker.transports.interface import Logger
 from milvaion_worker.transports.problems import Cause, diagnose
 from milvaion_worker.transports.rabbitmq.client import Connection
-from milvaion_worker.transports.rabbitmq.connection import close, log_in, translated_errors
+from milvaion_worker.transports.rabbitmq.connection import close, log_in, using
 
 _HEAD_START = 0.5
 """After this, the next host is tried too, so that a silent one costs no more."""
@@ -37,11 +37,8 @@ class Hosts:
         self._first = index = self._urls.index(url)
         self.monitor.address = without_login(url)
         try:
-            try:
-                with translated_errors():
-                    yield connection
-            finally:
-                await close(connection)
+            async with using(connection):
+                yield connection
         except Exception:
             self._first = (index + 1) % len(self._urls)
             self.monitor.address = without_login(url)
