@@ -22,13 +22,13 @@ _TIME_TO_MOVE = 0.3
 
 def choose_partition(message: JobMessage, not_before: float, options: WorkerOptions) -> int | None:
     """The partition of the job's next hop. `None` if too little of the wait is left for one."""
-    time_left = not_before - time.time() - _TIME_TO_MOVE
+    time_left = _time_left_for_hops(not_before)
     hops = (hop for hop in allowed_hops(message, options) if hop <= time_left)
     return next(map(HOPS.index, hops), None)
 
 
 def is_worth_a_hop(not_before: float) -> bool:
-    return not_before - time.time() - _TIME_TO_MOVE >= HOPS[0]
+    return _time_left_for_hops(not_before) >= HOPS[0]
 
 
 def end_of_hop(record: Message, not_before: float) -> float:
@@ -60,3 +60,7 @@ def prepare(
         raise ConfigurationError(
             f"The topic {name} has {partitions} partition(s). Give it {len(HOPS)}."
         )
+
+
+def _time_left_for_hops(not_before: float) -> float:
+    return not_before - time.time() - _TIME_TO_MOVE

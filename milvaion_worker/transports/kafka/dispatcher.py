@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from confluent_kafka import Message
@@ -22,6 +21,7 @@ from milvaion_worker.transports.kafka.delivery import (
 )
 from milvaion_worker.transports.kafka.partition import Partition
 from milvaion_worker.transports.kafka.producer import BY_KEY, Producer, Record
+from milvaion_worker.transports.kafka.threads import call_in_loop
 from milvaion_worker.transports.kafka.topics import Topics
 
 _READ_AHEAD = 50
@@ -86,8 +86,7 @@ class RecordDispatcher:
         )
 
     def on_partitions_changed(self, partitions: Iterable[Partition]) -> None:
-        with suppress(RuntimeError):  # The worker has stopped.
-            self._loop.call_soon_threadsafe(self._look_at, partitions)
+        call_in_loop(self._loop, self._look_at, partitions)
 
     def request_turn(self, delivery: KafkaDelivery) -> asyncio.Future[None] | None:
         window = self._windows.get(delivery.partition)

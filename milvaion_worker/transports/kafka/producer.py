@@ -18,7 +18,7 @@ from milvaion_worker.transports.interface import Logger
 from milvaion_worker.transports.kafka import settings
 from milvaion_worker.transports.kafka.errors import is_denial, is_fatal, is_fault_of_record
 from milvaion_worker.transports.kafka.statistics import NO_BROKERS, Statistics
-from milvaion_worker.transports.kafka.threads import start_thread
+from milvaion_worker.transports.kafka.threads import call_in_loop, start_thread
 
 _POLL_TIMEOUT = 0.1
 _FIRST_PAUSE = 0.25
@@ -184,8 +184,7 @@ class Producer:
         finally:
             reports, self._reports = self._reports, []
             if reports:
-                with suppress(RuntimeError):  # The worker has stopped.
-                    self._loop.call_soon_threadsafe(self._pass_on, reports)
+                call_in_loop(self._loop, self._pass_on, reports)
 
     def _pass_on(self, reports: list[Callable[[], None]]) -> None:
         for report in reports:

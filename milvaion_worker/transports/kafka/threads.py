@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -23,6 +24,14 @@ def start_thread(name: str, target: Callable[[], object]) -> threading.Thread:
     except RuntimeError as error:
         raise OSError(f"this process is at its limit on threads ({error})") from error
     return thread
+
+
+def call_in_loop(
+    loop: asyncio.AbstractEventLoop, callback: Callable[[T], object], argument: T
+) -> None:
+    """For a client's thread, which can outlive the event loop. The call is then dropped."""
+    with suppress(RuntimeError):
+        loop.call_soon_threadsafe(callback, argument)
 
 
 def require_spare_threads() -> None:

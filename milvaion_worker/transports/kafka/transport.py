@@ -22,7 +22,7 @@ from milvaion_worker.transports.kafka.group_consumer import GroupConsumer
 from milvaion_worker.transports.kafka.lag_probe import LagProbe
 from milvaion_worker.transports.kafka.producer import Producer, Record
 from milvaion_worker.transports.kafka.subscription import BLOCKED, TopicSubscription
-from milvaion_worker.transports.kafka.threads import CallThread
+from milvaion_worker.transports.kafka.threads import CallThread, call_in_loop
 from milvaion_worker.transports.kafka.topics import Topics
 
 _ANSWER_TIMEOUT = 2.0
@@ -242,8 +242,7 @@ class KafkaTransport:
 
     def _on_error(self, error: KafkaError) -> None:
         """Called in any thread."""
-        with suppress(RuntimeError):  # The worker has stopped.
-            self._loop.call_soon_threadsafe(self._note, error)
+        call_in_loop(self._loop, self._note, error)
 
     def _note(self, error: KafkaError) -> None:
         self._is_in_doubt.set()
