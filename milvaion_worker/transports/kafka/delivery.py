@@ -5,17 +5,13 @@ from typing import Protocol
 
 from confluent_kafka import Message
 
-from milvaion_worker.protocol.incoming import (
-    HEADERS_OF_ONE_ATTEMPT,
-    UnreadableMessage,
-    read_job,
-    read_not_before,
-)
+from milvaion_worker.protocol.incoming import HEADERS_OF_ONE_ATTEMPT, read_job, read_not_before
 from milvaion_worker.protocol.outgoing import Headers
 from milvaion_worker.transports.interface import Delivery, Identity, Stage
 from milvaion_worker.transports.kafka.commit_watch import CommitWatch
 from milvaion_worker.transports.kafka.partition import Partition
-from milvaion_worker.transports.kafka.producer import BY_KEY, Producer, Record, RecordHeaders
+from milvaion_worker.transports.kafka.producer import BY_KEY, Producer, Record
+from milvaion_worker.transports.kafka.records import headers_of
 
 REDELIVERED_HEADER = "x-redelivered"
 """Marks a record's copy, and gives the place of the original."""
@@ -35,20 +31,6 @@ class PartitionWindows(Protocol):
 
     def place_to_wait(self, delivery: "KafkaDelivery", not_before: float) -> tuple[str, int]:
         """The topic and the partition."""
-
-
-def require_readable_headers(record: Message) -> None:
-    """Call this before `headers_of`. Raises `UnreadableMessage`, and then drops all headers."""
-    try:
-        record.headers()
-    except (SystemError, UnicodeDecodeError):
-        # The binding has kept a half-built list, and reading that would crash the process.
-        record.set_headers([])
-        raise UnreadableMessage("the name of one of its headers is not UTF-8") from None
-
-
-def headers_of(record: Message) -> RecordHeaders:
-    return list(record.headers() or ())  # type: ignore[arg-type]
 
 
 class KafkaDelivery(Delivery):

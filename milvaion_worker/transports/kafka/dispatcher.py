@@ -8,19 +8,18 @@ from dataclasses import dataclass, field
 from confluent_kafka import Message
 
 from milvaion_worker.jobs.registration.app import App
-from milvaion_worker.protocol.incoming import UnreadableMessage, read_not_before, read_occurrence_id
-from milvaion_worker.protocol.outgoing import Stream
+from milvaion_worker.protocol.incoming import UnreadableMessage, read_not_before
 from milvaion_worker.transports.interface import MOST_HELD, Logger, Receive, Stage
 from milvaion_worker.transports.kafka import delay_topic
 from milvaion_worker.transports.kafka.commit_watch import CommitWatch
-from milvaion_worker.transports.kafka.delivery import (
-    REDELIVERED_HEADER,
-    KafkaDelivery,
+from milvaion_worker.transports.kafka.delivery import REDELIVERED_HEADER, KafkaDelivery
+from milvaion_worker.transports.kafka.partition import Partition
+from milvaion_worker.transports.kafka.producer import BY_KEY, Producer
+from milvaion_worker.transports.kafka.records import (
+    dead_letter_of,
     headers_of,
     require_readable_headers,
 )
-from milvaion_worker.transports.kafka.partition import Partition
-from milvaion_worker.transports.kafka.producer import BY_KEY, Producer, Record
 from milvaion_worker.transports.kafka.threads import call_in_loop
 from milvaion_worker.transports.kafka.topics import Topics
 
@@ -241,13 +240,7 @@ class RecordDispatcher:
         partition.pop()
         self._held += 1
         self._logger.warning("Dead-lettering a record in %s: %s", partition.topic, why)
-        headers = headers_of(record)
-        letter = Record(
-            self._topics.of_stream[Stream.DEAD_LETTER],
-            read_occurrence_id(dict(headers)) or record.key(),
-            record.value(),
-            [*headers, ("x-original-topic", partition.topic), ("x-dlq-reason", why)],
-        )
+        letter = dead_letter_of(record, partition.topic, why, self._topics)
         self._producer.send(letter).add_done_callback(finish)
 
 
