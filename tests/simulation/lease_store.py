@@ -100,7 +100,7 @@ class RedisClient:
         self._is_waiting = False
         self._resume()
         self._hear(self._world.redis.cancels[:], True)
-        self._claims.restore_cancels(self._world.redis.cancels)
+        self._claims.restore_cancels(self._world.redis.cancels, among=self._claims.cancelled)
         self._loop.call_later(_TIME_TO_SAVE, self._read_saved_cancels, self.connection)
 
     def cut(self, noticed_after):

@@ -46,6 +46,7 @@ class Checkpoint:
         self._context = context
         self._warn = warn
         self._name = _record_name(delivery, context)
+        self._is_named_by_message = bool(delivery.headers.get(CHECKPOINT_HEADER))
         self._writer = CheckpointWriter(
             context.records, self._name, self._has_claim, self._on_result
         )
@@ -59,7 +60,7 @@ class Checkpoint:
     async def wait_for_redis(self) -> None:
         """A failover must not make a job that is known to have a checkpoint start afresh."""
         context, loop = self._context, asyncio.get_running_loop()
-        if self._delivery.headers.get(CHECKPOINT_HEADER) and context.uses_redis:
+        if self._is_named_by_message and context.uses_redis:
             deadline = loop.time() + self.claim.lease
             while not context.records.is_available and loop.time() < deadline:
                 await asyncio.sleep(_POLL_INTERVAL)
@@ -80,7 +81,7 @@ class Checkpoint:
     def start(self, tell_job: Callable[[Drain], None]) -> None:
         """Take the record over. A job that starts afresh makes any older checkpoint untrue."""
         self._is_blind = self._may_exist and not self._is_loaded
-        if self._is_blind and self._delivery.headers.get(CHECKPOINT_HEADER):
+        if self._is_blind and self._is_named_by_message:
             self._warn_once(_NOT_LOADED)
         if self.text or self._is_blind or self.claim.is_contested:
             self._writer.put(self.text)
@@ -126,8 +127,8 @@ class Checkpoint:
     def _may_exist(self) -> bool:
         """Whether an earlier attempt may have written the record."""
         delivery, identity = self._delivery, self._delivery.identity
-        return bool(
-            delivery.headers.get(CHECKPOINT_HEADER)
+        return (
+            self._is_named_by_message
             or identity.is_redelivered
             or identity.may_be_duplicate
             or HAS_STARTED_HEADER in delivery.headers

@@ -71,9 +71,9 @@ class ClaimClient(RequestQueue[Request]):
         self.unsaved_cancels.add(occurrence_id)
         self.on_work()
 
-    def restore_cancels(self, saved: Container[str], among: Iterable[str] | None = None) -> None:
-        """Redis may have lost its data while the instance could not reach it."""
-        for occurrence_id in self.cancelled if among is None else among:
+    def restore_cancels(self, saved: Container[str], among: Iterable[str]) -> None:
+        """Save again those ids `among` that Redis lacks, since it can lose data in an outage."""
+        for occurrence_id in among:
             if occurrence_id not in saved:
                 self.save_cancel(occurrence_id)
 
