@@ -62,7 +62,7 @@ class Cron:
         self.expression = " ".join(fields)
         if len(self.expression) > _LONGEST_EXPRESSION:
             raise ValueError(f"it is longer than Milvaion's {_LONGEST_EXPRESSION} characters")
-        *clock, self._day, self._month, self._weekday = map(_plain_field, _FIELDS, fields)
+        *clock, self._day, self._month, self._weekday = map(_expand_field, _FIELDS, fields)
         self._clock = " ".join(clock)
         if not any(self.times_after(datetime.now(UTC), UTC)):
             raise ValueError("no date matches it")
@@ -104,7 +104,7 @@ def _refuse_either_day(fields: list[str]) -> None:
         )
 
 
-def _plain_field(name: str, text: str) -> str:
+def _expand_field(name: str, text: str) -> str:
     """Expand a field to a list of numbers. cronsim knows neither `?` nor a range such as `22-2`."""
     first, last = _FIELDS[name][0], _FIELDS[name][-1]
     for pattern, cause in _REFUSED_BY_MILVAION.items():

@@ -24,7 +24,7 @@ def cron_for_interval(interval: timedelta | float | str) -> str:
     raise ValueError(
         "Milvaion runs only seconds that divide a minute, minutes that divide an hour, and hours "
         "that divide a day. "
-        f"Use {' or '.join(map(_spelled, below + above))}, or a cron expression"
+        f"Use {' or '.join(map(_format_interval, below + above))}, or a cron expression"
     )
 
 
@@ -38,5 +38,5 @@ def seconds_in(interval: object) -> float:
     raise ValueError("it must be a timedelta, or a number with s, m, h or d, such as '10m'")
 
 
-def _spelled(length: int) -> str:
+def _format_interval(length: int) -> str:
     return next(f"'{length // n}{unit}'" for unit, n in _UNIT_SECONDS.items() if length % n == 0)

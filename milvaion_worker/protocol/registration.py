@@ -70,13 +70,15 @@ def registration(
         "ipAddress": host.ip_address,
         "jobTypes": [job.name for job in jobs],
         "routingPatterns": {job.name: job.routing_pattern for job in jobs},
-        "jobDataDefinitions": {job.name: _text(job.data_schema) for job in jobs if job.data_schema},
+        "jobDataDefinitions": {
+            job.name: _json_text(job.data_schema) for job in jobs if job.data_schema
+        },
         "jobResultDefinitions": {
-            job.name: _text(job.result_schema) for job in jobs if job.result_schema
+            job.name: _json_text(job.result_schema) for job in jobs if job.result_schema
         },
         "maxParallelJobs": _int32(capacity),
         "version": version,
-        "metadata": _text(metadata),
+        "metadata": _json_text(metadata),
     }
     body = encode(clean_value(fields))
     return Outgoing(Stream.REGISTRATION, instance.instance_id, body, perishable=True)
@@ -86,5 +88,5 @@ def _int32(number: float) -> int:
     return math.ceil(min(number, INT32_MAX))
 
 
-def _text(value: object) -> str:
+def _json_text(value: object) -> str:
     return encode(clean_value(value)).decode()

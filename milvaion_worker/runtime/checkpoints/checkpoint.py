@@ -52,7 +52,9 @@ class Checkpoint:
         )
         self._loading: asyncio.Future[None] | None = None
         self._is_loaded = False
-        self._is_blind = False  # The job runs although its checkpoint could not be loaded.
+        self._has_started_unloaded = (
+            False  # The job runs although its checkpoint could not be loaded.
+        )
         self._warnings: set[str] = set()
         self._handover = Handover()
         self._newest_handover = 0
@@ -80,15 +82,15 @@ class Checkpoint:
 
     def start(self, tell_job: Callable[[Drain], None]) -> None:
         """Take the record over. A job that starts afresh makes any older checkpoint untrue."""
-        self._is_blind = self._may_exist and not self._is_loaded
-        if self._is_blind and self._is_named_by_message:
+        self._has_started_unloaded = self._may_exist and not self._is_loaded
+        if self._has_started_unloaded and self._is_named_by_message:
             self._warn_once(_NOT_LOADED)
-        if self.text or self._is_blind or self.claim.is_contested:
+        if self.text or self._has_started_unloaded or self.claim.is_contested:
             self._writer.put(self.text)
         self._handover.open(tell_job)
 
     def save(self, saved: CheckpointSaved) -> None:
-        if self._is_blind:  # Only now is it known that this job uses checkpoints.
+        if self._has_started_unloaded:  # Only now is it known that this job uses checkpoints.
             self._warn_once(_NOT_LOADED)
         self.text, self._newest_handover = saved.text, max(self._newest_handover, saved.handover)
         self._writer.put(saved.text)
@@ -107,7 +109,7 @@ class Checkpoint:
 
     def headers(self) -> Headers:
         """For the run's next message. An empty name disowns a record that may be out of date."""
-        if self.text and (self._writer.has_stored or not self._is_blind):
+        if self.text and (self._writer.has_stored or not self._has_started_unloaded):
             return {CHECKPOINT_HEADER: self._name}
         return {CHECKPOINT_HEADER: ""} if CHECKPOINT_HEADER in self._delivery.headers else {}
 

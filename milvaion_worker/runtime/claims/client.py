@@ -59,7 +59,7 @@ class ClaimClient(RequestQueue[Request]):
         self.done = BoundedSet()
         self.cancelled = BoundedSet(MOST_CANCELS)
         self.unsaved_cancels = BoundedSet(MOST_CANCELS)
-        self._unrecorded: deque[tuple[str, float]] = deque(maxlen=_ACKS_IN_DOUBT)
+        self._unrecorded_acks: deque[tuple[str, float]] = deque(maxlen=_ACKS_IN_DOUBT)
 
     def ask(self, request: Request) -> None:
         super().ask(request._replace(risk=Risk.NONE) if self.is_death_expected else request)
@@ -80,11 +80,11 @@ class ClaimClient(RequestQueue[Request]):
     def remember_done(self, key: str, *, is_in_redis: bool) -> None:
         self.done.add(key)
         if not is_in_redis:
-            self._unrecorded.append((key, time.monotonic()))
+            self._unrecorded_acks.append((key, time.monotonic()))
 
     def record_recent_acks(self) -> None:
         """Call this when the last acks of short jobs may not have reached the broker."""
-        while self._unrecorded:
-            key, acked_at = self._unrecorded.pop()
+        while self._unrecorded_acks:
+            key, acked_at = self._unrecorded_acks.pop()
             if time.monotonic() - acked_at < _ACK_IS_SURE_AFTER:
                 self.ask(Request(key, "finish"))

@@ -14,7 +14,7 @@ from milvaion_worker.runtime.claims.lapses import KEEP_LAPSED, Snapshot
 from milvaion_worker.runtime.records import script as records
 from milvaion_worker.runtime.records.client import Call, Reply
 from milvaion_worker.runtime.redis.connection import Argument, as_dict
-from milvaion_worker.runtime.redis.master import KeysApart, Master
+from milvaion_worker.runtime.redis.master import KeysOnDifferentNodes, Master
 
 CANCELS_PER_PAGE = 500
 
@@ -81,7 +81,7 @@ class Commands:
         verbs = [part for request in requests for part in (request.verb, int(request.risk))]
         try:
             replies = await self._master.evaluate(_CLAIM_RECORDS, keys, caller, lease_ms, *verbs)
-        except KeysApart:
+        except KeysOnDifferentNodes:
             if len(requests) == 1:
                 raise
             return await self.apply_to_claims(caller, lease_ms, requests[:1])
@@ -93,7 +93,7 @@ class Commands:
         arguments: list[Argument] = [self._channel, caller, *records.write_calls(calls)]
         try:
             _, replies = await self._master.evaluate(records.SCRIPT, keys, *arguments)
-        except KeysApart:
+        except KeysOnDifferentNodes:
             if len(calls) == 1:
                 raise
             return await self.apply_to_records(caller, calls[:1])

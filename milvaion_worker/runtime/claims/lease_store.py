@@ -50,26 +50,26 @@ class LeaseStore:
         which the caller has to read the saved cancels anew.
         """
         self._commands = commands
-        is_in_step = was_read_only = False
+        has_resumed = was_read_only = False
         while True:
             try:
                 await self._join_fleet(commands)
                 if was_read_only:
                     return
-                if not is_in_step:
+                if not has_resumed:
                     self._resume()
-                    is_in_step = True
+                    has_resumed = True
                 on_connected()
                 await self._send_for_one_round(commands)
             except ResponseError as refusal:
-                is_in_step, was_read_only = False, isinstance(refusal, ReadOnlyError)
+                has_resumed, was_read_only = False, isinstance(refusal, ReadOnlyError)
                 self._on_refusal(refusal)
                 on_connected()
                 # After a failover, the same address may lead to a server that takes writes.
                 await self._call(commands.disconnect)
                 await asyncio.sleep(self._context.pauses.interval)
 
-    def give_up(self) -> None:
+    def mark_unavailable(self) -> None:
         self._is_first_connection = False
         self._context.limiter.close()
         self._claims.fail_all()
@@ -120,7 +120,7 @@ class LeaseStore:
         if calls := [request.call for request in self._records.requests[:_LARGEST_BATCH]]:
             self._records.answer(await self._apply_to_records(commands, calls))
         if batch := claims.requests[:_LARGEST_BATCH]:
-            claims.answer(await self._apply(commands, batch))
+            claims.answer(await self._apply_to_claims(commands, batch))
             self._is_refused = False
         if cancels := list(islice(claims.unsaved_cancels, _LARGEST_BATCH)):
             await self._call(partial(commands.save_cancels, cancels))
@@ -130,7 +130,7 @@ class LeaseStore:
             self._has_work.clear()
             self._is_idle.set()
 
-    async def _apply(self, commands: Commands, batch: list[Request]) -> list[Any]:
+    async def _apply_to_claims(self, commands: Commands, batch: list[Request]) -> list[Any]:
         """During the grace period, a message that looks free is answered as taken.
 
         Its owner may be running it, and not yet have found the new master.
@@ -170,7 +170,7 @@ class LeaseStore:
                     raise
 
     def _on_refusal(self, refusal: ResponseError) -> None:
-        self.give_up()
+        self.mark_unavailable()
         if not self._is_refused:
             self._is_refused = True
             self._context.logger.warning(

@@ -6,7 +6,7 @@ from collections import deque
 from milvaion_worker.runtime.records.client import Call, RecordClient, Reply, Request
 
 _MOST_UNSENT = 10_000
-_PAUSE = 0.25
+_RESEND_INTERVAL = 0.25
 
 
 class KeyEndings:
@@ -39,7 +39,7 @@ class KeyEndings:
 
     def _resend_later(self) -> None:
         if self._unsent and not self._timer:
-            self._timer = asyncio.get_running_loop().call_later(_PAUSE, self._on_timer)
+            self._timer = asyncio.get_running_loop().call_later(_RESEND_INTERVAL, self._on_timer)
 
     def _on_timer(self) -> None:
         self._timer = None

@@ -12,7 +12,7 @@ from milvaion_worker.runtime.context import WorkerContext
 from milvaion_worker.runtime.idempotency.record import Verb, key_call
 
 _TIME_TO_REPORT = 1.0
-_PAUSE = 0.1
+_POLL_INTERVAL = 0.1
 
 
 class IdempotencyKey:
@@ -50,7 +50,7 @@ class IdempotencyKey:
         loop, records = asyncio.get_running_loop(), self._context.records
         stopped_at = loop.time() + seconds(self._context.app.options.kill_grace) + _TIME_TO_REPORT
         while loop.time() < stopped_at:
-            await asyncio.sleep(_PAUSE)
+            await asyncio.sleep(_POLL_INTERVAL)
             if await records.call(self._call("acquire", self._run_id)) != [cancelled_owner, 0]:
                 return True
         return await records.call(self._call("release", cancelled_owner)) is not None

@@ -28,11 +28,11 @@ class CancelBacklog:
         """It needs no connection. As a session, it is started again after a bug."""
         on_connected()
         while True:
-            await self.work_off()
+            await self.apply_all()
             self._has_work.clear()
             await self._has_work.wait()
 
-    async def work_off(self) -> None:
+    async def apply_all(self) -> None:
         while self._messages:
             self._apply(min(len(self._messages), _CANCELS_PER_TURN))
             await asyncio.sleep(0)

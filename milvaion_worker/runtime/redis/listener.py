@@ -22,7 +22,7 @@ class ChannelListener:
     ) -> None:
         self._locator = locator
         self._channel = channel
-        self._hear = on_messages
+        self._on_messages = on_messages
         self._subscriptions: dict[Address | None, tuple[Subscription, asyncio.Task[None]]] = {}
         self._has_changed = asyncio.Event()
 
@@ -43,7 +43,9 @@ class ChannelListener:
         for address in addresses:
             if address not in self._subscriptions:
                 connection = Connection(self._locator.settings, address)
-                new = Subscription(connection, self._channel, self._hear, self._has_changed.set)
+                new = Subscription(
+                    connection, self._channel, self._on_messages, self._has_changed.set
+                )
                 task: asyncio.Task[None] = asyncio.create_task(new.maintain())
                 task.add_done_callback(lambda _: self._has_changed.set())
                 self._subscriptions[address] = new, task

@@ -18,7 +18,7 @@ from milvaion_worker.runtime.redis.sentinel import SentinelDiscovery
 from milvaion_worker.runtime.redis.topology import Topology
 from milvaion_worker.transports.tasks import race
 
-_SHORTEST_SOUND_CONNECTION = 3.0
+_STABLE_AFTER = 3.0
 """It is longer than the wait for any answer, so a connection that lasts this long has worked."""
 
 
@@ -48,13 +48,13 @@ class Locator:
         A move or a closed connection is no outage if the next connection holds.
         """
         topology = await self.locate()
-        failed_at = -_SHORTEST_SOUND_CONNECTION
+        failed_at = -_STABLE_AFTER
         while True:
             try:
                 async with Master(self.settings, topology) as master:
                     topology = await race(work(master), self._wait_for_move(topology)) or topology
             except ConnectionError as error:
-                if time.monotonic() - failed_at < _SHORTEST_SOUND_CONNECTION:
+                if time.monotonic() - failed_at < _STABLE_AFTER:
                     raise
                 failed_at = time.monotonic()
                 if isinstance(error, Moved):

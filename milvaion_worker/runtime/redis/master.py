@@ -25,7 +25,7 @@ class Moved(ConnectionError):
         self.address = address
 
 
-class KeysApart(exceptions.ResponseError):
+class KeysOnDifferentNodes(exceptions.ResponseError):
     """The slot is being resharded, and the keys of a script are not all on one node."""
 
 
@@ -83,7 +83,7 @@ class Master:
             if new_master := self._read_target(refusal, "MOVED"):
                 raise Moved(new_master) from None
             if _words_of(refusal)[0] == "TRYAGAIN":
-                raise KeysApart(str(refusal)) from None
+                raise KeysOnDifferentNodes(str(refusal)) from None
             raise
 
     def _connect_to(self, address: Address) -> Connection:

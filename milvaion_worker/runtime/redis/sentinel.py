@@ -49,7 +49,7 @@ class SentinelDiscovery:
     async def discover(self) -> Topology:
         answers = await asyncio.gather(*(sentinel.ask() for sentinel in self._sentinels))
         if not (views := [answer for answer in answers if isinstance(answer, _View)]):
-            raise _sum_up([answer for answer in answers if isinstance(answer, Exception)])
+            raise _combine_errors([answer for answer in answers if isinstance(answer, Exception)])
         latest = max(views, key=lambda view: view.epoch)
         subscribe_at = (latest.master, *sorted(latest.nodes - {latest.master}))
         return Topology(Mode.SENTINEL, latest.master, subscribe_at, _REFRESH_INTERVAL)
@@ -136,7 +136,7 @@ def _possible_logins(given: Settings) -> list[Settings]:
     return [dict(zip(_LOGIN, pair, strict=True)) for pair in pairs]
 
 
-def _sum_up(errors: list[Exception]) -> Exception:
+def _combine_errors(errors: list[Exception]) -> Exception:
     """A mistake stops a starting worker only if no Sentinel is away that might know better."""
     mistakes = [error for error in errors if isinstance(error, ConfigurationError)]
     if len(mistakes) == len(errors):

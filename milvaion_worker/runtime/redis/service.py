@@ -39,17 +39,17 @@ class RedisService:
         if self._options.coordination:
             sessions.append(self._coordinate)
         if self._context.app.limits:
-            sessions.append(self._hear_of_free_places)
+            sessions.append(self._listen_for_free_places)
         try:
             await self.connection.maintain(*sessions)
         finally:
             await self._locator.aclose()
 
     async def leave(self) -> None:
-        await self._backlog.work_off()
+        await self._backlog.apply_all()
         await self._lease_store.leave()
 
-    async def _hear_of_free_places(self, on_connected: Callable[[], None]) -> None:
+    async def _listen_for_free_places(self, on_connected: Callable[[], None]) -> None:
         def on_subscribed() -> None:
             self._context.limiter.wake_all()  # An announcement may have been missed.
             on_connected()
@@ -63,11 +63,11 @@ class RedisService:
 
     async def _coordinate(self, on_connected: Callable[[], None]) -> None:
         try:
-            await self._locator.follow_master(partial(self._work_on, on_connected))
+            await self._locator.follow_master(partial(self._coordinate_on, on_connected))
         finally:
-            self._lease_store.give_up()
+            self._lease_store.mark_unavailable()
 
-    async def _work_on(self, on_connected: Callable[[], None], master: Master) -> None:
+    async def _coordinate_on(self, on_connected: Callable[[], None], master: Master) -> None:
         """Both share a connection, so that lost cancels are saved where they were missed."""
         commands = Commands(master, self._options)
         unready = {"leases", "cancels"}

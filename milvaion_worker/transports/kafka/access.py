@@ -47,7 +47,7 @@ class Access:
         self._denials += 1
         if not self.refusal:
             self._denied_until = time.monotonic() + stall_timeout(self._options)
-            self._set(f"Kafka denied a request: {error.str()}")
+            self._set_refusal(f"Kafka denied a request: {error.str()}")
 
     async def check(self, existing: Collection[str], *, is_starting: bool) -> None:
         """Creates missing topics. Raises `ConfigurationError` only at the start."""
@@ -63,11 +63,11 @@ class Access:
             if is_starting:
                 raise
             self._denied_until = 0.0
-            self._set(str(problem))
+            self._set_refusal(str(problem))
             return
         is_up_to_date = denials == self._denials
         if is_up_to_date and time.monotonic() >= self._denied_until:
-            self._set("")
+            self._set_refusal("")
 
     def _prepare(self, listed: Collection[str], is_starting: bool) -> None:
         with closing(Admin(self._options)) as admin:
@@ -90,7 +90,7 @@ class Access:
         else:
             self.uses_delay_topic = True
 
-    def _set(self, refusal: str) -> None:
+    def _set_refusal(self, refusal: str) -> None:
         if refusal == self.refusal:
             return
         if refusal:

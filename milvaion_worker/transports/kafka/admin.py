@@ -11,7 +11,7 @@ from confluent_kafka.cimpl import NewTopic
 
 from milvaion_worker.errors import ConfigurationError
 from milvaion_worker.options.kafka import KafkaOptions
-from milvaion_worker.transports.kafka.errors import is_denial, will_pass
+from milvaion_worker.transports.kafka.errors import is_denial, is_transient
 from milvaion_worker.transports.kafka.settings import make_client
 
 _ANSWER_TIMEOUT = 10.0
@@ -119,7 +119,7 @@ class Admin:
         while unanswered := [name for name in names if name not in answers]:
             for name, future in request(unanswered).items():
                 answer = self._wait_for(future)
-                if not (isinstance(answer, KafkaError) and will_pass(answer)):
+                if not (isinstance(answer, KafkaError) and is_transient(answer)):
                     answers[name] = answer
                 elif time.monotonic() > deadline:
                     raise ConnectionError(f"it did not {verb} {name}: {answer.str()}")

@@ -70,11 +70,11 @@ class RecordDispatcher:
     def set_paused(self, is_paused: bool) -> None:
         was_paused, self._is_paused = self._is_paused, is_paused
         if was_paused and not is_paused:
-            self.review()
+            self.refresh_all()
 
-    def review(self) -> None:
+    def refresh_all(self) -> None:
         """Catch up with every partition's records, and with its revocation."""
-        self._look_at(list(self._windows))
+        self._refresh(list(self._windows))
 
     def has_jobs_under_way(self, topic: str) -> bool:
         return any(
@@ -85,7 +85,7 @@ class RecordDispatcher:
         )
 
     def on_partitions_changed(self, partitions: Iterable[Partition]) -> None:
-        call_in_loop(self._loop, self._look_at, partitions)
+        call_in_loop(self._loop, self._refresh, partitions)
 
     def request_turn(self, delivery: KafkaDelivery) -> asyncio.Future[None] | None:
         window = self._windows.get(delivery.partition)
@@ -104,13 +104,13 @@ class RecordDispatcher:
         return self._topics.retries, BY_KEY
 
     def end_turn(self, delivery: KafkaDelivery) -> None:
-        self._wake(delivery)
+        self._end_sleep(delivery)
         if window := self._windows.get(delivery.partition):
             window.in_flight.discard(delivery)
             window.woken.pop(delivery, None)
             self._dispatch(delivery.partition)
 
-    def step_aside(self, delivery: KafkaDelivery) -> None:
+    def put_to_sleep(self, delivery: KafkaDelivery) -> None:
         """A job that a limit holds sleeps like a retry, so that later records can pass it."""
         self.end_turn(delivery)
         self._sleeping[delivery] = self._loop.call_later(_LONGEST_SLEEP, delivery.move)
@@ -120,7 +120,7 @@ class RecordDispatcher:
             window.held.discard(delivery)
             window.moving.discard(delivery)
         self.end_turn(delivery)
-        self._make_room()
+        self._release_room()
 
     @property
     def _is_crowded(self) -> bool:
@@ -129,11 +129,11 @@ class RecordDispatcher:
     def _is_full(self, window: PartitionWindow) -> bool:
         return len(window.in_flight) >= self._window_size
 
-    def _wake(self, delivery: KafkaDelivery) -> None:
+    def _end_sleep(self, delivery: KafkaDelivery) -> None:
         if longest_sleep := self._sleeping.pop(delivery, None):
             longest_sleep.cancel()
 
-    def _look_at(self, partitions: Iterable[Partition]) -> None:
+    def _refresh(self, partitions: Iterable[Partition]) -> None:
         for partition in partitions:
             if not partition.is_revoked:
                 self._windows.setdefault(partition, PartitionWindow())
@@ -142,16 +142,16 @@ class RecordDispatcher:
                 for delivery in window.held:
                     delivery.lose()
 
-    def _make_room(self) -> None:
+    def _release_room(self) -> None:
         self._held -= 1
         waiting, self._waiting_for_room = self._waiting_for_room, {}
-        self._look_at(waiting)
+        self._refresh(waiting)
 
     def _dispatch(self, partition: Partition) -> None:
         window = self._windows[partition]
         while window.woken and not self._is_full(window):
             woken = next(iter(window.woken))
-            self._wake(woken)
+            self._end_sleep(woken)
             window.in_flight.add(woken)
             window.woken.pop(woken).set_result(None)
         while self.receive and not self._is_paused and (record := partition.peek()) is not None:
@@ -224,7 +224,7 @@ class RecordDispatcher:
         if window.end_of_hop:
             window.end_of_hop.cancel()
         if (time_left := delay_topic.end_of_hop(record, not_before) - time.time()) > 0:
-            window.end_of_hop = self._loop.call_later(time_left, self._look_at, [partition])
+            window.end_of_hop = self._loop.call_later(time_left, self._refresh, [partition])
         return time_left <= 0
 
     def _has_room(self, to_sleep: bool) -> bool:
@@ -235,7 +235,7 @@ class RecordDispatcher:
         def finish(sent: asyncio.Future[bool]) -> None:
             if not sent.cancelled():
                 partition.finish(record.offset() or 0)
-                self._make_room()
+                self._release_room()
 
         partition.pop()
         self._held += 1

@@ -60,7 +60,7 @@ def is_fault_of_record(error: KafkaError) -> bool:
     return error.code() in _FAULTS_OF_A_RECORD
 
 
-def will_pass(error: KafkaError) -> bool:
+def is_transient(error: KafkaError) -> bool:
     """Whether an admin request's error is transient. Its own `retriable()` is always false."""
     is_clients_own = error.code() < KafkaError.UNKNOWN
     if is_clients_own:

@@ -102,10 +102,10 @@ class Producer:
     def _produce(self, record: Record, sent: asyncio.Future[bool], pause: float | None) -> None:
         if sent.done() or self._is_closed:
             return
-        conclude = functools.partial(self._conclude, record, sent, pause)
+        on_report = functools.partial(self._on_report, record, sent, pause)
 
         def on_delivery(error: KafkaError | None, _record: object) -> None:
-            self._reports.append(functools.partial(conclude, error))
+            self._reports.append(functools.partial(on_report, error))
 
         try:
             with self._client_lock:
@@ -118,11 +118,11 @@ class Producer:
                     on_delivery=on_delivery,
                 )
         except BufferError:
-            conclude(KafkaError(KafkaError._QUEUE_FULL))
+            on_report(KafkaError(KafkaError._QUEUE_FULL))
         except KafkaException as refusal:
-            conclude(refusal.args[0])
+            on_report(refusal.args[0])
 
-    def _conclude(
+    def _on_report(
         self,
         record: Record,
         sent: asyncio.Future[bool],
@@ -184,9 +184,9 @@ class Producer:
         finally:
             reports, self._reports = self._reports, []
             if reports:
-                call_in_loop(self._loop, self._pass_on, reports)
+                call_in_loop(self._loop, self._schedule_reports, reports)
 
-    def _pass_on(self, reports: list[Callable[[], None]]) -> None:
+    def _schedule_reports(self, reports: list[Callable[[], None]]) -> None:
         for report in reports:
             self._loop.call_soon(report)
 

@@ -48,7 +48,7 @@ _CONSUMER = {
 _MAX_POLL_INTERVAL_MS = 60_000
 """How long a member whose thread is blocked keeps its partitions, or holds up a rebalance."""
 _SHORTEST_STALL_TIMEOUT = 3.0
-_LIBRARYS_SESSION_TIMEOUT_MS = 45_000
+_DEFAULT_SESSION_TIMEOUT_MS = 45_000
 """librdkafka's default, which applies if `client_config` unsets our value with `None`."""
 
 
@@ -94,8 +94,9 @@ def make_client(
         "allow.auto.create.topics": False,
         "log_level": 0,  # librdkafka logs straight to stderr. We report its errors ourselves.
     }
-    users = dict(options.client_config or {})
-    settings = common | own | users | (reporting_to(on_statistics, users) if on_statistics else {})
+    overrides = dict(options.client_config or {})
+    statistics = reporting_to(on_statistics, overrides) if on_statistics else {}
+    settings = common | own | overrides | statistics
     require_spare_threads()
     try:
         return make({name: value for name, value in settings.items() if value is not None})
@@ -114,4 +115,4 @@ def _max_poll_interval_ms(options: KafkaOptions) -> int:
 
 def _session_timeout_ms(options: KafkaOptions) -> int:
     settings: dict[str, Any] = _CONSUMER | dict(options.client_config or {})
-    return int(float(settings["session.timeout.ms"] or _LIBRARYS_SESSION_TIMEOUT_MS))
+    return int(float(settings["session.timeout.ms"] or _DEFAULT_SESSION_TIMEOUT_MS))

@@ -89,9 +89,10 @@ class TopicSubscription:
         await asyncio.gather(*(asyncio.wrap_future(each.ended) for each in self._open_consumers))
 
     def _why_no_jobs(self) -> str:
-        consumer, lately = self._consumer, time.monotonic() - self._stall_timeout
+        consumer, stalled_before = self._consumer, time.monotonic() - self._stall_timeout
         # A replaced consumer that is blocked in a callback still heartbeats, so keeps partitions.
-        if any(each is not consumer and each.polled_at < lately for each in self._open_consumers):
+        replaced = (each for each in self._open_consumers if each is not consumer)
+        if any(each.polled_at < stalled_before for each in replaced):
             return BLOCKED
         if consumer and consumer.has_consumed:
             return ""  # A consumer that stalls for long is replaced.

@@ -30,7 +30,7 @@ _PAUSE_BETWEEN_CHECKS = 1.0
 _TIME_FOR_LOGS = 5.0
 _LEAVE_GROUP_AFTER = 2.0
 """A shorter suspension is not worth two rebalances."""
-_LOOK_AGAIN_AFTER = 0.1
+_IDLE_POLL_INTERVAL = 0.1
 
 
 class KafkaTransport:
@@ -45,14 +45,14 @@ class KafkaTransport:
         self._logger = logger
         self._loop = asyncio.get_running_loop()
         self._last_error: KafkaError | None = None
-        self._is_in_doubt = asyncio.Event()
+        self._needs_check = asyncio.Event()
         self._ended: asyncio.Future[None] = self._loop.create_future()
         self._topics = Topics(options)
         settings.validate_consumer(options.kafka, self._topics.group)
         self._producer = Producer(options.kafka, logger, self._on_error, self._regulate)
         self._dispatcher = RecordDispatcher(app, self._topics, self._producer, logger)
         self._subscriptions = list(map(self._subscribe, (self._topics.jobs, self._topics.retries)))
-        self._reading: dict[TopicSubscription, asyncio.Task[None]] = {}
+        self._subscription_tasks: dict[TopicSubscription, asyncio.Task[None]] = {}
         self._is_suspended = False
         self._leaving: list[asyncio.Task[None]] = []
         self._calls = CallThread()
@@ -82,7 +82,7 @@ class KafkaTransport:
         if stage is Stage.REPORTING:
             self._dispatcher.end_turn(delivery)
         elif stage is Stage.LIMITED:
-            self._dispatcher.step_aside(delivery)
+            self._dispatcher.put_to_sleep(delivery)
 
     def request_turn(self, delivery: KafkaDelivery) -> asyncio.Future[None] | None:
         return self._dispatcher.request_turn(delivery)
@@ -90,12 +90,14 @@ class KafkaTransport:
     async def stop_receiving(self) -> None:
         """The consumers stay in the group, to commit the jobs that are still running."""
         self._dispatcher.receive = None
-        for task in (*self._reading.values(), *self._leaving):
+        for task in (*self._subscription_tasks.values(), *self._leaving):
             task.cancel()
 
     def suspend(self) -> None:
         if self._dispatcher.receive and not self._is_suspended:
-            self._leaving = [asyncio.create_task(self._leave_once_idle(s)) for s in self._reading]
+            self._leaving = [
+                asyncio.create_task(self._leave_once_idle(s)) for s in self._subscription_tasks
+            ]
         self._is_suspended = True
         self._regulate()
 
@@ -157,7 +159,7 @@ class KafkaTransport:
             self._calls.close()
 
     def check_connection(self) -> None:
-        self._is_in_doubt.set()
+        self._needs_check.set()
 
     async def is_group_rebalancing(self) -> bool:
         def ask() -> bool:
@@ -183,9 +185,11 @@ class KafkaTransport:
         for subscription in self._subscriptions:
             if self._access.refusal:
                 self._leave(subscription)
-            elif not (self._is_suspended or subscription in self._reading):
-                task = self._reading[subscription] = asyncio.create_task(subscription.maintain())
-                task.add_done_callback(self._on_reading_ended)
+            elif not (self._is_suspended or subscription in self._subscription_tasks):
+                task = self._subscription_tasks[subscription] = asyncio.create_task(
+                    subscription.maintain()
+                )
+                task.add_done_callback(self._on_subscription_ended)
         self._dispatcher.set_paused(self._is_suspended or bool(self._why_not_reporting()))
 
     def _why_not_reporting(self) -> str:
@@ -198,16 +202,16 @@ class KafkaTransport:
         """Only a partition's owner can commit the jobs that are running."""
         await asyncio.sleep(_LEAVE_GROUP_AFTER)
         while self._dispatcher.has_jobs_under_way(subscription.topic):
-            await asyncio.sleep(_LOOK_AGAIN_AFTER)
+            await asyncio.sleep(_IDLE_POLL_INTERVAL)
         self._leave(subscription)
 
     def _leave(self, subscription: TopicSubscription) -> None:
-        if task := self._reading.pop(subscription, None):
+        if task := self._subscription_tasks.pop(subscription, None):
             task.cancel()
         subscription.abandon()
-        self._dispatcher.review()  # At once, or a waiting job could still start.
+        self._dispatcher.refresh_all()  # At once, or a waiting job could still start.
 
-    def _on_reading_ended(self, task: asyncio.Task[None]) -> None:
+    def _on_subscription_ended(self, task: asyncio.Task[None]) -> None:
         if not task.cancelled() and (error := task.exception()) and not self._ended.done():
             self._ended.set_exception(error)
 
@@ -225,14 +229,14 @@ class KafkaTransport:
     async def _session(self, on_connected: Callable[[], None]) -> None:
         """librdkafka reconnects by itself and says little, so any error leads to a check."""
         while True:
-            self._is_in_doubt.clear()
+            self._needs_check.clear()
             existing = await self._calls.run(self._list_topics)
             await self._access.check(existing, is_starting=self.connection.refusal_is_fatal)
             self._last_error = None
             on_connected()
             await asyncio.sleep(_PAUSE_BETWEEN_CHECKS)
             if not self._access.refusal:
-                await self._is_in_doubt.wait()
+                await self._needs_check.wait()
 
     def _list_topics(self) -> set[str]:
         try:
@@ -242,10 +246,10 @@ class KafkaTransport:
 
     def _on_error(self, error: KafkaError) -> None:
         """Called in any thread."""
-        call_in_loop(self._loop, self._note, error)
+        call_in_loop(self._loop, self._note_error, error)
 
-    def _note(self, error: KafkaError) -> None:
-        self._is_in_doubt.set()
+    def _note_error(self, error: KafkaError) -> None:
+        self._needs_check.set()
         if error.code() != KafkaError._ALL_BROKERS_DOWN:  # The error before it says why.
             self._last_error = error
         has_joined = any(each.has_joined for each in self._subscriptions)

@@ -48,7 +48,7 @@ class ConfirmingChannel:
         answer.add_done_callback(self._on_answer)
         channel.write_queue.put_nowait(ChannelFrame(payload, should_close=False))
 
-    def give_up(self) -> None:
+    def fail_unconfirmed(self) -> None:
         """Call this once the channel has closed."""
         for answer in self._unanswered:
             answer.cancel()

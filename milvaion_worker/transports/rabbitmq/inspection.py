@@ -118,7 +118,7 @@ class _DryRun:
             await self._try_queue(queue)
         for queue in topology.taken_queues:
             with suppress(ChannelNotFoundEntity, ChannelPreconditionFailed):
-                await self._consume_in_vain(queue)
+                await self._try_consume(queue)
         for exchange_name, key in ROUTES.values():
             with suppress(ChannelNotFoundEntity):
                 await self._publish_and_roll_back(exchange_name, key)
@@ -167,7 +167,7 @@ class _DryRun:
                 await entity.declare(channel, **_INVALID_TO_DECLARE)
         return False
 
-    async def _consume_in_vain(self, queue: Queue) -> None:
+    async def _try_consume(self, queue: Queue) -> None:
         async with open_channel(self._connection) as channel:
             # aio-pika's `consume` refuses a name that is not ASCII.
             underlay = await channel.get_underlay_channel()

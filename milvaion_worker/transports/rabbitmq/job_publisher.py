@@ -16,7 +16,7 @@ from milvaion_worker.transports.rabbitmq.properties import Properties
 from milvaion_worker.transports.rabbitmq.publisher import Publisher
 from milvaion_worker.transports.rabbitmq.queue_keeper import QueueKeeper
 
-_PAUSE_FOR_A_QUEUE_IN_TROUBLE = 5.0
+_PAUSE_FOR_UNAVAILABLE_QUEUE = 5.0
 
 
 class JobPublisher:
@@ -57,9 +57,9 @@ class JobPublisher:
             self._refusing_queues.discard(queue)
             return True
         # Jobs that waited here for a queue that is down would hold up the hops of all others.
-        pause = self._queues.next_hop(message, time.time() + _PAUSE_FOR_A_QUEUE_IN_TROUBLE)
+        pause = self._queues.next_hop(message, time.time() + _PAUSE_FOR_UNAVAILABLE_QUEUE)
         if not_before and pause and await self._try_hop(pause, queue, body, properties):
-            self._warn_of(queue)
+            self._warn_of_refusing_queue(queue)
             return True
         return False
 
@@ -73,7 +73,7 @@ class JobPublisher:
             self._keeper.check_soon()
         return is_confirmed
 
-    def _warn_of(self, queue: str) -> None:
+    def _warn_of_refusing_queue(self, queue: str) -> None:
         if queue not in self._refusing_queues:
             self._refusing_queues.add(queue)
             text = "RabbitMQ's queue %s is missing, down or full. Its due jobs go on waiting."

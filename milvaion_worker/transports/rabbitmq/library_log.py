@@ -26,10 +26,10 @@ def silence_on_this_loop() -> None:
     """Filter by event loop: a log record names no connection, and the app never uses this loop."""
     _worker_loops.add(asyncio.get_running_loop())
     for name in _LOGGERS:
-        logging.getLogger(name).addFilter(_is_the_apps)
+        logging.getLogger(name).addFilter(_is_from_the_app)
 
 
-def _is_the_apps(_record: logging.LogRecord) -> bool:
+def _is_from_the_app(_record: logging.LogRecord) -> bool:
     try:
         return asyncio.get_running_loop() not in _worker_loops
     except RuntimeError:

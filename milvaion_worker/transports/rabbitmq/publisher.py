@@ -29,7 +29,10 @@ class Publisher:
         self._waiting: set[asyncio.Task[None]] = set()
 
     async def session(self, on_connected: Callable[[], None]) -> None:
-        async with self._hosts.connect() as link, open_channel(link, confirms=True) as channel:
+        async with (
+            self._hosts.connect() as connection,
+            open_channel(connection, confirms=True) as channel,
+        ):
             self._channel = confirming = ConfirmingChannel(await channel.get_underlay_channel())
             self._is_open.set()
             try:
@@ -38,7 +41,7 @@ class Publisher:
             finally:
                 self._channel = None
                 self._is_open.clear()
-                confirming.give_up()
+                confirming.fail_unconfirmed()
 
     def send(self, message: Outgoing) -> asyncio.Future[bool]:
         sent: asyncio.Future[bool] = asyncio.get_running_loop().create_future()

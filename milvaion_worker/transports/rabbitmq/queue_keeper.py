@@ -49,7 +49,7 @@ class QueueKeeper:
         self._logger = logger
         self._use = use
         self._meanwhile = meanwhile
-        self._is_in_doubt = asyncio.Event()
+        self._needs_check = asyncio.Event()
         self._connection: Connection
 
     @property
@@ -60,7 +60,7 @@ class QueueKeeper:
 
     def check_soon(self) -> None:
         """Find out whether the queue is deleted or down, as after a publish to it has failed."""
-        self._is_in_doubt.set()
+        self._needs_check.set()
 
     async def serve(self, connection: Connection) -> None:
         """Raises only for a refusal at the start. Cancel it when the connection closes."""
@@ -85,7 +85,7 @@ class QueueKeeper:
             raise
 
     async def _hold(self, channel: QueueChannel, on_connected: Callable[[], None]) -> NoReturn:
-        self._is_in_doubt.clear()
+        self._needs_check.clear()
         await channel.call(self._declare(channel.channel))
         async with self._use(channel):
             self.has_answered.set()
@@ -102,8 +102,8 @@ class QueueKeeper:
             await asyncio.sleep(_STEADY_AFTER)
         on_connected()
         while True:
-            await self._is_in_doubt.wait()
-            self._is_in_doubt.clear()
+            await self._needs_check.wait()
+            self._needs_check.clear()
             # Passively first: the channel of a deleted queue must end, and its deliveries with it.
             await channel.call(self.queue.declare(channel.channel, passive=True))
             await channel.call(self._declare(channel.channel))  # A binding may be missing.

@@ -99,7 +99,7 @@ class QueueSubscription:
         self._recall_the_oldest()
         # Jobs that a limit holds clog a window, and a new window costs three round trips.
         limited = sum(delivery.stage is Stage.LIMITED for delivery in self.held)
-        ahead = max(self._count_pace(), min(limited, _MOST_AHEAD))
+        ahead = max(self._measure_settle_rate(), min(limited, _MOST_AHEAD))
         wanted = min(self.queue.max_parallel + 1 + ahead, room)
         if wanted <= 0 or self.is_stalled:
             if self._tag:
@@ -192,7 +192,7 @@ class QueueSubscription:
         is_too_small = len(self.held) < self.queue.max_parallel
         return is_full and (is_too_small or any(delivery.is_idle for delivery in in_window))
 
-    def _count_pace(self) -> int:
+    def _measure_settle_rate(self) -> int:
         elapsed = time.monotonic() - self._counting_since
         if elapsed >= TICK:
             self._settled_per_tick = int(self._settled_lately * TICK / elapsed)
