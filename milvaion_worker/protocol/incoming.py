@@ -83,7 +83,10 @@ class ScheduledJob(Mapping[str, Any]):
 
     @property
     def _is_our_workflow_step(self) -> bool:
-        """No message names its workflow. Each step has year 1, and ours a standing definition."""
+        """No message names its workflow, so this goes by what sets our steps apart.
+
+        Every step is due in year 1, and ours use a standing definition.
+        """
         return str(self.get("executeAt")).startswith("0001-") and "/dispatch/" in self.display_name
 
     @property

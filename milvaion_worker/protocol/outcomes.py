@@ -122,7 +122,7 @@ class Interrupted(Struct, frozen=True, tag=True):
     """What it took to stop the job, if asking was not enough."""
     cause: str = "The worker is shutting down"
     has_killed_neighbours: bool = False
-    """It would not stop, and shared its process."""
+    """The job would not stop, so its shared process was killed with all the jobs in it."""
     concurrency: int | None = None
     """Set if a neighbour may be to blame: the most jobs that its next process may have."""
 

@@ -72,7 +72,7 @@ class ConnectionMonitor:
         self._down = dict.fromkeys(sessions, self.latest)
         tasks = [asyncio.create_task(self._repeat(session)) for session in sessions]
         try:
-            # Not `gather`, whose cancel would be followed by ours, in the midst of a close.
+            # With `gather`, a session would be cancelled twice, the second time while it closes.
             ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             ended.pop().result()
         finally:

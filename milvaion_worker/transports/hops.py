@@ -2,9 +2,9 @@
 
 A broker keeps messages in order, so it can end waits on time only among messages that all wait
 equally long. A long wait is therefore a series of hops, each of one of a few lengths and with a
-queue or a partition for each length. Between two hops, the message passes through an instance. It
-sends a heartbeat, looks for a cancel, and chooses the next hop by the time that is left, so that
-an outage delays no due time.
+queue or a partition for each length. Between two hops, the message passes through an instance. That
+instance sends a heartbeat, looks for a cancel, and chooses the next hop by the time that is left,
+so that an outage delays no due time.
 """
 
 from collections.abc import Iterator
@@ -31,7 +31,7 @@ def allowed_hops(message: JobMessage, options: WorkerOptions) -> Iterator[int]:
 
 
 def is_due_before_its_heartbeat(message: JobMessage, options: WorkerOptions, now: float) -> bool:
-    """Whether a held job can do without one. A line's hops are many, and this halves their cost."""
+    """Whether a job that a limit holds can skip a heartbeat, which halves the cost of its hops."""
     if message.held_since is None or message.not_before is None:
         return False
     last_beat_at = max(message.held_since, now - next(allowed_hops(message, options)))

@@ -92,16 +92,16 @@ class Delivery(ABC):
     async def hand_back(self) -> None:
         """Return a message whose job has not started, without counting a delivery.
 
-        One that is not due goes on waiting in the broker.
+        A message that is not due goes on waiting in the broker.
         """
 
     @abstractmethod
     async def hold(self, headers: Headers) -> None:
-        """As `hand_back`, with these headers. It stays the same message, with the same key."""
+        """Like `hand_back`, but adds these headers. The message keeps its identity's key."""
 
     @abstractmethod
     async def publish_retry(self, headers: Headers) -> None:
-        """Publish its next attempt, and return once the broker has confirmed that."""
+        """Publish the job's next attempt, and return once the broker has confirmed that."""
 
 
 Receive = Callable[[Delivery], None]
@@ -111,7 +111,7 @@ class Transport(Protocol):
     connection: ConnectionMonitor
     max_message_bytes: int
     is_scheduler_remote: bool
-    """Milvaion takes a moment to save what it hears, which the embedded scheduler does not."""
+    """Milvaion takes a moment to save a status, while the embedded scheduler saves it at once."""
 
     @property
     def holds_retries(self) -> bool:

@@ -72,7 +72,7 @@ class MemoryTransport:
         self._deliver()
 
     def note_stage(self, delivery: Delivery, stage: Stage) -> None:
-        """Running jobs take no room, nor do those that a limit holds, which have no broker."""
+        """A running job takes no room. Nor does a limited one, which has no broker to wait in."""
         if stage not in (Stage.LIMITED, Stage.RUNNING):
             self._uncounted.discard(delivery)
         else:

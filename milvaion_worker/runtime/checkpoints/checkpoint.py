@@ -52,9 +52,8 @@ class Checkpoint:
         )
         self._loading: asyncio.Future[None] | None = None
         self._is_loaded = False
-        self._has_started_unloaded = (
-            False  # The job runs although its checkpoint could not be loaded.
-        )
+        self._has_started_unloaded = False
+        """The job runs although its checkpoint could not be loaded."""
         self._warnings: set[str] = set()
         self._handover = Handover()
         self._newest_handover = 0

@@ -1,4 +1,4 @@
-"""The record of one run's checkpoint, in memory. record.lua describes it, and is its twin."""
+"""The record of one run's checkpoint, in memory. record.lua has the same rules."""
 
 from collections.abc import Callable
 from typing import Any

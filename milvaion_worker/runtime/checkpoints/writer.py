@@ -14,7 +14,7 @@ _RETRY_INTERVAL = 0.5
 
 
 class CheckpointWriter:
-    """It writes only while `has_claim()`, and with a token that it got before that check.
+    """Writes only while `has_claim()`, and with a token that it got before that check.
 
     The attempt that has the claim next therefore gets a higher token, and the record refuses
     whatever this writer still has on its way.

@@ -10,7 +10,7 @@ from milvaion_worker.runtime.bounded_set import BoundedSet
 from milvaion_worker.runtime.request_queue import RequestQueue
 
 MOST_CANCELS = 250_000
-"""How many an instance remembers, and Redis too. Each job that waits in the broker may need one."""
+"""How many cancels an instance and Redis remember. Each job in the broker may need one."""
 
 _ACKS_IN_DOUBT = 500
 _ACK_IS_SURE_AFTER = 60.0

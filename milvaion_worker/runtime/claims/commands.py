@@ -88,7 +88,10 @@ class Commands:
         return [[state.decode(), *numbers] for state, *numbers in replies]
 
     async def apply_to_records(self, caller: str, calls: Sequence[Call]) -> list[Reply | str]:
-        """It answers as many as `apply_to_claims`. A text is the reason why a call was refused."""
+        """Answer the first call, and all the others unless their slot is being resharded.
+
+        A text in place of a reply is the reason why that call was refused.
+        """
         keys = [self.prefix + call.key for call in calls]
         arguments: list[Argument] = [self._channel, caller, *records.write_calls(calls)]
         try:

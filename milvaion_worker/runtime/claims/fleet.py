@@ -28,7 +28,7 @@ class Share(msgspec.Struct):
     slots: int
     """How many jobs it can run at once. A shared slot counts for each job that it holds."""
     limits: dict[str, int] = {}
-    """The jobs that may use fewer than all of them."""
+    """The most slots that a job may use, for each job that may not use them all."""
 
 
 class Fleet:

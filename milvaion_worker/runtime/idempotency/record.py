@@ -1,6 +1,6 @@
 """The record of one idempotency key: the run that owns it, and whether that run has completed.
 
-record.lua has the same rules. Each step can be applied twice, and does no more than once.
+record.lua has the same rules. Applying a step twice has the same effect as applying it once.
 """
 
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The cancels that have arrived and are not yet applied, so that reading never waits for that."""
+"""Buffers the cancels that arrive, so that applying them never delays reading from Redis."""
 
 import asyncio
 from collections import OrderedDict
@@ -25,7 +25,7 @@ class CancelBacklog:
         self._has_work.set()
 
     async def session(self, on_connected: Callable[[], None]) -> NoReturn:
-        """It needs no connection. As a session, it is started again after a bug."""
+        """The backlog needs no connection. It is a session so that it restarts after a bug."""
         on_connected()
         while True:
             await self.apply_all()

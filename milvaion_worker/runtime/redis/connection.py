@@ -47,7 +47,7 @@ def refused_login(refusal: object, advice: str = "") -> ConfigurationError:
 def read_settings(url: str) -> Settings:
     try:
         return {**parse_url(url)}
-    except ValueError:  # It may quote part of a password.
+    except ValueError:  # The error may quote a password.
         raise ConnectionError(_BAD_QUERY) from None
 
 
@@ -56,19 +56,19 @@ def without(settings: Settings, *names: str) -> Settings:
 
 
 class Connection:
-    """It connects at its first command.
+    """Connects at its first command.
 
     A refused login is a `ConfigurationError`, and a refused command redis-py's `ResponseError`.
     """
 
     def __init__(self, settings: Settings, address: Address | None = None) -> None:
-        """Without an address, it leads to the server that the settings name."""
+        """Without an address, connect to the server that the settings name."""
         if address and "path" in settings:  # Nodes that a Unix socket tells of are reached by TCP.
             settings = without(settings, "path", "connection_class")
         settings = settings | _FIXED | (address._asdict() if address else {})
         try:
             self._connection = ConnectionPool(**settings).make_connection()  # type: ignore[no-untyped-call]
-        except (TypeError, ValueError, exceptions.RedisError):  # It may quote part of a password.
+        except (TypeError, ValueError, exceptions.RedisError):  # The error may quote a password.
             raise ConnectionError(_BAD_QUERY) from None
         self._turn = asyncio.Lock()
 

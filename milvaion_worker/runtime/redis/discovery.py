@@ -50,7 +50,7 @@ class ServerDiscovery:
         return await self._ask(None)
 
     async def close(self) -> None:
-        """It keeps no connection."""
+        """Nothing is left open, since each discovery closes its own connection."""
 
     async def _ask(self, node: Address | None) -> Topology:
         with refusals_as_outages():
@@ -79,12 +79,12 @@ class ServerDiscovery:
 async def _read_slots(server: Connection) -> Any:
     """Return `None` if the server is no part of a cluster."""
     try:
-        mode = as_dict(await server.execute("HELLO", 2)).get(b"mode")  # It needs no permission.
+        mode = as_dict(await server.execute("HELLO", 2)).get(b"mode")  # Any user may ask this.
     except ResponseError:  # Redis 5 has no HELLO.
         with suppress(ResponseError):
             return await server.execute("CLUSTER", "SLOTS")
         return None
-    if mode == b"sentinel":  # It would accept the subscription, and never pass anything on.
+    if mode == b"sentinel":  # A Sentinel would accept the subscription, and never pass anything on.
         raise SentinelAddress(
             "this is the address of a Sentinel, through which no cancel can arrive. Write "
             f"redis_url (MILVAION_REDIS_URL) as {SENTINEL_EXAMPLE}, with the name of your master."

@@ -27,7 +27,7 @@ class ChannelListener:
         self._has_changed = asyncio.Event()
 
     async def session(self, on_connected: Callable[[], None]) -> None:
-        """It lasts while any of the subscriptions does."""
+        """The session lasts until all its subscriptions have failed."""
         topology = await self._locator.locate()
         try:
             await race(self._follow(topology), self._supervise(on_connected))
@@ -58,7 +58,7 @@ class ChannelListener:
             self._has_changed.clear()
             for _, task in self._subscriptions.values():
                 if task.done():
-                    task.result()  # Only a bug ends it.
+                    task.result()  # Only a bug ends a subscription's task.
             subscriptions = [subscription for subscription, _ in self._subscriptions.values()]
             errors = [each.error for each in subscriptions if each.error]
             if len(errors) == len(subscriptions):

@@ -19,7 +19,7 @@ from milvaion_worker.runtime.redis.topology import Topology
 from milvaion_worker.transports.tasks import race
 
 _STABLE_AFTER = 3.0
-"""It is longer than the wait for any answer, so a connection that lasts this long has worked."""
+"""Longer than the wait for any answer, so a connection that lasts this long has worked."""
 
 
 class Locator:
@@ -35,7 +35,7 @@ class Locator:
         return await self._discovery.discover()
 
     async def wait_for_change(self, known: Topology) -> Topology:
-        """The servers in use may well be fine while nobody can say which the right ones are."""
+        """A failed discovery is ignored, since the servers in use may well be fine."""
         while True:
             await asyncio.sleep(known.refresh_interval)
             with suppress(OSError, ConfigurationError):
@@ -72,7 +72,7 @@ class Locator:
 
     @cached_property
     def _discovery(self) -> SentinelDiscovery | ServerDiscovery:
-        """It is made on first use, so that a query which redis-py refuses counts as an outage."""
+        """Made on first use, so that a URL whose query redis-py refuses counts as an outage."""
         if sentinel_url := read_sentinel_url(self._url):
             return SentinelDiscovery(sentinel_url)
         options = self._options

@@ -18,13 +18,13 @@ _READ_INTERVAL = 1.0
 
 
 class SavedCancels:
-    """It sets no deadline, since the lease store shares the connection and notices silence."""
+    """Reads have no deadline, since the lease store shares the connection and notices silence."""
 
     def __init__(self, context: WorkerContext, attempts: Attempts) -> None:
         self._claims = context.claims
         self._attempts = attempts
         self._read_up_to = 0.0
-        """The score of the last one that was read on this connection."""
+        """The score of the last cancel that was read on this connection."""
         self._highest_score = 0.0
 
     async def follow(self, commands: Commands, on_read: Callable[[], None]) -> NoReturn:
@@ -43,11 +43,11 @@ class SavedCancels:
                 self._attempts.cancel(occurrence_id, is_saved=True)
 
     async def _reconcile(self, commands: Commands) -> None:
-        """Read them all, and save again those that Redis has lost."""
+        """Read all saved cancels, and save again those that Redis has lost."""
         known, saved = self._claims.cancelled.copy(), BoundedSet(MOST_CANCELS)
         self._read_up_to, seen_before = 0.0, self._highest_score
         async for page in self._read_pages(commands):
-            # An old one may have left the instance's full set, and would displace a newer one.
+            # An old cancel may have left the instance's full set, and would displace a newer one.
             is_forgotten = known.is_full and self._read_up_to <= seen_before
             for occurrence_id in page:
                 if known:

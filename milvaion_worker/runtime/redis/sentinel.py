@@ -31,7 +31,7 @@ _OWN_LOGIN = ("sentinel_username", "sentinel_password")
 
 class _View(NamedTuple):
     epoch: int
-    """Each failover raises it."""
+    """Each failover raises the epoch."""
     master: Address
     nodes: frozenset[Address]
 
@@ -64,7 +64,7 @@ class _Sentinel:
         self._address = address
         self._master_name = master_name
         self._connections = [Connection(settings, address) for settings in logins]
-        """One for each login. That which worked last comes first."""
+        """A connection for each possible login. The one that worked last comes first."""
 
     async def ask(self) -> _View | Exception:
         try:

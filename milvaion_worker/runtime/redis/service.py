@@ -68,7 +68,7 @@ class RedisService:
             self._lease_store.mark_unavailable()
 
     async def _coordinate_on(self, on_connected: Callable[[], None], master: Master) -> None:
-        """Both share a connection, so that lost cancels are saved where they were missed."""
+        """Leases and cancels share a connection, so lost cancels go to the server lacking them."""
         commands = Commands(master, self._options)
         unready = {"leases", "cancels"}
 

@@ -11,7 +11,7 @@ from milvaion_worker.transports.tasks import race
 
 _ANSWER_TIMEOUT = 3.0
 _PING_INTERVAL = 5.0
-_FIRST_DELAY = 0.01  # Sentinel closes the subscriptions of a replica just before it announces it.
+_FIRST_DELAY = 0.01  # Sentinel closes a replica's subscriptions just before it names it master.
 _LONGEST_DELAY = 5.0
 _READ_SIZE = 1 << 20
 
@@ -26,7 +26,7 @@ class Subscription:
     ) -> None:
         self.is_live = False
         self.error: Exception | None = None
-        """Why it is not live, unless its first try is still under way."""
+        """Why the subscription is not live. `None` also during its first try."""
         self._connection = connection
         self._channel = channel
         self._on_messages = on_messages

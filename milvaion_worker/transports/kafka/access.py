@@ -40,7 +40,7 @@ class Access:
         self._has_warned = False
         self._denials = 0
         self._denied_until = 0.0
-        """Until then no check lifts a denial, or the group could rebalance every second."""
+        """No check before this time lifts a denial, or the group could rebalance every second."""
 
     def note_denial(self, error: KafkaError) -> None:
         """Stop taking jobs now, since many short ones could start before the next check ends."""

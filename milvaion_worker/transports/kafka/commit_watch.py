@@ -11,7 +11,7 @@ from milvaion_worker.transports.kafka.partition import Partition
 
 _TIME_TO_COMMIT = 1.0
 _BATCH_TIME = 0.05
-"""The acks of so long a time share a timer, since a thousand timers would slow all others."""
+"""Acks within this time share a timer, since a timer for each would slow the event loop."""
 
 
 class CommitWatch:

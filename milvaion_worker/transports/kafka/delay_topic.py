@@ -17,7 +17,7 @@ from milvaion_worker.transports.kafka.admin import Admin
 from milvaion_worker.transports.kafka.topics import Topics
 
 _TIME_TO_MOVE = 0.3
-"""The last hop ends so long before the due time, for the record to reach the retry topic."""
+"""The last hop ends this long before the due time, so the record can reach the retry topic."""
 
 
 def choose_partition(message: JobMessage, not_before: float, options: WorkerOptions) -> int | None:

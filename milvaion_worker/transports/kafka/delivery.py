@@ -16,7 +16,7 @@ from milvaion_worker.transports.kafka.records import headers_of
 REDELIVERED_HEADER = "x-redelivered"
 """Marks a record's copy, and gives the place of the original."""
 _MOVED_HEADER = "x-moved"
-"""Marks a copy that was made to go on waiting, so whose job has not been interrupted."""
+"""Marks a copy that was made only to go on waiting. Its job has not been interrupted."""
 _OF_ONE_ATTEMPT = (*HEADERS_OF_ONE_ATTEMPT, REDELIVERED_HEADER, _MOVED_HEADER)
 _PLACE_CHARACTERS = 300
 _CLOCK_SKEW = 5.0
@@ -30,7 +30,7 @@ class PartitionWindows(Protocol):
     def forget(self, delivery: "KafkaDelivery") -> None: ...
 
     def place_to_wait(self, delivery: "KafkaDelivery", not_before: float) -> tuple[str, int]:
-        """The topic and the partition."""
+        """The topic and the partition in which the job should wait until `not_before`."""
 
 
 class KafkaDelivery(Delivery):

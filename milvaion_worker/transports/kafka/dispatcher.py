@@ -26,9 +26,9 @@ from milvaion_worker.transports.kafka.topics import Topics
 _READ_AHEAD = 50
 """How far a job can pass others of its partition that wait at their own `max_parallel_jobs`."""
 MOST_ASLEEP = MOST_HELD // 2
-"""Past so many, long waits go to the delay topic, and short ones keep the rest of the room."""
+"""With this many asleep, long waits go to the delay topic, which leaves room for short ones."""
 _MOST_MOVING = 64
-"""For each partition. A move takes two round trips, so this allows about 1,000 a second."""
+"""Moves under way in one partition. Each takes two round trips, so about 1,000 end a second."""
 _LONGEST_SLEEP = 600.0
 """A record that waited in one place would hold its commit back, and could outlast its retention."""
 
@@ -172,7 +172,7 @@ class RecordDispatcher:
     def _admit(
         self, record: Message, partition: Partition, window: PartitionWindow
     ) -> KafkaDelivery | None:
-        """`None` if the record has to stay in the buffer for now. If this raises, it is there."""
+        """The record stays in the partition's buffer if this returns `None` or raises."""
         require_readable_headers(record)
         not_before = read_not_before(headers := dict(headers_of(record)))
         if partition.topic == self._topics.delay:
@@ -220,7 +220,7 @@ class RecordDispatcher:
     def _is_hop_over(
         self, record: Message, not_before: float, partition: Partition, window: PartitionWindow
     ) -> bool:
-        """If it is not, the partition is looked at again when it is."""
+        """If the hop is not over, a timer refreshes the partition at its end."""
         if window.end_of_hop:
             window.end_of_hop.cancel()
         if (time_left := delay_topic.end_of_hop(record, not_before) - time.time()) > 0:

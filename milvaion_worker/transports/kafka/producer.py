@@ -72,7 +72,7 @@ class Producer:
         self._warnings: set[str] = set()
         """The warnings logged since a record was last delivered, so that none is repeated."""
         self._reports: list[Callable[[], None]] = []
-        """Of the polling thread, which hands them to the event loop together."""
+        """Delivery reports, which the polling thread collects and hands to the loop together."""
         self._is_closed = False
         self._ended: Future[None] = Future()
         start_thread("producer", self._poll)

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 _SPARE_THREADS = 12
-"""A new consumer starts four, and the worker's three consumers may be replaced together."""
+"""A new consumer starts four threads, and the worker's three consumers may be replaced together."""
 _TIME_FOR_THREADS_TO_EXIT = 0.005
 
 

@@ -179,7 +179,7 @@ class KafkaTransport:
         )
 
     def _regulate(self) -> None:
-        """Takes no job that could not be started or reported."""
+        """Start, pause or stop consuming, so that no job is taken that could not be reported."""
         if self._dispatcher.receive is None:
             return
         for subscription in self._subscriptions:

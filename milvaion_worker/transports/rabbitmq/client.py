@@ -27,7 +27,7 @@ from milvaion_worker.transports.rabbitmq.frames import (
 )
 
 _FRAMES_PER_TURN = 90
-"""Thirty deliveries. The first of them starts only when all have been taken in."""
+"""The frames of thirty deliveries. More would delay the first, which waits until all are read."""
 
 
 class Queue(aio_pika.Queue):

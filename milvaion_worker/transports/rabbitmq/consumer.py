@@ -20,7 +20,7 @@ from milvaion_worker.transports.rabbitmq.subscription import TICK, QueueSubscrip
 from milvaion_worker.transports.rabbitmq.topology import JobQueue
 
 _LONGEST_WAIT_HERE = 1.0
-"""A job may seem so early only because the clock of the instance that sent it differs."""
+"""A job may seem this early merely because the clock of the instance that sent it differs."""
 _OFFERS_PER_TICK = 10
 _LONGEST_COOLDOWN = 5.0
 """A cooldown must end by itself, since a slot may have come free just before it began."""
@@ -36,9 +36,9 @@ class Consumer:
         self._is_wanted = False
         self._is_suspended = False
         self._subscriptions: list[QueueSubscription] = []
-        """The preferred first. The list is replaced, never changed, since loops over it wait."""
+        """Ordered by rank. The list is replaced, never changed, since loops over it await."""
         self._cooldowns: dict[QueueSubscription, float] = {}
-        """These handed jobs back, and would get them again if they consumed with no slot free."""
+        """When each subscription that handed jobs back may consume again, if no slot frees up."""
         self._needs_attention = asyncio.Event()
         self._is_paused = asyncio.Event()
         self._is_paused.set()

@@ -22,7 +22,7 @@ from milvaion_worker.transports.rabbitmq.topology import Exchange, Queue
 
 JOB_QUEUE_HEADER = "x-job-queue"
 UNREAD_HEADER = "unread-seconds"
-"""It chooses the queue of ended hops. A headers exchange would ignore a name that began with x-."""
+"""Selects the queue of ended hops. A headers exchange would ignore a name that began with x-."""
 
 _UNREAD_SECONDS = (300, 20, 1)
 """A hop takes the longest that its due time allows, since a job in a backlog gets no heartbeat."""

@@ -17,9 +17,9 @@ from milvaion_worker.transports.rabbitmq.job_publisher import JobPublisher
 from milvaion_worker.transports.rabbitmq.properties import PERSISTENT, Properties
 
 _TOKEN_HEADER = "x-attempt-token"
-"""It is new for each retry and each Defer, so that each has a key of its own."""
+"""A random value for each retry and each Defer, so that each has a key of its own."""
 _COPY_HEADER = "x-redelivered"
-"""Marks a message of which another copy may exist. It is true if that copy may have run."""
+"""Marks a message that may have another copy. The value is true if that copy may have run."""
 _COPY_THAT_HAS_NOT_RUN: dict[str, bool | None] = {_COPY_HEADER: False}
 
 # Copied into a new message, x-death can make RabbitMQ drop it as a cycle.
@@ -71,7 +71,7 @@ class RabbitMQDelivery(Delivery):
 
     @property
     def is_idle(self) -> bool:
-        """It waits for something other than a slot, so it must not keep other messages out."""
+        """The job waits for something other than a slot, so it must not keep other messages out."""
         return self.stage in (Stage.PARKED, Stage.LIMITED, Stage.HELD)
 
     def move(self) -> None:

@@ -20,7 +20,7 @@ from milvaion_worker.transports.rabbitmq.job_publisher import JobPublisher
 from milvaion_worker.transports.rabbitmq.queue_channel import QueueChannel
 
 _PREFETCH = 64
-"""More would hold a new job up, behind all that the event loop then has to do at once."""
+"""With more ended hops in hand at once, the event loop would be late to start a new job."""
 _BATCH_SECONDS = 0.05
 """Hops that share the turns of the event loop take much less CPU than each would alone."""
 _TOUCH_EVERY = 30.0
@@ -55,7 +55,7 @@ class HopConsumer:
 
     @asynccontextmanager
     async def subscribe(self, channel: QueueChannel) -> AsyncIterator[None]:
-        """At the end of the block, its deliveries are lost."""
+        """Take ended hops during the block. At its end, their deliveries are lost."""
         await channel.fail_when_a_consumer_is_cancelled()
         self.channel = channel
         self._consume_if_wanted()
@@ -104,7 +104,7 @@ class HopConsumer:
 
     async def _on_message(self, channel: QueueChannel, raw: DeliveredMessage) -> None:
         if channel is not self.channel:
-            return  # It is closing, which returns the message.
+            return  # The channel is closing, which returns the message.
         try:
             job_queue = header_text((raw.header.properties.headers or {})[JOB_QUEUE_HEADER])
             if job_queue != raw.routing_key:

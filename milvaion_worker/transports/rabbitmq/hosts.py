@@ -14,10 +14,10 @@ from milvaion_worker.transports.rabbitmq.client import Connection
 from milvaion_worker.transports.rabbitmq.connection import close, log_in, using
 
 _HEAD_START = 0.5
-"""After this, the next host is tried too, so that a silent one costs no more."""
+"""Seconds after which the next host is tried too, so that a silent host costs only this long."""
 
 _Logins = dict[asyncio.Task[Connection], str]
-"""Each with its URL, in the order in which they began."""
+"""The URL of each login, in the order in which the logins began."""
 
 
 class Hosts:

@@ -31,7 +31,7 @@ _LONGEST_HOLD = 600.0
 
 
 class QueueSubscription:
-    """It lasts as long as its channel. A call that fails ends both."""
+    """A subscription lasts as long as its channel. A call that fails ends both."""
 
     def __init__(
         self,
@@ -52,7 +52,7 @@ class QueueSubscription:
         self._step: asyncio.Task[None] | None = None
         self._queue_type = ""
         self._last_settled_at: dict[str | None, float] = {}
-        """By the tag of the consumer."""
+        """When a delivery was last settled, by the tag of its consumer."""
         self._inspected_at = time.monotonic()
         self._settled_lately = 0
         self._settled_per_tick = 0
@@ -126,7 +126,7 @@ class QueueSubscription:
     async def _take_step(
         self, step: Callable[..., Coroutine[Any, Any, Any]], *arguments: Any
     ) -> None:
-        """One at a time. A slow step goes on in the background, to hold no other queue up."""
+        """Skipped while another step runs. A slow step is left running, to delay no other queue."""
         if not self.is_busy:
             self._step = self.channel.start(step(*arguments))
             await asyncio.wait((self._step,), timeout=TICK)
@@ -158,7 +158,7 @@ class QueueSubscription:
             on_handed_back()
 
     def _count_cancelled_consumers(self) -> int:
-        """Those with unsettled deliveries. The broker takes a moment to apply the last ack."""
+        """Count our consumers that have unsettled deliveries, or an ack still on its way."""
         self._forget_old_settlements()
         return len({delivery.consumer_tag for delivery in self.held} | self._last_settled_at.keys())
 

@@ -31,7 +31,7 @@ class Queue:
     arguments: dict[str, Any] = field(default_factory=dict)
     exchange: Exchange | None = None
     routing_keys: set[str] = field(default_factory=set)
-    """Those that bind it to `exchange`."""
+    """The keys that bind the queue to `exchange`."""
     binding_headers: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -100,7 +100,7 @@ ROUTES = {
     Stream.REGISTRATION: ("", "worker_registration_queue"),
     Stream.DEAD_LETTER: (_DEAD_LETTER_EXCHANGE.name, _DEAD_LETTER_KEY),
 }
-"""The exchange and the routing key."""
+"""The exchange and the routing key of each stream."""
 
 
 def destination(exchange: str, key: str) -> str:
