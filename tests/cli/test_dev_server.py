@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import signal
 import socket
 import textwrap
@@ -202,3 +203,14 @@ def test_a_killed_worker_loses_no_run_and_a_killed_dev_leaves_no_process(cli, st
 
     assert dev.wait_until_gone() == -signal.SIGKILL
     assert "Traceback" not in dev.process.output
+
+
+def test_an_idle_dev_stops_whichever_of_its_threads_gets_the_signal(cli, start_dev, waiter):
+    write_app(cli)
+    dev, _ = start_dev()
+    process = psutil.Process(dev.process.pid)
+    waiter.until(lambda: process.status() == psutil.STATUS_SLEEPING, "the main thread to wait")
+
+    os.kill(min(each.id for each in process.threads() if each.id != process.pid), signal.SIGTERM)
+
+    assert dev.wait_until_gone() == 0

@@ -57,6 +57,7 @@ def test_no_client_outlives_the_worker(broker, start_worker, is_reachable):
 
     if is_reachable:
         worker = start_worker(counting_app)
+        broker.wait_until_shared_by(1)  # A member cannot close while it waits to join.
         worker.stop()
     else:
         with socket.socket() as unheard:

@@ -6,6 +6,7 @@ import math
 import queue
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 
 from milvaion_worker.cli.output.terminal import echo, lines_of, paint
 from milvaion_worker.events import JobEvent
@@ -16,6 +17,7 @@ from milvaion_worker.local_scheduler.link import Link
 from milvaion_worker.runtime.launch import stop_signals
 
 _MOST_UNSHOWN = 10_000
+_SIGNAL_INTERVAL = 0.2
 
 
 class LiveSession:
@@ -43,7 +45,7 @@ class LiveSession:
         threading.Thread(target=self._mark_end, args=(wait_for_end,), daemon=True).start()
         try:
             with stop_signals(lambda _: on_signal()):
-                while event := self._events.get():
+                while event := self._next_event():
                     show(event)
                     # Only once caught up, or a warning would follow every event.
                     if self._events.empty():
@@ -54,6 +56,12 @@ class LiveSession:
         while not self._events.empty() and (event := self._events.get()):
             show(event)
         self._tell_of_dropped()
+
+    def _next_event(self) -> JobEvent | None:
+        """A signal that the system gives to another thread is handled only once this one wakes."""
+        while True:
+            with suppress(queue.Empty):
+                return self._events.get(timeout=_SIGNAL_INTERVAL)
 
     def _keep(self, event: JobEvent) -> None:
         if self._events.qsize() < self._most_unshown:
