@@ -23,12 +23,6 @@ class ProcessHandle(Protocol):
     def interrupt(self) -> None:
         """Make the job read the `Abort` frame that was just sent to it."""
 
-    def ask_for_stacks(self, thread_id: int) -> None:
-        """Have that thread send a `Stacks` frame, for which it needs the GIL."""
-
-    def dump_stacks(self, thread_id: int) -> None:
-        """Have that thread write all stacks for `read_stack`, which it can do without the GIL."""
-
     def kill(self) -> None: ...
 
     def kill_subprocesses(self) -> bool:

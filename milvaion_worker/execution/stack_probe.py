@@ -1,19 +1,21 @@
 """The worker's side of `inspect --stacks`: it asks a job process where its jobs are."""
 
 import asyncio
-from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from milvaion_worker.execution import stacks
 from milvaion_worker.execution.frames import Stacks
 from milvaion_worker.execution.process_source import ProcessHandle
 from milvaion_worker.execution.shared import marks
 
+if TYPE_CHECKING:
+    from milvaion_worker.execution.posix.stack_thread_handle import StackThreadHandle
+
 _ASKS, _ASK_INTERVAL = 10, 0.1
-"""A dump is safe only while no Python code runs, so the thread first has 1 s to get the GIL."""
 _DUMP_READS, _DUMP_INTERVAL = 10, 0.05
 _HOLDS_GIL = "Native code holds the GIL.\n"
-_NO_THREAD = "Not known, since the system refused a thread or is not Linux."
-_NO_ANSWER = "Not known, since the job's process did not answer."
+_NO_THREAD = "Not known, since the job's process has no thread that could answer."
+_NO_ANSWER = "Not known, since the job's process did not answer. It may be very busy."
 
 
 class StackProbe:
@@ -54,17 +56,21 @@ class StackProbe:
     async def _ask(self) -> Stacks:
         if not self.thread_id:
             return Stacks({}, _NO_THREAD)
-        self._answer = None
+        from milvaion_worker.execution.posix.stack_thread_handle import StackThreadHandle
+
+        thread, self._answer = StackThreadHandle(self._process.pid, self.thread_id), None
+        is_gil_kept = None
         for _ in range(_ASKS):  # A signal is lost if the thread is not waiting for it.
-            self._signal(self._process.ask_for_stacks)
+            thread.ask()
             await asyncio.sleep(_ASK_INTERVAL)
             if self._answer or self._is_closed:
                 return self._answer or Stacks({}, _NO_ANSWER)
-        return await self._dump()
+            is_gil_kept = is_gil_kept or thread.watch_gil()
+        return await self._dump(thread) if is_gil_kept and is_gil_kept() else Stacks({}, _NO_ANSWER)
 
-    async def _dump(self) -> Stacks:
+    async def _dump(self, thread: "StackThreadHandle") -> Stacks:
         self._take_dump()  # One that came too late for an earlier question.
-        self._signal(self._process.dump_stacks)
+        thread.dump()
         for _ in range(_DUMP_READS):
             await asyncio.sleep(_DUMP_INTERVAL)
             if not self._read() and (dump := self._take_dump()):
@@ -73,10 +79,6 @@ class StackProbe:
                     return Stacks({}, stack)
                 return Stacks({stack: [number]}, "Another job in its process holds the GIL.")
         return Stacks({}, _NO_ANSWER)
-
-    def _signal(self, send: Callable[[int], None]) -> None:
-        if self.thread_id and not self._is_closed:
-            send(self.thread_id)
 
     def _take_dump(self) -> str:
         self._read()

@@ -70,9 +70,8 @@ def split_off_thread_dump(text: str) -> tuple[str, str]:
 
 def of_dumped_threads(dump: str) -> str:
     """`faulthandler` lists the main thread last, and calls the one that it ran in current."""
-    *others, main = [stack for kind, stack in _DUMPED_THREAD.findall(dump) if kind == "Thread"] or [
-        ""
-    ]
+    found = [stack for kind, stack in _DUMPED_THREAD.findall(dump) if kind == "Thread"]
+    *others, main = found or [""]
     of_the_job = (stack for stack in others if _THIS_PACKAGE not in stack)
     return own_part(_RUNNING + main + _list_others("thread", of_the_job))
 

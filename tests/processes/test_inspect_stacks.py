@@ -160,10 +160,25 @@ def test_it_tells_the_jobs_of_a_shared_process_apart(
 
 
 @pytest.mark.parametrize("isolation", ["thread"])
-def test_it_finds_a_job_in_a_thread(scheduler, start_worker, port, stack_of, gate):
-    start_worker(lambda worker: worker.add_job("WaitJob", lambda _: gate.wait()), health_port=port)
+def test_it_finds_a_job_in_a_thread_also_after_its_cancel_has_failed(
+    scheduler, start_worker, port, get, stack_of, gate, waiter
+):
+    def app(worker):
+        worker.add_job("WaitJob", lambda _: gate.wait())
 
-    assert "milvaion_worker/" not in stack_of(scheduler.dispatch("WaitJob"), "wait")
+    start_worker(app, health_port=port, kill_grace=0.1)
+    occurrence = scheduler.dispatch("WaitJob")
+    assert "milvaion_worker/" not in stack_of(occurrence, "wait")
+
+    occurrence.cancel()
+
+    def states():
+        return [job["state"] for job in get("/jobs").json()["jobs"]]
+
+    waiter.until(lambda: states() == ["stuck"], "the job to be listed as stuck")
+    stack_of(occurrence, "wait")
+    gate.open()
+    waiter.until(lambda: not states(), "the job to leave the list")
 
 
 @pytest.mark.fork_only
@@ -181,3 +196,34 @@ def test_a_job_sees_no_thread_of_ours_and_its_forks_have_no_handlers_of_ours(
     start_worker(lambda worker: worker.add_job("LookJob", look_around), health_port=port)
 
     assert json.loads(scheduler.dispatch("LookJob").wait_until_finished().result) == [1, [True] * 2]
+
+
+@pytest.mark.fork_only
+@pytest.mark.parametrize("threads", [0, 90], ids=["deaf", "busy"])
+def test_a_process_that_runs_python_is_never_dumped(scheduler, start_worker, port, get, threads):
+    """A dump walks the frames without the GIL, and crashes if they change."""
+
+    def recurse(depth):
+        return recurse(depth - 1) if depth else 0
+
+    def spin(start):
+        start.wait()
+        while True:
+            recurse(200)
+
+    def handler(ctx):
+        if not threads:
+            signal.signal(signal.SIGURG, signal.SIG_DFL)
+        start = threading.Event()
+        for _ in range(threads):
+            threading.Thread(target=spin, args=[start], daemon=True).start()
+        ctx.log("running")
+        start.set()
+        spin(start)
+
+    start_worker(lambda worker: worker.add_job("BusyJob", handler), health_port=port)
+    scheduler.dispatch("BusyJob").wait_for_log("running")
+
+    for _ in range(2):
+        (job,) = get("/stacks").json()["jobs"]
+        assert (job["state"], "holds the GIL" in job["stack"]) == ("running", False)

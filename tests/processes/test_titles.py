@@ -41,30 +41,19 @@ def test_a_title_names_the_job_and_occurrence_until_the_job_ends(
     waiter.until(lambda: title_of(sole) == f"{prefix}idle", "the title of an idle process")
 
 
-@pytest.mark.parametrize(("transport", "isolation"), [("rabbitmq", "fork")])
-def test_a_title_longer_than_the_command_leaves_a_job_its_variables(
-    scheduler, start_script, tmp_path
+@pytest.mark.fork_only
+def test_a_long_title_is_cut_and_overwrites_nothing_that_the_process_started_with(
+    scheduler, start_worker
 ):
-    (script := tmp_path / "a.py").write_text(
-        """if True:
-        import os, subprocess
-        from milvaion_worker import Worker, WorkerOptions
+    def read(name):
+        with open(f"/proc/self/{name}", "rb") as file:
+            return file.read()
 
-        def variables(ctx):
-            inherited = subprocess.check_output(["env", "-0"], text=True).split("\\0")[:-1]
-            expected = {f"{name}={value}" for name, value in os.environ.items()}
-            with open("/proc/self/cmdline") as title:
-                return [title.read().rstrip("\\0"), set(inherited) == expected]
+    def app(worker):
+        variables = read("environ")
+        worker.add_job("L" * 200, lambda _: [read("cmdline").hex(), read("environ") == variables])
 
-        worker = Worker(WorkerOptions.from_env())
-        worker.add_job("L" * 100, variables)
-        worker.run()
-        """
-    )
-    start_script(script)
+    start_worker(app)
 
-    occurrence = scheduler.dispatch("L" * 100).wait_until_finished()
-
-    title, has_all_variables = json.loads(occurrence.result)
-    assert title.endswith(f"{'L' * 100} {occurrence.id}")
-    assert has_all_variables
+    title, has_variables = json.loads(scheduler.dispatch("L" * 200).wait_until_finished().result)
+    assert (len(bytes.fromhex(title)), has_variables) == (256, True)

@@ -13,7 +13,7 @@ import psutil
 from milvaion_worker.execution import frames
 from milvaion_worker.execution.posix import system
 from milvaion_worker.execution.posix.killer import Killer
-from milvaion_worker.execution.posix.signals import ABORT_SIGNAL, DUMP_SIGNAL, STACKS_SIGNAL
+from milvaion_worker.execution.posix.signals import ABORT_SIGNAL
 
 
 class ProcessTree:
@@ -38,12 +38,6 @@ class ProcessTree:
 
     def interrupt(self) -> None:
         self._signal_job(ABORT_SIGNAL)
-
-    def ask_for_stacks(self, thread_id: int) -> None:
-        self._signal_thread(thread_id, STACKS_SIGNAL)
-
-    def dump_stacks(self, thread_id: int) -> None:
-        self._signal_thread(thread_id, DUMP_SIGNAL)
 
     def kill(self) -> None:
         self._signal_job(signal.SIGKILL)
@@ -75,12 +69,6 @@ class ProcessTree:
         self._include(system.descendants(self.pid))
         with suppress(OSError):
             os.kill(self.pid, number)
-
-    def _signal_thread(self, thread_id: int, number: int) -> None:
-        """Linux delivers a signal to the thread whose id it was sent to, unless that blocks it."""
-        if os.path.exists(f"/proc/{self.pid}/task/{thread_id}"):  # Or the id may be another's.
-            with suppress(OSError):
-                os.kill(thread_id, number)
 
     def _include(self, pids: Iterable[int]) -> None:
         for pid in pids:

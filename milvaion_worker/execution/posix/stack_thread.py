@@ -11,15 +11,19 @@ import signal
 # Bound now, since an app's gevent would replace them with those of greenlets.
 from _thread import allocate_lock, get_ident, get_native_id, start_new_thread
 from collections.abc import Callable
+from contextlib import suppress
 
 from milvaion_worker.execution.posix.signals import DUMP_SIGNAL, STACKS_SIGNAL
 from milvaion_worker.jobs.running.this_process import this_process
 
-_OTHER_SIGNALS = signal.valid_signals() - {STACKS_SIGNAL, DUMP_SIGNAL}
+_OWN_SIGNALS = {STACKS_SIGNAL, DUMP_SIGNAL}
+_OTHER_SIGNALS = signal.valid_signals() - _OWN_SIGNALS
 
 
 def start(send_stacks: Callable[[], None], stack_descriptor: int) -> int | None:
-    """Returns the thread's id in the system, or `None` if the system grants no thread."""
+    """Returns the thread's id in the system, unless the app uses its signals or none is granted."""
+    if any(signal.getsignal(number) is not signal.SIG_DFL for number in _OWN_SIGNALS):
+        return None
     native_ids, has_started = [], allocate_lock()
 
     def serve() -> None:
@@ -29,7 +33,8 @@ def start(send_stacks: Callable[[], None], stack_descriptor: int) -> int | None:
         has_started.release()
         while True:
             signal.pause()
-            send_stacks()
+            with suppress(Exception):  # The job goes on changing what this reads.
+                send_stacks()
 
     # Any handler ends the pause. Python also calls it in the job's thread, so it must be a no-op
     # in C, or it would appear on the job's stack.

@@ -2,12 +2,14 @@
 
 import ctypes
 import os
+import struct
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
 _PR_SET_PDEATHSIG = 1
+_PR_SET_MM, _PR_SET_MM_MAP = 35, 14
 _PR_SET_CHILD_SUBREAPER = 36
 _PR_GET_CHILD_SUBREAPER = 37
 
@@ -21,14 +23,6 @@ class PageCounters(NamedTuple):
 
     faults: int
     resident_bytes: int
-
-
-class StartupMemory(NamedTuple):
-    """The addresses at which the kernel put this process's arguments, and then its variables."""
-
-    arguments: int
-    variables: int
-    end: int
 
 
 def signal_on_parent_death(signal_number: int) -> None:
@@ -46,6 +40,18 @@ def inherits_orphans() -> bool:
     if _prctl:
         _prctl(_PR_GET_CHILD_SUBREAPER, ctypes.byref(is_subreaper), 0, 0, 0)
     return os.getpid() == 1 or bool(is_subreaper.value)
+
+
+def move_command_line(address: int, size: int) -> None:
+    """Have /proc show this memory as the arguments. Only a whole new map needs no privilege."""
+    if not (_prctl and len(fields := _stat_fields(os.getpid())) > 48):
+        return
+    code, data, variables = fields[23:25], fields[42:44], fields[47:49]
+    stack, heap = fields[25], fields[44]
+    sbrk = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_ssize_t)(("sbrk", ctypes.CDLL(None)))
+    addresses = (*code, *data, heap, sbrk(0), stack, address, address + size, *variables)
+    memory_map = struct.pack("11QPIi", *map(int, addresses), 0, 0, -1)  # A `struct prctl_mm_map`.
+    _prctl(_PR_SET_MM, _PR_SET_MM_MAP, memory_map, len(memory_map), 0)
 
 
 def children(pid: int) -> list[int]:
@@ -125,13 +131,6 @@ def page_counters(pid: int) -> PageCounters | None:
         return None
     minor_faults, major_faults, resident_pages = int(fields[7]), int(fields[9]), int(fields[21])
     return PageCounters(minor_faults + major_faults, resident_pages * PAGE_BYTES)
-
-
-def startup_memory() -> StartupMemory | None:
-    match list(map(int, _stat_fields(os.getpid())[45:49])):
-        case [arguments, arguments_end, variables, end] if arguments < arguments_end == variables:
-            return StartupMemory(arguments, variables, end)
-    return None
 
 
 def signal_group(group: int, signal_number: int) -> bool:

@@ -54,11 +54,6 @@ class ProcessTree:
     def interrupt(self) -> None:
         """There is no signal to send: a thread of the job reads the frame."""
 
-    def ask_for_stacks(self, thread_id: int) -> None:
-        """Never called, since no process on Windows has a stack thread."""
-
-    dump_stacks = ask_for_stacks
-
     def kill(self) -> None:
         with self._lock:
             if not self._is_closed:

@@ -67,7 +67,8 @@ class Admission:
         self._held: permit.Held | None = None
         self._turn: asyncio.Future[None] | None = None
         self._has_run = False
-        self._stuck: asyncio.Future[HandlerOutcome] | None = None
+        self.stuck: asyncio.Future[HandlerOutcome] | None = None
+        """Set if the handler could not be stopped, and done when it ends."""
 
     async def check(self) -> Checked | None:
         """Without a result, the permit will say when the job may go on."""
@@ -102,7 +103,7 @@ class Admission:
         self._has_run = True
         outcome = await self.reservation.run(request, sink, stop)
         if stuck := self.reservation.still_running():
-            self._stuck = stuck
+            self.stuck = stuck
             self._context.slots.block(self._job, until=stuck)
         return outcome
 
@@ -134,7 +135,7 @@ class Admission:
             _after(task, holding.give_back)
         if self._permit:
             release = partial(self._permit.release, has_started=self._has_run, back_in=back_in)
-            _after(self._stuck or (task if self._has_run else None), release)
+            _after(self.stuck or (task if self._has_run else None), release)
 
     def close(self) -> None:
         """After `release`, so that the attempt is freed without the garbage collector."""

@@ -16,6 +16,8 @@ from milvaion_worker.transports.interface import Delivery, Stage
 class Attempts:
     def __init__(self, context: WorkerContext) -> None:
         self.received = 0
+        self.stuck: set[Runner] = set()
+        """Attempts that are over, but whose threads still run and occupy slots."""
         self._on_empty = asyncio.Event()
         self._context = context
         self._by_key: dict[str, list[Runner]] = {}  # Only the first of each key may run.
@@ -84,6 +86,9 @@ class Attempts:
         key = runner.delivery.identity.key
         _remove(self._by_occurrence, runner.delivery.message.occurrence_id, runner)
         _remove(self._by_key, key, runner)
+        if stuck := runner.admission.stuck:
+            self.stuck.add(runner)
+            stuck.add_done_callback(lambda _: self.stuck.discard(runner))
         if key in self._by_key:
             self._update_queue(key, settled=runner)
         if not self._by_key:

@@ -15,7 +15,7 @@ from milvaion_worker.runtime.context import WorkerContext
 _NAME_CHARACTERS = 200
 _WITH_PROCESS = (Phase.RUNNING, Phase.STOPPING, Phase.KILLING)
 
-State = Literal["running", "stopping", "held", "reporting"]
+State = Literal["running", "stopping", "stuck", "held", "reporting"]
 
 
 class Progress(Struct):
@@ -51,9 +51,11 @@ async def take_snapshot(
     context: WorkerContext, attempts: Attempts, why_unready: str, *, with_stacks: bool
 ) -> Snapshot:
     """Its jobs are those that have a process, and then the others, each oldest first."""
-    asked = [runner for runner in attempts if with_stacks and _has_process(runner)]
+    asked = [
+        runner for runner in (*attempts, *attempts.stuck) if with_stacks and _has_process(runner)
+    ]
     stacks = dict(zip(asked, await asyncio.gather(*map(_stack_of, asked)), strict=True))
-    jobs = [_describe(runner, context, stacks.get(runner)) for runner in attempts]
+    jobs = [_describe(each, context, stacks.get(each)) for each in (*attempts, *attempts.stuck)]
     return Snapshot(
         worker_id=context.instance.worker_id,
         instance_id=context.instance.instance_id,
@@ -65,7 +67,8 @@ async def take_snapshot(
 
 
 def _has_process(runner: Runner) -> bool:
-    return runner.state.phase in _WITH_PROCESS
+    stuck = runner.admission.stuck
+    return runner.state.phase in _WITH_PROCESS or bool(stuck and not stuck.done())
 
 
 async def _stack_of(runner: Runner) -> str | None:
@@ -101,6 +104,8 @@ def _state_of(runner: Runner, context: WorkerContext, now: float) -> tuple[State
             return "running", None
         case Phase.STOPPING | Phase.KILLING:
             return "stopping", f"was told to stop ({attempt.stop_reason})"
+        case Phase.SETTLED:
+            return "stuck", f"ignored the request to stop ({attempt.stop_reason}), and keeps a slot"
         case Phase.BEHIND_DUPLICATE:
             return "held", "waits behind another copy of its message"
         case Phase.SCHEDULED | Phase.RETRY_WAIT:
