@@ -13,12 +13,14 @@ _LONGEST = 255
 
 
 class ProcessTitle:
-    """Keep it for as long as the process lives. A fork inherits it."""
+    """A fork inherits it."""
 
     def __init__(self, prefix: str) -> None:
         self._prefix = prefix
         # If the last byte is not NUL, Linux shows the memory only up to its first NUL.
         self._memory = ctypes.create_string_buffer(b"\0".ljust(_LONGEST + 2), _LONGEST + 2)
+        # Never freed, or `ps` would show what an exiting interpreter puts there next.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._memory))
         system.move_command_line(ctypes.addressof(self._memory), len(self._memory))
 
     def set(self, text: str) -> None:
