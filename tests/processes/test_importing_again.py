@@ -173,7 +173,7 @@ def test_run_spawns_and_its_flags_reach_the_job(scheduler, start_script, tmp_pat
     worker.stop()
 
     assert (occurrence.result, occurrence.log_messages) == ("true", ["logged"])
-    assert worker.output.count("INFO    app: logged") == 1
+    assert worker.output.count(f"INFO    app: PingJob {occurrence.id}: logged") == 1
 
 
 @pytest.mark.parametrize("import_mode", ["prepend", "importlib"])

@@ -47,6 +47,7 @@ def spinning(ctx):
 
 
 def in_c(ctx):
+    threading.Timer(0.05, print).start()  # Like a library's thread, it then waits for the GIL too.
     hold_the_gil_for_ever()
 
 
@@ -99,7 +100,7 @@ def test_it_finds_each_job_and_shows_only_the_jobs_own_frames(
 
         assert f" in {handler.__name__}" in stack
         assert "milvaion_worker/" not in stack
-        assert ("Another thread" in stack) == (handler is on_its_thread)
+        assert ("Another thread" in stack) == (handler in (on_its_thread, in_c))
         assert "holds the GIL" in stack or handler is not in_c
         assert occurrence.wait_until_finished().status is Status.CANCELLED
         assert "Thread 0x" not in "".join(occurrence.log_messages) + (occurrence.error or "")

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 import psutil
 
@@ -10,7 +11,16 @@ from milvaion_worker.execution.posix.signals import DUMP_SIGNAL, STACKS_SIGNAL
 
 _REFUSALS = 30
 """A thread that waits for the GIL wakes every 5 ms to ask for it, and Python code gives way."""
-_CPU_OF_WAITING_THREADS = 0.05
+_MOST_ACTIVE, _CPU_OF_WAITING = 5, 0.05
+"""Among so few other threads, ours would have had its turn, even on a loaded machine."""
+
+
+class _Activity(NamedTuple):
+    wakeups: int
+    cpu_seconds: float
+
+    def since(self, earlier: "_Activity") -> "_Activity":
+        return _Activity(self.wakeups - earlier.wakeups, self.cpu_seconds - earlier.cpu_seconds)
 
 
 class StackThreadHandle:
@@ -28,24 +38,29 @@ class StackThreadHandle:
 
     def watch_gil(self) -> Callable[[], bool]:
         """Call this after `ask`. The result tells whether native code has kept the GIL since."""
-        wakeups_before, cpu_before = self._activity()
+        before = self._activity()
 
         def is_kept() -> bool:
-            wakeups, cpu = self._activity()
-            gains = sorted(seconds - cpu_before.get(thread, 0) for thread, seconds in cpu.items())
-            # Many busy threads can also keep ours from the GIL, by passing it among themselves.
-            is_passed_on = sum(gains[:-1]) > _CPU_OF_WAITING_THREADS
-            return bool(cpu_before) and wakeups - wakeups_before >= _REFUSALS and not is_passed_on
+            now = self._activity()
+            gains = {thread: now[thread].since(before[thread]) for thread in now.keys() & before}
+            own = gains.pop(self._thread_id, None)
+            # Busy threads can also keep ours from the GIL, by passing it among themselves.
+            others = sorted(gain.cpu_seconds for gain in gains.values() if any(gain))
+            are_waiting = len(others) <= _MOST_ACTIVE and sum(others[:-1]) <= _CPU_OF_WAITING
+            return bool(own and own.wakeups >= _REFUSALS and are_waiting)
 
         return is_kept
 
-    def _activity(self) -> tuple[int, dict[int, float]]:
-        """How often the stack thread has slept, and the CPU time of each thread."""
+    def _activity(self) -> dict[int, _Activity]:
         with suppress(psutil.Error, OSError):
-            threads = psutil.Process(self._pid).threads()
-            wakeups = psutil.Process(self._thread_id).num_ctx_switches().voluntary
-            return wakeups, {each.id: each.user_time + each.system_time for each in threads}
-        return 0, {}
+            return {
+                thread.id: _Activity(
+                    psutil.Process(thread.id).num_ctx_switches().voluntary,
+                    thread.user_time + thread.system_time,
+                )
+                for thread in psutil.Process(self._pid).threads()
+            }
+        return {}
 
     def _signal(self, number: int) -> None:
         """Linux delivers a signal to the thread whose id it was sent to, unless that blocks it."""
