@@ -22,12 +22,14 @@ After each test, every message that its workers sent is validated and their proc
 """
 
 import contextlib
+import gc
 
 import httpx
 import pytest
+import trustme
 
 from milvaion_worker import Worker, WorkerOptions
-from tests.support import isolations, lanes, rest, wine
+from tests.support import isolations, lanes, rest, rotation, wine
 from tests.support import kafka_server as apache_kafka
 from tests.support.fork_server import ForkServer
 from tests.support.jobs import Gate
@@ -57,14 +59,30 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "posix_only: does not run in `make test-windows`")
     config.addinivalue_line("markers", "windows_only: runs only in `make test-windows`")
     config.addinivalue_line("markers", "slow: runs in `make slow`, and not in `make test`")
-    config.addinivalue_line("markers", "slow_if_spawned: runs with spawned jobs in `make slow`")
-    config.pluginmanager.register(lanes)
+    config.addinivalue_line("markers", "every_configuration: `make test` runs all its variants")
     if not apache_kafka.is_fetched():
         config.pluginmanager.register(MockReport())
 
 
-def pytest_collection_modifyitems(items):
+@pytest.hookimpl(tryfirst=True)  # Before `-m` and xdist read the marks.
+def pytest_collection_modifyitems(config, items):
     items[:] = filter(isolations.can_run, items)
+    rotation.keep_one_configuration(items)
+    lanes.assign(config, items)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection would go through thousands of tests.
+
+
+@pytest.fixture(scope="session", autouse=True)
+def few_certificates(tmp_path_factory):
+    """Each client would otherwise spend 30 ms on reading the public authorities."""
+    path = tmp_path_factory.mktemp("authority") / "ca.pem"
+    trustme.CA().cert_pem.write_to_path(path)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SSL_CERT_FILE", str(path))
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -234,5 +252,6 @@ def port():
 @pytest.fixture
 def get(port):
     """`get("/readyz")` asks the worker that listens on `port`."""
-    with httpx.Client(base_url=f"http://{HOST}:{port}", trust_env=False, timeout=30) as client:
+    url = f"http://{HOST}:{port}"
+    with httpx.Client(base_url=url, trust_env=False, verify=False, timeout=30) as client:
         yield client.get

@@ -8,8 +8,6 @@ import pytest
 from tests.support.jobs import succeed, wait_at
 from tests.support.messages import Kind
 
-pytestmark = pytest.mark.slow_if_spawned
-
 BUSY_AND_LARGE = "ballast = b'x' * 150_000_000\nwhile True: pass"
 
 

@@ -5,8 +5,6 @@ import pytest
 from tests.support.jobs import fail, wait_at
 from tests.support.messages import Status
 
-pytestmark = pytest.mark.slow_if_spawned
-
 
 def test_a_job_beats_while_it_runs_and_while_it_waits_for_a_retry(scheduler, start_worker, gate):
     def app(worker):

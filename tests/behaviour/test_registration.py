@@ -3,13 +3,9 @@
 import dataclasses
 import json
 
-import pytest
-
 from milvaion_worker.runtime.telemetry.host_usage import TreeUsage
 from tests.support.jobs import succeed
 from tests.support.messages import Kind
-
-pytestmark = pytest.mark.slow_if_spawned
 
 
 def test_a_worker_registers_its_jobs_with_their_limits_and_schemas(scheduler, start_worker):

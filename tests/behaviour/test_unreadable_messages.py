@@ -3,12 +3,8 @@
 import json
 import uuid
 
-import pytest
-
 from tests.support.jobs import succeed
 from tests.support.messages import Kind, Status
-
-pytestmark = pytest.mark.slow_if_spawned
 
 JOB = {"id": str(uuid.uuid4()), "jobNameInWorker": "MailJob", "jobData": '"s3cret-value"'}
 UNREADABLE = [

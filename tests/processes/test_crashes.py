@@ -18,6 +18,8 @@ from tests.support.jobs import succeed
 from tests.support.messages import Status
 from tests.support.waiting import DEADLINE
 
+pytestmark = pytest.mark.every_configuration
+
 SEGFAULT = "crashed with an access violation" if wine.DIRECTORY else "killed by SIGSEGV"
 
 

@@ -110,7 +110,6 @@ def assert_ran_again_for_free(neighbours):
         assert not neighbour.dead_letters
 
 
-@pytest.mark.slow_if_spawned
 @pytest.mark.parametrize(
     ("misdeed", "place"),
     [
@@ -190,7 +189,6 @@ def test_a_crash_is_blamed_on_the_job_that_crashes_again_alone(play, runs):
         neighbour.wait_for_log(f"one of {NEIGHBOURS}")
 
 
-@pytest.mark.slow_if_spawned
 @pytest.mark.parametrize(
     ("misdeed", "options", "error"),
     [

@@ -11,7 +11,7 @@ from tests.processes.stubborn import announce, block_signals, processes_of, star
 from tests.support.jobs import hang, succeed
 from tests.support.messages import Status
 
-pytestmark = [pytest.mark.posix_only, pytest.mark.slow_if_spawned]
+pytestmark = pytest.mark.posix_only
 
 
 def alive(processes):

@@ -21,6 +21,8 @@ from tests.support.wine import find_process
 # Longer than any wait in a test, so that only an interrupt can end a job in time.
 FOR_EVER = 600
 
+pytestmark = pytest.mark.every_configuration
+
 
 def stuck_app(worker):
     @worker.job("StuckJob")

@@ -16,7 +16,7 @@ from milvaion_worker.events import JobFailed
 from tests.support.jobs import succeed, wait_at
 from tests.support.messages import Status
 
-pytestmark = [pytest.mark.posix_only, pytest.mark.slow_if_spawned]
+pytestmark = pytest.mark.posix_only
 
 
 @pytest.fixture

@@ -17,6 +17,8 @@ from tests.processes.stubborn import (
 from tests.support.messages import Status
 from tests.support.workers import STOP_SIGNAL
 
+pytestmark = pytest.mark.every_configuration
+
 
 def stuck_app(worker):
     @worker.job("ExportJob")

@@ -12,7 +12,7 @@ import pytest
 from milvaion_worker.events import JobFinished
 from tests.processes.stubborn import remaining
 
-pytestmark = [pytest.mark.posix_only, pytest.mark.slow_if_spawned]
+pytestmark = pytest.mark.posix_only
 
 PID_1 = ["unshare", "--user", "--map-root-user", "--pid", "--fork", "--mount-proc"]
 

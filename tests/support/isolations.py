@@ -1,7 +1,5 @@
 """Runs a folder's tests with spawned jobs as well as forked ones."""
 
-import pytest
-
 from tests.support import wine
 
 
@@ -24,10 +22,7 @@ def parametrize(metafunc, transports):
         cases = [{"transport": "rabbitmq", "isolation": "spawn"}]
     if free := [name for name in ("transport", "isolation") if name not in named]:
         distinct = dict.fromkeys(tuple(case[name] for name in free) for case in cases)
-        is_slow = not wine.DIRECTORY and metafunc.definition.get_closest_marker("slow_if_spawned")
-        slow = [pytest.mark.slow] if is_slow else []
-        values = [pytest.param(*case, marks=slow if "spawn" in case else []) for case in distinct]
-        metafunc.parametrize(free, values)
+        metafunc.parametrize(free, list(distinct))
 
 
 def can_run(item):

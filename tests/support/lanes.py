@@ -1,4 +1,4 @@
-"""A pytest plugin that keeps each xdist process to one broker, under `--dist loadgroup`.
+"""Keeps each xdist process to one broker, under `--dist loadgroup`.
 
 Every process has servers of its own, and a broker takes over ten seconds of CPU to boot.
 Tests that need no broker are in no lane, and go to whichever process has finished its own.
@@ -13,12 +13,12 @@ _BROKERS = ("rabbitmq", "kafka")
 _TRANSPORT_BY_DIRECTORY = {"kafka": "kafka"}
 
 
-@pytest.hookimpl(tryfirst=True)  # Before xdist reads the marks.
-def pytest_collection_modifyitems(config, items):
+def assign(config, items):
     processes = getattr(config, "workerinput", {}).get("workercount", 1)
     numbers = range(max(processes // len(_BROKERS), 1))
     lanes = {broker: itertools.cycle(numbers) for broker in _BROKERS}
-    for item in items:
+    # The slow tests apart, so that the lanes are even whichever of the two kinds runs.
+    for item in sorted(items, key=lambda item: bool(item.get_closest_marker("slow"))):
         if "postgres" in item.fixturenames:  # So that only one process has to create a database.
             item.add_marker(pytest.mark.xdist_group("postgres"))
         elif (transport := _transport_of(item)) in lanes:
