@@ -1,6 +1,7 @@
 PYTHON ?= python3
-# Tests mostly wait for other processes, so it takes six of them to keep two cores busy.
-PYTEST_ARGS ?= --numprocesses 6 --dist loadgroup
+# Tests mostly wait for other processes, so two cores need seven: three for each broker, and one
+# that starts on the tests which need none.
+PYTEST_ARGS ?= --numprocesses 7 --dist loadgroup
 WINDOWS_ARGS ?= --numprocesses 2 tests/processes tests/behaviour
 # Container images often set it, and each of several hundred workers would then compile the SDK.
 unexport PYTHONDONTWRITEBYTECODE
@@ -17,7 +18,10 @@ QUICK := $(wildcard tests/unit tests/jobs tests/simulation)
 
 .PHONY: bench chaos clusters demo quick simulate slow soak test test-windows lint format servers
 
-test: lint servers $(KAFKA)/.fetched $(DJANGO6)/.installed
+# Side by side, since the downloads leave the cores idle.
+test: servers
+	@$(PYTHON) scripts/install_missing.py python3-venv
+	@$(MAKE) --no-print-directory --jobs 3 lint $(KAFKA)/.fetched $(DJANGO6)/.installed
 	$(BIN)/pytest -m "not slow" $(PYTEST_ARGS)
 
 quick: $(INSTALLED)

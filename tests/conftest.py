@@ -60,6 +60,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "windows_only: runs only in `make test-windows`")
     config.addinivalue_line("markers", "slow: runs in `make slow`, and not in `make test`")
     config.addinivalue_line("markers", "every_configuration: `make test` runs all its variants")
+    config.addinivalue_line("markers", "one_case: `make test` runs one of its costly cases")
     if not apache_kafka.is_fetched():
         config.pluginmanager.register(MockReport())
 

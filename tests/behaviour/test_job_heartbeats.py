@@ -36,6 +36,7 @@ def test_no_beat_follows_the_final_status_which_it_would_erase(scheduler, start_
     assert {occurrence.status for occurrence in occurrences} == {Status.COMPLETED}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("transport", ["memory"])  # It is slow, and no broker has a part in it.
 def test_a_short_zombie_timeout_beats_the_interval(scheduler, start_worker, gate):
     start_worker(

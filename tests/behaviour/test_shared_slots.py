@@ -114,6 +114,7 @@ def test_a_drain_waits_for_all_jobs_and_returns_those_that_outlast_it(
     assert endless.wait_until_finished().result == "[0,null]"
 
 
+@pytest.mark.slow
 @pytest.mark.fork_only
 @pytest.mark.parametrize("transport", ["rabbitmq"])
 def test_a_thousand_jobs_that_wait_for_one_slot_keep_no_other_name_out(

@@ -75,6 +75,7 @@ def test_a_wrong_queue_type_and_a_redis_that_refuses_writes_get_their_fixes(chec
     assert lines["claims"].startswith("fail Redis refuses writes")
 
 
+@pytest.mark.one_case
 @pytest.mark.parametrize("user", rabbitmq_server.LIMITED_USERS)
 def test_a_missing_rabbitmq_permission_is_named(check, broker, user):
     code, lines = check(rabbitmq_url=broker.url(user=user))
@@ -83,6 +84,7 @@ def test_a_missing_rabbitmq_permission_is_named(check, broker, user):
     assert f"'{rabbitmq_server.LIMITED_USERS[user][1]}" in lines["queues"]
 
 
+@pytest.mark.one_case
 @pytest.mark.parametrize(
     ("shared", "own", "queue_type", "expected"),
     [
@@ -111,6 +113,7 @@ def test_queue_types_are_told_as_they_are_where_quorum_is_the_default(
     assert "Set queue_type" not in lines["queues"]
 
 
+@pytest.mark.one_case
 @pytest.mark.parametrize("command", ["time", "script|load", "pexpire", "zremrangebyscore", "del"])
 def test_a_missing_redis_permission_fails_it_and_leaves_no_key(check, scheduler, command):
     code, lines = check(redis_url=scheduler.redis_server.url_without(command))
@@ -120,6 +123,7 @@ def test_a_missing_redis_permission_fails_it_and_leaves_no_key(check, scheduler,
     assert scheduler.redis.keys() == []
 
 
+@pytest.mark.one_case
 @pytest.mark.parametrize("missing", [None, "zrank", "zscore", "publish"])
 def test_it_tries_what_limits_need_of_redis_and_leaves_no_key(cli, check, scheduler, missing):
     cli.write("worker.add_job('PingJob', lambda ctx: None, rate_limit='5/s')")
@@ -144,6 +148,7 @@ def test_a_live_fleet_finds_redis_as_it_left_it(check, scheduler):
     assert 0 < scheduler.redis.ttl(fleet) <= 600
 
 
+@pytest.mark.one_case
 @pytest.mark.parametrize("flag", ["--coordination", "--no-coordination"])
 def test_a_sentinel_fails_it_and_the_worker_warns_but_runs_jobs(
     cli, check, scheduler, sandbox, start_script, flag

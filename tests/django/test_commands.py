@@ -55,6 +55,7 @@ def test_a_web_process_and_a_worker_share_tasks_through_milvaion(
     assert "read [[1], {}] orders.tasks.OutOfStock" in output
 
 
+@pytest.mark.one_case
 @pytest.mark.parametrize(
     ("flags", "settings", "said"),
     [

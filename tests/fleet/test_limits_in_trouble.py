@@ -105,6 +105,7 @@ def test_while_redis_is_away_limited_jobs_wait_with_one_warning_and_others_run(
     assert worker.output.count(WAITING) == 1
 
 
+@pytest.mark.slow
 @only_rabbitmq
 def test_a_redis_that_comes_back_empty_gives_no_place_while_its_holder_may_be_running(
     scheduler, redis_server, start_worker, start_proxy, app

@@ -43,6 +43,7 @@ def mail_app(worker):
     worker.add_job("ExportJob", hang)
 
 
+@pytest.mark.one_case
 @only_rabbitmq
 @pytest.mark.parametrize("trouble", ["off", "down", "silent", "read-only", "out of memory"])
 def test_new_and_redelivered_jobs_run_and_one_warning_says_what_is_lost(

@@ -32,6 +32,7 @@ def wait_until_delayed(scheduler, broker):
     return wait
 
 
+@pytest.mark.slow
 @everywhere
 def test_more_waiting_jobs_than_an_instance_holds_keep_back_no_job_and_no_short_retry(
     scheduler, start_worker

@@ -37,6 +37,7 @@ def assert_takes_jobs(scheduler, readiness):
     readiness.wait_until_ready()
 
 
+@pytest.mark.one_case
 @pytest.mark.parametrize(
     ("request_name", "error"),
     [("OffsetFetch", KafkaError.UNKNOWN), ("ListOffsets", KafkaError.NOT_LEADER_FOR_PARTITION)],
@@ -67,6 +68,7 @@ def test_a_group_that_refuses_the_first_join_ends_the_worker(kafka_server, start
     assert "Kafka refused the group" in worker.output
 
 
+@pytest.mark.slow
 def test_a_denial_that_the_cluster_does_not_explain_is_logged_and_tried_again(
     scheduler, kafka_server, start, readiness
 ):
@@ -81,6 +83,7 @@ def test_a_denial_that_the_cluster_does_not_explain_is_logged_and_tried_again(
     assert_takes_jobs(scheduler, readiness)
 
 
+@pytest.mark.slow
 def test_a_fatal_consumer_error_while_no_thread_can_start_does_not_end_the_worker(
     scheduler, kafka_server, start, readiness
 ):

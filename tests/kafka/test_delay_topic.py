@@ -52,6 +52,7 @@ def test_a_long_wait_is_written_anew_so_that_it_cannot_outlast_its_topics_retent
     assert "Redelivery" not in {log["category"] for log in occurrence.logs}
 
 
+@pytest.mark.one_case
 @pytest.mark.parametrize("lack", ["ACLs", "topic", "partitions"])
 def test_a_worker_that_cannot_use_the_delay_topic_says_so_and_waits_in_the_retry_topic(
     scheduler, broker, start_worker, lack

@@ -94,6 +94,7 @@ def test_a_commit_that_gets_no_answer_stops_no_job_and_runs_none_twice(
         assert (runs.count(occurrence), occurrence.status) == (1, Status.COMPLETED)
 
 
+@pytest.mark.slow
 def test_a_worker_is_unready_while_a_blocked_member_may_hold_partitions(
     scheduler, broker, start_worker, readiness, gate, tmp_path
 ):
@@ -118,6 +119,7 @@ def test_a_worker_is_unready_while_a_blocked_member_may_hold_partitions(
     readiness.wait_until_ready()
 
 
+@pytest.mark.slow
 @pytest.mark.real_kafka
 def test_a_member_without_partitions_stays_ready_through_a_rebalance(
     broker, start_worker, readiness, waiter
@@ -149,6 +151,7 @@ def test_a_member_without_partitions_stays_ready_through_a_rebalance(
     assert not [worker for worker in (*owners, spare) if "Replacing" in worker.output]
 
 
+@pytest.mark.slow
 @pytest.mark.real_kafka
 def test_members_outwait_a_rebalance_that_a_dead_member_holds_up(
     scheduler, broker, start_worker, readiness, waiter, gate

@@ -101,6 +101,7 @@ def test_a_worker_that_may_not_report_jobs_does_not_start(
     assert (broker.records, broker.lag()) == ([], 1)
 
 
+@pytest.mark.one_case
 @pytest.mark.parametrize(("operation", "resource"), [("WRITE", "status"), ("READ", "worker.{}")])
 def test_a_worker_that_loses_a_permission_takes_no_jobs_until_it_is_back(
     scheduler, broker, start_worker, readiness, gate, operation, resource

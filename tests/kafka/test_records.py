@@ -118,6 +118,7 @@ def test_no_commit_passes_an_outcome_that_the_broker_refuses(scheduler, broker, 
     scheduler.wait_until(lambda: broker.lag() == 0, "the commit")
 
 
+@pytest.mark.slow
 @pytest.mark.real_kafka
 def test_a_worker_takes_no_jobs_while_a_topic_for_outcomes_takes_no_records(
     scheduler, broker, start_worker, readiness

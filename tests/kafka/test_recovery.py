@@ -25,6 +25,7 @@ def is_empty(scheduler):
         yield lambda: lag_probe.is_empty([topics.jobs, topics.retries])
 
 
+@pytest.mark.slow
 @pytest.mark.real_kafka
 def test_three_workers_rolled_during_500_jobs_lose_none(scheduler, broker, start_worker):
     def start():
@@ -145,6 +146,7 @@ def test_an_outcome_lost_on_the_way_is_sent_again(
     assert len(running.starts) == 1
 
 
+@pytest.mark.slow
 def test_a_worker_cut_off_from_kafka_still_stops(scheduler, broker, start_worker, kafka_proxy):
     worker = start_worker(
         lambda worker: worker.add_job("ExportJob", hang),

@@ -138,6 +138,7 @@ def test_an_unreachable_broker_is_named_after_the_startup_timeout(errors_of):
     assert f"Kafka at {HOST}:{port}" in error
 
 
+@pytest.mark.one_case
 @pytest.mark.real_kafka
 @pytest.mark.parametrize(
     ("listener", "mechanism"),

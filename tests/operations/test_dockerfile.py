@@ -17,6 +17,8 @@ from tests.support.network import HOST, free_port
 from tests.support.workers import PROJECT
 
 _ABSOLUTE_PATH = re.compile(r'(?<![^ "=])/')
+_USERS_VARIABLES = dict(os.environ)
+"""Read before the fixtures replace the certificate authorities, which pip needs."""
 
 
 class Image:
@@ -53,7 +55,7 @@ class Image:
                     copy(PROJECT / source, self.directory / target)
             case "RUN":
                 # Compiling every package would take longer than all the rest.
-                env = os.environ | self.variables | {"PIP_NO_COMPILE": "0"}
+                env = _USERS_VARIABLES | self.variables | {"PIP_NO_COMPILE": "0"}
                 subprocess.run(rest, shell=True, check=True, cwd=self.directory, env=env)
             case "HEALTHCHECK" | "ENTRYPOINT" | "CMD":
                 self.settings[instruction] = json.loads(rest[rest.index("[") :])

@@ -60,6 +60,7 @@ def run(start, waiter):
     return run
 
 
+@pytest.mark.one_case
 @pytest.mark.parametrize(
     ("files", "arguments"),
     [
@@ -176,6 +177,7 @@ def test_run_spawns_and_its_flags_reach_the_job(scheduler, start_script, tmp_pat
     assert worker.output.count(f"INFO    app: PingJob {occurrence.id}: logged") == 1
 
 
+@pytest.mark.one_case
 @pytest.mark.parametrize("import_mode", ["prepend", "importlib"])
 @pytest.mark.posix_only  # Wine's Python has no pytest.
 def test_a_local_scheduler_spawns_with_overrides_and_lets_jobs_dispatch(run, import_mode):
@@ -223,6 +225,7 @@ def test_a_local_schedulers_spawned_job_can_dispatch(run):
     assert run({"app.py": source}, "app.py") == (0, "pong\n")
 
 
+@pytest.mark.one_case
 @pytest.mark.parametrize(
     ("source", "fix"),
     [
@@ -318,6 +321,7 @@ class Shop(TransactionTestCase):
 }
 
 
+@pytest.mark.one_case
 @pytest.mark.posix_only  # Wine's Python has no Django.
 @pytest.mark.parametrize(("test_name", "said"), [("test.db", "OK"), (None, "worker's memory")])
 def test_under_djangos_test_runner_a_job_never_uses_the_real_database(run, test_name, said):

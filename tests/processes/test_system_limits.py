@@ -92,6 +92,7 @@ def test_a_job_that_uses_up_all_processes_leaves_listeners_and_probes_working(
     worker.stop()
 
 
+@pytest.mark.one_case
 @pytest.mark.parametrize(
     ("isolation", "limit", "cause"),
     [
@@ -156,6 +157,7 @@ def test_an_instance_that_cannot_fork_is_unready_and_leaves_its_jobs_to_another(
     waiter.until(lambda: get("/readyz").status_code == 200, "the worker to be ready again")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("transport", ["rabbitmq"])
 @pytest.mark.parametrize("jobs_per_process", [1, 100])
 def test_a_worker_with_room_for_one_process_runs_every_job(

@@ -33,6 +33,7 @@ def memory_alarm(server):
         server.ctl("set_vm_memory_high_watermark", "0.4")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("queue_type", ["classic", "quorum"])
 @pytest.mark.usefixtures("short_consumer_timeout")
 def test_a_job_and_a_retry_wait_that_outlast_the_consumer_timeout_run_once(
@@ -85,6 +86,7 @@ def test_a_wait_in_the_worker_is_published_anew_before_the_consumer_timeout_can_
     assert len(waits) == len(occurrence.starts) == 1
 
 
+@pytest.mark.slow
 def test_under_a_memory_alarm_jobs_are_still_stopped_and_none_is_acked_unreported(
     scheduler, broker, start_worker, gate
 ):

@@ -121,6 +121,7 @@ def test_a_deleted_delay_queue_is_declared_again(scheduler, broker, start_worker
     assert scheduler.dispatch("RetryJob").wait_until_finished().result == "retry 1"
 
 
+@pytest.mark.slow
 def test_a_due_job_whose_queue_is_gone_goes_on_hopping_until_it_is_back(
     scheduler, broker, start_worker
 ):

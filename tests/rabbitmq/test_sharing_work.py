@@ -75,6 +75,7 @@ def test_a_lone_busy_instance_keeps_its_waiting_job_until_an_idle_one_comes(
     assert len(waiting.retries) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("queue_type", ["quorum"])
 @pytest.mark.usefixtures("one_delivery_only")
 def test_handing_a_job_back_uses_up_no_delivery_limit_but_an_interruption_does(

@@ -47,6 +47,7 @@ def wait_for_renewals(scheduler, keys):
         )
 
 
+@pytest.mark.one_case
 @pytest.mark.parametrize("key_prefix", [KEY_PREFIX, "{shop}:", "shop{}:", "shop{:"])
 def test_several_jobs_keep_their_claims_whatever_braces_the_key_prefix_has(
     scheduler, start_worker, probe, key_prefix
@@ -104,6 +105,7 @@ def test_the_node_in_the_url_may_die_with_the_workers_keys_on_it(
     wait_for_renewals(scheduler, [key])
 
 
+@pytest.mark.slow
 def test_claims_and_cancels_work_at_each_stage_of_a_resharding(
     scheduler, redis_server, start_worker, probe, prefix
 ):

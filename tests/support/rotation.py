@@ -19,7 +19,8 @@ def keep_one_configuration(items):
         marks = {mark.name for mark in item.iter_markers()}
         if hasattr(item, "callspec") and not marks & {"slow", "every_configuration"}:
             given = item.callspec.params
-            case = [(name, id(given[name])) for name in sorted(given.keys() - _CONFIGURATION)]
+            others = [] if "one_case" in marks else sorted(given.keys() - _CONFIGURATION)
+            case = [(name, id(given[name])) for name in others]
             groups[item.parent, item.originalname, *case].append(item)
     for variants in groups.values():
         pick = zlib.crc32(variants[0].name.encode()) + sys.version_info.minor

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 
+@pytest.mark.one_case
 @pytest.mark.parametrize(
     "flags", [[], ["-n1", "--timeout-method=thread", "-k", "left_behind"]], ids=["plain", "xdist"]
 )
