@@ -26,6 +26,7 @@ class Actions:
         on_result: Callable[[Event], None],
         on_error: Callable[[Exception], None],
     ) -> None:
+        """The callbacks are not kept, since they would put the runner in a reference cycle."""
         free, self._free_task, self._next = self._free_task, None, action
         self._task = free or asyncio.create_task(self._work(on_result, on_error))
 
