@@ -1,13 +1,12 @@
 """The ways in which one attempt at a job can end."""
 
 import re
-from datetime import datetime
 from enum import IntEnum
 from typing import ClassVar, Literal
 
 from msgspec import Struct
 
-from milvaion_worker.protocol.text import clean, shorten
+from milvaion_worker.protocol.text import Moment, clean, shorten
 
 OutcomeName = Literal[
     "completed",
@@ -77,7 +76,7 @@ class Failed(Struct, frozen=True, tag=True):
 
 class RetryRequested(Struct, frozen=True, tag=True):
     name: ClassVar[OutcomeName] = "retry_after"
-    at: datetime
+    at: Moment
     error: str
 
 

@@ -3,7 +3,11 @@
 import functools
 import re
 from datetime import UTC, datetime
-from typing import Any
+from typing import Annotated, Any
+
+Moment = Annotated[datetime, "bound at import"]
+"""For a field that msgspec decodes. Python 3.14 evaluates an annotation at its first use, and in a
+test that uses freezegun, the name `datetime` then stands for a class that msgspec does not know."""
 
 # A NUL or a lone surrogate in a status or a log line can jam an older scheduler for every worker.
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")

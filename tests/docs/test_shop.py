@@ -52,4 +52,4 @@ def test_an_order_from_the_web_app_is_charged_and_receipted_by_the_worker(shop, 
 
 
 def test_the_shops_own_tests_pass(shop):
-    assert re.search(r"= [1-9]\d* passed in", shop.run(TEST))
+    assert re.search(r"= [1-9]\d* passed(, \d+ warnings?)? in", shop.run(TEST))

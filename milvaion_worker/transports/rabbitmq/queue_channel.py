@@ -44,7 +44,9 @@ class QueueChannel:
         return task
 
     async def call(self, call: Coroutine[Any, Any, T]) -> T:
-        return await asyncio.shield(self.start(call))
+        # Not `shield`, which from Python 3.14 logs the error of a call whose caller has gone.
+        await asyncio.wait([task := self.start(call)])
+        return task.result()
 
     async def consume(
         self,

@@ -7,12 +7,12 @@ Milvaion keeps neither the data nor the attempts of a run, so the log carries th
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import datetime
 from typing import Any, TypeVar
 
 import msgspec
 
 from milvaion_worker import LogLine
+from milvaion_worker.protocol.text import Moment
 
 T = TypeVar("T")
 
@@ -21,19 +21,19 @@ T = TypeVar("T")
 class TaskCall:
     args: list[Any] = field(default_factory=list)
     kwargs: dict[str, Any] = field(default_factory=dict)
-    enqueued_at: datetime | None = None
+    enqueued_at: Moment | None = None
 
 
 class Started(msgspec.Struct, tag="task_started"):
     attempt: int
     worker_id: str
-    at: datetime
-    enqueued_at: datetime | None
+    at: Moment
+    enqueued_at: Moment | None
 
 
 class Raised(msgspec.Struct, tag="task_raised"):
     attempt: int
-    at: datetime
+    at: Moment
     exception_class_path: str
     traceback: str
 
@@ -42,7 +42,7 @@ class Returned(msgspec.Struct):
     """The job's result. A bare "12" would be read back as 12, and `None` as a stock text."""
 
     return_value: Any
-    at: datetime
+    at: Moment
     started: Started
     """Here as well, since the log can reach Milvaion after the result."""
 
