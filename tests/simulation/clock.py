@@ -93,9 +93,9 @@ class Loop(asyncio.AbstractEventLoop):
     def create_future(self):
         return asyncio.Future(loop=self)
 
-    def create_task(self, coroutine):
+    def create_task(self, coroutine, name=None):
         self._coroutines.append(coroutine)
-        return asyncio.Task(coroutine, loop=self)
+        return asyncio.Task(coroutine, loop=self, name=name)
 
     def get_debug(self):
         return False
