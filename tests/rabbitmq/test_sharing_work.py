@@ -72,7 +72,9 @@ def test_a_lone_busy_instance_keeps_its_waiting_job_until_an_idle_one_comes(
     start_worker(app, max_parallel_jobs=1)
 
     assert waiting.wait_until_finished().status is Status.COMPLETED
-    assert len(waiting.retries) == 1
+    # It may move again, if the new instance is slow to fork its first process.
+    assert waiting.retries
+    assert waiting.id not in busy.output
 
 
 @pytest.mark.slow
