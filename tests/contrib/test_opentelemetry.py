@@ -108,14 +108,18 @@ def test_a_trace_goes_on_through_a_crash_its_retry_and_the_handler(
     assert pack["parent_id"] == completed["context"]["span_id"]
     assert (crashed["name"], crashed["status"]["status_code"]) == ("process ShipJob", "ERROR")
     assert completed["attributes"] == {
-        messaging.MESSAGING_SYSTEM: "milvaion",
-        messaging.MESSAGING_SYSTEM_NAME: "milvaion",
-        messaging.MESSAGING_OPERATION_NAME: "process",
-        messaging.MESSAGING_OPERATION_TYPE: messaging.MessagingOperationTypeValues.PROCESS.value,
-        messaging.MESSAGING_DESTINATION_NAME: "ShipJob",
-        messaging.MESSAGING_MESSAGE_ID: occurrence.id,
+        "messaging.system": "milvaion",
+        "messaging.system.name": "milvaion",
+        "messaging.operation.name": "process",
+        "messaging.operation.type": "process",
+        "messaging.destination.name": "ShipJob",
+        "messaging.message.id": occurrence.id,
         "milvaion.retry_count": 1,
     }
+    if hasattr(messaging, "MESSAGING_SYSTEM_NAME"):  # Older conventions lack some of the names.
+        assert completed["attributes"].keys() - {"milvaion.retry_count"} < {
+            *map(str, vars(messaging).values())
+        }
 
 
 def test_an_exporter_that_hangs_does_not_hold_a_job(scheduler, start_worker):

@@ -3,6 +3,7 @@
 import re
 import signal
 
+import confluent_kafka
 import pytest
 
 from tests.support.jobs import succeed, wait_at
@@ -13,11 +14,17 @@ from tests.support.network import HOST
 QUICK_GROUP = {"session.timeout.ms": 2000, "reconnect.backoff.max.ms": 200}
 OFFSET_COMMIT_V9 = b"\0\x08\0\x09"
 
+needs_the_fault = pytest.mark.skipif(
+    confluent_kafka.libversion()[0].startswith("2.10."),
+    reason="librdkafka 2.10 does not get stuck in this way",
+)
+
 
 def app(worker):
     worker.add_job("MailJob", succeed)
 
 
+@needs_the_fault
 def test_an_outage_during_the_first_metadata_request_does_not_leave_the_worker_deaf(
     scheduler, broker, start_worker, kafka_proxy, readiness
 ):
@@ -40,6 +47,7 @@ def test_an_outage_during_the_first_metadata_request_does_not_leave_the_worker_d
     assert any(gets_stuck_and_recovers() for _ in range(12))
 
 
+@needs_the_fault
 def test_a_member_that_a_stopping_broker_has_left_without_brokers_is_replaced(
     scheduler, broker, start_worker, kafka_proxy, readiness
 ):

@@ -53,6 +53,8 @@ class MockCluster:
         # Each of its rebalances takes a second less than the session timeout.
         self.client_config = {"session.timeout.ms": 3000, "heartbeat.interval.ms": 300}
         self._library = library = _load_librdkafka()
+        if not hasattr(library, "rd_kafka_mock_set_controller_id"):
+            pytest.skip("The mock cluster of this librdkafka has no controller")
         client = library.rd_kafka_new(_PRODUCER, None, ctypes.create_string_buffer(512), 512)
         cluster = library.rd_kafka_mock_cluster_new(ctypes.c_void_p(client), 1)
         self._cluster = ctypes.c_void_p(cluster)
