@@ -102,7 +102,8 @@ def test_a_step_that_comes_back_in_a_message_just_like_the_first_runs_too(
     occurrence.wait_for_job_heartbeats(5)
     gate.open()
     occurrence.wait_until_finished()
-    scheduler.dispatch("MailJob").wait_until_finished()
+    # If the link swallows the confirm of its status, the worker rightly sends that again.
+    scheduler.dispatch("MailJob").wait_until_finished().allow_another_run()
     link.proxy.swallow()
     dispatch()
     scheduler.wait_until_queued("StepJob", 0)
