@@ -18,7 +18,7 @@ QUICK := $(wildcard tests/unit tests/jobs tests/simulation)
 
 .PHONY: bench chaos clusters demo quick simulate slow soak test test-windows lint format servers
 
-# Side by side, since the downloads leave the cores idle.
+# Side by side, since the downloads leave the cores idle. Only one of them may then need apt.
 test: servers
 	@$(PYTHON) scripts/install_missing.py python3-venv
 	@$(MAKE) --no-print-directory --jobs 3 lint $(KAFKA)/.fetched $(DJANGO6)/.installed

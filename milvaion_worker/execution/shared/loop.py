@@ -100,12 +100,13 @@ class SharedLoop:
         is_busy = asyncio.current_task(self._loop) is not None
         running = stacks.of_thread(self._thread_id) if is_busy else ""
         running_job, running = marks.number_in(running), stacks.own_part(running)
+        instead = stacks.as_another_task(running)
         jobs_by_stack = defaultdict[str, list[int]](list)
         for number, job in self._jobs.copy().items():
             if number == running_job:
                 jobs_by_stack[running].append(number)
             elif job.coroutine:
-                waiting = stacks.of_coroutines([job.coroutine]) + stacks.as_another_task(running)
+                waiting = stacks.of_coroutines([job.coroutine]) + instead
                 jobs_by_stack[stacks.own_part(waiting)].append(number)
         rarest = sorted(jobs_by_stack.items(), key=lambda each: len(each[1]))[:_MOST_STACKS]
         with self._sending:

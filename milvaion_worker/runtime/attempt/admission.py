@@ -155,13 +155,16 @@ class Admission:
 
     def _on_permit_event(self, event: permit.Event) -> None:
         if isinstance(event, permit.Held):
-            self._held = event
-        if isinstance(event, permit.Held) and self._permit and self.held_since is None:
+            self._on_held(event)
+        self._post(event)
+
+    def _on_held(self, event: permit.Held) -> None:
+        self._held = event
+        if self._permit and self.held_since is None:
             self.held_since = self._permit.held_since
             if self._delivery.message.held_since is None:
                 self._context.limiter.on_held(self._job, event.limit)
                 self._reporter.held(event.limit.describe(), is_redis_away=event.is_redis_away)
-        self._post(event)
 
 
 def _after(
