@@ -185,6 +185,7 @@ WORKER_ID = matching(
 SECRET = Kind(TEXT.expected, TEXT.check, mask=lambda _: "***")
 PATH = Kind("the path of a file", lambda value: TEXT.check(os.fspath(value)))
 JOB_NAMES = Kind("job names separated by commas, with * for all the others", _check_names)
+PORT = whole_number(1, 65535)
 FLAG = Kind("true or false", instance_of(bool, "").check, _parse_flag)
 RETRIES = Kind("a whole number from 0 up, or inf for no limit", _check_retries, _parse_retries)
 RATIO = Kind("a ratio from 0 to 1, such as 0.2", _check_ratio, float)

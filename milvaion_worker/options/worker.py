@@ -103,7 +103,7 @@ class WorkerOptions(Options):
     stop_when_empty: bool = option(kinds.FLAG, default=False)
     restart_file: str | os.PathLike[str] | None = option(kinds.PATH.or_none(), default=None)
     """Touching this file stops the worker, so that its supervisor starts it anew."""
-    health_port: int | None = option(kinds.whole_number(1, 65535).or_none(), default=None)
+    health_port: int | None = option(kinds.PORT.or_none(), default=None)
     health_host: str = option(kinds.TEXT, default="127.0.0.1")
 
     api_url: str | None = option(API_URL.or_none(), default=None)

@@ -27,3 +27,6 @@ INT32_MAX = 2**31 - 1
 
 WAIT_SECONDS = INT32_MAX
 """68 years, as for every duration in the options, so that a due time still fits a `datetime`."""
+
+LONGEST_NAME = 200
+"""Of a job, in UTF-16 units. A message from elsewhere can still name a job with a longer one."""

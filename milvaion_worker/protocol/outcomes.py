@@ -6,6 +6,7 @@ from typing import ClassVar, Literal
 
 from msgspec import Struct
 
+from milvaion_worker.protocol.limits import LONGEST_NAME
 from milvaion_worker.protocol.text import Moment, clean, shorten
 
 OutcomeName = Literal[
@@ -180,4 +181,6 @@ def internal_error(error: Exception) -> Failed:
 
 
 def unknown_job(name: str) -> Failed:
-    return Failed(f"No IJob implementation registered for type: {name[:200]}", permanent=True)
+    return Failed(
+        f"No IJob implementation registered for type: {name[:LONGEST_NAME]}", permanent=True
+    )

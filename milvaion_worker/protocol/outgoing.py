@@ -18,13 +18,12 @@ from milvaion_worker.protocol.incoming import (
     JobMessage,
     read_data,
 )
-from milvaion_worker.protocol.limits import INT32_MAX
+from milvaion_worker.protocol.limits import INT32_MAX, LONGEST_NAME
 from milvaion_worker.protocol.logs import LogEntry
 from milvaion_worker.protocol.outcomes import Status
 from milvaion_worker.protocol.policy import DeadLetter, Finish
 from milvaion_worker.protocol.text import clean, clean_value, format_time, shorten, utf16_length
 
-_NAME_UNITS = 200
 _DEAD_LETTER_ERROR_UNITS = 3000
 
 Headers = dict[str, str | int]
@@ -197,7 +196,7 @@ def _storable_data(raw_data: str | None) -> str | None:
 
 
 def _cut_name(name: str) -> str:
-    return name.encode("utf-16-le")[: 2 * _NAME_UNITS].decode("utf-16-le", "ignore")
+    return name.encode("utf-16-le")[: 2 * LONGEST_NAME].decode("utf-16-le", "ignore")
 
 
 def _shorten_error(error: str) -> str:

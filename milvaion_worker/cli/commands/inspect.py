@@ -9,13 +9,12 @@ import msgspec
 from milvaion_worker.cli.failures import FAILED, WRONG_CALL, Failure, explained
 from milvaion_worker.cli.output.reports import JSON_FLAG, Row, print_json, print_table
 from milvaion_worker.cli.output.terminal import echo, paint
-from milvaion_worker.options import kinds
+from milvaion_worker.options import WorkerOptions, kinds
 from milvaion_worker.options.fields import checked, read_variable
 from milvaion_worker.protocol.progress import Progress
 from milvaion_worker.runtime.telemetry.snapshot import JobSnapshot, Snapshot
 
 _TIMEOUT = 10.0
-_PORT = kinds.whole_number(1, 65535)
 _LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _HEADINGS = ("JOB", "OCCURRENCE", "STATE", "PID", "AGE", "PROGRESS", "WHY")
 
@@ -42,18 +41,18 @@ def command(address: str | None, stacks: bool, as_json: bool) -> None:
 
 
 def _url_from_variables() -> httpx.URL:
-    if not (port := read_variable("MILVAION_HEALTH_PORT", _PORT.or_none())):
+    if not (port := read_variable("MILVAION_HEALTH_PORT", kinds.PORT.or_none())):
         raise Failure(
             "Give the worker's health port, as in `milvaion-worker inspect 8080`, or set "
             "MILVAION_HEALTH_PORT. A worker has one only if it was started with health_port."
         )
-    host = read_variable("MILVAION_HEALTH_HOST", kinds.TEXT, "127.0.0.1")
+    host = read_variable("MILVAION_HEALTH_HOST", kinds.TEXT, WorkerOptions.health_host)
     return _url_of(f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
 
 
 def _url_of(address: str) -> httpx.URL:
     if (port := address.removeprefix(":")).isdecimal():
-        address = f"127.0.0.1:{checked('The port', port, _PORT, from_text=True)}"
+        address = f"127.0.0.1:{checked('The port', port, kinds.PORT, from_text=True)}"
     wrong = Failure("The address must be PORT or HOST:PORT, as in 8080 or shop-worker:8080.")
     try:
         url = httpx.URL(address if "://" in address else f"http://{address}")

@@ -28,13 +28,13 @@ from milvaion_worker.jobs.registration.signature import (
 )
 from milvaion_worker.options import JobOptions
 from milvaion_worker.protocol import names
+from milvaion_worker.protocol.limits import LONGEST_NAME
 from milvaion_worker.protocol.text import utf16_length
 
 if TYPE_CHECKING:
     from milvaion_worker.jobs.data.explicit_schema import ExplicitSchema
     from milvaion_worker.jobs.registration.job_ref import JobRef
 
-_LONGEST_NAME = 200
 _LONGEST_QUEUE_BYTES = 255
 
 
@@ -175,9 +175,9 @@ def _is_same_type(first: Any, second: Any) -> bool:
 def _check_name(name: str) -> None:
     # A colon breaks the scheduler's counter of running jobs.
     well_formed = re.fullmatch(r"[^:\x00-\x1f\ud800-\udfff]+", name) and name == name.strip()
-    if not well_formed or utf16_length(name) > _LONGEST_NAME:
+    if not well_formed or utf16_length(name) > LONGEST_NAME:
         raise ConfigurationError(
-            f"A job's name has 1 to {_LONGEST_NAME} characters, "
+            f"A job's name has 1 to {LONGEST_NAME} characters, "
             "with no colon, no control character and no space at either end."
         )
 

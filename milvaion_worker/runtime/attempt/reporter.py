@@ -8,6 +8,7 @@ from milvaion_worker import events
 from milvaion_worker.jobs.running.job_log import Dropped, LogItem, Note, ProgressMade
 from milvaion_worker.protocol import logs
 from milvaion_worker.protocol.incoming import JobMessage
+from milvaion_worker.protocol.limits import LONGEST_NAME
 from milvaion_worker.protocol.logs import USER_CATEGORY, LogEntry
 from milvaion_worker.protocol.outcomes import Duplicate, Expired, Failed, Outcome, Status, TimedOut
 from milvaion_worker.protocol.policy import Decision, Finish, Requeue, RunAgain
@@ -23,7 +24,6 @@ _LEVELS = {
     "Error": logging.ERROR,
 }
 _CONSOLE_CHARACTERS = 2000
-_NAME_CHARACTERS = 200
 _DUPLICATE = "a redelivery of a run that is over"
 
 
@@ -53,9 +53,9 @@ class AttemptReporter:
     ) -> None:
         self._logs_tracebacks = logs_tracebacks
         self._occurrence_id = message.occurrence_id
-        self._label = f"{job_name[:_NAME_CHARACTERS]} {message.occurrence_id}"
+        self._label = f"{job_name[:LONGEST_NAME]} {message.occurrence_id}"
         self._about = {
-            "job_name": job_name[:_NAME_CHARACTERS],
+            "job_name": job_name[:LONGEST_NAME],
             "occurrence_id": message.occurrence_id,
             "retry_count": message.retry_count,
         }

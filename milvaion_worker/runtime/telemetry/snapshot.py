@@ -6,13 +6,12 @@ from typing import Literal
 
 from msgspec import Struct
 
-from milvaion_worker.protocol.text import shorten
+from milvaion_worker.protocol.limits import LONGEST_NAME
 from milvaion_worker.runtime.attempt.registry import Attempts
 from milvaion_worker.runtime.attempt.runner import Runner
 from milvaion_worker.runtime.attempt.states import Phase
 from milvaion_worker.runtime.context import WorkerContext
 
-_NAME_CHARACTERS = 200
 _WITH_PROCESS = (Phase.RUNNING, Phase.STOPPING, Phase.KILLING)
 
 State = Literal["running", "stopping", "stuck", "held", "reporting"]
@@ -85,7 +84,7 @@ def _describe(runner: Runner, context: WorkerContext, stack: str | None) -> JobS
         age = max(age, context.wall_clock() - message.held_since)
     has_process, progress = _has_process(runner), runner.progress.newest
     return JobSnapshot(
-        job_name=shorten(runner.state.job_name, _NAME_CHARACTERS),
+        job_name=runner.state.job_name[:LONGEST_NAME],
         occurrence_id=message.occurrence_id,
         retry_count=message.retry_count,
         state=state,
