@@ -101,12 +101,22 @@ def test_it_takes_an_address_as_people_type_it(cli, start, port):
 def test_it_says_why_it_cannot_ask(cli, api, transport):
     with socket.socket() as unheard:
         unheard.bind((HOST, 0))
+        wrapping_round = unheard.getsockname()[1] + 2**16
         for arguments, code, text in [
             ([], 2, "Give the worker's health port"),
-            (["99999"], 2, "The port cannot be"),
+            ([str(wrapping_round)], 2, "The port cannot be"),
+            ([f"{HOST}:{wrapping_round}"], 2, "The port cannot be"),
             ([HOST], 2, "must be PORT or HOST:PORT"),
             ([str(unheard.getsockname()[1])], 1, "No worker answers at"),
             ([api.options["api_url"]], 1, "is not the health port of a worker"),
         ]:
             done = cli("inspect", *arguments)
             assert (done.returncode, text in done.stderr) == (code, True), done.stderr
+
+
+@pytest.mark.slow
+def test_it_tells_a_frozen_worker_from_a_missing_one(cli, transport):
+    with socket.create_server((HOST, 0)) as silent:
+        done = cli("inspect", str(silent.getsockname()[1]))
+
+    assert (done.returncode, "accepted the connection, but" in done.stderr) == (1, True)

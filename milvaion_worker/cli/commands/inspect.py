@@ -52,7 +52,7 @@ def _url_from_variables() -> httpx.URL:
 
 def _url_of(address: str) -> httpx.URL:
     if (port := address.removeprefix(":")).isdecimal():
-        address = f"127.0.0.1:{checked('The port', port, kinds.PORT, from_text=True)}"
+        address = f"127.0.0.1:{port}"
     wrong = Failure("The address must be PORT or HOST:PORT, as in 8080 or shop-worker:8080.")
     try:
         url = httpx.URL(address if "://" in address else f"http://{address}")
@@ -62,13 +62,21 @@ def _url_of(address: str) -> httpx.URL:
     has_port = url.port or address.endswith(":80")
     if url.scheme != "http" or not url.host or not has_port or url.userinfo:
         raise wrong
-    return httpx.URL(scheme="http", host=_LOOPBACK_FOR.get(url.host, url.host), port=url.port)
+    # The resolver would take a larger number modulo 65536, and reach another port.
+    number = checked("The port", url.port or 80, kinds.PORT)
+    return httpx.URL(scheme="http", host=_LOOPBACK_FOR.get(url.host, url.host), port=number)
 
 
 def _fetch(url: httpx.URL, path: str) -> Snapshot:
     try:
         # A proxy from the environment could not reach a worker's loopback address.
         reply = httpx.get(url.join(path), timeout=_TIMEOUT, trust_env=False)
+    except httpx.ReadTimeout:
+        raise Failure(
+            f"{url} accepted the connection, but gave no answer in {_TIMEOUT:.0f} s. The worker "
+            "may be suspended, or a job that runs in a thread may hold the GIL in native code.",
+            FAILED,
+        ) from None
     except httpx.HTTPError as error:
         hint = "Is the worker running, with this health_port and health_host?"
         raise Failure(f"No worker answers at {url}: {error}. {hint}", FAILED) from None
