@@ -304,7 +304,7 @@ def test_it_warns_of_each_variable_that_the_code_overrides(cli, scheduler):
 
     warned = [line.split()[2] for line in done.stdout.splitlines() if "has no effect" in line]
     assert warned == ["MILVAION_MAX_PARALLEL_JOBS", "MILVAION_MAX_CRASHES", "MILVAION_API_PASSWORD"]
-    assert "the app's code uses 2 for max_parallel_jobs" in done.stdout
+    assert "on the worker: the app's code uses 2 for max_parallel_jobs" in done.stdout
     assert (done.returncode, "hunter" in done.stdout) == (0, False)
 
 

@@ -179,6 +179,8 @@ def test_runs_lists_the_latest_first_and_filters_them(cli, api, client):
     assert listed("MailJob") == [(queued.id, "MailJob", "Queued"), (failed.id, "MailJob", "Failed")]
     assert listed("--status", "failed") == [(failed.id, "MailJob", "Failed")]
     assert listed("--status", "timed_out") == []
+    none = cli("runs", "MailJob", "--status", "canceled").stderr
+    assert none == "There are no Cancelled runs of the job 'MailJob' on the worker 'shop'.\n"
     table = cli("runs", "--limit", "2")
     headings, *rows = (line.split()[:3] for line in table.stdout.splitlines())
     assert headings == ["ID", "JOB", "STATUS"]

@@ -17,7 +17,7 @@ from milvaion_worker.cli.output.reports import (
     print_run_id,
 )
 from milvaion_worker.cli.output.terminal import echo, lines_of, paint
-from milvaion_worker.cli.remote.connection import WORKER_FLAG, connected
+from milvaion_worker.cli.remote.connection import LIMIT_FLAG, WORKER_FLAG, connected
 from milvaion_worker.client.records import DeadJob
 from milvaion_worker.protocol.json_text import join_object
 
@@ -28,7 +28,7 @@ def command() -> None:
 
 
 @command.command("list")
-@click.option("--limit", default=20, show_default=True, help="Each costs a request.")
+@LIMIT_FLAG
 @WORKER_FLAG
 @JSON_FLAG
 def list_(limit: int, worker_id: str | None, as_json: bool) -> None:

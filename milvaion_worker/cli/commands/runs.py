@@ -7,13 +7,15 @@ import click
 from milvaion_worker.cli.output.live_view import status_name
 from milvaion_worker.cli.output.reports import JSON_FLAG, Row, clock_time, print_json, print_table
 from milvaion_worker.cli.output.terminal import echo
-from milvaion_worker.cli.remote.connection import WORKER_FLAG, connected
+from milvaion_worker.cli.remote.connection import LIMIT_FLAG, WORKER_FLAG, connected
 from milvaion_worker.client.blocking_runs import Run
 from milvaion_worker.errors import NotFoundError
+from milvaion_worker.options.fields import variable_text
 from milvaion_worker.protocol.ids import time_of
 from milvaion_worker.protocol.outcomes import Status
 
 _STATUSES = {status_name(status).lower(): status for status in Status}
+_STATUSES["canceled"] = Status.CANCELLED
 
 
 def _status(text: str) -> Status:
@@ -26,7 +28,7 @@ def _status(text: str) -> Status:
 @click.command("runs")
 @click.argument("job_name", metavar="[JOB]", required=False)
 @click.option("--status", type=_status, metavar="STATUS", help="Such as Running or Failed.")
-@click.option("--limit", default=20, show_default=True, help="Each costs a request.")
+@LIMIT_FLAG
 @WORKER_FLAG
 @JSON_FLAG
 def command(
@@ -43,7 +45,16 @@ def command(
         if len(runs) == limit:
             echo("There may be more. Raise --limit to see them.", err=True)
     else:
-        echo("There are no such runs.", err=True)
+        echo(_none_found(job_name, status, worker_id), err=True)
+
+
+def _none_found(job_name: str | None, status: Status | None, worker_id: str | None) -> str:
+    """Names the filters, since a forgotten variable can be one of them."""
+    worker_id = worker_id or variable_text("MILVAION_WORKER_ID")
+    state = "" if status is None else f" {status_name(status)}"
+    job = f" of the job {job_name!r}" if job_name else ""
+    worker = f" on the worker {worker_id!r}" if worker_id else ""
+    return f"There are no{state} runs{job}{worker}."
 
 
 def _facts(run: Run[Any], known_status: Status | None) -> dict[str, Any] | None:

@@ -29,13 +29,13 @@ def find_overridden(options: WorkerOptions) -> Iterator[Finding]:
         for info in group.describe():
             value, variable = getattr(group, info.name), info.variable_in_use()
             if variable and not _agrees(variable, info, value):
-                used = "another value" if info.kind.mask else repr(value)
+                used = "another value" if info.kind.mask and value else repr(value)
                 yield Finding(
                     "warn",
                     "options",
-                    f"{variable} is set, but has no effect: the app's code uses {used} for "
-                    f"{info.name}. Unset the variable, or let {type(group).__name__}.from_env() "
-                    "read it, without an argument of that name.",
+                    f"{variable} is set, but has no effect on the worker: the app's code uses "
+                    f"{used} for {info.name}. To use the variable, let {type(group).__name__}"
+                    ".from_env() read it, without an argument of that name.",
                 )
 
 

@@ -11,7 +11,12 @@ from milvaion_worker.cli.output.terminal import echo
 from milvaion_worker.client.blocking import Client
 from milvaion_worker.errors import ClientError, InvalidRequestError
 
-WORKER_FLAG = click.option("--worker-id", metavar="ID", help="[MILVAION_WORKER_ID]")
+WORKER_FLAG = click.option(
+    "--worker-id", metavar="ID", help="The worker whose jobs are meant. [MILVAION_WORKER_ID]"
+)
+LIMIT_FLAG = click.option(
+    "--limit", default=20, show_default=True, help="List at most this many. Each costs a request."
+)
 TIMEOUT_FLAG = click.option("--timeout", type=duration, help="Wait at most this long.")
 
 
