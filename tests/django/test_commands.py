@@ -23,7 +23,7 @@ def test_the_management_command_runs_spawned_jobs_and_the_tasks_of_its_queues(
     found = scheduler.dispatch("shop.urls.defined_beside_views").wait_until_finished()
     assert json.loads(found.result)["return_value"] == "found"
     assert scheduler.dispatch("PingJob").wait_until_finished().result == "pong"
-    assert any("spawn_template" in " ".join(process.cmdline()) for process in worker.family())
+    assert any("spawn template" in " ".join(process.cmdline()) for process in worker.family())
     worker.stop()
     assert left.statuses == []
 

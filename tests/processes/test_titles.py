@@ -35,7 +35,8 @@ def test_a_title_names_the_job_and_occurrence_until_the_job_ends(
 
     assert title_of(sole) == f"{prefix}ExportJob {export.id}"
     assert title_of(shared) == f"{prefix}FetchJob (shared)"
-    assert isolation == "spawn" or title_of(sole.parent()) == f"{prefix}template"
+    template = "milvaion-worker: spawn template" if isolation == "spawn" else f"{prefix}template"
+    assert title_of(sole.parent()) == template
     assert not title_of(psutil.Process(worker.pid)).startswith(prefix)
     gate.open()
     waiter.until(lambda: title_of(sole) == f"{prefix}idle", "the title of an idle process")

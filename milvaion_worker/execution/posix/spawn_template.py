@@ -10,6 +10,7 @@ import socket
 import subprocess
 from contextlib import ExitStack
 
+from milvaion_worker.execution.posix.process_title import ProcessTitle
 from milvaion_worker.execution.posix.signals import hold_stop_signals, ignore_stop_signals
 from milvaion_worker.execution.posix.template import Template
 from milvaion_worker.execution.posix.template_server import TemplateServer, socket_pair
@@ -37,6 +38,7 @@ def start() -> Template:
 
 def main(connection: int, worker_pid: int) -> None:
     ignore_stop_signals()
+    ProcessTitle("milvaion-worker: ").set("spawn template")
     with socket.socket(fileno=connection) as worker:
         worker.setblocking(True)
         TemplateServer(worker, worker_pid, _execute_job).serve()
