@@ -42,9 +42,12 @@ def test_unreadable_records_and_tombstones_go_to_the_dlq_unchanged(scheduler, br
 
 
 def test_a_header_name_that_is_not_utf8_costs_only_its_own_record(scheduler, broker, start_worker):
-    produce_with_raw_header_name(broker.server.port, broker.jobs, b"{}", b"\xff")
-
     worker = start_worker(lambda worker: worker.add_job("MailJob", succeed))
+    # Python checks the binding's result only until it has specialised the code that calls it.
+    for earlier in [scheduler.dispatch("MailJob") for _ in range(20)]:
+        earlier.wait_until_finished()
+
+    produce_with_raw_header_name(broker.server.port, broker.jobs, b"{}", b"\xff")
     behind_it = [scheduler.dispatch("MailJob", job_id=key) for key in (ON_FIRST, ON_SECOND)]
 
     assert {each.wait_until_finished().status for each in behind_it} == {Status.COMPLETED}

@@ -1,5 +1,7 @@
 """Reads the headers of a fetched record, and makes a dead letter of a record that is no job."""
 
+import operator
+
 from confluent_kafka import Message
 
 from milvaion_worker.protocol.incoming import UnreadableMessage, read_occurrence_id
@@ -11,7 +13,9 @@ from milvaion_worker.transports.kafka.topics import Topics
 def require_readable_headers(record: Message) -> None:
     """Call this before `headers_of`. Raises `UnreadableMessage`, and then drops all headers."""
     try:
-        record.headers()
+        # The binding returns with its error still set. Python turns that into a `SystemError` in
+        # a call from C, but stops checking a direct call once it has run a few times.
+        operator.call(record.headers)
     except (SystemError, UnicodeDecodeError):
         # The binding has kept a half-built list, and reading that would crash the process.
         record.set_headers([])
