@@ -50,12 +50,13 @@ class OnRabbitMQ(Contender):
 
     def read_statuses(self):
         """Those that have not been read yet."""
-        if not (count := self.site.count_queued(_STATUS_QUEUE)):
-            return []
+        statuses, count = [], self.site.count_queued(_STATUS_QUEUE)
         with self.site.channel.connection.channel() as channel:
-            messages = list(itertools.islice(channel.consume(_STATUS_QUEUE), count))
-            channel.basic_ack(messages[-1][0].delivery_tag, multiple=True)
-        return [json.loads(body) for _, _, body in messages]
+            for delivery, _, body in itertools.islice(channel.consume(_STATUS_QUEUE), count):
+                statuses.append(json.loads(body))
+                # Without a prefetch, a quorum queue stops at 2,000 unacknowledged messages.
+                channel.basic_ack(delivery.delivery_tag)
+        return statuses
 
     def wait_until_reported(self):
         """A short job need not send Running, so only the Completed statuses are counted."""
