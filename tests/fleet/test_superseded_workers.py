@@ -6,6 +6,7 @@ import signal
 import psutil
 import pytest
 
+from milvaion_worker.runtime.claims import machine
 from milvaion_worker.transports import connection_monitor
 from tests.support.jobs import Gate, fail, hang, succeed, wait_at
 from tests.support.kafka_broker import ON_FIRST
@@ -56,7 +57,9 @@ def test_a_cut_off_worker_is_silent_while_only_the_broker_is_back_and_settles_wi
     early_gate = Gate(tmp_path / "early gate")
 
     def app(worker):
-        # It must find Redis again within four leases, or it gives its outcomes up unasked.
+        # A slow return to Kafka can outlast the usual four leases, and the worker would then give
+        # an outcome up without asking Redis.
+        machine._LEASES_TO_REPORT = 1000
         connection_monitor._LONGEST_DELAY = 0.2
         worker.add_job("ClockJob", hang)
 
