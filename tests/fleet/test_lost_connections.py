@@ -5,6 +5,7 @@ import signal
 import pytest
 
 from milvaion_worker import PermanentJobError
+from milvaion_worker.runtime.claims import machine
 from tests.support.jobs import Gate, fail, hang, succeed, wait_at
 from tests.support.kafka_broker import ON_FIRST, ON_SECOND
 from tests.support.messages import Status
@@ -57,6 +58,7 @@ def test_another_instance_leaves_a_cut_job_alone_while_it_runs_and_until_it_is_r
     scheduler, start_worker, link, claims, runs, gate
 ):
     def app(worker):
+        machine._LEASES_TO_REPORT = 1000  # A slow return to the broker must not cost it the claim.
         worker.add_job("ExportJob", runs.noting(wait_at(gate)))
         worker.add_job("MailJob", succeed)
 
